@@ -1,0 +1,60 @@
+"""What a worker is told to do for one attempt, and what comes of it."""
+
+import hashlib
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from farm.flows.model import Form, Step
+from farm.records import Record
+
+OutcomeReason = Literal["success", "verification_failed", "timeout", "worker_error"]
+
+
+def idempotency_key(run: str, step: str) -> str:
+    return hashlib.sha256((run + step).encode()).hexdigest()
+
+
+class Order(Record):
+    token: str
+    run: str
+    form: Form
+    step: Step
+    number: int  # counts from 1 the attempts that a worker took
+    input: dict[str, JsonValue] = Field(default_factory=dict)
+    input_error: str | None = None  # why the step's bindings have no value; nothing is launched
+    exit_codes: dict[str, int | None] = Field(default_factory=dict)  # of the steps that `steps_green` names
+    feedback: str | None = None  # why the last judged attempt failed, for the next prompt
+
+
+class Spend(Record):
+    tokens_in: int = Field(default=0, ge=0)
+    tokens_out: int = Field(default=0, ge=0)
+    dollars: Decimal = Field(default=Decimal(0), ge=0)
+    unmetered: bool = False  # some tokens had no known price, so `dollars` is too low
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(
+            tokens_in=self.tokens_in + other.tokens_in,
+            tokens_out=self.tokens_out + other.tokens_out,
+            dollars=self.dollars + other.dollars,
+            unmetered=self.unmetered or other.unmetered,
+        )
+
+
+class Verdict(Record):
+    gate: str  # the gate's type, or `exit_code:recorded`
+    passed: bool
+    detail: str = ""
+
+
+class Outcome(Record):
+    reason: OutcomeReason
+    output: JsonValue = None
+    error: str | None = None  # the true cause of a failure, in one line
+    excerpt: str = ""  # the end of the output that shows the cause: the failed gate's, or else the step's
+    verdicts: tuple[Verdict, ...] = ()
+    retryable: bool = True  # false when another iteration could not end differently
+    duration_ms: int = Field(default=0, ge=0)
+    spend: Spend | None = None

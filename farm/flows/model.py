@@ -1,0 +1,160 @@
+"""A flow as farm runs it: one model for every form of file, with defaults resolved.
+
+A run keeps this as its definition, so it is a stored format: add fields with defaults, and rename none.
+"""
+
+from decimal import Decimal
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from farm import limits
+from farm.records import Record
+
+Name = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+Schema = dict[str, JsonValue] | bool
+ValuePath = tuple[str | int, ...]
+Form = Literal["farm", "relayflows"]
+Checkout = Literal["shared", "read", "none"]
+
+
+class OutputContains(Record):
+    type: Literal["output_contains"] = "output_contains"
+    value: str
+
+
+class JsonSchema(Record):
+    type: Literal["json_schema"] = "json_schema"
+    json_schema: Schema
+
+
+class ReferencesInput(Record):
+    type: Literal["references_input"] = "references_input"
+    input_key: str
+    at: ValuePath | None = None
+
+
+class SubprocessGate(Record):
+    type: Literal["subprocess_gate"] = "subprocess_gate"
+    command: str
+    at: ValuePath | None = None
+
+
+class WordCountBounds(Record):
+    type: Literal["word_count_bounds"] = "word_count_bounds"
+    min: int | None = None
+    max: int | None = None
+
+
+class RegexMatch(Record):
+    type: Literal["regex_match"] = "regex_match"
+    pattern: str
+    flags: str = ""
+    at: ValuePath | None = None
+
+
+class ArtifactExists(Record):
+    type: Literal["artifact_exists"] = "artifact_exists"
+    path: str
+
+
+class StepsGreen(Record):
+    type: Literal["steps_green"] = "steps_green"
+    ids: tuple[str, ...]
+
+
+class ExitCode(Record):
+    type: Literal["exit_code"] = "exit_code"
+
+
+Gate = Annotated[
+    ExitCode
+    | OutputContains
+    | JsonSchema
+    | ReferencesInput
+    | SubprocessGate
+    | WordCountBounds
+    | RegexMatch
+    | ArtifactExists
+    | StepsGreen,
+    Field(discriminator="type"),
+]
+
+
+class Binding(Record):
+    step: str
+    path: ValuePath = ()
+
+
+class Budget(Record):
+    tokens: int | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    dollars: Decimal | None = None
+    wallclock_ms: int | None = None
+    window: Literal["run", "day"] = "run"
+
+
+class _Step(Record):
+    id: Name
+    depends_on: tuple[str, ...] = ()
+    input: dict[str, Binding] = Field(default_factory=dict)
+    gates: tuple[Gate, ...] = ()
+    output: Schema | None = None
+    max_iterations: int = Field(default=1, ge=1)
+    timeout_ms: int | None = Field(default=None, ge=1)
+    cwd: str | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+    checkout: Checkout = "shared"
+
+    @property
+    def green_ids(self) -> tuple[str, ...]:
+        """The steps whose exit codes this step's gates judge."""
+        return tuple(id for gate in self.gates if isinstance(gate, StepsGreen) for id in gate.ids)
+
+    @property
+    def dependencies(self) -> frozenset[str]:
+        """Every step that must succeed first, declared or implied."""
+        return frozenset((*self.depends_on, *(binding.step for binding in self.input.values()), *self.green_ids))
+
+
+class CommandStep(_Step):
+    type: Literal["deterministic"] = "deterministic"
+    command: str
+    on_non_zero: Literal["fail", "record"] = "fail"
+
+
+class ModelStep(_Step):
+    """An `llm` step, which only answers, or an `agent` step, which has tools."""
+
+    type: Literal["llm", "agent"]
+    prompt: str
+    cli: str  # a bare name, or an absolute path
+    model: str | None = None
+
+
+Step = Annotated[CommandStep | ModelStep, Field(discriminator="type")]
+
+
+class Flow(Record):
+    name: Name
+    form: Form = "farm"
+    description: str = ""
+    budget: Budget | None = None
+    steps: tuple[Step, ...] = Field(min_length=1, max_length=limits.STEPS)
+
+    @model_validator(mode="after")
+    def _is_a_dag(self) -> Self:
+        # The loader says all this better; this guards the engine from definitions that arrive over the API.
+        graph = {step.id: step.dependencies for step in self.steps}
+        if len(graph) < len(self.steps):
+            raise ValueError("step ids must be unique")
+        if unknown := {id for ids in graph.values() for id in ids} - graph.keys():
+            raise ValueError(f"unknown step {min(unknown)!r}")
+        try:
+            TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            raise ValueError("the steps depend on each other in a cycle") from error
+        return self

@@ -1,0 +1,16 @@
+"""Every stated limit. docs/limits.md lists them for users."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+FLOW_FILE_BYTES = 16 * MIB
+STEPS = 20_000
+NESTING = 64
+
+OUTPUT_TAIL_BYTES = 64 * KIB
+OUTPUT_BYTES = 1 * MIB
+INPUT_BYTES = 16 * MIB
+DIAGNOSTIC_BYTES = 16 * KIB
+LOG_BYTES = 64 * MIB
+
+DEATHS_PER_STEP = 5

@@ -1,0 +1,29 @@
+"""The FARM_* variables."""
+
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from farm.errors import FarmError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="FARM_", env_ignore_empty=True, frozen=True)
+
+    home: Path | None = None
+    cache: Path | None = None
+    url: str | None = None
+    token: str | None = Field(default=None, repr=False)
+    redis_url: str | None = Field(default=None, repr=False)
+    database_url: str | None = Field(default=None, repr=False)
+    lease_seconds: float = Field(default=30, ge=2, le=3600)
+    task_events: bool = True
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        causes = (f"FARM_{str(item['loc'][0]).upper()}: {item['msg'].lower()}" for item in error.errors())
+        raise FarmError("\n".join(causes)) from None
