@@ -1,0 +1,71 @@
+"""Where farm keeps its files on this host, and the token of the farm that lives there."""
+
+import os
+import secrets
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import platformdirs
+
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.settings import Settings
+
+SYSTEM_CACHE = Path("/var/cache/farm")
+
+
+def home_of(settings: "Settings") -> Path:
+    home = _absolute(settings.home or platformdirs.user_data_path("farm"))
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not os.access(home, os.R_OK | os.W_OK | os.X_OK):
+            raise FarmError(f"cannot use {home} as farm's home: it is not writable. Set FARM_HOME to another folder.")
+        # Whoever can change the home chooses the token, and the address that it is sent to.
+        status = home.stat()
+        if status.st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH:
+            raise FarmError(
+                f"cannot use {home} as farm's home: another user owns it or may write to it. "
+                "Set FARM_HOME to a folder that only you can change."
+            )
+    except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise FarmError(f"cannot use {home} as farm's home: {cause}. Set FARM_HOME to another folder.") from None
+    return home
+
+
+def cache_of(settings: "Settings") -> Path:
+    # Root's Postgres runs as another user, who cannot enter root's home.
+    default = SYSTEM_CACHE if os.geteuid() == 0 else platformdirs.user_cache_path("farm")
+    return _absolute(settings.cache or default)
+
+
+def token_of(settings: "Settings") -> str:
+    if settings.token:
+        return settings.token
+    path = home_of(settings) / "token"
+    try:
+        if not path.exists():
+            _create_token(path)
+        token = path.read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        raise FarmError(f"cannot use the token in {path}: {error}") from None
+    if not token:
+        raise FarmError(f"{path} is empty. Delete it, and farm makes a new token.")
+    return token
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 - pathlib raises on `~unknown` and on loops
+
+
+def _create_token(path: Path) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".token-") as draft:
+        draft.write(secrets.token_hex(24) + "\n")
+        draft.flush()
+        os.fsync(draft.fileno())
+        with suppress(FileExistsError):  # A link appears whole or not at all, so the first of several commands wins.
+            os.link(draft.name, path)
