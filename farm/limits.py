@@ -6,6 +6,10 @@ MIB = 1024 * KIB
 FLOW_FILE_BYTES = 16 * MIB
 STEPS = 20_000
 NESTING = 64
+FLOW_VALUES = 1_000_000  # keys and values of a flow, with its aliases and `defaults` written out
+FLOW_CHARACTERS = 32 * MIB  # its text, likewise
+NAME_CHARACTERS = 512  # an id, name, label, CLI or model
+ENV_ENTRY_BYTES = 128 * KIB - 1  # NAME=value; Linux starts no process with a longer one
 
 OUTPUT_TAIL_BYTES = 64 * KIB
 OUTPUT_BYTES = 1 * MIB
