@@ -1,0 +1,76 @@
+"""The commands for writing flows. None of them needs a running farm."""
+
+import json
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from farm.errors import FarmError
+
+
+def check(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Flow files.", readable=False)],
+    probe: Annotated[
+        bool, typer.Option("--probe", help="Also try the CLIs, models and scripts here, as farm run would.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Find every mistake in flow files, without running them."""
+    from farm.flows.problems import printable
+    from farm.preflight import examine
+
+    results = []
+    for path in files:
+        problems = examine(path, probe=probe)
+        for problem in problems:
+            if problem.severity != "note":
+                typer.echo(str(problem), err=True)
+        errors, warnings = (sum(problem.severity == kind for problem in problems) for kind in ("error", "warning"))
+        verdict = ", ".join(filter(None, (_count(errors, "error") or "ok", _count(warnings, "warning"))))
+        typer.echo(f"{printable(str(path))}: {verdict}", err=as_json)
+        results.append({"path": str(path), "ok": not errors, "problems": [asdict(problem) for problem in problems]})
+    ok = all(result["ok"] for result in results)
+    if as_json:
+        typer.echo(json.dumps({"ok": ok, "files": results}, indent=2))
+    if not ok:
+        raise typer.Exit(2)
+
+
+def init(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write it.", readable=False)] = Path(
+        "flow.yaml"
+    ),
+) -> None:
+    """Write a small flow to start from."""
+    from importlib.resources import files
+
+    from farm.flows.problems import printable
+
+    starter = files("farm.flows").joinpath("starter.yaml").read_bytes()
+    name = printable(shlex.quote(str(file)))
+    try:
+        if not file.parent.exists():
+            file.parent.mkdir(parents=True)
+        with file.open("xb") as target:
+            target.write(starter)
+    except FileExistsError:
+        raise FarmError(f"{name} already exists and was left as it is; name another file: farm init FILE") from None
+    except OSError as error:
+        raise FarmError(f"cannot write {name}: {error.strerror}") from None
+    typer.echo(f"Wrote {name}. Run it with:\n\n  farm run {name}")
+
+
+def schema(
+    as_json: Annotated[bool, typer.Option("--json", help="Accepted as elsewhere; the schema is JSON anyway.")] = False,
+) -> None:
+    """Print the JSON Schema of flow files, for editors."""
+    from farm.flows.format import json_schema
+
+    typer.echo(json.dumps(json_schema(), indent=2))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' if number > 1 else ''}" if number else ""

@@ -1,0 +1,74 @@
+"""Whether the path of an `input` binding can be found in its source's output."""
+
+from typing import Any
+
+from farm.flows.problems import Report, quoted
+from farm.flows.shapes import Entry
+from farm.flows.spelling import Speller
+
+_ENVELOPE = {"exit_code": {"type": "integer"}, "stdout_tail": {"type": "string"}, "stderr_tail": {"type": "string"}}
+_COMMAND_OUTPUT = {"type": "object", "properties": _ENVELOPE, "additionalProperties": False}
+_UNLIKELY = "input_path_unlikely"
+
+
+class BindingPaths:
+    """A path that a declared schema rules out is an error. One that is merely unlikely is a warning."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._spellers: dict[int, Speller] = {}
+
+    def check(self, binding: Entry, source: Entry) -> None:
+        if not binding.get("path") or None in binding["path"]:
+            return
+        declared = [gate["schema"] for gate in source.get("verification", ()) if "schema" in gate]
+        for schema in [source["output"], *declared] if "output" in source else declared:
+            self._follow(binding, schema)
+        if source.get("type") == "deterministic" and "output" not in source.nodes and not declared:
+            schema = _COMMAND_OUTPUT
+            for part, node in binding.each("path"):
+                if (schema := _descend(schema, part)) is False:
+                    message = (
+                        f"the output of {quoted(binding['step'])} will have no {_name(part)}, only exit_code,"
+                        ' stdout_tail and stderr_tail; give that step an "output" schema to read its stdout as JSON'
+                    )
+                    self._report.warn(node, message, _UNLIKELY)
+                    return
+
+    def _follow(self, binding: Entry, schema: Any) -> None:
+        for part, node in binding.each("path"):
+            listed = schema.get("properties") if isinstance(schema, dict) else None
+            unlisted = isinstance(part, str) and bool(listed) and part not in (listed or ())
+            hint = self._spellers.setdefault(id(listed), Speller(listed or ())).hint(part) if unlisted else ""
+            schema = _descend(schema, part)
+            if schema is False:
+                self._report.error(node, f"the schema of {quoted(binding['step'])} rules out {_name(part)}{hint}")
+                return
+            if unlisted and schema is True:
+                message = f"the schema of {quoted(binding['step'])} does not list {_name(part)}{hint}"
+                self._report.warn(node, message, _UNLIKELY)
+
+
+def _name(part: str | int) -> str:
+    return f"key {quoted(part)}" if isinstance(part, str) else f"index {part}"
+
+
+def _descend(schema: Any, part: str | int) -> Any:
+    """The schema of one part of a value: False if there can be no such part, True if anything may be there."""
+    if not isinstance(schema, dict):
+        return schema is not False
+    if "$ref" in schema:
+        return {}
+    needed = "object" if isinstance(part, str) else "array"
+    types = schema.get("type", needed)
+    if needed not in (types if isinstance(types, list) else [types]):
+        return False
+    if isinstance(part, str):
+        rest = {} if "patternProperties" in schema else schema.get("additionalProperties", True)
+        return schema.get("properties", {}).get(part, rest)
+    if part >= schema.get("maxItems", part + 1):
+        return False
+    first, rest = schema.get("prefixItems"), schema.get("items", True)
+    if isinstance(rest, list):
+        first, rest = rest, schema.get("additionalItems", True)
+    return first[part] if isinstance(first, list) and part < len(first) else rest

@@ -1,0 +1,51 @@
+"""Merging a flow's `defaults` into its steps."""
+
+from farm.flows.shapes import Entry
+from farm.flows.step_format import OPTIONAL_KEYS
+
+# A step that has one of these has made up its own mind about the default.
+_OVERRIDDEN_BY = {
+    "timeout": ("timeoutMs", "lease_ms"),
+    "timeoutMs": ("timeout", "lease_ms"),
+    "lease_ms": ("timeout", "timeoutMs"),
+    "cli": ("agent",),
+    "model": ("agent",),
+    "transport": ("checkout", "cwd"),
+}
+
+
+def checkout_of(step: Entry) -> str:
+    if step.get("transport") == "relay":
+        return "none"
+    return str(step.get("checkout", "read" if step.get("type") == "llm" else "shared"))
+
+
+def apply_defaults(step: Entry, defaults: Entry) -> None:
+    own = set(step.nodes)
+    keys = OPTIONAL_KEYS.get(step.get("type", ""), {})
+    # `cwd` comes last, since whether a step can take it depends on its checkout.
+    for key in sorted(defaults.nodes, key=lambda key: key == "cwd"):
+        if (
+            key in keys
+            and key not in own
+            and own.isdisjoint(_OVERRIDDEN_BY.get(key, ()))
+            and _suits(step, key, defaults)
+        ):
+            step.nodes[key] = defaults.nodes[key]
+            if key in defaults:
+                step[key] = defaults[key]
+    if "env" in own and "env" in defaults:
+        step["env"] = defaults["env"] | step.get("env", {})
+
+
+def _suits(step: Entry, key: str, defaults: Entry) -> bool:
+    match key:
+        case "cwd":
+            return checkout_of(step) != "none"
+        case "checkout":
+            return step.get("transport") != "relay"
+        case "dependsOn":
+            return step.get("id") not in defaults.get(key, ())
+        case "input":
+            return all(binding.get("step") != step.get("id") for binding in defaults.get(key, {}).values())
+    return True

@@ -1,0 +1,85 @@
+"""How a flow file is written: its top-level keys, and the JSON Schema that follows from them."""
+
+from farm.flows import values
+from farm.flows.budgets import BudgetShape
+from farm.flows.dialect import RELAYFLOWS_VERSION, Dialect
+from farm.flows.document import Node
+from farm.flows.shapes import Invalid, Json, Key, Keys, ListOf, MapOf, Refused, Scalar, Writing
+from farm.flows.step_format import DEFAULTS, LATER, StepShape
+from farm.flows.values import ANY_TEXT, NAME
+
+
+def _version(node: Node) -> str:
+    if node.value != RELAYFLOWS_VERSION and not (node.text == "1" and node.value == 1):
+        raise Invalid(
+            f"must be 1 (or left out) for farm's own form, or '{RELAYFLOWS_VERSION}' for a Relayflows file,"
+            f" not {node.describe()}"
+        )
+    return node.text
+
+
+_AGENT = Keys(
+    "named agent",
+    {
+        "cli": Key(values.CLI, "Its CLI.", required=True),
+        "model": Key(values.MODEL, "Its model.", required=True),
+    },
+)
+_TRIGGER = Keys(
+    "trigger",
+    {
+        "id": Key(NAME, "The trigger's name, unique in the flow.", required=True),
+        "executor": Key(NAME, "One of the executors in flows.json."),
+        "eventType": Key(ANY_TEXT, "The type of event."),
+        "pattern": Key(values.FreeMap(), "What the event's payload must hold."),
+        "dedupeKeyTemplate": Key(ANY_TEXT, "What makes two events the same."),
+        "staleAfterMs": Key(values.POSITIVE, "How long a silence is worth a notice."),
+    },
+    dict.fromkeys(("cron", "timezone"), LATER),
+)
+
+FLOW = Keys(
+    "flow",
+    {
+        "version": Key(
+            Scalar({"enum": [1, RELAYFLOWS_VERSION]}, _version),
+            f"Leave it out for farm's own form; '{RELAYFLOWS_VERSION}' marks a Relayflows file.",
+        ),
+        "name": Key(NAME, "What the flow's runs are called; by default the file's name."),
+        "description": Key(ANY_TEXT, "What the flow is for."),
+        "cli": Key(values.CLI, "The CLI of llm and agent steps that name none."),
+        "agents": Key(MapOf(values.TRIMMED_NAME, _AGENT), "Named pairs of a CLI and a model."),
+        "budget": Key(BudgetShape(), "What a run may spend, such as $5/run.", code="budget_syntax_invalid"),
+        "defaults": Key(DEFAULTS, "Step keys, for every step that can take them."),
+        "triggers": Key(
+            ListOf(_TRIGGER),
+            "No effect in this version.",
+            no_effect="in this version: no event starts the flow, only farm run and farm submit do",
+        ),
+        "steps": Key(ListOf(StepShape(), filled=True), "The steps.", required=True),
+    },
+    {
+        **dict.fromkeys(("params", "setup", "secrets", "concurrency", "cron"), LATER),
+        **dict.fromkeys(("env", "model", "timeout", "labels"), Refused('is a step key; put it under "defaults"')),
+        "nodes": Refused("belongs to ticket workflows, which are not available in this version"),
+        "communication": Refused(
+            "needs Relayflows' hosted service; let the agents take turns, and pass each one's output on with \"input\""
+        ),
+        "workspace": Refused("needs Relayflows' hosted service; steps work in the run's checkout (see \"checkout\")"),
+        "tools": Refused("needs Relayflows' hosted service; set up tools and MCP servers in the CLI's own settings"),
+    },
+)
+
+
+def json_schema() -> Json:
+    definitions: Json = {}
+    camel_case = FLOW.schema(Writing(Dialect(), definitions))
+    snake_case = FLOW.schema(Writing(Dialect("relayflows", snake=True), definitions))
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "farm flow",
+        "if": {"properties": {"version": {"const": RELAYFLOWS_VERSION}}, "required": ["version"]},
+        "then": {"anyOf": [camel_case, snake_case]},
+        "else": camel_case,
+        "$defs": definitions,
+    }

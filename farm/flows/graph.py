@@ -1,0 +1,77 @@
+"""The rules between steps: each name is a step's, each binding can have a value, and nothing waits for itself."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from farm.flows.bindings import BindingPaths
+from farm.flows.cycles import find_cycles
+from farm.flows.document import Node
+from farm.flows.problems import INVALID_SPEC, quoted
+from farm.flows.shapes import Entry, Reading
+from farm.flows.spelling import Speller
+
+
+class _Edge(NamedTuple):
+    key: str
+    target: str
+    node: Node
+    binding: Entry | None = None
+
+
+def check_graph(steps: list[Entry], reading: Reading) -> None:
+    positions: dict[str, int] = {}
+    for position, step in enumerate(steps):
+        # An id that was refused, say for want of quotes, still names its step.
+        if "id" in step.nodes:
+            positions.setdefault(step.nodes["id"].text, position)
+    speller, paths = Speller(positions), BindingPaths(reading.report)
+    graph: dict[int, dict[int, Node]] = {position: {} for position in range(len(steps))}
+    for position, step in enumerate(steps):
+        for edge in _edges(step):
+            key, name = reading.dialect.spell(edge.key), quoted(edge.target)
+            code = "gate_ids_invalid" if edge.key == "steps_green" else INVALID_SPEC
+            target = positions.get(edge.target)
+            if target is None:
+                reading.report.error(
+                    edge.node, f'"{key}" names the unknown step {name}{speller.hint(edge.target)}', code
+                )
+            elif target == position:
+                reading.report.error(edge.node, f'the step {name} names itself in "{key}"', code)
+            elif target > position and edge.key != "dependsOn" and reading.dialect.form == "relayflows":
+                message = f'in a Relayflows file, "{key}" can name only a step listed earlier; move {name} up'
+                reading.report.error(edge.node, message, code)
+            else:
+                graph[position].setdefault(target, edge.node)
+                if edge.binding:
+                    paths.check(edge.binding, steps[target])
+                elif edge.key == "steps_green":
+                    _check_green_source(edge, steps[target], reading)
+    for cycle, length in find_cycles(graph):
+        names = [quoted(steps[position].nodes["id"].text) for position in cycle]
+        rest = [f"({length - len(cycle):,} more)"] if length > len(cycle) else []
+        message = f"these steps wait for each other in a cycle: {' -> '.join([*names, *rest, names[0]])}"
+        reading.report.error(graph[cycle[0]][cycle[1]], message)
+
+
+def _edges(step: Entry) -> Iterator[_Edge]:
+    for target, node in step.each("dependsOn"):
+        yield _Edge("dependsOn", target, node)
+    for binding in step.get("input", {}).values():
+        if "step" in binding:
+            yield _Edge("input", binding["step"], binding.nodes["step"], binding)
+    for gate in step.get("verification", ()):
+        for target, node in gate.each("ids"):
+            yield _Edge("steps_green", target, node)
+
+
+def _check_green_source(edge: _Edge, source: Entry, reading: Reading) -> None:
+    if source.get("type") in ("llm", "agent"):
+        cause = f"is an {source['type']} step, and only commands have exit codes"
+    elif reading.dialect.form == "relayflows" and any(
+        gate["type"] == "output_contains" for gate in source.get("verification", ())
+    ):
+        cause = "has an output_contains gate, which a Relayflows file does not allow here"
+    else:
+        return
+    message = f'"steps_green" names {quoted(edge.target)}, which {cause}'
+    reading.report.error(edge.node, message, "gate_source_unsupported")

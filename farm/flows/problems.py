@@ -1,0 +1,85 @@
+"""What is wrong with a file, and where."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from farm.errors import FarmError
+
+Severity = Literal["error", "warning", "note"]
+
+INVALID_SPEC = "invalid_spec"
+_LONGEST_QUOTE = 100
+
+
+@dataclass(slots=True, eq=False)
+class Place:
+    """Lines and columns count from 1. A problem with the file as a whole has neither."""
+
+    file: str
+    line: int | None = None
+    column: int | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    line: int | None
+    column: int | None
+    code: str
+    message: str
+    severity: Severity = "error"
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
+        return printable(f"{place}: {self.severity}: {self.message} [{self.code}]")
+
+
+class FlowError(FarmError):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class Report:
+    """Collects problems. One that an alias or a default repeats in many steps is kept once."""
+
+    def __init__(self) -> None:
+        self._problems: dict[Problem, None] = {}
+        self.failed = False
+
+    def add(self, severity: Severity, place: Place, message: str, code: str) -> None:
+        self._problems[Problem(place.file, place.line, place.column, code, message, severity)] = None
+        self.failed |= severity == "error"
+
+    def error(self, place: Place, message: str, code: str = INVALID_SPEC) -> None:
+        self.add("error", place, message, code)
+
+    def warn(self, place: Place, message: str, code: str) -> None:
+        self.add("warning", place, message, code)
+
+    @property
+    def problems(self) -> list[Problem]:
+        return sorted(self._problems, key=lambda problem: (problem.file, problem.line or 0, problem.column or 0))
+
+
+def printable(text: str) -> str:
+    """One line that cannot move a terminal's cursor, and that shows characters which would be invisible."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shortened(text: str, length: int = _LONGEST_QUOTE) -> str:
+    return text if len(text) <= length else text[:length] + "..."
+
+
+def quoted(text: str) -> str:
+    return json.dumps(shortened(text), ensure_ascii=False)
+
+
+def either(words: Iterable[str]) -> str:
+    *others, last = map(quoted, words)
+    return f"{', '.join(others)} or {last}" if others else last

@@ -1,0 +1,118 @@
+"""What `flows.json` decides: each step's CLI and model, and which models and executors are allowed."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.flows import values
+from farm.flows.document import Node, read_document
+from farm.flows.draft import Draft
+from farm.flows.problems import Place, Report, Severity, quoted
+from farm.flows.shapes import Entry, Key, Keys, ListOf, Reading, Scalar
+from farm.flows.spelling import Speller
+
+FILE_NAME = "flows.json"
+
+_RELAYFLOWS_MODELS = {"claude": "claude-opus-5"}
+_IGNORED = Key(Scalar({}, lambda node: node.value), "No effect.", no_effect="in farm")
+_PROJECT = Keys(
+    "project file",
+    {
+        "cli": Key(values.CLI, "The CLI of steps whose flow names none."),
+        "executors": Key(ListOf(values.NAME), "The executors that triggers may name."),
+        "models": Key(ListOf(values.MODEL, distinct=True), "The only models that flows may use."),
+        **dict.fromkeys(("mcp", "deploy", "plugins"), _IGNORED),
+    },
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A step's CLI and model, and where each was chosen."""
+
+    cli: str
+    model: str | None
+    cli_place: Place
+    model_place: Place
+
+
+def choose_clis(draft: Draft, report: Report, severity: Severity) -> dict[str, Choice]:
+    """The choice for each model step that has a CLI, by id. What `flows.json` could mend is reported at `severity`."""
+    directory = draft.path.parent.resolve()
+    project = _Project(directory, report, severity)
+    choices = {}
+    for step in draft.steps:
+        if step.get("type") in ("llm", "agent") and "id" in step and (choice := project.choose(step, draft)):
+            choices[step["id"]] = choice
+    named = [
+        (agent["model"], agent.nodes["model"]) for agent in draft.top.get("agents", {}).values() if "model" in agent
+    ]
+    project.check_models([*named, *((choice.model, choice.model_place) for choice in choices.values() if choice.model)])
+    project.check_executors(draft.triggers)
+    return choices
+
+
+class _Project:
+    def __init__(self, directory: Path, report: Report, severity: Severity) -> None:
+        self._directory, self._report, self._severity = directory, report, severity
+        candidates = (folder / FILE_NAME for folder in (directory, *directory.parents))
+        self._path = next((path for path in candidates if os.path.lexists(path)), None)
+        self._settings = Entry(Node(FILE_NAME))
+        self._is_broken = False
+        if self._path is not None:
+            self._read(self._path)
+
+    def _read(self, path: Path) -> None:
+        own = Report()
+        if document := read_document(path, own, "config_invalid"):
+            self._settings = (
+                Reading(own, code="config_invalid").read(_PROJECT, document.root, FILE_NAME) or self._settings
+            )
+        self._is_broken = own.failed
+        for problem in own.problems:
+            severity = self._severity if problem.severity == "error" else problem.severity
+            self._report.add(severity, Place(problem.file, problem.line, problem.column), problem.message, problem.code)
+
+    def choose(self, step: Entry, draft: Draft) -> Choice | None:
+        agent = draft.top.get("agents", {}).get(step.get("agent"))
+        holders = [holder for holder in (step, agent, draft.top, self._settings) if holder is not None]
+        with_cli = next((holder for holder in holders if "cli" in holder.nodes), None)
+        if with_cli is None:
+            if "agent" not in step.nodes and not any("cli" in holder.excused for holder in holders):
+                message = f'the step {quoted(step["id"])} has no CLI; set "cli" on it, on the flow or in {FILE_NAME}'
+                self._refuse(step.node, message, "cli_unresolved")
+            return None
+        if "cli" not in with_cli:
+            return None
+        cli, cli_place = with_cli["cli"], with_cli.nodes["cli"]
+        if "/" in cli:
+            base = self._path.parent if self._path and with_cli is self._settings else self._directory
+            # Links stay as they are, because the adapter is picked by the name that was written.
+            cli = os.path.normpath(base / cli)
+        if with_model := next((holder for holder in holders if "model" in holder), None):
+            return Choice(cli, with_model["model"], cli_place, with_model.nodes["model"])
+        model = _RELAYFLOWS_MODELS.get(Path(cli).name) if draft.form == "relayflows" else None
+        return Choice(cli, model, cli_place, cli_place)
+
+    def check_models(self, uses: list[tuple[str, Place]]) -> None:
+        if "models" in self._settings:
+            self._check_listed(uses, "model", "model_unknown")
+
+    def check_executors(self, triggers: list[Entry]) -> None:
+        uses: list[tuple[str, Place]]
+        uses = [(trigger["executor"], trigger.nodes["executor"]) for trigger in triggers if "executor" in trigger]
+        self._check_listed(uses, "executor", "no_executor")
+
+    def _check_listed(self, uses: list[tuple[str, Place]], noun: str, code: str) -> None:
+        listed = {name for name, _ in self._settings.each(f"{noun}s")}
+        speller = Speller(sorted(listed))
+        where = self._path or f"a {FILE_NAME} beside or above the flow"
+        for name, place in uses:
+            if name not in listed:
+                message = f'the {noun} {quoted(name)} is not among the "{noun}s" of {where}{speller.hint(name)}'
+                self._refuse(place, message, code)
+
+    def _refuse(self, place: Place, message: str, code: str) -> None:
+        # What a broken file would have decided is unknown, and its own errors have been reported.
+        if not self._is_broken:
+            self._report.add(self._severity, place, message, code)

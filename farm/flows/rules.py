@@ -1,0 +1,81 @@
+"""The rules between the keys of one step, gate or trigger."""
+
+from farm.flows.defaults import checkout_of
+from farm.flows.problems import Report, quoted
+from farm.flows.shapes import Entry, Reading
+from farm.flows.spelling import Speller
+
+
+def check_unique_ids(entries: list[Entry], noun: str, report: Report) -> None:
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        if "id" in entry:
+            if earlier := first.get(entry["id"]):
+                here, there = entry.nodes["id"], earlier.nodes["id"]
+                message = (
+                    f"the {noun} id {quoted(entry['id'])} on line {here.line} repeats the one on line {there.line}"
+                )
+                report.error(here, message)
+            first.setdefault(entry["id"], entry)
+
+
+def check_trigger(trigger: Entry, reading: Reading) -> None:
+    given = {*trigger.nodes, *trigger.excused}
+    if reading.dialect.form == "relayflows" and "executor" not in given:
+        reading.error(trigger.node, 'the trigger needs "executor"')
+    if ("eventType" in given) != ("dedupeKeyTemplate" in given):
+        pair = " and ".join(f'"{reading.dialect.spell(key)}"' for key in ("eventType", "dedupeKeyTemplate"))
+        reading.report.warn(trigger.node, f"a trigger needs both or neither of {pair}", "trigger_incomplete")
+
+
+def check_agent_names(steps: list[Entry], flow: Entry, report: Report) -> None:
+    if "agents" in flow.nodes and "agents" not in flow:
+        return
+    names = flow["agents"].nodes if "agents" in flow else {}
+    speller = Speller(names)
+    for step in steps:
+        if "agent" in step and step["agent"] not in names:
+            advice = speller.hint(step["agent"]) or '; declare it under "agents", or name a program with "cli"'
+            report.error(step.nodes["agent"], f"unknown agent {quoted(step['agent'])}{advice}")
+
+
+def check_step(step: Entry, reading: Reading) -> None:
+    nodes, report = step.nodes, reading.report
+    if "timeout" in nodes and "timeoutMs" in nodes:
+        report.error(nodes["timeout"], f'"timeout" and "{reading.dialect.spell("timeoutMs")}" say the same; keep one')
+    if reading.dialect.form == "relayflows" and "output" in step and step.get("verification"):
+        message = 'a Relayflows step has "output" or "verification", not both; farm\'s own form takes both'
+        report.error(nodes["output"], message)
+    if step.get("transport") == "relay" and step.get("checkout", "none") != "none":
+        report.error(nodes["checkout"], '"transport: relay" means "checkout: none"; remove one of the two')
+    if step.get("cwd") and checkout_of(step) == "none":
+        cause = "transport: relay" if step.get("transport") == "relay" else "checkout: none"
+        report.error(nodes["cwd"], f'"cwd" cannot be used with "{cause}", which starts in an empty directory')
+    inputs = Speller(step["input"].nodes if "input" in step else ())
+    for gate in step.get("verification", ()):
+        _check_gate(gate, step, inputs, report)
+
+
+def _check_gate(gate: Entry, step: Entry, inputs: Speller, report: Report) -> None:
+    kind = step.get("type")
+    match gate["type"]:
+        case "exit_code" | "steps_green" if kind in ("llm", "agent"):
+            code = "gate_host_unsupported" if gate["type"] == "steps_green" else "invalid_spec"
+            report.error(gate.node, f"the {gate['type']} gate is for deterministic steps, not {kind} ones", code)
+        case "references_input" if "input_key" in gate:
+            key = gate["input_key"]
+            if "input" not in step.nodes or key not in step.nodes["input"].entries:
+                message = f'the step\'s "input" has no {quoted(key)}{inputs.hint(key)}'
+                report.error(gate.nodes["input_key"], message)
+        case "word_count_bounds" if "min" in gate and "max" in gate and gate["min"] > gate["max"]:
+            message = f'"min" ({gate["min"]}) is above "max" ({gate["max"]})'
+            report.error(gate.nodes["min"], message, "gate_bound_invalid")
+        case "word_count_bounds" if not gate.get("min") and "max" not in gate.nodes:
+            report.warn(gate.node, "this gate has no bounds, so it passes every output", "vacuous_gate")
+        case "json_schema" if gate.get("schema") in ({}, True):
+            report.warn(gate.nodes["schema"], "this schema passes every output", "vacuous_gate")
+        case "artifact_exists" if kind in ("deterministic", "llm") and "output" not in step.nodes:
+            message = (
+                f'only agents list artifacts, so this gate fails on {kind} steps; use "test -f" in a subprocess_gate'
+            )
+            report.warn(gate.node, message, "gate_cannot_pass")

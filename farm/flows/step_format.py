@@ -1,0 +1,207 @@
+"""How steps and their defaults are written."""
+
+from collections.abc import Mapping
+
+from farm.flows import values
+from farm.flows.document import Node
+from farm.flows.gate_format import SchemaShape, Verification
+from farm.flows.shapes import Entry, Json, Key, Keys, ListOf, MapOf, Reading, Refused, Writing
+from farm.flows.values import BODY, BOOLEAN, NAME, POSITIVE, Text, choice, exactly
+
+LATER = Refused("is not available in this version")
+TEXT_KEYS = {"deterministic": "command", "agent": "instruction", "llm": "prompt"}
+
+_LONGEST_LEASE_MS = 900_000
+
+_BINDING = Keys(
+    "input binding",
+    {
+        "step": Key(NAME, "The step whose output is passed.", required=True),
+        "path": Key(values.VALUE_PATH, "The keys and indexes that lead to a part of that output."),
+    },
+)
+_REQUIREMENTS = Keys(
+    "requirements map",
+    {
+        "execution": Key(choice("batch", "interactive"), "No effect."),
+        "workspace": Key(BOOLEAN, "No effect."),
+        "network": Key(BOOLEAN, "No effect."),
+        "expectedDurationMs": Key(POSITIVE, "No effect."),
+        "preference": Key(choice("cost", "latency", "reliability", "balanced"), "No effect."),
+    },
+)
+_RETRY = Keys(
+    "retry map",
+    {
+        name: Key(exactly(value), "Back-off is fixed.", required=True)
+        for name, value in {
+            "initialBackoffMs": 100,
+            "maxBackoffMs": 60_000,
+            "multiplier": 2,
+            "jitterPercent": 20,
+        }.items()
+    },
+)
+_SURFACES = Keys(
+    "surfaces map",
+    {
+        "workspace": Key(
+            ListOf(Keys("workspace surface", {"surface": Key(values.SURFACE, "A path.", required=True)})), "No effect."
+        ),
+        "streams": Key(ListOf(Keys("stream surface", {"stream": Key(Text(), "A name.", required=True)})), "No effect."),
+        "external": Key(ListOf(values.SURFACE), "No effect."),
+    },
+)
+_PERMISSIONS = Keys(
+    "permissions map",
+    {
+        "fileGlobs": Key(ListOf(Text()), "Not enforced."),
+        "networkAllowlist": Key(ListOf(Text()), "Not enforced."),
+        "accessPreset": Key(choice("readonly", "readwrite"), "Not enforced."),
+    },
+)
+
+_ID = {"id": Key(NAME, "The step's name, unique in the flow.", required=True)}
+_SHARED_KEYS = {
+    "dependsOn": Key(ListOf(NAME), "The steps that must succeed first."),
+    "input": Key(MapOf(NAME, _BINDING), "Outputs of other steps, by the names under which this step gets them."),
+    "output": Key(SchemaShape(boolean=False), "A JSON Schema. The reply or stdout is parsed as JSON and must fit it."),
+    "verification": Key(Verification(), "A gate, or a list of gates that must all pass."),
+    "maxIterations": Key(POSITIVE, "How many judged attempts the step gets, the first included."),
+    "timeout": Key(values.duration(least_ms=1), "The time limit of one attempt, such as 90s, 10m or 1h30m."),
+    "timeoutMs": Key(POSITIVE, "The time limit of one attempt, in milliseconds."),
+    "cwd": Key(values.RelativePath(directory=True), "The directory to work in, inside the checkout."),
+    "env": Key(values.ENVIRONMENT, "Environment variables."),
+    "labels": Key(ListOf(values.TRIMMED_NAME), "Only a worker with all of these takes the step."),
+    "checkout": Key(
+        choice("shared", "read", "none", later=("own",)),
+        "shared: takes its turn in the run's checkout. read: runs beside other readers. none: an empty directory.",
+    ),
+    "requirements": Key(_REQUIREMENTS, "No effect.", no_effect='in farm; choose workers with "labels"'),
+    "retry": Key(_RETRY, "The back-off between attempts, which is fixed.", snake_only=True),
+}
+_MODEL_KEYS = {
+    "cli": Key(values.CLI, "claude, codex or a wrapper: a name on PATH, or a path from this file."),
+    "model": Key(values.MODEL, "The model that the CLI is asked for."),
+}
+OPTIONAL_KEYS: dict[str, Mapping[str, Key]] = {
+    "deterministic": {
+        **_SHARED_KEYS,
+        "onNonZero": Key(choice("fail", "record"), "record: an exit code above 0 is kept as a success."),
+        "lease_ms": Key(values.whole_number(1, _LONGEST_LEASE_MS), "A second time limit; the smaller one holds."),
+    },
+    "llm": _SHARED_KEYS | _MODEL_KEYS,
+    "agent": {
+        **_SHARED_KEYS,
+        **_MODEL_KEYS,
+        "agent": Key(NAME, "One of the flow's agents, whose CLI and model the step uses."),
+        "transport": Key(choice("direct", "relay"), "relay means checkout: none."),
+        "recoveryMode": Key(
+            choice("reset", "inspect", "manual"),
+            "No effect in this version.",
+            no_effect="in this version: the next attempt starts by itself, on the files as they were left",
+        ),
+        "surfaces": Key(
+            _SURFACES,
+            "No effect in this version.",
+            no_effect='in this version: "checkout" alone decides which steps may overlap',
+        ),
+        "permissions": Key(
+            _PERMISSIONS,
+            "Not enforced in this version.",
+            no_effect="in this version: the agent can change any file and reach any host that its worker can",
+            warning_code="permissions_unenforced",
+        ),
+    },
+}
+_ALL_OPTIONAL_KEYS = {name: key for keys in OPTIONAL_KEYS.values() for name, key in keys.items()}
+_TEXT_DOCS = {
+    "command": "Shell text, run by /bin/sh.",
+    "instruction": "The task for an agent, which has tools and may edit files.",
+    "prompt": "The question for a model that only answers.",
+}
+
+_LATER_KEYS = (
+    *("when", "forEach", "maxParallel", "allowFailure", "always", "approval", "flow", "params", "pullRequest"),
+    *("protect", "args", "keep", "secrets", "budget"),
+)
+_HELPERS = ("slack", "github", "linear")
+_REFUSED = {
+    **dict.fromkeys(_LATER_KEYS, LATER),
+    **dict.fromkeys(
+        _HELPERS,
+        Refused("steps need Relayflows' hosted service; call the provider from a command", "helper_unsupported"),
+    ),
+    "memory": Refused('needs Relayflows\' hosted service; keep notes in a file, or pass them with "input"'),
+    "resume": Refused('is not supported; pass what the earlier step found with "input"'),
+    "transportRetries": Refused('is not supported: a lost attempt restarts by itself; see also "maxIterations"'),
+}
+
+
+def _step_keys(kind: str) -> Keys:
+    text_key = TEXT_KEYS[kind]
+    keys = {
+        **_ID,
+        "type": Key(choice(kind), "The kind of step.", required=kind == "llm"),
+        text_key: Key(BODY, _TEXT_DOCS[text_key], required=True),
+        **OPTIONAL_KEYS[kind],
+    }
+    foreign = {
+        name: Refused(
+            f"is for {' and '.join(k for k in OPTIONAL_KEYS if name in OPTIONAL_KEYS[k])} steps, not {kind} ones"
+        )
+        for name in _ALL_OPTIONAL_KEYS
+        if name not in keys
+    }
+    foreign |= {
+        name: Refused(f'is for {other} steps; {kind} ones take "{text_key}"')
+        for other, name in TEXT_KEYS.items()
+        if other != kind
+    }
+    return Keys(f"{kind} step", keys, _REFUSED | foreign)
+
+
+_STEPS = {kind: _step_keys(kind) for kind in TEXT_KEYS}
+_UNKNOWN_STEP = Keys(
+    "step",
+    {
+        **_ID,
+        "type": Key(choice(*TEXT_KEYS), "The kind of step."),
+        **{name: Key(BODY, doc) for name, doc in _TEXT_DOCS.items()},
+        **_ALL_OPTIONAL_KEYS,
+    },
+    _REFUSED,
+)
+_SAYS_WHAT_TO_DO = {"type", *_TEXT_DOCS, *_HELPERS, "approval", "flow", "pullRequest"}
+
+
+class StepShape:
+    """A step of any kind. Its entry has "type" whenever the kind could be told."""
+
+    def read(self, node: Node, name: str, reading: Reading) -> Entry:
+        if (kind := self._kind(node)) is not None:
+            step = _STEPS[kind].read(node, name, reading)
+            step["type"] = kind
+            return step
+        step = _UNKNOWN_STEP.read(node, name, reading)
+        if "prompt" in step.nodes and "type" not in step.nodes and "type" not in step.excused:
+            message = '"prompt" needs "type: llm", a step that only answers; for an agent with tools, use "instruction"'
+            reading.error(node.key("prompt"), message)
+        elif not _SAYS_WHAT_TO_DO & {*step.nodes, *step.excused}:
+            reading.error(node, 'the step needs "command", "instruction", or "type: llm" and "prompt"')
+        return step
+
+    def schema(self, writing: Writing) -> Json:
+        return {"anyOf": [keys.schema(writing) for keys in _STEPS.values()]}
+
+    def _kind(self, node: Node) -> str | None:
+        if declared := node.entries.get("type"):
+            return declared.text if declared.text in _STEPS else None
+        return next((kind for kind in ("deterministic", "agent") if TEXT_KEYS[kind] in node.entries), None)
+
+
+DEFAULTS = Keys(
+    "defaults map",
+    _ALL_OPTIONAL_KEYS,
+    _REFUSED | dict.fromkeys(("id", "type", *_TEXT_DOCS), Refused("has no default; each step states its own")),
+)
