@@ -9,7 +9,6 @@ NESTING = 64
 FLOW_VALUES = 1_000_000  # keys and values of a flow, with its aliases and `defaults` written out
 FLOW_CHARACTERS = 32 * MIB  # its text, likewise
 NAME_CHARACTERS = 512  # an id, name, label, CLI or model
-ENV_ENTRY_BYTES = 128 * KIB - 1  # NAME=value; Linux starts no process with a longer one
 
 OUTPUT_TAIL_BYTES = 64 * KIB
 OUTPUT_BYTES = 1 * MIB

@@ -36,11 +36,12 @@ class BindingPaths:
                     return
 
     def _follow(self, binding: Entry, schema: Any) -> None:
+        is_2020 = isinstance(schema, dict) and "2020-12" in schema.get("$schema", "2020-12")
         for part, node in binding.each("path"):
             listed = schema.get("properties") if isinstance(schema, dict) else None
             unlisted = isinstance(part, str) and bool(listed) and part not in (listed or ())
             hint = self._spellers.setdefault(id(listed), Speller(listed or ())).hint(part) if unlisted else ""
-            schema = _descend(schema, part)
+            schema = _descend(schema, part, has_prefix_items=is_2020)
             if schema is False:
                 self._report.error(node, f"the schema of {quoted(binding['step'])} rules out {_name(part)}{hint}")
                 return
@@ -53,7 +54,7 @@ def _name(part: str | int) -> str:
     return f"key {quoted(part)}" if isinstance(part, str) else f"index {part}"
 
 
-def _descend(schema: Any, part: str | int) -> Any:
+def _descend(schema: Any, part: str | int, has_prefix_items: bool = True) -> Any:
     """The schema of one part of a value: False if there can be no such part, True if anything may be there."""
     if not isinstance(schema, dict):
         return schema is not False
@@ -68,7 +69,7 @@ def _descend(schema: Any, part: str | int) -> Any:
         return schema.get("properties", {}).get(part, rest)
     if part >= schema.get("maxItems", part + 1):
         return False
-    first, rest = schema.get("prefixItems"), schema.get("items", True)
+    first, rest = schema.get("prefixItems") if has_prefix_items else None, schema.get("items", True)
     if isinstance(rest, list):
         first, rest = rest, schema.get("additionalItems", True)
     return first[part] if isinstance(first, list) and part < len(first) else rest

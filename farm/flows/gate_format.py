@@ -5,10 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from farm.flows.document import Node
-from farm.flows.problems import either, quoted, shortened
+from farm.flows.problems import either, quoted
 from farm.flows.shapes import Entry, Invalid, Json, Key, Keys, ListOf, Reading, Writing, entries_of
 from farm.flows.spelling import Speller
-from farm.flows.values import BODY, COUNT, NAME, VALUE_PATH, RelativePath, Text, choice, exactly, json_value
+from farm.flows.values import (
+    BODY,
+    COUNT,
+    NAME,
+    VALUE_PATH,
+    RelativePath,
+    Text,
+    choice,
+    exactly,
+    json_value,
+    re2_objection,
+)
 
 _LONGEST_PATTERN = 8192
 
@@ -22,9 +33,9 @@ class SchemaShape:
             return node.value
         if not isinstance(node.value, dict):
             raise Invalid(f"must be a JSON Schema, such as {{type: object}}, not {node.describe()}")
-        from farm.flows.schemas import schema_faults
+        from farm.flows.schemas import schema_faults, with_standard_draft
 
-        schema = json_value(node, reading)
+        schema = with_standard_draft(json_value(node, reading))
         if (fingerprint := json.dumps(schema)) not in reading.judged_schemas:
             reading.judged_schemas[fingerprint] = schema_faults(schema)
         for path, message in reading.judged_schemas[fingerprint]:
@@ -39,15 +50,8 @@ class SchemaShape:
 
 
 def _check_pattern(pattern: str) -> None:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        re2.compile(pattern, options)
-    except re2.error as error:
-        cause = shortened(error.args[0].decode(errors="replace"))
-        raise Invalid(f"is not valid in RE2, which has no look-around or back-references: {cause}") from None
+    if cause := re2_objection(pattern):
+        raise Invalid(f"is not valid in RE2, which has no look-around or back-references: {cause}")
 
 
 def _check_flags(flags: str) -> None:

@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 from functools import cache
-from pathlib import Path
 
 from farm.flows.defaults import checkout_of
 from farm.flows.draft import Draft
@@ -60,13 +59,12 @@ def check_programs(draft: Draft, report: Report, severity: Severity) -> None:
 def _why_not_executable(word: str, step: Entry) -> str | None:
     if checkout_of(step) == "none" and not word.startswith("/"):
         return 'cannot be in the empty directory that "checkout: none" starts in'
-    path = Path(step.get("cwd", ""), word)
-    if shutil.which(os.path.join(os.curdir, path)):  # noqa: PTH118 - Path would drop the "./" that keeps PATH out of it
+    # os.path, since Path drops the "./" that keeps `which` off PATH, and raises for a name that is too long.
+    path = os.path.join(os.curdir, step.get("cwd", ""), word)  # noqa: PTH118
+    if shutil.which(path):
         return None
-    if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises for a name that is too long
+    if os.path.isfile(path):  # noqa: PTH113
         return "is not executable (see chmod +x)"
-    return (
-        "does not exist"
-        if word.startswith("/")
-        else f"is not a file in {quoted(step.get('cwd') or '.')}, from where farm is run"
-    )
+    if word.startswith("/"):
+        return "does not exist"
+    return f"is not in {quoted(step['cwd']) if step.get('cwd') else 'the current directory'}, where the step starts"

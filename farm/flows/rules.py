@@ -53,11 +53,11 @@ def check_step(step: Entry, reading: Reading) -> None:
         report.error(nodes["cwd"], f'"cwd" cannot be used with "{cause}", which starts in an empty directory')
     inputs = Speller(step["input"].nodes if "input" in step else ())
     for gate in step.get("verification", ()):
-        _check_gate(gate, step, inputs, report)
+        _check_gate(gate, step, inputs, reading)
 
 
-def _check_gate(gate: Entry, step: Entry, inputs: Speller, report: Report) -> None:
-    kind = step.get("type")
+def _check_gate(gate: Entry, step: Entry, inputs: Speller, reading: Reading) -> None:
+    kind, report = step.get("type"), reading.report
     match gate["type"]:
         case "exit_code" | "steps_green" if kind in ("llm", "agent"):
             code = "gate_host_unsupported" if gate["type"] == "steps_green" else "invalid_spec"
@@ -74,8 +74,6 @@ def _check_gate(gate: Entry, step: Entry, inputs: Speller, report: Report) -> No
             report.warn(gate.node, "this gate has no bounds, so it passes every output", "vacuous_gate")
         case "json_schema" if gate.get("schema") in ({}, True):
             report.warn(gate.nodes["schema"], "this schema passes every output", "vacuous_gate")
-        case "artifact_exists" if kind in ("deterministic", "llm") and "output" not in step.nodes:
-            message = (
-                f'only agents list artifacts, so this gate fails on {kind} steps; use "test -f" in a subprocess_gate'
-            )
+        case "artifact_exists" if reading.dialect.form == "relayflows" and kind in ("deterministic", "llm"):
+            message = f"in a Relayflows file only agents list artifacts, so this gate fails on {kind} steps"
             report.warn(gate.node, message, "gate_cannot_pass")

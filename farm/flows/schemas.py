@@ -1,5 +1,6 @@
 """Judging the JSON Schemas that a flow declares. Importing this is slow, so only flows that have one do."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from referencing.jsonschema import specification_with
 from farm.flows.cycles import find_cycles
 from farm.flows.problems import either, quoted, shortened
 from farm.flows.spelling import Speller
+from farm.flows.values import re2_objection
 
 _DRAFTS: dict[str, Any] = {
     "json-schema.org/draft/2020-12/schema": jsonschema.Draft202012Validator,
@@ -30,22 +32,42 @@ class Fault(NamedTuple):
     message: str
 
 
+def with_standard_draft(schema: dict[str, Any]) -> dict[str, Any]:
+    """Validators know a draft by one spelling of its address, and would judge any other as 2020-12."""
+    draft = _draft_of(schema)
+    return schema | {"$schema": draft.ID_OF(draft.META_SCHEMA)} if draft and "$schema" in schema else schema
+
+
+def _draft_of(schema: dict[str, Any]) -> Any:
+    if "$schema" not in schema:
+        return jsonschema.Draft202012Validator
+    return _DRAFTS.get(str(schema["$schema"]).partition("://")[2].removesuffix("#"))
+
+
 def schema_faults(schema: dict[str, Any]) -> list[Fault]:
-    draft = jsonschema.Draft202012Validator
-    if "$schema" in schema:
-        draft = _DRAFTS.get(str(schema["$schema"]).partition("://")[2].removesuffix("#"))  # type: ignore[assignment]
-        if draft is None:
-            return [Fault(("$schema",), '"$schema" must name draft 4, 6, 7, 2019-09 or 2020-12')]
+    if (draft := _draft_of(schema)) is None:
+        return [Fault(("$schema",), '"$schema" must name draft 4, 6, 7, 2019-09 or 2020-12')]
     try:
         return list(_keyword_faults(schema, (), draft)) or list(_reference_faults(schema, draft))
-    except (RecursionError, OverflowError):
-        return [Fault((), "it is too deeply nested, or a pattern in it is too large")]
+    except RecursionError:
+        return [Fault((), "it is too deeply nested")]
     except ValueError as error:
         return [Fault((), f'an "$id" in it is not a URI: {shortened(str(error))}')]
 
 
+_FORMATS = jsonschema.FormatChecker(())
+
+
+@_FORMATS.checks("regex", raises=(re.error, OverflowError))
+def _is_a_pattern(pattern: object) -> bool:
+    """Steps match with RE2, and with Python's engine where a pattern needs backtracking."""
+    if isinstance(pattern, str) and re2_objection(pattern):
+        re.compile(pattern)
+    return True
+
+
 def _keyword_faults(schema: Any, path: Path, draft: Any) -> Iterator[Fault]:
-    checker = draft(draft.META_SCHEMA, format_checker=jsonschema.FormatChecker(["regex"]))
+    checker = draft(draft.META_SCHEMA, format_checker=_FORMATS)
     for error in checker.iter_errors(schema):
         cause = _deepest(error)
         message = shortened(cause.message, 200)
@@ -83,6 +105,7 @@ def _reference_faults(schema: dict[str, Any], draft: Any) -> Iterator[Fault]:
             yield from faults
             continue
         same_value[id(part)] += map(id, _applied_in_place(part))
+        yield from _key_pattern_faults(part, paths[id(part)])
         for keyword in _REFERENCES:
             if keyword in part:
                 if target := _look_up(part[keyword], resolver):
@@ -96,6 +119,15 @@ def _reference_faults(schema: dict[str, Any], draft: Any) -> Iterator[Fault]:
                 inside.append((child, resolver.in_subresource(specification.create_resource(child))))
     for cycle, _ in find_cycles(same_value):
         yield Fault(paths[cycle[0]], 'its "$ref"s go round in a circle without reading any data')
+
+
+def _key_pattern_faults(schema: dict[str, Any], path: Path) -> Iterator[Fault]:
+    """Unlike `pattern`, these are only ever matched by Python's engine."""
+    for pattern in schema.get("patternProperties", ()):
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            yield Fault((*path, "patternProperties", pattern), f"{quoted(pattern)} cannot be used here: {error}")
 
 
 def _look_up(reference: Any, resolver: Any) -> Any:

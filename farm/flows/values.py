@@ -8,15 +8,13 @@ from typing import Any
 
 from farm import limits
 from farm.flows.document import Node
-from farm.flows.problems import either, quoted
+from farm.flows.problems import either, quoted, shortened
 from farm.flows.shapes import Entry, Invalid, Json, ListOf, MapOf, Reading, Scalar, Writing
 from farm.flows.spelling import Speller
 
 SAFE_INTEGER = 2**53 - 1
-STEP_VARIABLES = frozenset(
-    ("FARM_RUN_ID", "FARM_STEP_ID", "FARM_ATTEMPT", "FARM_IDEMPOTENCY_KEY", "FARM_INPUT_FILE", "FLOWS_INPUT")
-)
 
+_SET_BY_FARM = re.compile("FARM_(RUN_ID|STEP_ID|ATTEMPT|IDEMPOTENCY_KEY|INPUT_FILE|GATE_INPUT_FILE)|FLOWS_INPUT")
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
 _DURATION = f"^(?:{_DURATION_PART} ?)+$"
@@ -134,6 +132,18 @@ def duration(least_ms: int) -> Scalar:
     return Scalar({"type": "string", "pattern": _DURATION}, parse)
 
 
+def re2_objection(pattern: str) -> str | None:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        re2.compile(pattern, options)
+    except re2.error as error:
+        return shortened(error.args[0].decode(errors="replace"))
+    return None
+
+
 def _check_components(path: str, whole: str) -> None:
     if any(part in ("", ".", "..") for part in path.split("/")):
         raise Invalid(f'must have no empty, "." or ".." part and no "/" at its end, as {quoted(whole)} does')
@@ -188,8 +198,8 @@ def _path_part(node: Node) -> str | int:
 def _variable_name(node: Node) -> str:
     if not re.fullmatch(_VARIABLE, node.text):
         raise Invalid('must be made of letters, digits and "_", and not start with a digit')
-    if node.text in STEP_VARIABLES:
-        raise Invalid("is a variable that farm sets for every step; choose another name")
+    if _SET_BY_FARM.fullmatch(node.text):
+        raise Invalid("is a variable that farm sets itself; choose another name")
     return node.text
 
 
@@ -210,8 +220,8 @@ class _Environment(MapOf):
     def read(self, node: Node, name: str, reading: Reading) -> Entry:
         variables = super().read(node, name, reading)
         for variable, value in variables.items():
-            if (size := len(f"{variable}={value}".encode())) > limits.ENV_ENTRY_BYTES:
-                message = f"{quoted(variable)} takes {size:,} bytes, more than the limit of {limits.ENV_ENTRY_BYTES:,}"
+            if (size := len(f"{variable}={value}\0".encode())) > limits.ARGUMENT_BYTES:
+                message = f"{quoted(variable)} takes {size:,} bytes, more than the limit of {limits.ARGUMENT_BYTES:,}"
                 reading.error(variables.nodes[variable], f"{message} for one variable; keep the value in a file")
         return variables
 
