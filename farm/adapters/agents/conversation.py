@@ -1,0 +1,137 @@
+"""The one interface of the agent CLIs.
+
+A conversation does no I/O with its CLI: it is fed what the CLI prints, and leaves in `unsent` what to say next.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from farm import limits
+
+Event = dict[str, Any]
+
+_MOST_TOKENS = 2**53 - 1
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: str
+    model: str | None
+    has_tools: bool  # an agent may edit, run commands and commit; an llm step only answers
+    directory: str
+
+
+@dataclass(frozen=True)
+class Usage:
+    tokens_in: int  # cached ones included
+    tokens_out: int
+    dollars: Decimal | None = None  # the CLI's own figure
+    model: str | None = None  # the one that the CLI chose
+
+
+class Breach(Exception):
+    """The CLI broke its protocol. The text follows the CLI's name."""
+
+
+class Conversation(ABC):
+    reports_dollars: ClassVar[bool] = False
+    # Whether the reply is whatever it prints until it exits, so that only its exit code can tell of a failure.
+    ends_by_exiting: ClassVar[bool] = False
+
+    # The arguments with which the CLI shows that it is the program that this adapter expects, and that it is logged in.
+    identify: ClassVar[tuple[str, ...]]
+    check_login: ClassVar[tuple[str, ...]]
+    how_to_log_in: ClassVar[str]
+
+    def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
+        """`tell` takes a readable account of the work, piece by piece."""
+        self.request = request
+        self.tell = tell
+        self.unsent = bytearray()
+        self.said_all = False  # stdin may be closed
+        self.in_handshake = False  # the CLI is expected to get past this at once
+        self.reply: str | None = None
+        self.error: str | None = None  # the CLI's own account of why there is no reply
+        self.unauthenticated = False
+        self.usage: Usage | None = None  # so far
+
+    @classmethod
+    def setting_prefixes(cls, environ: Mapping[str, str]) -> tuple[str, ...]:
+        """How the names start of variables that the CLI needs, beyond those in the registry."""
+        return ()
+
+    @classmethod
+    def provider_keys(cls, environ: Mapping[str, str]) -> set[str]:
+        """The variables that the user's configuration names as holding keys."""
+        return set()
+
+    @classmethod
+    def needs_login(cls, environ: Mapping[str, str]) -> bool:
+        """False where the CLI would work although its login check fails."""
+        return True
+
+    @property
+    def finished(self) -> bool:
+        return self.reply is not None or self.error is not None
+
+    @abstractmethod
+    def open(self) -> list[str]:
+        """Queue the first words, and return the CLI's arguments."""
+
+    @abstractmethod
+    def hear(self, data: bytes) -> None:
+        """Take the next bytes of stdout; none mean its end. Raises `Breach`."""
+
+    def overhear(self, data: bytes) -> None:  # noqa: B027
+        """Take the next bytes of stderr, which is logged anyway. Raises `Breach`."""
+
+    def say(self, message: Event) -> None:
+        self.unsent += json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+
+
+class EventConversation(Conversation):
+    """With a CLI that prints one JSON object a line."""
+
+    def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
+        super().__init__(request, tell)
+        self._unfinished = bytearray()
+
+    @abstractmethod
+    def on_event(self, event: Event) -> None:
+        """Take one event, ignoring those of unknown kinds."""
+
+    def hear(self, data: bytes) -> None:
+        *ends, rest = (data or b"\n").split(b"\n")
+        for end in ends:
+            line, self._unfinished = self._unfinished + end, bytearray()
+            self._on_line(line.decode(errors="replace"))
+        self._unfinished += rest
+        if len(self._unfinished) > limits.AGENT_EVENT_BYTES:
+            raise Breach(f"printed a line longer than the limit of {limits.AGENT_EVENT_BYTES:,} bytes")
+
+    def tell_line(self, text: str) -> None:
+        if text.strip():
+            self.tell(text.rstrip() + "\n")
+
+    def _on_line(self, line: str) -> None:
+        try:
+            event = json.loads(line, parse_float=Decimal)
+        except (ValueError, ArithmeticError, RecursionError):
+            event = None
+        if not isinstance(event, dict):
+            self.tell_line(line)
+            return
+        try:
+            self.on_event(event)
+        except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
+            raise Breach(f"sent an event of a shape that farm does not know ({error!r})") from None
+
+
+def token_count(value: object) -> int:
+    if type(value) is not int or not 0 <= value <= _MOST_TOKENS:
+        raise Breach("reported a token count that is not a whole number of 0 or more")
+    return value

@@ -1,0 +1,99 @@
+"""Any other program, through Relayflows' wrapper protocol."""
+
+import codecs
+import json
+from collections.abc import Callable
+
+from farm import limits
+from farm.adapters.agents.conversation import Breach, Conversation, Request, Usage, token_count
+
+FLAG = "--relayflows-adapter-v1"
+PROTOCOL = "relayflows-agent-cli-v1"
+_EXECUTE = f"{PROTOCOL}-execute"
+_RESULT = f"{PROTOCOL}-result"
+_HANDSHAKE_LINE_BYTES = 8192
+
+
+class Wrapper(Conversation):
+    ends_by_exiting = True
+    identify = (FLAG,)
+    check_login = ("auth", "status")
+    how_to_log_in = "log in to what it wraps, so that its `auth status` exits with code 0"
+
+    def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
+        super().__init__(request, tell)
+        self._printed = bytearray()
+        self._size = 0
+        self._told = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def open(self) -> list[str]:
+        self.in_handshake = True
+        return [FLAG]
+
+    def hear(self, data: bytes) -> None:
+        self._printed += data
+        if self.in_handshake:
+            self._shake_hands(ended=not data)
+            if self.in_handshake:
+                return
+            self._count(len(self._printed))
+        else:
+            self._count(len(data))
+        if not data:
+            self._conclude(self._printed.decode(errors="replace"))
+        elif not self._printed.startswith(b"{"):  # else it may be a result, of which only the inside is readable
+            self._tell_the_rest()
+
+    def overhear(self, data: bytes) -> None:
+        if not self.in_handshake:
+            self._count(len(data))
+
+    def _shake_hands(self, ended: bool) -> None:
+        while self.in_handshake and (b"\n" in self._printed or (ended and self._printed)):
+            line, _, self._printed = self._printed.partition(b"\n")
+            expected, got = _EXECUTE if self.said_all else PROTOCOL, line.decode(errors="replace").strip()
+            if got != expected:
+                raise Breach(f"printed {got!r} where the wrapper protocol needs the line {expected}")
+            if self.said_all:
+                self.in_handshake = False
+            else:
+                model = {"model": self.request.model} if self.request.model else {}
+                self.say({"protocol": PROTOCOL, "instruction": self.request.prompt} | model)
+                self.said_all = True
+        if self.in_handshake and len(self._printed) > _HANDSHAKE_LINE_BYTES:
+            raise Breach(f"printed a handshake line longer than the limit of {_HANDSHAKE_LINE_BYTES:,} bytes")
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if self._size > limits.OUTPUT_BYTES:
+            raise Breach(f"printed more than a wrapper's limit of {limits.OUTPUT_BYTES:,} bytes")
+
+    def _tell_the_rest(self, ended: bool = False) -> None:
+        self.tell(self._decoder.decode(self._printed[self._told :], ended))
+        self._told = len(self._printed)
+
+    def _conclude(self, text: str) -> None:
+        if _EXECUTE in map(str.strip, text.split("\n")):
+            raise Breach(f"printed the line {_EXECUTE} twice")
+        try:
+            result = json.loads(text)
+        except (ValueError, RecursionError):
+            result = None
+        if not isinstance(result, dict) or result.get("protocol") != _RESULT:
+            self._tell_the_rest(ended=True)
+            self.reply = text
+            return
+        if (usage := result.get("usage")) is not None:
+            counts = usage if isinstance(usage, dict) else {}
+            self.usage = Usage(token_count(counts.get("input_tokens")), token_count(counts.get("output_tokens")))
+        if "output" not in result:
+            raise Breach("printed a result with no output")
+        output = result["output"]
+        self.reply = (
+            output if isinstance(output, str) else json.dumps(output, ensure_ascii=False, separators=(",", ":"))
+        )
+        self.tell(self.reply.rstrip("\n") + "\n")
+
+
+ADAPTER = Wrapper

@@ -1,0 +1,147 @@
+"""The gates: each judges what an attempt produced, and says why if it is not good enough."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Protocol, assert_never
+
+from pydantic import JsonValue
+
+from farm.attempts import Order
+from farm.flows.model import (
+    ArtifactExists,
+    ExitCode,
+    Gate,
+    JsonSchema,
+    OutputContains,
+    ReferencesInput,
+    RegexMatch,
+    Schema,
+    StepsGreen,
+    SubprocessGate,
+    ValuePath,
+    WordCountBounds,
+)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    order: Order
+    output: JsonValue
+    text: str  # a command's stdout, or a model's reply
+    made: Collection[str] = ()  # of the paths that gates name, those that the attempt wrote
+
+
+class Examiner(Protocol):
+    """The checks that need a process. Each returns what is wrong, or None."""
+
+    def run_gate_command(self, command: str, text: str, output: JsonValue) -> str | None: ...
+
+    def check_schema(self, schema: Schema, value: JsonValue) -> str | None: ...
+
+
+class _NoSuchPath(Exception):
+    pass
+
+
+def compact(value: JsonValue) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def objection(gate: Gate, evidence: Evidence, examiner: Examiner) -> str | None:
+    """Why the gate fails, or None if it passes."""
+    try:
+        match gate:
+            case ExitCode():
+                return None  # every command's code is judged before its gates, with `onNonZero` in mind
+            case OutputContains():
+                return _output_contains(gate, evidence)
+            case JsonSchema():
+                return examiner.check_schema(gate.json_schema, evidence.output)
+            case ReferencesInput():
+                return _references_input(gate, evidence)
+            case SubprocessGate():
+                return examiner.run_gate_command(gate.command, _selected_text(evidence, gate.at), evidence.output)
+            case WordCountBounds():
+                return _word_count_bounds(gate, evidence)
+            case RegexMatch():
+                return _regex_match(gate, evidence)
+            case ArtifactExists():
+                return _artifact_exists(gate, evidence)
+            case StepsGreen():
+                return _steps_green(gate, evidence)
+            case _:
+                assert_never(gate)
+    except _NoSuchPath as path:
+        return f"the output has nothing at {path}"
+
+
+def _selected_text(evidence: Evidence, path: ValuePath | None) -> str:
+    if path is None and (evidence.order.form == "farm" or evidence.order.step.type == "deterministic"):
+        return evidence.text
+    value = evidence.output
+    for key in path or ():
+        if isinstance(value, dict) and isinstance(key, str) and key in value:  # noqa: SIM114
+            value = value[key]
+        elif isinstance(value, list) and isinstance(key, int) and 0 <= key < len(value):
+            value = value[key]
+        else:
+            raise _NoSuchPath(compact(list(path or ())))
+    return value if isinstance(value, str) else compact(value)
+
+
+def _output_contains(gate: OutputContains, evidence: Evidence) -> str | None:
+    tail = evidence.output.get("stdout_tail") if isinstance(evidence.output, dict) else None
+    text = tail if evidence.order.form == "relayflows" and isinstance(tail, str) else _selected_text(evidence, None)
+    return None if gate.value in text else f"the output does not contain {compact(gate.value)}"
+
+
+def _references_input(gate: ReferencesInput, evidence: Evidence) -> str | None:
+    value = evidence.order.input.get(gate.input_key)
+    if not isinstance(value, str) or not value:
+        return f"input {gate.input_key} is not a non-empty string"
+    if value not in _selected_text(evidence, gate.at):
+        return f"the output does not mention input {gate.input_key}, {compact(value)}"
+    return None
+
+
+def _word_count_bounds(gate: WordCountBounds, evidence: Evidence) -> str | None:
+    count = len(_selected_text(evidence, None).encode().split())  # as bytes, only ASCII spaces part words
+    found = f"the output has {count} word{'' if count == 1 else 's'}"
+    if gate.min is not None and count < gate.min:
+        return f"{found}, and needs at least {gate.min}"
+    if gate.max is not None and count > gate.max:
+        return f"{found}, and may have at most {gate.max}"
+    return None
+
+
+def _regex_match(gate: RegexMatch, evidence: Evidence) -> str | None:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        expression = re2.compile(f"(?{gate.flags}){gate.pattern}" if gate.flags else gate.pattern, options)
+    except re2.error:
+        return f"/{gate.pattern}/{gate.flags} is not a valid RE2 pattern"
+    if expression.search(_selected_text(evidence, gate.at)):
+        return None
+    return f"the output does not match /{gate.pattern}/{gate.flags}"
+
+
+def _artifact_exists(gate: ArtifactExists, evidence: Evidence) -> str | None:
+    made: Collection[JsonValue] = evidence.made
+    if evidence.order.form == "relayflows":
+        listed = evidence.output.get("artifacts") if isinstance(evidence.output, dict) else None
+        if not isinstance(listed, list):
+            return f"the output has no list of artifacts to find {gate.path} in; only an agent's prose reply has one"
+        made = listed
+    return None if gate.path in made else f"this attempt did not make or change the file {gate.path}"
+
+
+def _steps_green(gate: StepsGreen, evidence: Evidence) -> str | None:
+    codes = {id: evidence.order.exit_codes.get(id) for id in gate.ids}
+    red = (
+        f"{id}: {'no exit code' if code is None else f'exit code {code}'}" for id, code in codes.items() if code != 0
+    )
+    return "; ".join(red) or None

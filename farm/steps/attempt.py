@@ -1,0 +1,110 @@
+"""One attempt on a worker, from its order to its outcome."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from farm import limits
+from farm.attempts import Order, Outcome, Verdict
+from farm.flows.model import ArtifactExists, CommandStep, ExitCode, StepsGreen
+from farm.gates import Evidence, objection
+from farm.steps.artifacts import Baseline
+from farm.steps.commands import run_command
+from farm.steps.environment import Inheritance
+from farm.steps.failures import Failure, Interrupted, LaunchFailure
+from farm.steps.guardian import Watch
+from farm.steps.streams import last_bytes
+from farm.steps.workplace import Workplace
+
+__all__ = ["Interrupted", "run_attempt"]
+
+_ERROR_CHARACTERS = 1000
+
+
+def run_attempt(
+    order: Order, *, watch: Watch, directory: Path, inheritance: Inheritance, log: Callable[[str], None]
+) -> Outcome:
+    """Do the step's work in the checkout at `directory`, and judge it. Raises `Interrupted` if the watch ends first."""
+    started = time.monotonic()
+    place = Workplace(order, watch, log)
+    failure = None
+    try:
+        try:
+            place.prepare(directory, inheritance)
+            _judge(_work(place), place)
+        except Failure as foreseen:
+            failure = foreseen
+        except OSError as error:  # such as a full disk, or too many open files
+            failure = Failure(f"the worker could not run the step: {error}")
+        watch.check()
+    except Interrupted as interruption:
+        interruption.spend = place.findings.spend
+        raise
+    finally:
+        watch.remove_files()
+    return _outcome(place, failure, math.ceil((time.monotonic() - started) * 1000))
+
+
+def _work(place: Workplace) -> Evidence:
+    step = place.order.step
+    named = Baseline(place.directory, place.watch.check, (g.path for g in step.gates if isinstance(g, ArtifactExists)))
+    if isinstance(step, CommandStep):
+        text = run_command(step, place)
+    else:
+        from farm.steps.models import ask_model
+
+        text = ask_model(step, place)
+    return Evidence(place.order, place.findings.output, text, named.changed())
+
+
+def _judge(evidence: Evidence, place: Workplace) -> None:
+    step, verdicts = evidence.order.step, place.findings.verdicts
+    if step.output is not None:
+        complaint = place.check_schema(step.output, evidence.output)
+        verdicts.append(_verdict(place, "json_schema", complaint))
+        if complaint:
+            raise Failure(f"the output does not fit its schema: {complaint}", "verification_failed")
+    for gate in step.gates:
+        if isinstance(gate, ExitCode):
+            continue  # it has its verdict already
+        complaint = objection(gate, evidence, place)
+        verdicts.append(_verdict(place, gate.type, complaint))
+        if complaint:
+            cause = f"gate {gate.type} failed: {verdicts[-1].detail}"
+            place.note(cause)
+            raise Failure(cause, "verification_failed", retryable=not isinstance(gate, StepsGreen))
+
+
+def _verdict(place: Workplace, gate: str, complaint: str | None) -> Verdict:
+    return Verdict(gate=gate, passed=not complaint, detail=_one_line(place, complaint or ""))
+
+
+def _outcome(place: Workplace, failure: Failure | None, duration_ms: int) -> Outcome:
+    findings = place.findings
+    outcome = partial(
+        Outcome,
+        exit_code=findings.exit_code,
+        verdicts=tuple(findings.verdicts),
+        duration_ms=duration_ms,
+        spend=findings.spend,
+    )
+    if failure is None:
+        return outcome(reason="success", output=findings.output)
+    error = _one_line(place, str(failure))
+    output: JsonValue = {"error": error} if isinstance(failure, LaunchFailure) else findings.output
+    return outcome(
+        reason=failure.reason,
+        output=output if isinstance(place.order.step, CommandStep) else None,
+        error=error,
+        excerpt=last_bytes(place.secrets.clean(findings.excerpt).encode(), limits.DIAGNOSTIC_BYTES),
+        retryable=failure.retryable,
+    )
+
+
+def _one_line(place: Workplace, text: str) -> str:
+    line = " ".join(place.secrets.clean(text).strip().splitlines())
+    return line if len(line) <= _ERROR_CHARACTERS else f"{line[:_ERROR_CHARACTERS]} ..."

@@ -1,0 +1,72 @@
+"""Which of the worker's variables a step gets."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from farm import limits
+from farm.adapters.agents import registry
+from farm.steps.streams import Secrets
+
+# What the wrapper protocol promises a wrapper, and no more.
+_WRAPPER_BASICS = frozenset(
+    ("PATH", "HOME", "TMPDIR", "TMP", "TEMP", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME")
+)
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_CERTIFICATES = (
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+)
+_BASICS = _WRAPPER_BASICS | {"LANGUAGE", *_PROXIES, *map(str.lower, _PROXIES), *_CERTIFICATES}
+_BASIC_PREFIXES = ("LC_", "XDG_")
+
+# Farm's own addresses and tokens, in any letter case since settings are read so; and what belongs to an outer step.
+_WITHHELD = re.compile(
+    r"(?i:FARM_(.*_)?(URL|TOKEN|SECRET)|(CELERY|FLOWER)_.*)"
+    r"|FLOWS_INPUT|FARM_GATE_INPUT_FILE|RELAYFLOW_(RUN_ID|STEP_ID|ATTEMPT|DATA_DIR|MODEL|MEMORY|WAKE_CONTEXT)"
+)
+# Anything shorter is a placeholder, and masking it would garble ordinary text.
+_SHORTEST_KEY = 8
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    whole: bool
+    pass_env: tuple[str, ...] = ()
+
+
+class Environment:
+    """The variables for a step's commands and for its CLI, and the secrets among them."""
+
+    def __init__(self, inheritance: Inheritance, own: Mapping[str, str], cli: str | None = None) -> None:
+        """`own` holds the variables that the step sets, which win over inherited ones."""
+        offered = {name: os.environ[name] for name in os.environ if not _WITHHELD.fullmatch(name)}
+        inherited = offered
+        if not inheritance.whole:
+            wanted = _BASICS.union(inheritance.pass_env)
+            inherited = {name: offered[name] for name in offered if name in wanted or name.startswith(_BASIC_PREFIXES)}
+        self.for_commands = self.for_cli = {**inherited, **own}
+        keys = set(filter(registry.is_key, self.for_commands))
+        if cli and registry.is_wrapper(cli):
+            names = _WRAPPER_BASICS.union(inheritance.pass_env) & offered.keys()
+            self.for_cli = {**{name: offered[name] for name in names}, **own}
+        elif cli:
+            available = {**offered, **own}
+            settings, cli_keys = registry.variables_of(cli, available)
+            self.for_cli = self.for_commands | {name: available[name] for name in settings}
+            keys |= cli_keys
+        values = (env.get(name, "").strip() for env in (self.for_commands, self.for_cli) for name in keys)
+        self.secrets = Secrets(value for value in values if len(value) >= _SHORTEST_KEY)
+
+
+def misfit(name: str, value: str) -> str | None:
+    """Why the system would refuse this variable, if it would."""
+    if "\0" in value:
+        return f"{name} would hold a NUL byte, which no variable can"
+    size, limit = len(value.encode(errors="surrogateescape")), limits.ARGUMENT_BYTES - len(name) - len("=\0")
+    return f"{name} would be {size:,} bytes, and the limit for that variable is {limit:,}" if size > limit else None

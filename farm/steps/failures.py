@@ -1,0 +1,22 @@
+"""The two ways in which an attempt ends early."""
+
+from farm.attempts import OutcomeReason, Spend
+
+
+class Interrupted(Exception):
+    """The attempt was aborted, or its deadline passed. It has no outcome, and its processes are gone."""
+
+    spend: Spend | None = None
+
+
+class Failure(Exception):
+    """The attempt failed for a foreseen cause, which the text gives."""
+
+    def __init__(self, cause: str, reason: OutcomeReason = "worker_error", *, retryable: bool = True) -> None:
+        super().__init__(cause)
+        self.reason = reason
+        self.retryable = retryable
+
+
+class LaunchFailure(Failure):
+    """A program could not be started."""

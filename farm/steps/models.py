@@ -1,0 +1,121 @@
+"""An `llm` or `agent` step's own work."""
+
+from pathlib import PurePath
+
+from pydantic import JsonValue
+
+from farm import limits
+from farm.adapters.agents.conversation import Request
+from farm.attempts import Order
+from farm.flows.model import ArtifactExists, JsonSchema, ModelStep, Schema
+from farm.gates import compact
+from farm.steps.artifacts import Baseline
+from farm.steps.dialogue import Dialogue, find_cli
+from farm.steps.failures import Failure, LaunchFailure
+from farm.steps.guardian import Program
+from farm.steps.prices import is_priced, spend_of
+from farm.steps.values import NotJson, parse_json, unfenced
+from farm.steps.workplace import Workplace
+
+_SCHEMA_DEMANDS = {
+    "llm": "Reply with a bare JSON value that fits this JSON Schema, with no Markdown fence and no other text:",
+    "agent": "When the work is done, reply with only a JSON value that fits this JSON Schema, with no Markdown fence:",
+}
+
+
+def ask_model(step: ModelStep, place: Workplace) -> str:
+    """Have the step's CLI answer, note its output and spend, and return the reply."""
+    path = find_cli(step.cli, place.environment.for_cli)
+    if step.type == "llm":
+        reply = _reply(_converse(path, step, place), place)
+        place.findings.output = reply if _schema(step) is None else _required_json(reply, place)
+        return reply
+    files = Baseline(place.directory, place.watch.check, by_content=place.order.form == "relayflows")
+    dialogue = _converse(path, step, place)
+    reply = _reply(dialogue, place)
+    try:
+        place.findings.output = _agent_json(reply, step, place)
+    except NotJson:
+        place.findings.output = _envelope(reply, dialogue, files.changed(), place)
+    return reply
+
+
+def _converse(path: str, step: ModelStep, place: Workplace) -> Dialogue:
+    order, name = place.order, PurePath(path).name
+    request = Request(_prompt(step, order), step.model, step.type == "agent", str(place.directory))
+    dialogue = Dialogue(path, request, place.log, place.secrets)
+    conversation = dialogue.conversation
+    env = place.environment.for_cli | place.input_variable()
+    env |= {"RELAYFLOW_RUN_ID": order.run, "RELAYFLOW_STEP_ID": step.id, "RELAYFLOW_ATTEMPT": str(order.number)}
+    try:
+        ending = place.run(Program(dialogue.argv, env, place.directory, place.time_limit), dialogue)
+    except LaunchFailure as failure:
+        raise LaunchFailure(f"{name} {failure}") from None
+    finally:
+        place.findings.spend = spend_of(conversation.usage, step.model) if conversation.usage else None
+        place.findings.excerpt = dialogue.excerpt()
+
+    if ending.timed_out and (conversation.ends_by_exiting or not conversation.finished):
+        raise Failure(ending.describe(place.time_limit), "timeout")
+    if cause := dialogue.failure(ending):
+        raise Failure(f"{name} {cause}" + (f" ({conversation.how_to_log_in})" if conversation.unauthenticated else ""))
+    if conversation.usage is None and is_priced(path, step.model):
+        raise Failure(f"{name} reported no token counts, so the cost of {step.model or 'its model'} is unknown")
+    return dialogue
+
+
+def _reply(dialogue: Dialogue, place: Workplace) -> str:
+    reply = place.secrets.clean(dialogue.conversation.reply or "")
+    if (size := len(reply.encode())) > limits.OUTPUT_BYTES:
+        raise Failure(f"the reply is {size:,} bytes, and the limit for an output is {limits.OUTPUT_BYTES:,}")
+    return reply
+
+
+def _schema(step: ModelStep) -> Schema | None:
+    if step.output is not None:
+        return step.output
+    return next((gate.json_schema for gate in step.gates if isinstance(gate, JsonSchema)), None)
+
+
+def _prompt(step: ModelStep, order: Order) -> str:
+    parts = [step.prompt]
+    if (schema := _schema(step)) is not None:
+        parts.append(f"{_SCHEMA_DEMANDS[step.type]}\n{compact(schema)}")
+    if order.input:
+        parts.append(f"input:\n{compact(order.input)}")
+    if order.feedback:
+        parts.append(f"The previous attempt at this step failed. Put right what went wrong:\n{order.feedback}")
+    return "\n\n".join(parts)
+
+
+def _required_json(reply: str, place: Workplace) -> JsonValue:
+    try:
+        return parse_json(unfenced(reply, among_prose=place.order.form == "farm"), place.secrets.clean)
+    except NotJson as error:
+        raise Failure(f"the reply {error}", "verification_failed") from None
+
+
+def _agent_json(reply: str, step: ModelStep, place: Workplace) -> JsonValue:
+    """The reply as the output. Raises `NotJson` where it is to be taken as prose."""
+    if place.order.form == "farm" and step.output is not None:
+        return _required_json(reply, place)
+    if place.order.form == "farm" and _schema(step) is not None:
+        return parse_json(unfenced(reply, among_prose=True), place.secrets.clean)
+    if not reply.lstrip().startswith("{"):
+        raise NotJson("is not an object")
+    return parse_json(reply.strip(), place.secrets.clean)
+
+
+def _envelope(reply: str, dialogue: Dialogue, changed: list[str], place: Workplace) -> JsonValue:
+    if len(changed) > limits.ARTIFACTS:
+        place.note(f"farm: {len(changed):,} files changed, and the output lists only {limits.ARTIFACTS:,}")
+        named = {gate.path for gate in place.order.step.gates if isinstance(gate, ArtifactExists)}
+        changed = sorted(sorted(changed, key=lambda path: (path not in named, path.count("/")))[: limits.ARTIFACTS])
+    envelope: dict[str, JsonValue] = {
+        "exit_code": 0,
+        "stdout_tail": reply,
+        "stderr_tail": dialogue.stderr.tail(),
+        "artifacts": [place.secrets.clean(path) for path in changed],
+    }
+    usage = dialogue.conversation.usage
+    return envelope | ({"tokens_input": usage.tokens_in, "tokens_output": usage.tokens_out} if usage else {})

@@ -1,0 +1,106 @@
+"""Moves bytes between a running program and whoever listens to it, on the calling thread."""
+
+import math
+import os
+import select
+from collections.abc import Callable
+from contextlib import suppress
+
+_CHUNK_BYTES = 65536
+# A pipe holds 1 MiB at most. More than that comes from a writer outside the tree, which may never stop.
+_LAST_CHUNKS = 17
+
+
+class Listener:
+    """The worker's side of one program. This one says nothing and ignores what it hears."""
+
+    unsent: bytearray | None = None  # bytes on their way to stdin; None gives the program a null stdin
+    said_all = False  # stdin is closed once `unsent` is empty
+    stop_at = math.inf  # when to end the program, on the monotonic clock
+
+    def on_stdout(self, data: bytes) -> None:
+        """Hear the next bytes; none mean the end."""
+
+    def on_stderr(self, data: bytes) -> None:
+        """Hear the next bytes; none mean the end."""
+
+
+class Pipes:
+    def __init__(self, listener: Listener, report: int) -> None:
+        """`report` becomes readable when the program's whole tree has ended."""
+        self.far_ends: list[int] = []  # the program's stdout, stderr and, if it has one, stdin
+        self._listener = listener
+        self._report = report
+        self._readers: dict[int, Callable[[bytes], None]] = {}
+        self._stdin: int | None = None
+        self._events = select.poll()
+        self._events.register(report, select.POLLIN)
+
+    def open(self) -> None:
+        for hear in (self._listener.on_stdout, self._listener.on_stderr):
+            near, far = os.pipe()
+            self._readers[near] = hear
+            self.far_ends.append(far)
+            self._events.register(near, select.POLLIN)
+        if self._listener.unsent is not None:
+            far, self._stdin = os.pipe()
+            self.far_ends.append(far)
+            os.set_blocking(self._stdin, False)
+
+    def exchange(self, timeout: float) -> bool:
+        """Move what can be moved within `timeout` seconds, and say whether the report has come."""
+        if self._stdin is not None:
+            self._write(self._stdin)
+        ready = [fd for fd, _ in self._events.poll(timeout * 1000)]
+        for fd in ready:
+            if fd in self._readers:
+                self._read(fd)
+        return self._report in ready
+
+    def drain(self) -> None:
+        """Hear what the ended tree left in the pipes."""
+        for fd in list(self._readers):
+            os.set_blocking(fd, False)
+            with suppress(BlockingIOError):
+                for _ in range(_LAST_CHUNKS):
+                    if not self._read(fd):
+                        break
+            if fd in self._readers:
+                self._readers[fd](b"")
+
+    def close_far_ends(self) -> None:
+        while self.far_ends:
+            os.close(self.far_ends.pop())
+
+    def close(self) -> None:
+        self.close_far_ends()
+        for fd in (*self._readers, self._stdin):
+            if fd is not None:
+                os.close(fd)
+
+    def _read(self, fd: int) -> bool:
+        data = os.read(fd, _CHUNK_BYTES)
+        self._readers[fd](data)
+        if not data:
+            self._events.unregister(fd)
+            del self._readers[fd]
+            os.close(fd)
+        return bool(data)
+
+    def _write(self, fd: int) -> None:
+        unsent, broken = self._listener.unsent, False
+        try:
+            if unsent:
+                del unsent[: os.write(fd, unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            broken = True
+        if unsent and not broken:
+            self._events.register(fd, select.POLLOUT)
+            return
+        with suppress(KeyError):
+            self._events.unregister(fd)
+        if broken or self._listener.said_all:
+            self._stdin = None
+            os.close(fd)

@@ -1,0 +1,124 @@
+"""Finds out before a run whether a CLI is there, is logged in, and can reach a model."""
+
+import math
+import os
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from farm.adapters.agents import wrapper
+from farm.adapters.agents.conversation import Request
+from farm.adapters.agents.registry import KNOWN_CLIS, adapter_for, is_wrapper
+from farm.steps.dialogue import Dialogue, find_cli
+from farm.steps.environment import Environment, Inheritance
+from farm.steps.failures import Failure
+from farm.steps.guardian import Ending, Guardian, Program, Watch
+from farm.steps.streams import Capture
+
+ProbeCode = Literal["cli_missing", "cli_unsupported", "cli_unauthenticated", "model_unavailable", "probe_failed"]
+
+PROMPT = "Reply with the one word: ready"
+CHECK_SECONDS = 10
+MODEL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class ProbeFailure:
+    code: ProbeCode
+    message: str
+
+
+def probe_cli(cli: str, model: str | None) -> ProbeFailure | None:
+    """Try the CLI in this process's environment. A named model is asked one short question."""
+    environment = Environment(Inheritance(whole=True), {}, cli)
+    if "/" not in cli and not os.environ.get("PATH"):
+        return ProbeFailure("probe_failed", f"{cli} cannot be looked up, since PATH is empty; set PATH")
+    try:
+        path = find_cli(cli, environment.for_cli)
+    except Failure as missing:
+        remedy = "correct the path, or make it executable" if "/" in cli else "install it, or correct the name"
+        return ProbeFailure("cli_missing", f"{missing}; {remedy}")
+    with closing(Guardian()) as guardian, guardian.watch(math.inf) as watch:
+        probe = _Probe(cli, path, environment, watch)
+        try:
+            failure = probe.identity() or probe.login() or (probe.model(model) if model else None)
+        except (Failure, OSError) as error:
+            failure = ProbeFailure("probe_failed", f"{probe.doing} {error}; run it by hand to see why")
+    return failure and ProbeFailure(failure.code, environment.secrets.clean(failure.message))
+
+
+class _Probe:
+    def __init__(self, cli: str, path: str, environment: Environment, watch: Watch) -> None:
+        self.doing = cli
+        self._cli = cli
+        self._path = path
+        self._adapter = adapter_for(cli)
+        self._environment = environment
+        self._watch = watch
+
+    def identity(self) -> ProbeFailure | None:
+        ending, capture = self._ask(self._adapter.identify, CHECK_SECONDS)
+        if not is_wrapper(self._cli):
+            cause = f"{self._account(ending, capture)}; upgrade {self._cli}"
+            return ProbeFailure("cli_unsupported", cause) if ending.code else None
+        if ending.code == 0 and capture.stdout.tail().partition("\n")[0].strip() == wrapper.PROTOCOL:
+            return None
+        return ProbeFailure(
+            "cli_unsupported",
+            f"{self._cli} is not an agent CLI that farm can drive; use {' or '.join(KNOWN_CLIS)}, "
+            f"or a wrapper that answers {wrapper.FLAG} by printing {wrapper.PROTOCOL} and exiting with code 0",
+        )
+
+    def login(self) -> ProbeFailure | None:
+        if not self._adapter.needs_login(self._environment.for_cli):
+            return None
+        ending, capture = self._ask(self._adapter.check_login, CHECK_SECONDS)
+        return self._not_logged_in(self._account(ending, capture)) if ending.code else None
+
+    def model(self, model: str) -> ProbeFailure | None:
+        if is_wrapper(self._cli):
+            ending, capture = self._ask(self._adapter.check_login, MODEL_SECONDS, RELAYFLOW_MODEL=model)
+            cause = self._account(ending, capture) if ending.code else None
+        else:
+            # Away from the repository, whose instructions would only add to the cost.
+            with tempfile.TemporaryDirectory(prefix="farm-") as directory:
+                request = Request(PROMPT, model, has_tools=False, directory=directory)
+                dialogue = Dialogue(self._path, request, lambda _: None, self._environment.secrets)
+                self.doing = f"{self._cli} with model {model}"
+                program = Program(dialogue.argv, self._environment.for_cli, Path(directory), MODEL_SECONDS)
+                ending = self._watch.run(program, dialogue)
+            if not dialogue.conversation.finished:
+                _require_an_exit(ending, MODEL_SECONDS, dialogue)
+            if (cause := dialogue.failure(ending)) and dialogue.conversation.unauthenticated:
+                return self._not_logged_in(f"it {cause}")
+            cause = cause and f"it {cause}"
+        if cause is None:
+            return None
+        return ProbeFailure("model_unavailable", f"{self._cli} cannot use model {model}: {cause}; name another model")
+
+    def _ask(self, arguments: tuple[str, ...], time_limit: float, **variables: str) -> tuple[Ending, Capture]:
+        self.doing = f"`{' '.join((self._cli, *arguments))}`"
+        capture = Capture(lambda _: None, self._environment.secrets)
+        env = self._environment.for_cli | variables
+        ending = self._watch.run(Program([self._path, *arguments], env, Path.cwd(), time_limit), capture)
+        _require_an_exit(ending, time_limit, capture)
+        return ending, capture
+
+    def _account(self, ending: Ending, capture: Capture) -> str:
+        return f"{self.doing} {ending.describe(math.inf)}{_last_words(capture)}"
+
+    def _not_logged_in(self, cause: str) -> ProbeFailure:
+        message = f"{self._cli} is not logged in: {cause}; {self._adapter.how_to_log_in}"
+        return ProbeFailure("cli_unauthenticated", message)
+
+
+def _require_an_exit(ending: Ending, time_limit: float, capture: Capture) -> None:
+    if ending.timed_out or (ending.code < 0 and not ending.stopped):
+        raise Failure(ending.describe(time_limit) + _last_words(capture))
+
+
+def _last_words(capture: Capture) -> str:
+    line = capture.excerpt().strip().rpartition("\n")[2][:300]
+    return f" ({line})" if any(map(str.isalpha, line)) else ""

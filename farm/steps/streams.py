@@ -1,0 +1,103 @@
+"""What a program prints, on its way to the log and the output: masked, decoded and bounded."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable
+
+from farm import limits
+from farm.steps.pipes import Listener
+
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    """Replace lone surrogates, which JSON escapes and odd file names bring, and which UTF-8 cannot hold."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def last_bytes(data: bytes | bytearray, count: int) -> str:
+    """The text of the last `count` bytes, less a character that the cut would split."""
+    if len(data) > count:
+        start = len(data) - count
+        data = data[start : start + 3].lstrip(_CONTINUATION_BYTES) + data[start + 3 :]
+    return data.decode(errors="replace")
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        # Longest first, so that a secret which holds another is masked whole.
+        self._values = sorted({value.encode(errors="surrogateescape") for value in values}, key=len, reverse=True)
+
+    def clean(self, text: str) -> str:
+        """The text as it may leave the worker."""
+        text = storable(text)
+        return self.mask(text.encode()).decode(errors="replace") if self._values else text
+
+    def mask(self, data: bytes) -> bytes:
+        for value in self._values:
+            data = data.replace(value, b"***")
+        return data
+
+    def undecided_from(self, data: bytes) -> int:
+        """Where the end of `data` that may yet turn out to be part of a secret begins."""
+        cut = len(data)
+        for value in self._values:
+            start = max(0, len(data) - len(value) + 1)
+            while 0 <= (start := data.find(value[0], start)) < cut and not value.startswith(data[start:]):
+                start += 1
+            if start >= 0:
+                cut = min(cut, start)
+        for value in self._values:
+            if 0 <= (start := data.find(value, max(0, cut - len(value) + 1))) < cut:
+                cut = start
+        return cut
+
+
+class Stream:
+    """One of a program's streams. It is logged as it comes, and its last `keep` bytes are kept."""
+
+    def __init__(self, log: Callable[[str], None], secrets: Secrets, keep: int = limits.OUTPUT_TAIL_BYTES) -> None:
+        self.size = 0
+        self._log = log
+        self._secrets = secrets
+        self._keep = keep
+        self._kept = bytearray()
+        self._held = b""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def feed(self, data: bytes) -> None:
+        """Take the next bytes, or none at the end."""
+        ended = not data
+        self.size += len(data)
+        data = self._held + data
+        cut = len(data) if ended else self._secrets.undecided_from(data)
+        data, self._held = self._secrets.mask(data[:cut]), data[cut:]
+        self._kept += data
+        del self._kept[: -self._keep - 1]  # one byte more, by which `tail` knows of the cut
+        if text := self._decoder.decode(data, ended):
+            self._log(text)
+
+    def tail(self, count: int = limits.OUTPUT_TAIL_BYTES) -> str:
+        return last_bytes(self._kept, count)
+
+
+class Capture(Listener):
+    """Listens to a program that is told nothing."""
+
+    def __init__(self, log: Callable[[str], None], secrets: Secrets, keep: int = limits.OUTPUT_TAIL_BYTES) -> None:
+        self.stdout = Stream(log, secrets, keep)
+        self.stderr = Stream(log, secrets)
+
+    def on_stdout(self, data: bytes) -> None:
+        self.stdout.feed(data)
+
+    def on_stderr(self, data: bytes) -> None:
+        self.stderr.feed(data)
+
+    def excerpt(self) -> str:
+        """The end of stdout, then the end of stderr. Neither can crowd the other out."""
+        room = limits.DIAGNOSTIC_BYTES - 1
+        errors = self.stderr.tail(room - min(self.stdout.size, room // 2))
+        printed = self.stdout.tail(room - min(self.stderr.size, room // 2))
+        return printed + ("\n" if errors and printed and not printed.endswith("\n") else "") + errors
