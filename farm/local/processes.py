@@ -35,14 +35,18 @@ class RecordedProcess:
     @property
     def pid(self) -> int | None:
         """Its number while it lives."""
-        if self._child is not None:
-            return self._child.pid if self._child.poll() is None else None
-        with suppress(FileNotFoundError, ValueError, psutil.Error):
+        if (child := self._child) is not None:
+            return child.pid if child.poll() is None else None
+        with suppress(FileNotFoundError, ProcessLookupError, ValueError, psutil.Error):
             recorded = self.record.read_text()
             process = psutil.Process(int(recorded.partition(" ")[0]))
             if _identity(process) == recorded and process.status() != psutil.STATUS_ZOMBIE:
                 return process.pid
         return None
+
+    @property
+    def is_child(self) -> bool:
+        return self._child is not None
 
     @property
     def exit_status(self) -> int | None:

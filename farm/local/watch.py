@@ -1,0 +1,59 @@
+"""The supervisor's slow rounds: is there work, does it need a worker, and is the house in order?"""
+
+import logging
+import threading
+import time
+
+from farm import limits
+from farm.errors import FarmError
+from farm.local import probes, sockets
+from farm.local.files import trim_log
+from farm.local.holds import live_holds
+from farm.local.supervisor import Supervisor
+
+logger = logging.getLogger(__name__)
+
+_ROUND_SECONDS = 2.0
+_PROBE_SECONDS = 10
+_SILENCE_SECONDS = 120
+
+
+class Watch(threading.Thread):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__(daemon=True)
+        self._supervisor = supervisor
+
+    def run(self) -> None:
+        while True:
+            time.sleep(min(_ROUND_SECONDS, self._supervisor.launch.idle_seconds / 4))
+            if self._supervisor.stopping:
+                return
+            try:
+                self._follow_work()
+                self._keep_house()
+            except (FarmError, OSError) as error:
+                logger.warning("%s", error)
+
+    def _follow_work(self) -> None:
+        supervisor = self._supervisor
+        period = supervisor.launch.idle_seconds
+        url = supervisor.leader(_PROBE_SECONDS)
+        activity = probes.read_api(url, "/api/activity", supervisor.launch.token, _PROBE_SECONDS) if url else None
+        if activity:
+            supervisor.note_need(ago=0 if activity["live_runs"] else activity["idle_seconds"])
+            if activity["submitted_runs"]:
+                supervisor.worker_wanted = True
+        elif supervisor.coordinator_wanted:
+            period += _SILENCE_SECONDS  # It may have work, and be restarting.
+        if live_holds(supervisor.layout):
+            supervisor.note_need()
+        supervisor.stop_if_unneeded_for(period)
+
+    def _keep_house(self) -> None:
+        layout, parts = self._supervisor.layout, self._supervisor.parts
+        for log in layout.logs.glob("*.log"):
+            trim_log(log, limits.LOCAL_LOG_BYTES)
+        # Systems clear old files out of /tmp, where the links are.
+        for server in (parts.database, parts.broker):
+            if server.pid is not None and not self._supervisor.stopping:
+                sockets.link(server.socket_folder)
