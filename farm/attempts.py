@@ -52,6 +52,7 @@ class Verdict(Record):
 class Outcome(Record):
     reason: OutcomeReason
     output: JsonValue = None
+    exit_code: int | None = None  # a command's, since its output may be JSON of its own
     error: str | None = None  # the true cause of a failure, in one line
     excerpt: str = ""  # the end of the output that shows the cause: the failed gate's, or else the step's
     verdicts: tuple[Verdict, ...] = ()

@@ -9,7 +9,7 @@ from farm.errors import FarmError
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="FARM_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(env_prefix="FARM_", env_ignore_empty=True, frozen=True, str_strip_whitespace=True)
 
     home: Path | None = None
     cache: Path | None = None

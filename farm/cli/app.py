@@ -1,0 +1,55 @@
+"""The verbs, and what happens when one is refused."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from farm.cli import authoring, inspecting, local, processes, running
+from farm.errors import FarmError
+
+_VERBS = {
+    "Write flows": (authoring.init, authoring.check, authoring.schema),
+    "Run them": (running.run, running.resume, running.submit, running.wait, running.cancel),
+    "Look at runs": (inspecting.status, inspecting.runs, inspecting.logs, inspecting.journal),
+    "Operate the farm": (local.up, local.down, processes.serve, processes.worker, processes.flower, inspecting.workers),
+}
+
+app = typer.Typer(
+    help="Runs flows of shell and coding-agent steps on a farm of workers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for group, verbs in _VERBS.items():
+    for verb in verbs:
+        app.command(rich_help_panel=group)(verb)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"farm {version('stepfarm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print farm's version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def run_app() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # whatever a step printed, in whatever locale
+    try:
+        app(prog_name="farm")
+    except FarmError as error:
+        typer.echo(f"farm: {error}" if "\n" not in str(error) and not hasattr(error, "problems") else error, err=True)
+        sys.exit(2)

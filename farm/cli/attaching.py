@@ -1,0 +1,96 @@
+"""The worker that `farm run` and `farm resume` bring with them."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import typer
+
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.remote import Remote
+    from farm.report import RunReport
+    from farm.settings import Settings
+
+_QUIT_SECONDS = 10
+
+
+def this_host() -> str:
+    return socket.gethostname()
+
+
+class AttachedWorker:
+    def __init__(self, process: subprocess.Popen[bytes], complaints: IO[bytes], slots: int) -> None:
+        self._process, self._complaints, self._slots = process, complaints, slots
+        self._interrupts = 0
+
+    def see_through(
+        self, remote: "Remote", run_id: str, redis_url: str, settings: "Settings", as_json: bool
+    ) -> "RunReport":
+        """Serves the run until it ends. Ctrl-C cancels it; a second one leaves without waiting for that."""
+        from farm.cli.watching import watch
+
+        job = {"run": run_id, "redis_url": redis_url, "slots": self._slots, "task_events": settings.task_events}
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(json.dumps(job).encode() + b"\n")
+        canceled = False
+
+        def keep_going() -> bool:
+            nonlocal canceled
+            if self._interrupts and not canceled:
+                remote.cancel(run_id)
+                canceled = True
+            return canceled or self._process.poll() is None
+
+        report = watch(remote, run_id, on_stderr=as_json, keep_going=keep_going)
+        if report.ended_at is None:
+            self._complaints.seek(0)
+            typer.echo(self._complaints.read()[-4096:].decode(errors="replace"), err=True, nl=False)
+            typer.echo(f"The run's worker has stopped. Go on with `farm resume {run_id}`.", err=True)
+            raise typer.Exit(1)
+        return report
+
+    def catch_interrupts(self) -> None:
+        """From just before the run exists, so that Ctrl-C never leaves one behind."""
+
+        def note(*_: object) -> None:
+            self._interrupts += 1
+            if self._interrupts > 1:
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGINT, note)
+
+
+@contextmanager
+def attached_worker(directory: Path, slots: int) -> Iterator[AttachedWorker]:
+    """It has a session of its own, so Ctrl-C reaches only this process, and it quits when its input closes."""
+    with ExitStack() as stack:
+        complaints = stack.enter_context(tempfile.TemporaryFile())
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "farm.tasks.attached"],
+                cwd=directory,
+                stdin=subprocess.PIPE,
+                stdout=complaints,
+                stderr=complaints,
+                bufsize=0,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise FarmError(f"cannot start a worker in {directory}: {error.strerror}") from None
+        try:
+            yield AttachedWorker(process, complaints, slots)
+        finally:
+            try:
+                process.communicate(timeout=_QUIT_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()

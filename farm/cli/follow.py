@@ -1,0 +1,56 @@
+"""Follows a run to its end: what changes in its steps, and what they print."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from farm.remote import Remote, Unreachable
+from farm.report import AttemptReport, RunReport, StepReport
+
+_POLL_SECONDS = 0.2
+
+
+class View(Protocol):
+    def show(self, changes: RunReport) -> None:
+        """`changes` holds only the steps that are new, changed or being worked on."""
+
+    def say(self, text: str) -> None: ...
+
+
+class LogCursor:
+    """Reads each attempt's log on from where it last stopped."""
+
+    def __init__(self, remote: Remote, run_id: str) -> None:
+        self._remote, self._run_id = remote, run_id
+        self._places: dict[tuple[str, int], tuple[int, codecs.IncrementalDecoder]] = {}
+
+    def read(self, step: StepReport, attempt: AttemptReport, at_most: int | None = None) -> Iterator[str]:
+        """With `at_most`, it skips to the last so many bytes."""
+        key = (step.id, attempt.number)
+        offset, decoder = self._places.get(key) or (0, codecs.getincrementaldecoder("utf-8")("replace"))
+        if at_most is not None:
+            offset = max(offset, attempt.log_bytes - at_most)
+        while offset < attempt.log_bytes and (data := self._remote.log(self._run_id, step.id, attempt.number, offset)):
+            offset += len(data)
+            self._places[key] = (offset, decoder)
+            yield decoder.decode(data)
+
+
+def follow(remote: Remote, run_id: str, view: View, keep_going: Callable[[], bool] = lambda: True) -> RunReport:
+    """Outlasts any outage. Returns the whole report once the run has ended, or `keep_going` says no."""
+    since, cut_off = 0, False
+    while True:
+        try:
+            changes = remote.changes(run_id, since=since, wait=_POLL_SECONDS if since else 0)
+            view.show(changes)
+        except Unreachable as outage:
+            if not cut_off:
+                view.say(f"{outage}; still waiting")
+            cut_off = True
+            if not keep_going():
+                raise
+            remote.pause()
+            continue
+        since, cut_off = changes.entries, False
+        if changes.ended_at or not keep_going():
+            return remote.status(run_id)

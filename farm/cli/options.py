@@ -1,0 +1,27 @@
+"""Arguments that several verbs share."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farm import limits
+
+if TYPE_CHECKING:
+    from farm.remote import Remote
+
+DEFAULT_SLOTS = max(4, os.cpu_count() or 1)
+
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of one, or `last`.")]
+FlowFile = Annotated[Path, typer.Argument(metavar="FLOW", help="A flow file.", readable=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and all else on stderr.")]
+Slots = Annotated[int, typer.Option(min=1, max=limits.SLOTS, metavar="N", help="How many steps may run at once.")]
+Params = Annotated[list[str] | None, typer.Option("-p", "--param", metavar="NAME=VALUE", hidden=True)]
+
+
+def connect() -> "Remote":
+    from farm.remote import Remote
+    from farm.settings import read_settings
+
+    return Remote(read_settings())

@@ -1,0 +1,141 @@
+"""The verbs that are one of the farm's processes, in the foreground."""
+
+import logging
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farm.cli.options import DEFAULT_SLOTS, Slots
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.settings import Settings
+
+_API_PORT = 8765
+_FLOWER_PORT = 5555
+
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on; 0.0.0.0 for all.")]
+
+
+def serve(
+    host: Host = "127.0.0.1",
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=65535, metavar="P", help=f"By default {_API_PORT}, or any free one for the local farm."
+        ),
+    ] = None,
+    fd: Annotated[int | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Run the coordinator and its API, on the servers of FARM_DATABASE_URL and FARM_REDIS_URL or the local farm's."""
+    from farm.addresses import url_file
+    from farm.home import home_of, token_of
+    from farm.local import control
+    from farm.server.serve import make_coordinator, serve
+    from farm.settings import read_settings
+
+    settings = read_settings()
+    database_url, redis_url = settings.database_url, settings.redis_url
+    if bool(database_url) != bool(redis_url):
+        raise FarmError("set both FARM_DATABASE_URL and FARM_REDIS_URL for your own servers, or neither for local ones")
+    _start_logging()
+    with ExitStack() as stack:
+        if fd is None:
+            listener = _listen(host, (_API_PORT if database_url else 0) if port is None else port)
+        else:
+            listener = socket.socket(fileno=fd)
+        url = _url_of(listener)
+        if not database_url or not redis_url:
+            stack.enter_context(control.serving(settings, url))
+            farm = control.ensure_running(settings, coordinator=False)
+            database_url, redis_url = farm.database_url, farm.redis_url
+        coordinator = make_coordinator(database_url, redis_url, home_of(settings), settings.lease_seconds)
+        url_file(settings).write_text(url)
+        token_is = "FARM_TOKEN" if settings.token else f"in {home_of(settings) / 'token'}"
+        logging.getLogger("farm").info("the API is at %s, and its token is %s", url, token_is)
+        serve(coordinator, listener, token_of(settings))
+
+
+def worker(
+    name: Annotated[str | None, typer.Option(metavar="W", help="By default the host's name.")] = None,
+    slots: Slots = DEFAULT_SLOTS,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="L", help="Offer this label to steps that ask for it. May be repeated.")
+    ] = None,
+    pass_env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Let steps see this variable. May be repeated.")
+    ] = None,
+) -> None:
+    """Run a worker. SIGTERM or Ctrl-C drains it, and a second one hands its attempts back at once."""
+    from farm.home import home_of
+    from farm.settings import read_settings
+    from farm.tasks.launch import serve_farm
+
+    if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise FarmError(f"--name {name!r}: a worker's name is up to 64 letters, digits, dots, dashes and underscores")
+    if unprintable := [it for it in label or () if not it.strip() or not it.isprintable()]:
+        raise FarmError(f"--label {unprintable[0]!r}: a label is printable text")
+    settings = read_settings()
+    _start_logging()
+    with _redis_of(settings) as redis_url:
+        code = serve_farm(
+            home_of(settings),
+            redis_url,
+            name=name,
+            slots=slots,
+            labels=label or (),
+            pass_env=pass_env or (),
+            task_events=settings.task_events,
+        )
+    raise typer.Exit(code)
+
+
+def flower(
+    host: Host = "127.0.0.1", port: Annotated[int, typer.Option(min=1, max=65535, metavar="P")] = _FLOWER_PORT
+) -> None:
+    """Run Flower. Sign in as `farm`, with the farm's token as the password."""
+    from farm.home import token_of
+    from farm.settings import read_settings
+    from farm.tasks.flower import USER, serve_flower
+
+    settings = read_settings()
+    _start_logging()
+    with _redis_of(settings) as redis_url:
+        password_is = "FARM_TOKEN" if settings.token else "the file `token` in FARM_HOME"
+        logging.getLogger("farm").info(
+            "Flower is at http://%s:%d; sign in as %s with %s", host, port, USER, password_is
+        )
+        serve_flower(redis_url, token_of(settings), host, port)
+
+
+@contextmanager
+def _redis_of(settings: "Settings") -> Iterator[str]:
+    from farm.addresses import find_redis
+    from farm.local import control
+
+    with ExitStack() as stack:
+        if not settings.redis_url and not settings.url and not settings.database_url:
+            stack.enter_context(control.holding(settings))
+        yield find_redis(settings)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise FarmError(f"cannot listen on {host}:{port}: {error.strerror}; choose another --host or --port") from None
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _start_logging() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("farm").setLevel(logging.INFO)

@@ -1,0 +1,153 @@
+"""The verbs that start, continue, await and end runs."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farm.cli.attaching import attached_worker, this_host
+from farm.cli.options import DEFAULT_SLOTS, AsJson, FlowFile, Params, Run, Slots, connect
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.flows.problems import Problem
+
+_CANCEL_SECONDS = 10
+
+
+def run(flow: FlowFile, params: Params = None, slots: Slots = DEFAULT_SLOTS, as_json: AsJson = False) -> None:
+    """Run a flow here: in this directory, with this shell's environment. Ctrl-C cancels it."""
+    directory = _this_directory()
+    with attached_worker(directory, slots) as worker:
+        from farm.addresses import find_redis
+        from farm.cli.watching import conclude
+        from farm.engine.entries import Attachment
+        from farm.remote import Remote
+        from farm.settings import read_settings
+        from farm.submitting import read_submission
+
+        settings = read_settings()
+        attachment = Attachment(host=this_host(), directory=str(directory))
+        submission, warnings = read_submission(flow, params or (), attachment=attachment)
+        _warn(warnings)
+        if any(step.labels for step in submission.flow.steps):
+            typer.echo(
+                "warning: `farm run` runs every step here and ignores `labels`; `farm submit` heeds them", err=True
+            )
+        redis_url, remote = find_redis(settings), Remote(settings)
+        worker.catch_interrupts()
+        report = worker.see_through(remote, remote.submit(submission), redis_url, settings, as_json)
+    conclude(report, as_json=as_json)
+
+
+def resume(run: Run, slots: Slots = DEFAULT_SLOTS, as_json: AsJson = False) -> None:
+    """Go on with a run whose `farm run` was killed. Finished steps do not run again."""
+    from farm.addresses import find_redis
+    from farm.cli.watching import conclude, watch
+    from farm.remote import Remote
+    from farm.settings import read_settings
+
+    settings = read_settings()
+    remote = Remote(settings)
+    report = remote.status(run)
+    if report.ended_at or not report.checkout or report.checkout.worker:
+        conclude(watch(remote, report.id, on_stderr=as_json), as_json=as_json)
+    if report.checkout.host != this_host():
+        raise FarmError(
+            f"run {report.id} works in {report.checkout.directory} on {report.checkout.host}; resume it there"
+        )
+    redis_url = find_redis(settings)
+    with attached_worker(Path(report.checkout.directory), slots) as worker:
+        worker.catch_interrupts()
+        report = worker.see_through(remote, report.id, redis_url, settings, as_json)
+    conclude(report, as_json=as_json)
+
+
+def submit(
+    flow: FlowFile,
+    params: Params = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the run to its end.")] = False,
+    key: Annotated[str | None, typer.Option(metavar="K", help="The same key gives the same run.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hand a flow to the farm's workers, and print the run's id."""
+    from farm.cli.watching import conclude, print_json, watch
+    from farm.flows.problems import printable
+    from farm.submitting import read_submission
+
+    submission, warnings = read_submission(flow, params or (), key=key)
+    _warn(warnings)
+    remote = connect()
+    run_id = remote.submit(submission)
+    if not as_json:
+        typer.echo(run_id)
+    if run_id != submission.id:
+        typer.echo("This key has been used before, so no new run was started.", err=True)
+    elif any(step.checkout != "none" for step in submission.flow.steps):
+        typer.echo("The run's checkout starts empty. To work on the files here, use `farm run`.", err=True)
+    if wait:
+        conclude(watch(remote, run_id, on_stderr=True), as_json=as_json)
+    report = remote.status(run_id)
+    # A local farm without a serving worker is just starting one.
+    if report.waiting_for and report.waiting_for.kind == "worker" and (not remote.local or remote.workers()):
+        typer.echo(f"It waits for now: {printable(report.waiting_for.detail)}.", err=True)
+    if as_json:
+        print_json(report)
+
+
+def wait(
+    run: Run,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="T", help="Give up after so long (90, 90s, 10m), with exit code 124.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Follow a run to its end, and exit as it did."""
+    from farm.cli.watching import conclude, watch
+
+    until = time.monotonic() + (float("inf") if timeout is None else _seconds(timeout))
+    remote = connect()
+    report = watch(remote, remote.status(run).id, on_stderr=as_json, keep_going=lambda: time.monotonic() < until)
+    conclude(report, as_json=as_json)
+
+
+def cancel(run: Run, as_json: AsJson = False) -> None:
+    """Stop a run. Its running steps are ended, and its finished ones stay finished."""
+    from farm.cli.watching import print_json
+
+    remote = connect()
+    report = remote.wait(remote.cancel(run), _CANCEL_SECONDS)
+    ending = {
+        "canceled": "is canceled",
+        "running": "is being canceled, and ends once its workers confirm that or lose their leases",
+    }.get(report.status, f"had already {report.status}")
+    typer.echo(f"Run {report.id} {ending}.", err=as_json)
+    if as_json:
+        print_json(report)
+
+
+def _this_directory() -> Path:
+    try:
+        directory = Path.cwd()
+        str(directory).encode()
+    except FileNotFoundError:
+        raise FarmError("the current directory no longer exists") from None
+    except UnicodeError:
+        raise FarmError("the current directory's name is not valid UTF-8; rename it, or run from another") from None
+    return directory
+
+
+def _warn(warnings: "list[Problem]") -> None:
+    for warning in warnings:
+        if warning.severity == "warning":
+            typer.echo(str(warning), err=True)
+
+
+def _seconds(text: str) -> float:
+    from farm.flows.values import duration_ms
+
+    milliseconds = duration_ms(text.strip() if text.strip()[-1:].isalpha() else f"{text.strip()}s")
+    if milliseconds is None:
+        raise FarmError(f"--timeout {text!r} is not a duration; write it like 90, 90s or 10m")
+    return milliseconds / 1000

@@ -1,0 +1,43 @@
+"""`farm.Client`: farm from Python."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from farm.remote import Remote
+from farm.report import RunReport
+from farm.settings import read_settings
+
+
+class Client:
+    """Reads the same FARM_* settings as the `farm` command. Whatever is refused raises `farm.FarmError`."""
+
+    def __init__(self) -> None:
+        self._remote = Remote(read_settings())
+
+    def submit(
+        self, path: str | os.PathLike[str], params: Mapping[str, object] | None = None, key: str | None = None
+    ) -> str:
+        """Hands the flow file to the farm's workers and returns the run's id. The same key gives the same run."""
+        from farm.submitting import read_submission
+
+        submission, _ = read_submission(Path(path), params or {}, key=key)
+        return self._remote.submit(submission)
+
+    def status(self, id: str) -> RunReport:
+        """`id` may also be a unique prefix, or "last"."""
+        return self._remote.status(id)
+
+    def wait(self, id: str, timeout: float | None = None) -> RunReport:
+        """Returns once the run has ended or, with its status still "running", after `timeout` seconds."""
+        return self._remote.wait(id, timeout)
+
+    def close(self) -> None:
+        self._remote.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,120 @@
+"""The coordinator: it stands by until it holds the lock in Postgres, leads while it does, and then stands by again."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from celery import Celery
+from redis import Redis
+from sqlalchemy import Engine
+from sqlalchemy.exc import DBAPIError
+
+from farm.coordinator.logs import LogStore
+from farm.coordinator.loop import Loop
+from farm.coordinator.requests import NotLeading, Request
+from farm.errors import FarmError
+from farm.journal.database import cause_of
+from farm.journal.writer import Writer
+from farm.redis_link import Deposed
+
+logger = logging.getLogger(__name__)
+
+_STANDBY_SECONDS = 0.25
+_LEAST_PATIENCE_MS = 15_000
+
+
+@dataclass(frozen=True)
+class Activity:
+    live_runs: int
+    submitted_runs: int  # those that need the farm's own workers
+    idle_seconds: float
+
+
+class Coordinator:
+    def __init__(self, database: Engine, redis: Redis, app: Celery, logs: LogStore, lease_ms: int) -> None:
+        self.database, self.redis, self.logs, self.lease_ms = database, redis, logs, lease_ms
+        self.on_ended: Callable[[list[str]], None] = lambda _: None
+        self._app = app
+        self._loop: Loop | None = None
+        self._unanswered: set[Future[str]] = set()
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._why_not_leading = "it is starting"
+        self._last_active = time.monotonic()
+
+    @property
+    def leads(self) -> bool:
+        return self._loop is not None
+
+    def _require_lead(self) -> Loop:
+        if loop := self._loop:
+            return loop
+        raise NotLeading(f"this coordinator is not leading: {self._why_not_leading}")
+
+    def ask(self, request: Request) -> Future[str]:
+        with self._lock:
+            request.answer.set_running_or_notify_cancel()  # a client that hangs up takes nothing back
+            self._require_lead().inbox.put(request)
+            self._unanswered.add(request.answer)
+        request.answer.add_done_callback(self._unanswered.discard)
+        return request.answer
+
+    def activity(self) -> Activity:
+        live = list(self._require_lead().runs.live.values())
+        idle_seconds = 0 if live else time.monotonic() - self._last_active
+        return Activity(len(live), sum(not run.start.attachment for run in live), idle_seconds)
+
+    def run(self) -> None:
+        """Returns when stopped. Raises only what no waiting can mend."""
+        while not self._stopping.is_set():
+            try:
+                self._lead()
+            except DBAPIError as error:
+                self._stand_by(f"Postgres is out of reach ({cause_of(error)})")
+            except Deposed:
+                self._stand_by("a later coordinator has taken over")
+            except FarmError:
+                raise
+            except Exception:
+                logger.exception("the coordinator met an error of its own, and starts again from the journal")
+                self._stand_by("it is starting again")
+            self._stopping.wait(_STANDBY_SECONDS)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        with self._lock:
+            if self._loop:
+                self._loop.inbox.put(None)
+
+    def _lead(self) -> None:
+        writer = Writer.try_to_lead(self.database, max(self.lease_ms, _LEAST_PATIENCE_MS))
+        if writer is None:
+            self._stand_by("another coordinator leads")
+            return
+        try:
+            loop = Loop(writer, self.redis, self._app, self.logs, self.lease_ms, self._note_ended)
+            with self._lock:
+                self._loop, self._why_not_leading = loop, "it has just lost the lead"
+            logger.info("leading, with %d live runs", len(loop.runs.live))
+            if not self._stopping.is_set():
+                loop.run()
+        finally:
+            with self._lock:
+                self._loop = None
+            writer.close()
+            for answer in list(self._unanswered):
+                if not answer.done():
+                    answer.set_exception(NotLeading("this coordinator lost the lead before it could answer"))
+
+    def _stand_by(self, why: str) -> None:
+        if why != self._why_not_leading:
+            logger.warning("standing by: %s", why)
+        self._why_not_leading = why
+
+    def _note_ended(self, run_ids: list[str]) -> None:
+        if run_ids:
+            self._last_active = time.monotonic()
+            self.on_ended(run_ids)

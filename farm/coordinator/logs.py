@@ -1,0 +1,44 @@
+"""Attempts' logs: one file each, in the durable directory that all coordinators share."""
+
+import logging
+import os
+from pathlib import Path
+
+from farm.messages import LogPart
+
+logger = logging.getLogger(__name__)
+
+
+class LogStore:
+    """Runs and tokens come from the journal, never straight from a request or a report."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+
+    def write(self, run: str, token: str, part: LogPart) -> None:
+        path = self._path(run, token)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:  # noqa: PTH123 - no truncating
+                file.seek(part.offset)
+                file.write(part.data)
+        except (OSError, ValueError) as error:
+            # A full disk costs the log, not the run.
+            logger.error("cannot store the log of attempt %s: %s", token, error)
+
+    def size(self, run: str, token: str) -> int:
+        try:
+            return self._path(run, token).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def read(self, run: str, token: str, offset: int, count: int) -> bytes:
+        try:
+            with self._path(run, token).open("rb") as file:
+                file.seek(offset)
+                return file.read(count)
+        except FileNotFoundError:
+            return b""
+
+    def _path(self, run: str, token: str) -> Path:
+        return self._directory / run / f"{token}.log"

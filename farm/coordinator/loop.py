@@ -1,0 +1,213 @@
+"""One term as the leader. One thread drains the inbox, decides, commits, dispatches and patrols, over and over."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from celery import Celery
+from redis import Redis, RedisError
+
+from farm.coordinator.dispatcher import Dispatcher
+from farm.coordinator.intake import Answers, Intake
+from farm.coordinator.listeners import REPORTS_AT_ONCE, Listeners
+from farm.coordinator.logs import LogStore
+from farm.coordinator.reaper import Reaper
+from farm.coordinator.requests import CancelRun, Conflict, Request, SubmitRun
+from farm.coordinator.runs import Runs
+from farm.engine.decision import Cancel, Halt, Revoke, Send, Vanished
+from farm.engine.state import RunState
+from farm.journal.writer import Writer
+from farm.leases import Grantor
+from farm.mail import Answerer, Letter, read_reports
+from farm.messages import Notice
+from farm.presence import Presence
+from farm.roster import Needs
+from farm.tasks.chords import Join
+
+logger = logging.getLogger(__name__)
+
+_PATROL_SECONDS = 0.5
+_REDIS_RETRY_SECONDS = 0.1
+
+
+class Loop:
+    def __init__(
+        self,
+        writer: Writer,
+        redis: Redis,
+        app: Celery,
+        logs: LogStore,
+        lease_ms: int,
+        on_ended: Callable[[list[str]], None],
+    ) -> None:
+        self.inbox: SimpleQueue[Request | list[Letter] | Join | None] = SimpleQueue()
+        self.runs = Runs(writer)
+        self._redis, self._term, self._lease_ms, self._on_ended = redis, writer.term, lease_ms, on_ended
+        self._grantor = Grantor(redis, writer.term, lease_ms)
+        self._answerer = Answerer(redis, writer.term)
+        self._presence = Presence(redis)
+        self._reaper = Reaper(redis, self._grantor, lease_ms)
+        self._dispatcher = Dispatcher(app, self._grantor, self._reaper)
+        self._intake = Intake(self.runs, logs, self._reaper)
+        self._listeners = Listeners(redis, app, self.inbox.put)
+        self._promised: list[tuple[Future[str], str]] = []
+        self._joins: list[Join] = []
+        self._asked_for: set[Needs] = set()
+        self._patrol_at = 0.0
+        self._redis_retry_at: float | None = None  # set during an outage
+        self._stopping = False
+        for run in self.runs.live.values():
+            self._reaper.watch(run, run.open, epoch=None)
+
+    def run(self) -> None:
+        self._listeners.start()
+        try:
+            while not self._stopping:
+                self._drain()
+                self.runs.fire_timers()
+                committed = self._commit() if self._commit_is_due() else None
+                self._with_redis(*committed or ([], None))
+        finally:
+            self._listeners.close()
+
+    def _drain(self) -> None:
+        with suppress(Empty):
+            self._take(self.inbox.get(timeout=max(self._seconds_to_spare(), 0)))
+            for _ in range(self.inbox.qsize()):
+                self._take(self.inbox.get_nowait())
+
+    def _seconds_to_spare(self) -> float:
+        redis_at = self._redis_retry_at or (0 if self._dispatcher.backlog else self._patrol_at)
+        commit_at = 0 if self._intake.owed.notices else self.runs.commit_by
+        return min(min(redis_at, commit_at) - time.monotonic(), self.runs.seconds_to_next_timer())
+
+    def _take(self, item: Request | list[Letter] | Join | None) -> None:
+        match item:
+            case list():
+                self._intake.read(item)
+                self._listeners.make_room()
+            case SubmitRun():
+                try:
+                    self._promised.append((item.answer, self.runs.submit(item.submission, item.started_by)))
+                except Conflict as conflict:
+                    item.answer.set_exception(conflict)
+            case CancelRun():
+                if run := self.runs.live.get(item.id):
+                    self.runs.tell(run, Cancel())
+                self._promised.append((item.answer, item.id))
+            case Join():
+                logger.debug("the body of chord %d of run %s has arrived", item.join, item.run)
+                self._joins.append(item)
+            case None:
+                self._stopping = True
+
+    def _commit_is_due(self) -> bool:
+        # A commit comes before each patrol, with or without entries: it proves that this coordinator still leads.
+        now = time.monotonic()
+        return bool(self._promised or self._intake.owed.notices) or now >= min(self.runs.commit_by, self._patrol_at)
+
+    def _commit(self) -> tuple[list[str], Answers]:
+        committed = self.runs.commit()
+        for answer, run_id in self._promised:
+            answer.set_result(run_id)
+        self._promised.clear()
+        self._on_ended(committed.ended)
+        revoked = []
+        for command in committed.commands:
+            match command:
+                case Send():
+                    self._dispatcher.backlog.append(command)
+                case Revoke():
+                    revoked.append(command.token)
+                case Halt():
+                    self._patrol_at = 0
+        if self._intake.roster_changed or not self.runs.needs.keys() <= self._asked_for:
+            self._patrol_at = 0
+        return revoked, self._intake.settle()
+
+    def _with_redis(self, revoked: list[str], answers: Answers | None) -> None:
+        """Whatever an outage cuts short here is asked for again, by a worker or by the next patrol."""
+        if time.monotonic() < (self._redis_retry_at or 0):
+            return
+        try:
+            if revoked:
+                self._grantor.revoke(revoked, "lease_conflict")
+            self._dispatcher.work()
+            if answers:
+                self._answer(answers)
+                if time.monotonic() >= self._patrol_at:
+                    self._patrol()
+            if self._joins:
+                self._check_joins()
+        except RedisError as error:
+            if self._redis_retry_at is None:
+                logger.warning("Redis is out of reach, and runs wait for it: %s", error)
+            self._redis_retry_at = time.monotonic() + _REDIS_RETRY_SECONDS
+            self._patrol_at = 0
+            self._reaper.note_outage()
+
+    def _answer(self, answers: Answers) -> None:
+        if answers.read:
+            self._answerer.answer(answers.notices, answers.read)
+        if acknowledged := answers.acknowledged:
+            self._grantor.release(acknowledged)
+
+    def _patrol(self) -> None:
+        self._intake.roster_changed = False
+        if self._redis_retry_at is not None:
+            self._reaper.note_outage()
+        workers = self._presence.workers(self._lease_ms)
+        # In this order, a Redis that is emptied in between is not believed.
+        settled = self._reaper.trusts(self._grantor.survey([]))
+        self._presence.ask_for(self._term, self.runs.needs)
+        rouse = set() if self.runs.needs.keys() <= self._asked_for else set(workers)
+        self._asked_for = set(self.runs.needs)
+        for run in self.runs.live.values():
+            if run.halted:
+                rouse |= self._halt(run)
+        if rouse:
+            self._answerer.answer(dict.fromkeys(rouse, Notice(look_again=True)))
+        if not self.runs.roster.workers.keys() <= workers.keys() or settled != self.runs.roster.settled:
+            self._read_waiting_reports()  # a worker's last words come before the news of its loss
+        self.runs.see(workers, settled=settled)
+        self._reap(None)
+        self._patrol_at = time.monotonic() + _PATROL_SECONDS
+        if self._redis_retry_at is not None:
+            logger.info("Redis is back")
+            self._redis_retry_at = None
+
+    def _halt(self, run: RunState) -> set[str]:
+        """Done on every patrol, since Redis may forget. Returns the workers that have something to stop."""
+        if not run.cancel_requested:
+            self._grantor.recall(run.open)
+            return set()
+        self._grantor.revoke(run.open, "run_terminal")
+        return {attempt.worker_id for attempt in run.open.values() if attempt.worker_id}
+
+    def _check_joins(self) -> None:
+        """A join is released by its last member's commit. Its body only prompts a look at the members still out."""
+        joins, self._joins = self._joins, []
+        for join in joins:
+            if run := self.runs.live.get(join.run):
+                self._reap([attempt.token for attempt in run.open.values() if attempt.join == join.join])
+
+    def _reap(self, tokens: list[str] | None) -> None:
+        findings = self._reaper.sweep(tokens)
+        if findings.vanished:
+            self._read_waiting_reports()
+        for run, token in findings.vanished:
+            if token in run.open:
+                self.runs.tell(run, Vanished(token))
+        for run, token in findings.unheard:
+            if token in run.open:
+                self._dispatcher.repeat(run, token)
+
+    def _read_waiting_reports(self) -> None:
+        after = b"0"
+        while len(letters := read_reports(self._redis, after, REPORTS_AT_ONCE)) == REPORTS_AT_ONCE:
+            self._intake.read(letters)
+            after = letters[-1][0]
+        self._intake.read(letters)

@@ -1,0 +1,31 @@
+"""What the API asks of the leading coordinator. Each is answered only after the commit."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from farm.errors import FarmError
+from farm.submission import Submission
+
+
+class NotLeading(FarmError):
+    """Worth asking again in a moment."""
+
+
+class Conflict(FarmError):
+    pass
+
+
+@dataclass(frozen=True)
+class SubmitRun:
+    submission: Submission
+    started_by: str
+    answer: Future[str] = field(default_factory=Future)  # the run's id
+
+
+@dataclass(frozen=True)
+class CancelRun:
+    id: str
+    answer: Future[str] = field(default_factory=Future)
+
+
+Request = SubmitRun | CancelRun

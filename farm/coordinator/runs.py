@@ -1,0 +1,163 @@
+"""The live runs in memory, and what has been decided about them but not yet committed."""
+
+import heapq
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from farm.coordinator.requests import Conflict
+from farm.engine import entries
+from farm.engine.decision import Command, Event, Tick
+from farm.engine.rules import decide
+from farm.engine.state import RunState
+from farm.journal import queries
+from farm.journal.writer import Addition, Writer
+from farm.roster import Needs, Roster, Worker
+from farm.submission import Submission
+
+_STARTS_WAIT_SECONDS = 0.05
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass
+class Committed:
+    commands: list[Command] = field(default_factory=list)
+    ended: list[str] = field(default_factory=list)
+
+
+class Runs:
+    """If a commit fails, the memory is ahead of the journal, and the whole object must be thrown away."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self.live: dict[str, RunState] = {}
+        self.roster = Roster()
+        self.needs: Counter[Needs] = Counter()  # how many live runs have a step with these
+        self.commit_by = float("inf")  # on the monotonic clock
+        self._ended: dict[str, RunState] = {}  # kept until the next commit
+        self._additions: list[Addition] = []
+        self._commands: list[Command] = []
+        self._new_keys: dict[str, str] = {}
+        self._timers: list[tuple[int, str]] = []
+        self._timed: dict[str, int] = {}
+        for run_id in queries.live_run_ids(writer.connection):
+            if run := queries.load_run(writer.connection, run_id):
+                self._admit(run)
+
+    def find(self, run_id: str) -> RunState | None:
+        """An ended run is read back from the journal: a late report about it must still be judged."""
+        if run := self.live.get(run_id) or self._ended.get(run_id):
+            return run
+        if run := queries.load_run(self._writer.connection, run_id):
+            self._ended[run_id] = run
+        return run
+
+    def submit(self, submission: Submission, started_by: str) -> str:
+        if submission.id in self.live or submission.id in self._ended:
+            return submission.id
+        if submission.key in self._new_keys:
+            return self._new_keys[submission.key]
+        if earlier := queries.same_submission(self._writer.connection, submission.id, submission.key):
+            return earlier
+        if submission.attachment:
+            self._refuse_if_in_use(submission.attachment)
+        start = entries.RunStarted(
+            at=now_ms(),
+            flow=submission.flow,
+            started_by=started_by,
+            key=submission.key,
+            attachment=submission.attachment,
+        )
+        run = RunState.begin(submission.id, start)
+        if submission.key is not None:
+            self._new_keys[submission.key] = run.id
+        self._admit(run)
+        self._add(run, [start])
+        self.tell(run, Tick())
+        return run.id
+
+    def tell(self, run: RunState, event: Event) -> None:
+        home = _home(run)
+        decision = decide(run, event, now_ms(), self.roster)
+        self._add(run, decision.entries)
+        self._commands += decision.commands
+        if decision.commands:
+            self.commit_by = 0
+        if _home(run) != home:
+            self._count_checkout(home, -1)
+            self._count_checkout(_home(run), +1)
+        if run.reason is not None and run.id in self.live:
+            self._retire(run)
+        elif run.next_due is not None and self._timed.get(run.id) != run.next_due:
+            self._timed[run.id] = run.next_due
+            heapq.heappush(self._timers, (run.next_due, run.id))
+
+    def see(self, workers: Mapping[str, Worker], *, settled: bool) -> None:
+        before = self.roster
+        self.roster = Roster(workers, settled, checkouts_held=before.checkouts_held)
+        if settled != before.settled or _outline(workers) != _outline(before.workers):
+            for run in list(self.live.values()):
+                self.tell(run, Tick())
+
+    def seconds_to_next_timer(self) -> float:
+        return (self._timers[0][0] - now_ms()) / 1000 if self._timers else float("inf")
+
+    def fire_timers(self) -> None:
+        while self.seconds_to_next_timer() <= 0:
+            _, run_id = heapq.heappop(self._timers)
+            self._timed.pop(run_id, None)
+            if run := self.live.get(run_id):
+                self.tell(run, Tick())
+
+    def commit(self) -> Committed:
+        self._writer.append(self._additions)
+        ended = [run.id for run, _, entry in self._additions if isinstance(entry, entries.RunEnded)]
+        committed = Committed(self._commands, ended)
+        self._additions, self._commands, self._new_keys, self._ended = [], [], {}, {}
+        self.commit_by = float("inf")
+        return committed
+
+    def _add(self, run: RunState, added: list[entries.Entry]) -> None:
+        for seq, entry in enumerate(added, start=run.size - len(added)):
+            self._additions.append((run, seq, entry))
+            # Nothing waits for a start, so it rides with the next commit: that halves the commits of a chain.
+            lazy = isinstance(entry, entries.AttemptStarted)
+            self.commit_by = min(self.commit_by, time.monotonic() + _STARTS_WAIT_SECONDS if lazy else 0)
+
+    def _refuse_if_in_use(self, attachment: entries.Attachment) -> None:
+        for run in self.live.values():
+            if run.start.attachment == attachment:
+                raise Conflict(
+                    f"run {run.id} is still live in {attachment.directory}; "
+                    f"go on with `farm resume {run.id}`, or end it with `farm cancel {run.id}`"
+                )
+
+    def _admit(self, run: RunState) -> None:
+        self.live[run.id] = run
+        self.needs.update(_distinct_needs(run))
+        self._count_checkout(_home(run), +1)
+
+    def _retire(self, run: RunState) -> None:
+        self._ended[run.id] = self.live.pop(run.id)
+        self.needs -= Counter(_distinct_needs(run))
+        self._count_checkout(_home(run), -1)
+
+    def _count_checkout(self, worker_id: str | None, change: int) -> None:
+        if worker_id:
+            self.roster.checkouts_held[worker_id] += change
+
+
+def _home(run: RunState) -> str | None:
+    return run.checkout.worker_id if run.checkout else None
+
+
+def _distinct_needs(run: RunState) -> set[Needs]:
+    return {step.needs for step in run.steps}
+
+
+def _outline(workers: Mapping[str, Worker]) -> set[tuple[object, ...]]:
+    return {(it.id, it.state, it.slots, it.labels, it.clis) for it in workers.values()}

@@ -1,0 +1,133 @@
+"""The journal's vocabulary. A run's state is these entries, applied in order.
+
+This is a stored format: add kinds, and fields with defaults, and rename none. Times are milliseconds since the epoch.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from farm.attempts import Outcome, Spend
+from farm.flows.model import Flow, Name
+from farm.records import Record
+
+RunReason = Literal["success", "step_failed", "budget_exceeded", "canceled"]
+LossReason = Literal["crashed", "lease_expired", "canceled"]
+
+
+class Attachment(Record):
+    """The user's own directory, in which `farm run` works."""
+
+    host: Name
+    directory: Name
+
+
+class _Entry(Record):
+    at: int
+
+
+class RunStarted(_Entry):
+    kind: Literal["run.started"] = "run.started"
+    flow: Flow
+    started_by: str
+    key: str | None = None
+    attachment: Attachment | None = None
+
+
+class CheckoutPlaced(_Entry):
+    kind: Literal["checkout.placed"] = "checkout.placed"
+    worker_id: str
+    worker: str
+    host: str
+    directory: str
+
+
+class AttemptIssued(_Entry):
+    kind: Literal["attempt.issued"] = "attempt.issued"
+    step: str
+    token: str
+    queue: str
+    join: int | None = None  # shared by the members of one chord
+
+
+class AttemptStarted(_Entry):
+    kind: Literal["attempt.started"] = "attempt.started"
+    step: str
+    token: str
+    worker_id: str
+    worker: str
+
+
+class AttemptFinished(_Entry):
+    kind: Literal["attempt.finished"] = "attempt.finished"
+    step: str
+    token: str
+    outcome: Outcome
+    retry_at: int | None = None  # without it, this is the step's final outcome
+
+
+class AttemptLost(_Entry):
+    """The token is no longer current, and there is no outcome."""
+
+    kind: Literal["attempt.lost"] = "attempt.lost"
+    step: str
+    token: str
+    reason: LossReason
+    cause: str
+    handed_back: bool = False  # its worker said so, and is therefore alive
+    spend: Spend | None = None
+
+
+class ReportRefused(_Entry):
+    """A worker's last word on an attempt came after its token was replaced. Only its spend counts."""
+
+    kind: Literal["report.refused"] = "report.refused"
+    step: str
+    token: str
+    worker: str
+    said: str
+    spend: Spend | None = None
+
+
+class StepDue(_Entry):
+    """The back-off after a failed iteration is over."""
+
+    kind: Literal["step.due"] = "step.due"
+    step: str
+
+
+class StepCrashed(_Entry):
+    kind: Literal["step.crashed"] = "step.crashed"
+    step: str
+    error: str
+
+
+class BudgetExceeded(_Entry):
+    kind: Literal["budget.exceeded"] = "budget.exceeded"
+    error: str
+
+
+class CancelRequested(_Entry):
+    kind: Literal["run.cancel_requested"] = "run.cancel_requested"
+
+
+class RunEnded(_Entry):
+    kind: Literal["run.ended"] = "run.ended"
+    reason: RunReason
+
+
+Entry = Annotated[
+    RunStarted
+    | CheckoutPlaced
+    | AttemptIssued
+    | AttemptStarted
+    | AttemptFinished
+    | AttemptLost
+    | ReportRefused
+    | StepDue
+    | StepCrashed
+    | BudgetExceeded
+    | CancelRequested
+    | RunEnded,
+    Field(discriminator="kind"),
+]

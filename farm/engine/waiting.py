@@ -1,0 +1,48 @@
+"""Why a step or a run stands still."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from farm.engine.placement import explain_no_route, route_of
+from farm.engine.state import RunState, StepState
+from farm.roster import Roster
+
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Wait:
+    kind: Literal["dependency", "turn", "worker", "slot", "backoff"]
+    detail: str
+    since: int
+    until: int | None = None
+
+
+def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
+    if run.reason or run.halted or step.reason or (step.current and step.current.worker):
+        return None
+    if step.phase == "blocked":
+        unmet = sorted(run.by_id[id].index for id in step.definition.dependencies if not run.by_id[id].reason)
+        names = ", ".join(run.steps[index].id for index in unmet[:_NAMES_SHOWN])
+        more = f" and {len(unmet) - _NAMES_SHOWN} more" if len(unmet) > _NAMES_SHOWN else ""
+        return Wait("dependency", f"after {names}{more}", step.since)
+    if step.phase == "sleeping":
+        detail = f"iteration {step.iterations + 1} of {step.definition.max_iterations} follows a back-off"
+        return Wait("backoff", detail, step.since, step.retry_at)
+    if not route_of(run, step, roster):
+        return Wait("worker", explain_no_route(run, step, roster), step.since)
+    if step.phase == "ready" and step.uses_checkout and run.writer != step.index:
+        holder = "earlier steps" if run.writer is None else run.steps[run.writer].id
+        return Wait("turn", f"its turn in the checkout comes after {holder}", step.since)
+    return Wait("slot", "queued for a free slot", step.since)
+
+
+def run_wait(run: RunState, roster: Roster) -> Wait | None:
+    """Only when no attempt is being worked on. A missing worker comes first, since somebody must act on it."""
+    if any(attempt.worker for attempt in run.open.values()):
+        return None
+    next_up = {attempt.queue: attempt.step for attempt in run.open.values()}.values()
+    heads = (line[0] for line in (run.turn_line, *run.free_lines.values()) if line)
+    candidates = (*next_up, *(index for _, index in run.sleepers[:1]), *heads)
+    waits = [wait for index in candidates if (wait := step_wait(run, run.steps[index], roster))]
+    return min(waits, key=lambda wait: wait.kind != "worker", default=None)

@@ -1,0 +1,65 @@
+"""Every way in which the journal is read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection, RowMapping, Text, bindparam, cast, or_, select
+
+from farm.engine.entries import Entry
+from farm.engine.state import RunState
+from farm.journal.tables import journal, runs
+
+_ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
+
+_ENTRIES = (
+    select(cast(journal.c.entry, Text))
+    .where(journal.c.run_id == bindparam("run"), journal.c.seq >= bindparam("first"))
+    .order_by(journal.c.seq)
+)
+_SAME_SUBMISSION = select(runs.c.id).where(or_(runs.c.id == bindparam("id"), runs.c.key == bindparam("key")))
+_BY_PREFIX = (
+    select(runs.c.id, runs.c.reason)
+    .where(runs.c.id >= bindparam("prefix"), runs.c.id < bindparam("past"))
+    .order_by(runs.c.id)
+    .limit(5)
+)
+
+
+def entries_of(connection: Connection, run_id: str, first: int = 0) -> list[Entry]:
+    return [_ENTRY.validate_json(entry) for entry in connection.scalars(_ENTRIES, {"run": run_id, "first": first})]
+
+
+def load_run(connection: Connection, run_id: str) -> RunState | None:
+    entries = entries_of(connection, run_id)
+    return RunState.replay(run_id, entries) if entries else None
+
+
+def live_run_ids(connection: Connection) -> Sequence[str]:
+    return connection.scalars(select(runs.c.id).where(runs.c.status == "running").order_by(runs.c.position)).all()
+
+
+def same_submission(connection: Connection, run_id: str, key: str | None) -> str | None:
+    found: str | None = connection.scalar(_SAME_SUBMISSION, {"id": run_id, "key": key})
+    return found
+
+
+def runs_beginning(connection: Connection, prefix: str) -> dict[str, bool]:
+    """A few of the runs whose id begins so, and whether each has ended."""
+    rows = connection.execute(_BY_PREFIX, {"prefix": prefix, "past": prefix + "~"})
+    return {row.id: row.reason is not None for row in rows}
+
+
+def last_started_by(connection: Connection, starter: str) -> str | None:
+    query = select(runs.c.id).where(runs.c.started_by == starter).order_by(runs.c.position.desc()).limit(1)
+    found: str | None = connection.scalar(query)
+    return found
+
+
+def recent_runs(connection: Connection, limit: int, status: str | None) -> Sequence[RowMapping]:
+    conditions: list[Any] = [runs.c.status == status] if status else []
+    return (
+        connection.execute(select(runs).where(*conditions).order_by(runs.c.position.desc()).limit(limit))
+        .mappings()
+        .all()
+    )

@@ -1,0 +1,49 @@
+"""The tables as they are today. The migrations build them, and a test holds the two together."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    CheckConstraint,
+    Column,
+    DateTime,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData()
+
+# An index of the journal, for listing and finding runs. Each row follows from its run's first and last entries.
+runs = Table(
+    "farm_runs",
+    metadata,
+    Column("id", Text(collation="C"), primary_key=True),
+    Column("position", BigInteger, Identity(), nullable=False),
+    Column("flow", Text, nullable=False),
+    Column("key", Text),
+    Column("started_by", Text, nullable=False),
+    Column("started_at", DateTime(timezone=True), nullable=False),
+    Column("status", Text, nullable=False),
+    Column("reason", Text),
+    Column("ended_at", DateTime(timezone=True)),
+    CheckConstraint("(reason IS NULL) = (ended_at IS NULL)", name="farm_runs_end_has_reason"),
+    Index("farm_runs_position", "position", unique=True),
+    Index("farm_runs_key", "key", unique=True, postgresql_where=text("key IS NOT NULL")),
+    Index("farm_runs_by_starter", "started_by", "position"),
+    Index("farm_runs_by_status", "status", "position"),
+)
+
+journal = Table(
+    "farm_journal",
+    metadata,
+    Column("run_id", Text(collation="C"), ForeignKey(runs.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("kind", Text, nullable=False),
+    # Not jsonb, which refuses NUL and reorders keys: outputs come back exactly as they were.
+    Column("entry", JSON, nullable=False),
+)

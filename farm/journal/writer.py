@@ -1,0 +1,92 @@
+"""The one writer of the journal."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from pydantic_core import to_json
+from sqlalchemy import Connection, Engine, text
+
+from farm.engine.entries import Entry, RunEnded, RunStarted
+from farm.engine.state import RunState
+from farm.journal.database import migrate
+
+_LEADER_LOCK = int.from_bytes(b"farm")
+
+# One statement, so a group of entries costs one round trip and commits as a whole.
+_APPEND = text("""
+    WITH started AS (
+        INSERT INTO farm_runs (id, flow, key, started_by, started_at, status, reason, ended_at)
+        SELECT id, flow, key, started_by, started_at, status, reason, ended_at
+        FROM json_populate_recordset(NULL::farm_runs, CAST(:runs AS json))
+        ON CONFLICT (id) DO UPDATE SET status = excluded.status, reason = excluded.reason, ended_at = excluded.ended_at
+    )
+    INSERT INTO farm_journal (run_id, seq, kind, entry)
+    SELECT run_id, seq, kind, CAST(entry AS json)
+    FROM unnest(CAST(:run_ids AS text[]), CAST(:seqs AS int[]), CAST(:kinds AS text[]), CAST(:entries AS text[]))
+        AS added (run_id, seq, kind, entry)
+""")
+
+Addition = tuple[RunState, int, Entry]  # the run, the entry's number in it, and the entry
+
+
+class Writer:
+    """Writes through the very connection that holds the leader's lock, so a deposed coordinator's writes fail."""
+
+    def __init__(self, connection: Connection, term: int) -> None:
+        self.connection = connection
+        self.term = term  # later leaders have greater ones
+
+    @classmethod
+    def try_to_lead(cls, database: Engine, patience_ms: int) -> "Writer | None":
+        """Postgres drops a leader that is silent for `patience_ms`, so a frozen one gives way."""
+        connection = database.connect()
+        try:
+            if not connection.scalar(text("SELECT pg_try_advisory_lock(:lock)"), {"lock": _LEADER_LOCK}):
+                connection.close()
+                return None
+            connection.execute(text("BEGIN"))
+            migrate(connection)
+            connection.execute(text("COMMIT"))
+            connection.execute(text("SELECT set_config('idle_session_timeout', :ms, false)"), {"ms": str(patience_ms)})
+            return cls(connection, connection.scalar(text("SELECT CAST(extract(epoch FROM now()) * 1e6 AS bigint)")))
+        except BaseException:
+            _hang_up(connection)
+            raise
+
+    def append(self, additions: Sequence[Addition]) -> None:
+        """Commits them all. With none, it only proves that this coordinator still leads."""
+        if not additions:
+            self.connection.execute(text("SELECT 1"))
+            return
+        indexed = {run.id: run for run, _, entry in additions if isinstance(entry, RunStarted | RunEnded)}
+        self.connection.execute(
+            _APPEND,
+            {
+                "runs": to_json([_index_row(run) for run in indexed.values()]).decode(),
+                "run_ids": [run.id for run, _, _ in additions],
+                "seqs": [seq for _, seq, _ in additions],
+                "kinds": [entry.kind for _, _, entry in additions],
+                "entries": [entry.model_dump_json(exclude_none=True) for _, _, entry in additions],
+            },
+        )
+
+    def close(self) -> None:
+        _hang_up(self.connection)
+
+
+def _hang_up(connection: Connection) -> None:
+    connection.invalidate()  # back in the pool, it would keep the lock
+    connection.close()
+
+
+def _index_row(run: RunState) -> dict[str, object]:
+    return {
+        "id": run.id,
+        "flow": run.start.flow.name,
+        "key": run.start.key,
+        "started_by": run.start.started_by,
+        "started_at": datetime.fromtimestamp(run.start.at / 1000, UTC),
+        "status": run.status,
+        "reason": run.reason,
+        "ended_at": None if run.ended_at is None else datetime.fromtimestamp(run.ended_at / 1000, UTC),
+    }

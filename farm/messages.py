@@ -1,0 +1,72 @@
+"""What workers and the coordinator tell each other through Redis. Any of it may come twice, late or never."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from farm.attempts import Outcome, Spend
+from farm.records import Record
+
+LeaseLoss = Literal["already_expired", "renewal_expired", "completion_expired", "lease_conflict", "run_terminal"]
+Revocation = Literal["lease_conflict", "run_terminal"]
+HandBackCause = LeaseLoss | Literal["worker_stopped"]
+
+
+class LogPart(Record):
+    """Bytes of an attempt's log. Writing them at their offset twice does no harm."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    offset: int = Field(ge=0)
+    data: bytes
+
+
+class Holder(Record):
+    """The worker that a report comes from."""
+
+    id: str
+    name: str
+
+
+class _AttemptReport(Record):
+    run: str
+    token: str
+    worker: Holder
+
+
+class Started(_AttemptReport):
+    kind: Literal["started"] = "started"
+
+
+class Logged(_AttemptReport):
+    kind: Literal["logged"] = "logged"
+    log: LogPart
+
+
+class Finished(_AttemptReport):
+    kind: Literal["finished"] = "finished"
+    outcome: Outcome
+    log: LogPart | None = None  # all that was not yet acknowledged, so a finished step's log is whole
+
+
+class HandedBack(_AttemptReport):
+    kind: Literal["handed_back"] = "handed_back"
+    cause: HandBackCause
+    spend: Spend | None = None
+    log: LogPart | None = None
+
+
+class RosterChanged(Record):
+    kind: Literal["roster_changed"] = "roster_changed"
+
+
+AttemptReport = Started | Logged | Finished | HandedBack
+Report = Annotated[AttemptReport | RosterChanged, Field(discriminator="kind")]
+
+
+class Notice(Record):
+    """From the coordinator to one worker."""
+
+    acknowledged: list[str] = Field(default_factory=list)  # tokens whose outcome or hand-back needs no resending
+    log_sizes: dict[str, int] = Field(default_factory=dict)  # by token: how much of its log has been dealt with
+    look_again: bool = False  # a lease was revoked, or steps with new needs have come

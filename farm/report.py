@@ -1,0 +1,94 @@
+"""A run as users see it, in `--json`, over the API and from `farm.Client`. Keys may be added, and never changed."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import JsonValue, field_serializer
+
+from farm.records import Record
+
+RunStatus = Literal["running", "waiting", "succeeded", "failed", "canceled"]
+
+
+class WaitingFor(Record):
+    kind: str
+    detail: str
+    since: datetime
+    until: datetime | None = None
+
+
+class AttemptReport(Record):
+    number: int
+    worker: str
+    reason: str | None
+    error: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    log_bytes: int
+
+
+class GateReport(Record):
+    gate: str
+    passed: bool
+    detail: str
+
+
+class StepReport(Record):
+    id: str
+    status: RunStatus | Literal["pending", "skipped"]
+    reason: str | None
+    waiting_for: WaitingFor | None
+    output: JsonValue
+    attempts: list[AttemptReport]
+    error: str | None
+    excerpt: str
+    gates: list[GateReport]
+
+
+class SpendReport(Record):
+    tokens_in: int
+    tokens_out: int
+    dollars: Decimal
+    unmetered: bool
+
+    @field_serializer("dollars", when_used="json")
+    def _without_exponent(self, dollars: Decimal) -> str:
+        return f"{dollars:f}"
+
+
+class CheckoutReport(Record):
+    worker: str | None  # None for the user's own directory, under `farm run`
+    host: str
+    directory: str
+
+
+class RunSummary(Record):
+    id: str
+    flow: str
+    status: RunStatus
+    reason: str | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class RunReport(RunSummary):
+    waiting_for: WaitingFor | None
+    error: str | None
+    failed_step: str | None
+    checkout: CheckoutReport | None
+    steps: list[StepReport]
+    spend: SpendReport
+    entries: int  # how many journal entries this reflects
+
+
+class WorkerReport(Record):
+    name: str
+    host: str
+    pid: int
+    state: str
+    slots: int
+    busy: int
+    labels: list[str]
+    clis: list[str]
+    run: str | None  # the one run that it serves, if `farm run` attached it

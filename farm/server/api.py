@@ -1,0 +1,127 @@
+"""The routes under /api."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import ValidationError
+from pydantic_core import to_json
+from redis import RedisError
+
+from farm import limits
+from farm.coordinator.leadership import Coordinator
+from farm.coordinator.requests import CancelRun, SubmitRun
+from farm.journal import queries
+from farm.presence import Presence
+from farm.report import RunReport, RunStatus, RunSummary, WorkerReport
+from farm.roster import Roster
+from farm.server.access import OWNER
+from farm.server.describe import describe_run, moment
+from farm.server.endings import Endings
+from farm.server.reading import NotFound, RunReader
+from farm.submission import Submission
+
+_LOG_READ_BYTES = limits.MIB
+_RECHECK_SECONDS = 1  # a standby hears of no endings, and finds them by looking
+
+Count = Annotated[int, Query(ge=0, lt=2**31)]
+
+
+class Api:
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
+        self._reader = RunReader(coordinator.database)
+        self._presence = Presence(coordinator.redis)
+        self._endings = Endings()
+        coordinator.on_ended = self._endings.announce
+        self.router = router = APIRouter(prefix="/api")
+        router.post("/runs")(self.submit)
+        router.get("/runs")(self.runs)
+        router.get("/runs/{run}", response_model=RunReport)(self.status)
+        router.post("/runs/{run}/cancel")(self.cancel)
+        router.get("/runs/{run}/journal")(self.journal)
+        router.get("/runs/{run}/log")(self.log)
+        router.get("/workers")(self.workers)
+        router.get("/activity")(self.activity)
+
+    async def submit(self, request: Request) -> dict[str, str]:
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limits.REQUEST_BYTES:
+                raise HTTPException(413, f"the flow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON")
+        try:
+            submission = Submission.model_validate_json(body)
+        except ValidationError as error:
+            causes = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
+            raise HTTPException(422, "; ".join(causes)) from None
+        return {"id": await asyncio.wrap_future(self._coordinator.ask(SubmitRun(submission, OWNER)))}
+
+    def runs(
+        self, limit: Annotated[int, Query(ge=1, le=limits.RUNS_LISTED)] = 20, status: RunStatus | None = None
+    ) -> list[RunSummary]:
+        with self._coordinator.database.connect() as connection:
+            return [RunSummary.model_validate(dict(row)) for row in queries.recent_runs(connection, limit, status)]
+
+    async def status(self, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, since: Count = 0) -> Response:
+        """Answers once the run has ended, or after `wait` seconds."""
+        until = time.monotonic() + wait
+        run_id, ended = await run_in_threadpool(self._reader.resolve, run, OWNER)
+        with self._endings.watch(run_id) as ending:
+            while not ended and not ending.is_set() and (left := until - time.monotonic()) > 0:
+                # Looked at again now that the watch is set, or an ending in between would be missed.
+                _, ended = await run_in_threadpool(self._reader.resolve, run_id, OWNER)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(ending.wait(), 0 if ended else min(left, _RECHECK_SECONDS))
+        return _json(await run_in_threadpool(self._describe, run_id, since))
+
+    async def cancel(self, run: str) -> dict[str, str]:
+        run_id, _ = await run_in_threadpool(self._reader.resolve, run, OWNER)
+        return {"id": await asyncio.wrap_future(self._coordinator.ask(CancelRun(run_id)))}
+
+    def journal(self, run: str) -> Response:
+        run_id, _ = self._reader.resolve(run, OWNER)
+        with self._coordinator.database.connect() as connection:
+            entries = queries.entries_of(connection, run_id)
+        listed = [
+            {"seq": seq, "kind": entry.kind, **entry.model_dump(mode="json"), "at": moment(entry.at)}
+            for seq, entry in enumerate(entries)
+        ]
+        return _json(to_json(listed))
+
+    def log(self, run: str, step: str, attempt: Count, offset: Annotated[int, Query(ge=0, lt=2**62)] = 0) -> Response:
+        run_id, _ = self._reader.resolve(run, OWNER)
+        with self._reader.current(run_id) as state:
+            taken = state.by_id[step].taken if step in state.by_id else []
+            if not 1 <= attempt <= len(taken):
+                raise NotFound(f"run {run_id} has no attempt {attempt} at a step {step!r}")
+            token = taken[attempt - 1].token
+        data = self._coordinator.logs.read(run_id, token, offset, _LOG_READ_BYTES)
+        return Response(data, media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})
+
+    def workers(self) -> list[WorkerReport]:
+        found = self._presence.workers(self._coordinator.lease_ms).values()
+        listed = (WorkerReport.model_validate(dict(worker)) for worker in found if worker.state != "stopped")
+        return sorted(listed, key=lambda worker: worker.name)
+
+    def activity(self) -> dict[str, Any]:
+        return asdict(self._coordinator.activity())
+
+    def _describe(self, run_id: str, since: int) -> str:
+        with self._reader.current(run_id) as run:
+            roster = Roster() if run.reason else self._roster()
+            return describe_run(run, roster, self._coordinator.logs, since).model_dump_json()
+
+    def _roster(self) -> Roster:
+        try:
+            return Roster(self._presence.workers(self._coordinator.lease_ms), settled=True)
+        except RedisError:
+            return Roster(unreachable=True)
+
+
+def _json(document: str | bytes) -> Response:
+    return Response(document, media_type="application/json")

@@ -1,0 +1,45 @@
+"""The coordinator's HTTP app."""
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from redis import RedisError
+from sqlalchemy.exc import DBAPIError
+
+from farm.coordinator.leadership import Coordinator
+from farm.coordinator.requests import Conflict, NotLeading
+from farm.journal.database import cause_of
+from farm.server.access import RequireToken
+from farm.server.api import Api
+from farm.server.reading import NotFound
+
+_STATUS_OF = {NotFound: 404, Conflict: 409, NotLeading: 503, RedisError: 503, DBAPIError: 503}
+
+
+def make_http_app(coordinator: Coordinator, token: str) -> FastAPI:
+    app = FastAPI(title="farm", openapi_url=None)
+    app.include_router(Api(coordinator).router)
+    app.add_middleware(RequireToken, token=token)
+    for kind in _STATUS_OF:
+        app.add_exception_handler(kind, _explain)
+
+    @app.get("/healthz")
+    async def alive() -> dict[str, str]:
+        return {"status": "alive"}
+
+    @app.get("/readyz")
+    async def leading() -> JSONResponse:
+        # Open to all, so it does not say why not.
+        ready = coordinator.leads
+        return JSONResponse({"status": "leading" if ready else "standing by"}, 200 if ready else 503)
+
+    return app
+
+
+async def _explain(_: Request, error: Exception) -> JSONResponse:
+    detail = str(error)
+    if isinstance(error, DBAPIError):
+        detail = f"the coordinator cannot read Postgres: {cause_of(error)}"
+    elif isinstance(error, RedisError):
+        detail = f"the coordinator cannot reach Redis: {error}"
+    status = next(status for kind, status in _STATUS_OF.items() if isinstance(error, kind))
+    return JSONResponse({"detail": detail}, status)

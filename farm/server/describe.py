@@ -1,0 +1,82 @@
+"""Turns a run's state into the report that users see."""
+
+from datetime import UTC, datetime
+
+from farm import report
+from farm.coordinator.logs import LogStore
+from farm.engine.state import RunState, StepState
+from farm.engine.waiting import Wait, run_wait, step_wait
+from farm.roster import Roster
+
+
+def moment(ms: int) -> datetime:
+    return datetime.fromtimestamp(ms / 1000, UTC)
+
+
+def describe_run(run: RunState, roster: Roster, logs: LogStore, since: int = 0) -> report.RunReport:
+    """With `since`, a number of entries, it leaves out the steps that are neither being worked on nor changed."""
+    failed = run.failed_step
+    return report.RunReport(
+        id=run.id,
+        flow=run.start.flow.name,
+        status=run.status,
+        reason=run.reason,
+        started_at=moment(run.start.at),
+        ended_at=None if run.ended_at is None else moment(run.ended_at),
+        waiting_for=_waiting_for(run_wait(run, roster)),
+        error=failed.error if failed else run.over_budget if run.reason == "budget_exceeded" else None,
+        failed_step=failed.id if failed else None,
+        checkout=_checkout(run),
+        steps=[
+            _step(run, step, roster, logs)
+            for step in run.steps
+            if step.changed > since or (step.current and step.current.worker)
+        ],
+        spend=report.SpendReport(**dict(run.ledger.total)),
+        entries=run.size,
+    )
+
+
+def _step(run: RunState, step: StepState, roster: Roster, logs: LogStore) -> report.StepReport:
+    outcome = step.outcome
+    return report.StepReport(
+        id=step.id,
+        status=step.phase
+        if step.phase in ("succeeded", "failed", "canceled")
+        else "running"
+        if step.taken
+        else "pending",
+        reason=step.reason,
+        waiting_for=_waiting_for(step_wait(run, step, roster)),
+        output=outcome.output if outcome else None,
+        attempts=[
+            report.AttemptReport(
+                number=number,
+                worker=attempt.worker or "",
+                reason=attempt.reason,
+                error=attempt.error,
+                started_at=moment(attempt.started_at or attempt.issued_at),
+                ended_at=None if attempt.ended_at is None else moment(attempt.ended_at),
+                log_bytes=logs.size(run.id, attempt.token),
+            )
+            for number, attempt in enumerate(step.taken, start=1)
+        ],
+        error=step.error,
+        excerpt=outcome.excerpt if outcome else "",
+        gates=[report.GateReport(**dict(verdict)) for verdict in (outcome.verdicts if outcome else ())],
+    )
+
+
+def _waiting_for(wait: Wait | None) -> report.WaitingFor | None:
+    if wait is None:
+        return None
+    until = None if wait.until is None else moment(wait.until)
+    return report.WaitingFor(kind=wait.kind, detail=wait.detail, since=moment(wait.since), until=until)
+
+
+def _checkout(run: RunState) -> report.CheckoutReport | None:
+    if attachment := run.start.attachment:
+        return report.CheckoutReport(worker=None, host=attachment.host, directory=attachment.directory)
+    if placed := run.checkout:
+        return report.CheckoutReport(worker=placed.worker, host=placed.host, directory=placed.directory)
+    return None

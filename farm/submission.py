@@ -1,0 +1,24 @@
+"""What a client sends to start a run."""
+
+import secrets
+
+from pydantic import Field
+
+from farm import limits
+from farm.engine.entries import Attachment
+from farm.flows.model import Flow, Name
+from farm.records import Record
+
+_ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # without those that are easily misread
+
+
+def new_run_id() -> str:
+    return "".join(secrets.choice(_ID_LETTERS) for _ in range(12))
+
+
+class Submission(Record):
+    # The client picks the id, so that it can safely send the request again when the answer is lost.
+    id: str = Field(default_factory=new_run_id, pattern=f"^[{_ID_LETTERS}]{{12}}$")
+    flow: Flow
+    key: Name | None = Field(default=None, max_length=limits.NAME_CHARACTERS)
+    attachment: Attachment | None = None

@@ -1,0 +1,91 @@
+"""The Celery app, as the coordinator, the workers and Flower all configure it."""
+
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from celery import Celery
+from celery.backends.redis import RedisBackend
+
+ATTEMPT_TASK = "farm.attempt"
+JOIN_TASK = "farm.join"
+JOINS_QUEUE = "farm.joins"
+
+
+class ChordCounter(RedisBackend):  # type: ignore[misc]
+    """Counts chords' members and nothing more. Celery's own backend keeps a subscription open for every task sent."""
+
+    def on_task_call(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def add_pending_result(self, result: Any, *_: Any, **__: Any) -> Any:
+        return result
+
+    def remove_pending_result(self, result: Any) -> Any:
+        return result
+
+
+class _FarmCelery(Celery):  # type: ignore[misc]
+    """CELERY_BROKER_URL outranks the configuration, and in a user's shell it names their own project's broker."""
+
+    broker: str
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_read(url or self.broker, **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(url or self.broker, **options)
+
+    def connection(self, hostname: str | None = None, **options: Any) -> Any:
+        return super().connection(hostname or self.broker, **options)
+
+
+def make_app(redis_url: str, *, task_events: bool = True) -> Celery:
+    url = _as_celery_spells_it(redis_url)
+    backend = f"{__name__}:ChordCounter+{url.removeprefix('redis+')}"
+    app = _FarmCelery("farm", backend=backend, loader="app", fixups=[], set_as_current=False)
+    app.broker = url
+    app.conf.update(
+        broker_url=url,
+        broker_transport_options={
+            # The coordinator is the only source of redelivery. Emulated acks would start long steps a second
+            # time, and can crash a busy worker when Redis restarts.
+            "ack_emulation": False,
+            "priority_steps": [0],
+            "socket_timeout": 10,
+            "socket_connect_timeout": 5,
+        },
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
+        result_backend_transport_options={"retry_policy": {"max_retries": 2}},
+        redis_socket_timeout=10,
+        redis_socket_connect_timeout=5,
+        accept_content=["json"],
+        task_serializer="json",
+        result_serializer="json",
+        task_ignore_result=True,
+        # A full worker leaves the next message to the others.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        worker_pool="threads",
+        worker_send_task_events=task_events,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_disable_rate_limits=True,
+        # Keeps farm apart from another Celery app on the same Redis.
+        control_exchange="farm",
+        event_exchange="farm.events",
+    )
+    return app
+
+
+def _as_celery_spells_it(redis_url: str) -> str:
+    parts = urlsplit(redis_url)
+    query = dict(parse_qsl(parts.query))
+    if parts.scheme == "unix":
+        database = {"virtual_host": query.pop("db")} if "db" in query else {}
+        return f"redis+socket://{parts.netloc}{parts.path}?{urlencode(query | database)}".removesuffix("?")
+    if parts.scheme == "rediss":
+        # Celery verifies no certificate unless told to.
+        return parts._replace(query=urlencode({"ssl_cert_reqs": "required"} | query)).geturl()
+    return redis_url

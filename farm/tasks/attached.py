@@ -1,0 +1,17 @@
+"""The process that `farm run` starts as its worker. One line of JSON on standard input tells it what to serve."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+
+from farm.tasks.launch import serve_one_run
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.ERROR)
+    # The imports above are the slow part, and overlap with the command's own start.
+    if line := sys.stdin.readline():
+        job = json.loads(line)
+        sys.exit(
+            serve_one_run(job["run"], Path.cwd(), job["redis_url"], slots=job["slots"], task_events=job["task_events"])
+        )

@@ -1,0 +1,116 @@
+"""The attempt task: claim a lease, run the step under it, and say what came of it."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from queue import LifoQueue
+
+from celery.exceptions import Ignore
+from redis import RedisError
+
+from farm.attempts import Order, Outcome, Spend
+from farm.leases import Claimant
+from farm.messages import Finished, HandedBack, Holder, Started
+from farm.steps.attempt import Interrupted, run_attempt
+from farm.steps.environment import Inheritance
+from farm.steps.guardian import Guardian, Watch
+from farm.tasks.courier import Courier
+from farm.tasks.heartbeat import Heartbeat
+from farm.tasks.lease import Lease
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """Where, and with what environment, a worker's steps run."""
+
+    checkout_of: Callable[[str], Path]
+    scratch: Path
+    inheritance: Inheritance
+
+    @contextmanager
+    def directory_for(self, order: Order) -> Iterator[Path]:
+        if order.step.checkout == "none":
+            with tempfile.TemporaryDirectory(dir=self.scratch, prefix="", ignore_cleanup_errors=True) as empty:
+                yield Path(empty)
+        else:
+            yield self.checkout_of(order.run)
+
+
+class Slots:
+    def __init__(
+        self,
+        count: int,
+        holder: Holder,
+        workplace: Workplace,
+        claimant: Claimant,
+        heartbeat: Heartbeat,
+        courier: Courier,
+    ) -> None:
+        self.count = count
+        self._holder, self._workplace = holder, workplace
+        self._claimant, self._heartbeat, self._courier = claimant, heartbeat, courier
+        # Last in, first out: a quiet worker keeps using one guardian and never starts the others.
+        self._free: LifoQueue[Guardian] = LifoQueue()
+        for _ in range(count):
+            self._free.put(Guardian())
+
+    @property
+    def busy(self) -> int:
+        return self.count - self._free.qsize()
+
+    def attempt(self, run: str, token: str) -> str:
+        """Returns a word for Flower. Only a message without a grant raises, which keeps it out of its chord's count."""
+        guardian = self._free.get()
+        try:
+            lease, order = self._claim(Started(run=run, token=token, worker=self._holder))
+            delivery = self._courier.open(lease.started)
+            with guardian.watch(lease.deadline) as watch:
+                lease.guard(watch)
+                self._heartbeat.keep(lease)
+                result = self._execute(order, watch, partial(self._courier.log, delivery))
+            last_word = self._last_word(lease, result)
+            self._courier.conclude(delivery, last_word)
+        finally:
+            self._free.put(guardian)
+        return last_word.outcome.reason if isinstance(last_word, Finished) else last_word.cause
+
+    def _claim(self, started: Started) -> tuple[Lease, bytes]:
+        asked_at = time.monotonic()
+        try:
+            claim = self._claimant.claim(started.token, started.model_dump_json())
+        except RedisError as error:
+            logger.warning("could not claim attempt %s, which will be sent again: %s", started.token, error)
+            raise Ignore from None
+        if claim is None:
+            raise Ignore
+        return Lease(started, claim.lease_ms, asked_at), claim.order
+
+    def _execute(self, order_json: bytes, watch: Watch, log: Callable[[str], None]) -> Outcome | Spend | None:
+        """An outcome or, if the attempt was interrupted, what it had spent."""
+        try:
+            order = Order.model_validate_json(order_json)
+            with self._workplace.directory_for(order) as directory:
+                inheritance = self._workplace.inheritance
+                return run_attempt(order, watch=watch, directory=directory, inheritance=inheritance, log=log)
+        except Interrupted as interruption:
+            return interruption.spend
+        except Exception as error:
+            logger.exception("an attempt met an error of the worker's")
+            cause = ascii(error)[:500]
+            return Outcome(reason="worker_error", error=f"worker {self._holder.name} could not run the step: {cause}")
+
+    def _last_word(self, lease: Lease, result: Outcome | Spend | None) -> Finished | HandedBack:
+        run, token = lease.started.run, lease.token
+        if isinstance(result, Outcome) and lease.conclude():
+            return Finished(run=run, token=token, worker=self._holder, outcome=result)
+        lease.lose("renewal_expired")  # unless a cause is known: the guardian can see the deadline pass first
+        assert lease.loss
+        spend = result.spend if isinstance(result, Outcome) else result
+        return HandedBack(run=run, token=token, worker=self._holder, cause=lease.loss, spend=spend)

@@ -1,0 +1,66 @@
+"""Celery's worker, run inside farm's: it consumes the queues and calls the attempt task on a thread for each slot."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from celery import Celery, bootsteps
+from celery.worker import state as celery_state
+
+from farm.tasks.app import ATTEMPT_TASK
+from farm.tasks.attempt import Slots
+
+
+class Consumer:
+    def __init__(
+        self, app: Celery, node_name: str, slots: Slots, queues: Iterable[str], on_change: Callable[[], None]
+    ) -> None:
+        self._app = app
+        self._connected: Any = None  # Celery's consumer, while it has a connection
+
+        def attempt(*, run: str, token: str, **_for_flower: str) -> str:
+            return slots.attempt(run, token)
+
+        def note_connection(consumer: Any) -> None:
+            self._connected = consumer
+            on_change()
+
+        class ConnectionWatch(bootsteps.StartStopStep):  # type: ignore[misc]
+            requires = ("celery.worker.consumer.tasks:Tasks",)
+
+            def start(self, consumer: Any) -> None:
+                note_connection(consumer)
+
+            def stop(self, consumer: Any) -> None:
+                note_connection(None)
+
+        app.task(name=ATTEMPT_TASK, shared=False, typing=False)(attempt)
+        app.steps["consumer"].add(ConnectionWatch)
+        app.set_default()
+        self._controller = app.WorkController(
+            hostname=node_name,
+            concurrency=slots.count,
+            queues=list(queues),
+            without_mingle=True,
+            without_gossip=True,
+        )
+
+    @property
+    def connected(self) -> bool:
+        return self._connected is not None
+
+    def run(self) -> None:
+        self._controller.start()
+
+    def consume_only(self, queues: set[str]) -> None:
+        """Takes effect soon, or not at all if the connection is lost: call it again."""
+        if consumer := self._connected:
+            consumed = set(self._app.amqp.queues.consume_from)
+            for queue in queues - consumed:
+                consumer.call_soon(consumer.add_task_queue, queue)
+            for queue in consumed - queues:
+                consumer.call_soon(consumer.cancel_task_queue, queue)
+
+    def stop(self) -> None:
+        celery_state.should_stop = 0  # the exit code that Celery's loop looks for
+        if consumer := self._connected:
+            consumer.call_soon(lambda: None)

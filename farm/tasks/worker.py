@@ -1,0 +1,136 @@
+"""A worker's life: it announces itself, serves, and drains or quits."""
+
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from redis import RedisError
+
+from farm.adapters.agents.registry import KNOWN_CLIS
+from farm.leases import Claimant
+from farm.mail import await_notice
+from farm.messages import Holder
+from farm.presence import ANNOUNCE_SECONDS, Presence
+from farm.redis_link import connect
+from farm.roster import Needs, Worker, queue_of_attached_run, queue_of_worker
+from farm.tasks.app import make_app
+from farm.tasks.attempt import Slots, Workplace
+from farm.tasks.consumer import Consumer
+from farm.tasks.courier import Courier
+from farm.tasks.heartbeat import Heartbeat
+
+logger = logging.getLogger(__name__)
+
+_QUIT_SECONDS = 3
+_GLANCE_SECONDS = 0.1
+
+
+class WorkerProcess:
+    def __init__(self, identity: Worker, workplace: Workplace, redis_url: str, *, task_events: bool) -> None:
+        self._announced = identity.model_copy(update={"state": "connecting"})
+        self._redis = connect(redis_url)
+        self._presence = Presence(self._redis)
+        self._courier = Courier(self._redis, workplace.scratch)
+        # A hung connection must be given up while there is still time to renew through another.
+        self._heartbeat = Heartbeat(Claimant(connect(redis_url, timeout=1)), self._courier.resend)
+        holder = Holder(id=identity.id, name=identity.name)
+        self._slots = Slots(identity.slots, holder, workplace, Claimant(self._redis), self._heartbeat, self._courier)
+        self._wanted: set[Needs] = set()
+        run = identity.run
+        self._queues = {queue_of_attached_run(run)} if run else {queue_of_worker(identity.id), Needs().queue}
+        app = make_app(redis_url, task_events=task_events)
+        self._consumer = Consumer(app, f"{identity.name}@{identity.host}", self._slots, self._queues, self._nudge)
+        self._nudges: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe to use in a signal handler
+        self._draining = False
+        self._quit_by: float | None = None
+        self._broken = False
+
+    def drain(self) -> None:
+        """Takes no more attempts, and exits once the running ones are acknowledged. Asked twice, it quits."""
+        if self._draining:
+            self.quit()
+        self._draining = True
+        self._nudge()
+
+    def quit(self) -> None:
+        """Hands the running attempts back, and exits."""
+        self._draining = True
+        self._quit_by = self._quit_by or time.monotonic() + _QUIT_SECONDS
+        self._nudge()
+
+    def serve(self) -> int:
+        """Returns the process's exit code."""
+        consuming = self._start(self._consumer.run)
+        for duty in (self._heartbeat.run, self._courier.run, self._listen):
+            self._start(duty)
+        while not self._finished():
+            self._announce()
+            with suppress(Empty):
+                self._nudges.get(timeout=_GLANCE_SECONDS if self._draining else ANNOUNCE_SECONDS)
+        self._announce(stopped=True)
+        self._consumer.stop()
+        consuming.join(timeout=1)
+        return int(self._broken)
+
+    def _nudge(self) -> None:
+        self._nudges.put(None)
+
+    def _start(self, duty: Callable[[], object]) -> threading.Thread:
+        def vital() -> None:
+            try:
+                duty()
+            finally:
+                # A worker that is missing a part must not look healthy. Whatever runs it starts another.
+                self._broken |= self._announced.state != "stopped"
+                self.quit()
+
+        thread = threading.Thread(target=vital, name=duty.__qualname__, daemon=True)
+        thread.start()
+        return thread
+
+    def _finished(self) -> bool:
+        if self._quit_by:
+            self._heartbeat.give_up_all("worker_stopped")
+            return time.monotonic() > self._quit_by or (not self._slots.busy and self._courier.all_posted())
+        return self._announced.state == "draining" and not self._slots.busy and self._courier.all_acknowledged()
+
+    def _announce(self, *, stopped: bool = False) -> None:
+        before = self._announced
+        state = "draining" if self._draining else "serving" if self._consumer.connected else "connecting"
+        sought = {*KNOWN_CLIS, *(cli for needs in self._wanted for cli in needs.clis)}
+        clis = tuple(sorted(cli for cli in sought if shutil.which(cli)))
+        self._announced = now = before.model_copy(
+            update={"state": "stopped" if stopped else state, "clis": clis, "busy": self._slots.busy}
+        )
+        if now.state != before.state:
+            logger.info("worker %s is %s", now.name, now.state)
+        if not now.run:
+            self._queues |= {needs.queue for needs in self._wanted if now.meets(needs)}
+        self._consumer.consume_only(set() if self._draining else self._queues)
+        with suppress(RedisError):
+            wanted = set(self._presence.announce(now, changed=(now.state, now.clis) != (before.state, before.clis)))
+            if not wanted <= self._wanted:
+                self._nudge()
+            self._wanted = wanted
+
+    def _listen(self) -> None:
+        while True:
+            try:
+                notice = await_notice(self._redis, self._announced.id, seconds=2)
+            except RedisError:
+                time.sleep(_GLANCE_SECONDS)
+                continue
+            if notice is None:
+                continue
+            for token, size in notice.log_sizes.items():
+                self._courier.on_log_received(token, size)
+            for token in notice.acknowledged:
+                self._heartbeat.drop(token)
+                self._courier.on_acknowledged(token)
+            if notice.look_again:
+                self._heartbeat.renew_now()
+                self._nudge()
