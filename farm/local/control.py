@@ -56,6 +56,11 @@ def bring_up(settings: "Settings", workers: int | None) -> LocalFarm:
     return _ask(settings, {"need": "everything", "workers": workers})
 
 
+def is_running(settings: "Settings") -> bool:
+    """False from the moment that it begins to stop. A farm that crashed counts: nobody meant it to stop."""
+    return Layout(home_of(settings)).socket.exists()
+
+
 def holding(settings: "Settings") -> AbstractContextManager[None]:
     """Keep the farm from its idle stop."""
     return hold(Layout(home_of(settings)))

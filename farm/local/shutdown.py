@@ -22,9 +22,9 @@ def stop_farm(layout: Layout) -> bool:
     try:
         with layout.lock.open("ab") as lock:
             supervised = _take_over(layout, lock)
-            orphaned = stop_parts(layout)
-            layout.plan.unlink(missing_ok=True)
             layout.remove_socket()
+            layout.plan.unlink(missing_ok=True)
+            orphaned = stop_parts(layout)
     except OSError as error:
         raise FarmError(f"cannot stop the local farm in {layout.home}: {error}") from None
     return supervised or orphaned

@@ -86,9 +86,9 @@ class Supervisor:
         finally:
             self.stopping = self.stopping or "it cannot go on"
             if self._has_home():
+                self.layout.remove_socket()
                 logger.info("stopping: %s", self.stopping)
                 stop_parts(self.layout)
-                self.layout.remove_socket()
             else:
                 self._abandon()
             for child in self._children():
