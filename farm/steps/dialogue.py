@@ -10,7 +10,7 @@ from pathlib import Path
 from farm.adapters.agents.conversation import Breach, Request
 from farm.adapters.agents.registry import adapter_for
 from farm.steps.failures import LaunchFailure
-from farm.steps.guardian import Ending
+from farm.steps.guardian import Ending, Program
 from farm.steps.streams import Capture, Secrets, storable
 
 HANDSHAKE_SECONDS = 10
@@ -29,12 +29,17 @@ class Dialogue(Capture):
     def __init__(self, path: str, request: Request, log: Callable[[str], None], secrets: Secrets) -> None:
         super().__init__(log, secrets)
         self.conversation = adapter_for(path)(request, self._tell)
-        self.argv = [path, *self.conversation.open()]
+        self._argv = [path, *self.conversation.open()]
         self.unsent = self.conversation.unsent
         self._breach: str | None = None
         self._executable = _identity(path)
         if self.conversation.in_handshake:
             self.stop_at = time.monotonic() + HANDSHAKE_SECONDS
+
+    def program(self, time_limit: float) -> Program:
+        request = self.conversation.request
+        env = {**self.conversation.variables, **request.environ}
+        return Program(self._argv, env, Path(request.directory), time_limit)
 
     def on_stdout(self, data: bytes) -> None:
         self._pass_on(self.conversation.hear, data)
@@ -69,7 +74,7 @@ class Dialogue(Capture):
         was_in_handshake, had_finished = conversation.in_handshake, conversation.finished
         try:
             hear(data)
-            if was_in_handshake and not self.said_all and _identity(self.argv[0]) != self._executable:
+            if was_in_handshake and not self.said_all and _identity(self._argv[0]) != self._executable:
                 raise Breach("was replaced on disk during its handshake")
         except Breach as breach:
             self._breach, self.stop_at, self.said_all = str(breach), -math.inf, True

@@ -181,7 +181,7 @@ class Watch:
         """Make a private temporary file, which goes with the attempt even if the worker is killed."""
         fd, path = tempfile.mkstemp(suffix, "farm-")
         self._files.append(path)
-        with open(fd, "wb") as file:
+        with os.fdopen(fd, "wb") as file:
             file.write(data)
         return path
 

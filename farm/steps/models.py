@@ -12,7 +12,6 @@ from farm.gates import compact
 from farm.steps.artifacts import Baseline
 from farm.steps.dialogue import Dialogue, find_cli
 from farm.steps.failures import Failure, LaunchFailure
-from farm.steps.guardian import Program
 from farm.steps.prices import is_priced, spend_of
 from farm.steps.values import NotJson, parse_json, unfenced
 from farm.steps.workplace import Workplace
@@ -42,13 +41,14 @@ def ask_model(step: ModelStep, place: Workplace) -> str:
 
 def _converse(path: str, step: ModelStep, place: Workplace) -> Dialogue:
     order, name = place.order, PurePath(path).name
-    request = Request(_prompt(step, order), step.model, step.type == "agent", str(place.directory))
-    dialogue = Dialogue(path, request, place.log, place.secrets)
-    conversation = dialogue.conversation
     env = place.environment.for_cli | place.input_variable()
     env |= {"RELAYFLOW_RUN_ID": order.run, "RELAYFLOW_STEP_ID": step.id, "RELAYFLOW_ATTEMPT": str(order.number)}
+    narrated = order.form == "relayflows" and _schema(step) is None
+    request = Request(_prompt(step, order), step.model, step.type == "agent", str(place.directory), env, narrated)
+    dialogue = Dialogue(path, request, place.log, place.secrets)
+    conversation = dialogue.conversation
     try:
-        ending = place.run(Program(dialogue.argv, env, place.directory, place.time_limit), dialogue)
+        ending = place.run(dialogue.program(place.time_limit), dialogue)
     except LaunchFailure as failure:
         raise LaunchFailure(f"{name} {failure}") from None
     finally:

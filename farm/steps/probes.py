@@ -84,16 +84,17 @@ class _Probe:
         else:
             # Away from the repository, whose instructions would only add to the cost.
             with tempfile.TemporaryDirectory(prefix="farm-") as directory:
-                request = Request(PROMPT, model, has_tools=False, directory=directory)
+                request = Request(
+                    PROMPT, model, has_tools=False, directory=directory, environ=self._environment.for_cli
+                )
                 dialogue = Dialogue(self._path, request, lambda _: None, self._environment.secrets)
                 self.doing = f"{self._cli} with model {model}"
-                program = Program(dialogue.argv, self._environment.for_cli, Path(directory), MODEL_SECONDS)
-                ending = self._watch.run(program, dialogue)
+                ending = self._watch.run(dialogue.program(MODEL_SECONDS), dialogue)
             if not dialogue.conversation.finished:
                 _require_an_exit(ending, MODEL_SECONDS, dialogue)
             if (cause := dialogue.failure(ending)) and dialogue.conversation.unauthenticated:
-                return self._not_logged_in(f"it {cause}")
-            cause = cause and f"it {cause}"
+                return self._not_logged_in(dialogue.conversation.error or cause)
+            cause = cause and (dialogue.conversation.error or f"it {cause}").rstrip(".")
         if cause is None:
             return None
         return ProbeFailure("model_unavailable", f"{self._cli} cannot use model {model}: {cause}; name another model")

@@ -19,6 +19,8 @@ _MESSAGE_CHARACTERS = 400
 def mismatch(schema: Any, value: Any) -> str | None:
     """Where and how `value` breaks `schema`, if it does."""
     dialect = validators.validator_for(schema, default=Draft202012Validator)
+    if isinstance(schema, dict):  # or a reference to the root would go back to the library's own `pattern`
+        schema = {keyword: schema[keyword] for keyword in schema if keyword != "$schema"}
     checker = validators.extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]
     try:
         # With a registry of its own, the library fetches no remote reference.

@@ -22,6 +22,7 @@ from farm.steps.pipes import Listener
 from farm.steps.streams import Capture, Secrets
 
 _RELAYFLOWS_GATE_SECONDS = 30
+_CHEAP_CHECK = 10**8  # a schema's length times a value's
 # With these, checking a value can take far longer than reading it.
 _COSTLY_KEYWORDS = re.compile(r'"(pattern(Properties)?|\$(ref|dynamicRef|recursiveRef)|uniqueItems|unevaluated\w+)":')
 
@@ -112,12 +113,13 @@ class Workplace:
         return f"{self._quoted(command)} {ending.describe(time_limit)}"
 
     def check_schema(self, schema: Schema, value: JsonValue) -> str | None:
-        if not _COSTLY_KEYWORDS.search(compact(schema)):
+        rules, data = compact(schema), compact(value)
+        if len(rules) * len(data) < _CHEAP_CHECK and not _COSTLY_KEYWORDS.search(rules):
             from farm.steps.schemas import mismatch
 
             return mismatch(schema, value)
         # A thread cannot be stopped, and a backtracking pattern would hold up the heartbeats too.
-        argv = [sys.executable, "-Pm", "farm.steps.schemas", self.watch.write_file(compact([schema, value]).encode())]
+        argv = [sys.executable, "-Pm", "farm.steps.schemas", self.watch.write_file(f"[{rules},{data}]".encode())]
         env = {name: os.environ[name] for name in os.environ if name.startswith(("PYTHON", "LD_", "HOME"))}
         capture = Capture(lambda _: None, Secrets(), keep=limits.INPUT_BYTES)
         ending = self.run(Program(argv, env, Path("/"), limits.SCHEMA_CHECK_SECONDS), capture)

@@ -6,7 +6,7 @@ A conversation does no I/O with its CLI: it is fed what the CLI prints, and leav
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, ClassVar
 
@@ -23,6 +23,8 @@ class Request:
     model: str | None
     has_tools: bool  # an agent may edit, run commands and commit; an llm step only answers
     directory: str
+    environ: Mapping[str, str] = field(repr=False)  # the CLI's
+    with_narration: bool = False  # the reply is all that the model said, where the CLI leaves the choice
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Conversation(ABC):
     reports_dollars: ClassVar[bool] = False
     # Whether the reply is whatever it prints until it exits, so that only its exit code can tell of a failure.
     ends_by_exiting: ClassVar[bool] = False
+
+    variables: ClassVar[Mapping[str, str]] = {}  # set for the CLI, unless the user has set them
 
     # The arguments with which the CLI shows that it is the program that this adapter expects, and that it is logged in.
     identify: ClassVar[tuple[str, ...]]
@@ -90,7 +94,8 @@ class Conversation(ABC):
         """Take the next bytes of stderr, which is logged anyway. Raises `Breach`."""
 
     def say(self, message: Event) -> None:
-        self.unsent += json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+        line = json.dumps(message, ensure_ascii=False, separators=(",", ":"))
+        self.unsent += f"{line}\n".encode(errors="backslashreplace")  # which is JSON's way with a lone surrogate too
 
 
 class EventConversation(Conversation):
@@ -117,18 +122,23 @@ class EventConversation(Conversation):
         if text.strip():
             self.tell(text.rstrip() + "\n")
 
+    def relative(self, path: str) -> str:
+        return path.removeprefix(f"{self.request.directory}/")
+
     def _on_line(self, line: str) -> None:
         try:
-            event = json.loads(line, parse_float=Decimal)
-        except (ValueError, ArithmeticError, RecursionError):
+            event = json.loads(line)
+        except (ValueError, RecursionError):
             event = None
         if not isinstance(event, dict):
             self.tell_line(line)
             return
         try:
             self.on_event(event)
-        except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
-            raise Breach(f"sent an event of a shape that farm does not know ({error!r})") from None
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+            raise Breach(
+                f"sent an event of a shape that farm does not know ({type(error).__name__}: {error})"
+            ) from None
 
 
 def token_count(value: object) -> int:
