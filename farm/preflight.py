@@ -10,6 +10,7 @@ from farm.flows.problems import FlowError, Problem, Report, Severity, quoted
 from farm.flows.programs import check_programs
 from farm.flows.project import Choice, choose_clis
 from farm.flows.resolve import resolve
+from farm.flows.spelling import Speller
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def _look_around(draft: Draft, choices: dict[str, Choice], report: Report) -> No
     for choice in _distinct(choices):
         if not shutil.which(choice.cli):
             cause = "is not an executable file" if "/" in choice.cli else "is not on this machine's PATH"
-            report.warn(choice.cli_place, f"the CLI {quoted(choice.cli)} {cause}", "cli_missing")
+            hint = Speller(("claude", "codex")).hint(choice.cli)
+            report.warn(choice.cli_place, f"the CLI {quoted(choice.cli)} {cause}{hint}", "cli_missing")
 
 
 def _probe(draft: Draft, choices: dict[str, Choice], report: Report) -> None:

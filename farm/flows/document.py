@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+from ruamel.yaml import events
 
 from farm import limits
 from farm.flows.problems import INVALID_SPEC, Place, Report, quoted
+from farm.flows.syntax import Unreadable, parse_events
 
 MERGE_KEY = "<<"
 
@@ -34,14 +33,6 @@ _NUMBER = re.compile(
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
-_ADVICE = {
-    "mapping values are not allowed": 'check the indentation, and put quotes around text that holds ": "',
-    "'\\t'": "use spaces, not tabs",
-    "cannot start any token": "put quotes around this text",
-    "unknown escape character": "use single quotes around text with backslashes",
-    "<block end>": "check the indentation and the quotes",
-    "end of stream": "a quote or bracket is not closed",
-}
 
 
 @dataclass(slots=True, eq=False)
@@ -112,8 +103,8 @@ def read_document(path: Path, report: Report, code: str = INVALID_SPEC) -> Docum
         report.error(whole, f"the file is larger than the limit of {limits.FLOW_FILE_BYTES // limits.MIB} MiB", code)
         return None
     try:
-        return _Builder(whole.file, report, code).build(_parse(data, whole.file))
-    except _Unreadable as error:
+        return _Builder(whole.file, report, code).build(parse_events(data, whole.file))
+    except Unreadable as error:
         report.error(error.place, error.message, code)
         return None
 
@@ -125,39 +116,6 @@ def excess(values: int, characters: int) -> str | None:
     if characters > limits.FLOW_CHARACTERS:
         return f"{limits.FLOW_CHARACTERS // limits.MIB} MiB of text"
     return None
-
-
-@dataclass
-class _Unreadable(Exception):
-    place: Place
-    message: str
-
-
-def _parse(data: bytes, file: str) -> Iterator[Any]:
-    yaml = YAML(typ="safe", pure=True)  # the C parser knows only YAML 1.1, and misreads `[pr://a/b]`
-    line = 1
-    try:
-        for event in yaml.parse(data):
-            line = event.end_mark.line + 1
-            yield event
-    except MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        message = f"not valid YAML: {error.problem}"
-        if error.context and error.context_mark:
-            message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
-        message += next((f"; {advice}" for cause, advice in _ADVICE.items() if cause in str(error.problem)), "")
-        raise _Unreadable(Place(file, mark.line + 1, mark.column + 1), message) from None
-    except ReaderError as error:
-        if error.encoding == "unicode":
-            before = data.decode(yaml.reader.encoding or "utf-8", "replace")[: error.position]
-            message = f"the control character U+{error.character:04X} is not allowed; save the file as UTF-8 text"
-        else:
-            before = data[: error.position].decode(error.encoding, "replace")
-            message = f"the byte 0x{error.character:02X} is not valid {error.encoding.upper()}; save the file as UTF-8"
-        raise _Unreadable(Place(file, before.count("\n") + 1, len(before) - before.rfind("\n")), message) from None
-    except (AssertionError, OverflowError, ValueError):
-        # How the parser meets `%YAML 1.9` and an escape beyond Unicode.
-        raise _Unreadable(Place(file, line), "not valid YAML: a directive or an escape is out of range") from None
 
 
 def _plain_value(text: str) -> Any:
@@ -183,10 +141,10 @@ class _Builder:
                 if node.value is None:
                     continue
                 if root is not None:
-                    raise _Unreadable(node, 'a second YAML document starts here; remove the "---" or split the file')
+                    raise Unreadable(node, 'a second YAML document starts here; remove the "---" or split the file')
                 root = node
         if root is None:
-            raise _Unreadable(Place(self._file, 1, 1), "the file is empty")
+            raise Unreadable(Place(self._file, 1, 1), "the file is empty")
         return Document(root, self._merging)
 
     def _node(self, event: Any, stream: Iterator[Any], depth: int, is_steps: bool = False) -> Node:
@@ -212,7 +170,7 @@ class _Builder:
     def _alias(self, anchor: str, place: Place, depth: int) -> Node:
         if (node := self._anchors.get(anchor)) is None:
             message = f'{quoted("*" + anchor)} names no anchor that ends above it; quote text that starts with "*"'
-            raise _Unreadable(place, message)
+            raise Unreadable(place, message)
         if depth + node.depth > limits.NESTING:
             self._too_deep(place)
         self._count(place, node.values, node.characters)
@@ -234,7 +192,7 @@ class _Builder:
         while not isinstance(event := next(stream), events.SequenceEndEvent):
             item = self._child(node, event, stream, depth)
             if is_steps and len(node.value) == limits.STEPS:
-                raise _Unreadable(item, f"the flow has more than the limit of {limits.STEPS:,} steps")
+                raise Unreadable(item, f"the flow has more than the limit of {limits.STEPS:,} steps")
             node.value.append(item)
 
     def _fill_map(self, node: Node, stream: Iterator[Any], depth: int) -> None:
@@ -264,7 +222,7 @@ class _Builder:
         self._values += values
         self._characters += characters
         if limit := excess(self._values, self._characters):
-            raise _Unreadable(place, f"with its aliases written out, the file passes the limit of {limit}")
+            raise Unreadable(place, f"with its aliases written out, the file passes the limit of {limit}")
 
     def _too_deep(self, place: Place) -> NoReturn:
-        raise _Unreadable(place, f"the nesting is deeper than the limit of {limits.NESTING} levels")
+        raise Unreadable(place, f"the nesting is deeper than the limit of {limits.NESTING} levels")

@@ -13,6 +13,11 @@ from farm.flows.model import Form
 from farm.flows.problems import Report
 from farm.flows.shapes import Entry, Reading
 
+_OLDER_PRODUCT = (
+    "this file is for Relayflows' predecessor (version '1.0'), which farm does not read;"
+    ' list its steps under a top-level "steps", each with an "id", and remove "version", "swarm" and "workflows"'
+)
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -30,11 +35,7 @@ def read_draft(path: Path, report: Report) -> Draft | None:
         return None
     root = document.root
     if _is_from_the_older_product(root):
-        report.error(
-            root.entries.get("version", root),
-            'this file is for the product before Relayflows (version \'1.0\', with "swarm" and "workflows"),'
-            ' which farm does not read; list its steps under a top-level "steps", each with an "id", and drop "version"',
-        )
+        report.error(root.entries.get("version", root), _OLDER_PRODUCT)
         return None
     if not is_relayflows(root):
         document.merge(report)

@@ -28,7 +28,10 @@ def first_word(command: str) -> str | None:
     """The first word after comments, assignments and redirections, or None if only the shell could tell."""
     head = command[:_EXAMINED_CHARACTERS]
     skipped = _BEFORE_THE_PROGRAM.match(head)
-    word = _PROGRAM.match(head, skipped.end() if skipped else 0)
+    start = skipped.end() if skipped else 0
+    if re.search(r"\$[({]", head[:start]):  # a substitution may hold spaces, so its end is unknown
+        return None
+    word = _PROGRAM.match(head, start)
     if word is None or word.end() == _EXAMINED_CHARACTERS or re.search(r"[$*?~=\n]|\[.", word[0]):
         return None
     return shlex.split(word[0])[0]

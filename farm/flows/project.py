@@ -89,6 +89,8 @@ class _Project:
             base = self._path.parent if self._path and with_cli is self._settings else self._directory
             # Links stay as they are, because the adapter is picked by the name that was written.
             cli = os.path.normpath(base / cli)
+            if cli.encode(errors="replace").decode() != cli:
+                self._report.error(cli_place, f"the path {quoted(cli)} is not UTF-8, so a run cannot store it")
         if with_model := next((holder for holder in holders if "model" in holder), None):
             return Choice(cli, with_model["model"], cli_place, with_model.nodes["model"])
         model = _RELAYFLOWS_MODELS.get(Path(cli).name) if draft.form == "relayflows" else None

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -12,7 +13,7 @@ _COMPARISONS = 50_000
 
 
 def _folded(word: str) -> str:
-    return re.sub(r"[\s_-]", "", word).casefold()
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", word)).casefold()
 
 
 class Speller:
@@ -45,4 +46,9 @@ class Speller:
     def hint(self, word: str) -> str:
         """The end of a message, or nothing if no word is near."""
         nearest = self.nearest(word)
-        return "" if nearest is None else f"; did you mean {quoted(nearest)}?"
+        if nearest is None or nearest == word:
+            return ""
+        looks_the_same = unicodedata.normalize("NFC", nearest) == unicodedata.normalize("NFC", word)
+        return f"; did you mean {quoted(nearest)}?" + (
+            " (its accents are encoded differently)" if looks_the_same else ""
+        )

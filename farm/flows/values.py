@@ -24,8 +24,10 @@ _TEMPLATE = re.compile(r"\$?\{\{[^{}\n]{1,200}\}\}")
 
 def text_of(node: Node) -> str:
     if not isinstance(node.value, str):
-        remedy = "; put it in quotes" if node.text else ""
-        if node.value is not None and not node.text:
+        remedy = "; put it in quotes"
+        if node.value is None:
+            remedy = "; give it a value or leave it out"
+        elif not node.text:
             remedy = '; put quotes around text that starts with "[" or "{" or holds ": "'
         raise Invalid(f"must be text, not {node.describe()}{remedy}")
     if "\0" in node.value:
