@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import jsonschema
@@ -90,7 +91,10 @@ def _reference_faults(schema: dict[str, Any], draft: Any) -> Iterator[Fault]:
     root = specification.create_resource(schema)
     paths = dict(_paths(schema, ()))
     # A registry with nothing else in it, and no way to fetch.
-    registry: Any = Registry().with_resource(root.id() or "", root).crawl()
+    registry: Any = Registry().with_resource(root.id() or "", root)
+    # Indexing trips over `dependencies` that mix schemas with lists. Pointers still resolve without it.
+    with suppress(AttributeError, TypeError):
+        registry = registry.crawl()
     inside = [(schema, registry.resolver(root.id() or ""))]
     referred: list[tuple[Any, Any]] = []
     same_value: dict[int, list[int]] = {}
@@ -100,11 +104,14 @@ def _reference_faults(schema: dict[str, Any], draft: Any) -> Iterator[Fault]:
         if not isinstance(part, dict) or id(part) in same_value:
             continue
         same_value[id(part)] = []
+        if "$schema" in part and _draft_of(part) is not draft:
+            yield Fault((*paths[id(part)], "$schema"), "a part of it names another draft than the whole")
+            continue
         # A reference may point under a keyword that the metaschema does not know, and so did not check.
         if not is_checked and (faults := list(_keyword_faults(part, paths[id(part)], draft))):
             yield from faults
             continue
-        same_value[id(part)] += map(id, _applied_in_place(part))
+        same_value[id(part)] += map(id, _applied_in_place(part, draft))
         yield from _key_pattern_faults(part, paths[id(part)])
         for keyword in _REFERENCES:
             if keyword in part:
@@ -114,7 +121,7 @@ def _reference_faults(schema: dict[str, Any], draft: Any) -> Iterator[Fault]:
                 else:
                     message = f"{quoted(str(part[keyword]))} is not a schema inside this one, and farm fetches no other"
                     yield Fault((*paths[id(part)], keyword), message)
-        for child in specification.subresources_of(part):
+        for child in (*specification.subresources_of(part), *_applied_in_place(part, draft)):
             if isinstance(child, dict):
                 inside.append((child, resolver.in_subresource(specification.create_resource(child))))
     for cycle, _ in find_cycles(same_value):
@@ -133,19 +140,22 @@ def _key_pattern_faults(schema: dict[str, Any], path: Path) -> Iterator[Fault]:
 def _look_up(reference: Any, resolver: Any) -> Any:
     try:
         target = resolver.lookup(reference) if isinstance(reference, str) else None
-    except (Unresolvable, TypeError, ValueError):
+    except (Unresolvable, AttributeError, TypeError, ValueError):
         return None
     return target if target and isinstance(target.contents, dict | bool) else None
 
 
-def _applied_in_place(schema: dict[str, Any]) -> Iterator[Any]:
+def _applied_in_place(schema: dict[str, Any], draft: Any) -> Iterator[Any]:
     """The subschemas that judge the same value as their parent."""
-    yield from (schema[keyword] for keyword in ("not", "if", "then", "else") if keyword in schema)
-    for keyword in ("allOf", "anyOf", "oneOf"):
-        yield from schema.get(keyword, ())
-    for keyword in ("dependentSchemas", "dependencies"):
-        if isinstance(schema.get(keyword), dict):
-            yield from schema[keyword].values()
+    for keyword, value in schema.items():
+        if ("if" if keyword in ("then", "else") else keyword) not in draft.VALIDATORS:
+            continue
+        if keyword in ("not", "if", "then", "else"):
+            yield value
+        elif keyword in ("allOf", "anyOf", "oneOf"):
+            yield from value
+        elif keyword in ("dependentSchemas", "dependencies"):
+            yield from value.values()
 
 
 def _paths(value: Any, path: Path) -> Iterator[tuple[int, Path]]:

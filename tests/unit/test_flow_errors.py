@@ -147,6 +147,11 @@ INVALID = [
     (command("output: {$ref: '#/$defs/missing'}"), "not a schema inside this one"),
     (command("output: {$ref: '#/required', required: [a]}"), "not a schema inside this one"),
     (command("output: {$ref: '#/mine', mine: {type: 5}}"), "not a valid JSON Schema"),
+    (command("output: {items: {$schema: 'http://json-schema.org/draft-04/schema#', id: 5}}"), "another draft"),
+    (
+        command("output: {$schema: 'http://json-schema.org/draft-07/schema#', dependencies: {a: [c], b: {$ref: x}}}"),
+        "not a schema inside this one",
+    ),
     (command("output: {$ref: '#'}"), "circle"),
     (command("output: {$defs: {a: {allOf: [{$ref: '#/$defs/a'}]}}}"), "circle"),
     (gate("type: exit_code, expect: 1"), "can only be 0"),

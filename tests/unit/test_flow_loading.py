@@ -187,6 +187,7 @@ def test_a_schema_keeps_dates_and_numeric_keys_as_text(tmp_path):
         "{$id: 'https://example.com/a', items: {$ref: b}, $defs: {b: {$id: b, type: string}}}",
         "{$ref: '#here', $defs: {a: {$anchor: here}}}",
         "{$schema: 'http://json-schema.org/draft-04/schema#', minimum: 1, exclusiveMinimum: true}",
+        "{$schema: 'http://json-schema.org/draft-07/schema#', dependencies: {a: {type: object}, b: [c]}}",
         "{const: {$ref: nowhere}, properties: {$ref: {type: string}}, madeUp: 1}",
         "{anyOf: [{pattern: '\\p{L}'}, {pattern: '(?=a)'}]}",
     ],
