@@ -85,6 +85,8 @@ def _prompt(step: ModelStep, order: Order) -> str:
         parts.append(f"input:\n{compact(order.input)}")
     if order.feedback:
         parts.append(f"The previous attempt at this step failed. Put right what went wrong:\n{order.feedback}")
+        if paths := [gate.path for gate in step.gates if isinstance(gate, ArtifactExists)]:
+            parts.append(f"Only files written in this attempt count, so write these anew: {compact(list(paths))}")
     return "\n\n".join(parts)
 
 

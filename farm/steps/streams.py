@@ -28,29 +28,33 @@ class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         # Longest first, so that a secret which holds another is masked whole.
         self._values = sorted({value.encode(errors="surrogateescape") for value in values}, key=len, reverse=True)
+        self._any = re.compile(b"|".join(map(re.escape, self._values))) if self._values else None
 
     def clean(self, text: str) -> str:
         """The text as it may leave the worker."""
         text = storable(text)
-        return self.mask(text.encode()).decode(errors="replace") if self._values else text
+        return self.mask(text.encode()).decode(errors="replace") if self._any else text
 
     def mask(self, data: bytes) -> bytes:
-        for value in self._values:
-            data = data.replace(value, b"***")
-        return data
+        return self._any.sub(b"***", data) if self._any else data
 
     def undecided_from(self, data: bytes) -> int:
-        """Where the end of `data` that may yet turn out to be part of a secret begins."""
+        """Where the end of `data` that may yet turn out to be a secret begins."""
+        cut = self._unfinished_secret(data, 0)
+        if self._any and cut < len(data):
+            for whole in self._any.finditer(data):
+                if whole.start() < cut < whole.end():
+                    cut = self._unfinished_secret(data, whole.end())
+        return cut
+
+    def _unfinished_secret(self, data: bytes, earliest: int) -> int:
         cut = len(data)
         for value in self._values:
-            start = max(0, len(data) - len(value) + 1)
+            start = max(earliest, len(data) - len(value) + 1)
             while 0 <= (start := data.find(value[0], start)) < cut and not value.startswith(data[start:]):
                 start += 1
             if start >= 0:
                 cut = min(cut, start)
-        for value in self._values:
-            if 0 <= (start := data.find(value, max(0, cut - len(value) + 1))) < cut:
-                cut = start
         return cut
 
 

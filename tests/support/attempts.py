@@ -1,0 +1,131 @@
+"""Runs single attempts as a worker's slot does, with no farm around them."""
+
+import math
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+
+import psutil
+import pytest
+
+from farm.attempts import Order, Outcome
+from farm.flows.model import CommandStep, ModelStep
+from farm.steps.attempt import run_attempt
+from farm.steps.environment import Inheritance
+from farm.steps.guardian import Guardian
+from tests.support.waiting import wait_for
+
+HANDSHAKE = "echo relayflows-agent-cli-v1; cat > request.json; echo relayflows-agent-cli-v1-execute"
+
+
+def command(text, **keys):
+    return CommandStep(id="step", command=text, **keys)
+
+
+def agent(cli, prompt="Do the work.", type="agent", **keys):
+    return ModelStep(id="step", type=type, cli=str(cli), prompt=prompt, **keys)
+
+
+def llm(cli, prompt="Answer.", **keys):
+    return agent(cli, prompt, "llm", **keys)
+
+
+def order_for(step, **keys):
+    return Order(**{"token": "token", "run": "run-1", "form": "farm", "number": 1, "step": step} | keys)
+
+
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Slot:
+    def __init__(self, root):
+        self.directory = root / "the checkout"
+        self.programs = root / "programs"
+        self.directory.mkdir()
+        self.programs.mkdir()
+        self.guardian = Guardian()
+        self.inheritance = Inheritance(whole=False)
+        self.logged = []
+
+    @property
+    def log(self):
+        return "".join(self.logged)
+
+    def run(self, step, **keys):
+        with self.guardian.watch(math.inf) as watch:
+            return self.run_under(watch, step, **keys)
+
+    def run_under(self, watch, step, **keys):
+        """Every outcome is held to the promise that it can be stored and read back."""
+        self.logged.clear()
+        where = {"directory": self.directory, "inheritance": self.inheritance, "log": self.logged.append}
+        outcome = run_attempt(order_for(step, **keys), watch=watch, **where)
+        assert Outcome.model_validate_json(outcome.model_dump_json()) == outcome
+        self.log.encode()
+        return outcome
+
+    @contextmanager
+    def running(self, step, deadline=math.inf):
+        """Run on another thread, and yield the watch and the future outcome."""
+        with ThreadPoolExecutor(1) as thread, self.guardian.watch(deadline) as watch:
+            try:
+                yield watch, thread.submit(self.run_under, watch, step)
+            finally:
+                watch.abort()
+
+    def program(self, script, name="wrapper", interpreter="/bin/sh"):
+        path = self.programs / name
+        path.write_text(f"#!{interpreter}\n{textwrap.dedent(script)}\n")
+        path.chmod(0o755)
+        return path
+
+    def wrapper(self, reply, then=""):
+        """A wrapper that leaves its request in request.json, runs `then` and replies."""
+        (self.programs / "reply").write_bytes(reply if isinstance(reply, bytes) else reply.encode())
+        return self.program(f"{HANDSHAKE}\n{then}\ncat '{self.programs}/reply'")
+
+    def pids(self, count=1, name="pids"):
+        """Wait until the step has written this many lines of process ids."""
+        path = self.directory / name
+        wait_for(lambda: path.exists() and path.read_text().count("\n") >= count, f"{count} process ids")
+        return [int(pid) for pid in path.read_text().split()]
+
+    def worker_command(self, step, seconds=3600):
+        """A process that runs `step` here under a lease of `seconds`, and prints its outcome and peak memory."""
+        order = self.programs / "order.json"
+        order.write_text(order_for(step).model_dump_json())
+        return [sys.executable, "-c", _WORKER, str(order), str(self.directory), str(seconds)]
+
+
+_WORKER = """
+import json, pathlib, sys, time
+from farm.attempts import Order
+from farm.steps.attempt import Interrupted, run_attempt
+from farm.steps.environment import Inheritance
+from farm.steps.guardian import Guardian
+
+order, directory = Order.model_validate_json(pathlib.Path(sys.argv[1]).read_text()), pathlib.Path(sys.argv[2])
+with Guardian().watch(time.monotonic() + float(sys.argv[3])) as watch:
+    try:
+        outcome = run_attempt(order, watch=watch, directory=directory, inheritance=Inheritance(False), log=len)
+        report = outcome.model_dump(mode="json")
+    except Interrupted:
+        report = {"reason": "interrupted"}
+status = pathlib.Path("/proc/self/status")
+peak = int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 if status.exists() else None
+print(json.dumps(report | {"peak_bytes": peak, "modules": list(sys.modules)}))
+"""
+
+
+@pytest.fixture
+def slot(tmp_path):
+    slot = Slot(tmp_path)
+    with closing(slot.guardian):
+        yield slot
+
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets the guardian adopt orphans")
