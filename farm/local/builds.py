@@ -12,6 +12,9 @@ from farm.home import SYSTEM_CACHE
 POSTGRES_VERSION = "18.6"
 REDIS_VERSION = "8.8.0"
 NAME = f"postgres-{POSTGRES_VERSION}-redis-{REDIS_VERSION}"
+# conda writes the prefix into a field of 255 bytes in each program, and initdb puts it in double quotes for a shell.
+_LONGEST_CACHE_PATH = 200
+_SHELL_CHARACTERS = '"$`\\'
 
 
 def ensure_builds(cache: Path) -> Path:
@@ -27,6 +30,11 @@ def ensure_builds(cache: Path) -> Path:
 
 
 def _ensure_for_user(cache: Path) -> Path:
+    if not _suits_postgres(cache):
+        raise FarmError(
+            f"Postgres cannot run from {cache}. Set FARM_CACHE to a path of at most {_LONGEST_CACHE_PATH} bytes "
+            f"with none of {' '.join(_SHELL_CHARACTERS)} in it."
+        )
     _make_readable_folder(cache)
     if _others_may_write(cache):
         raise FarmError(
@@ -40,14 +48,18 @@ def _ensure_for_root(cache: Path) -> Path:
     existing = [folder for folder in (cache, *cache.parents) if folder.exists()]
     if not any(_others_may_write(folder, shared_is_safe=folder != cache) for folder in existing):
         _make_readable_folder(cache)
-        if all(folder.stat().st_mode & stat.S_IXOTH for folder in (cache, *cache.parents)):
+        if _suits_postgres(cache) and all(folder.stat().st_mode & stat.S_IXOTH for folder in (cache, *cache.parents)):
             return _ensure(cache / NAME)
-        # Postgres runs as another user, who cannot reach this cache: it runs from a copy.
+        # Postgres runs as another user, who cannot run it from this cache, so it runs from a copy.
         original = _ensure(cache / f"{NAME}-for-root", runs_from=SYSTEM_CACHE / NAME)
     else:
         original = None  # Root runs nothing that another user could have put there.
     _make_readable_folder(SYSTEM_CACHE)
     return _ensure(SYSTEM_CACHE / NAME, copy_of=original)
+
+
+def _suits_postgres(cache: Path) -> bool:
+    return len(bytes(cache)) <= _LONGEST_CACHE_PATH and set(_SHELL_CHARACTERS).isdisjoint(str(cache))
 
 
 def _others_may_write(folder: Path, *, shared_is_safe: bool = False) -> bool:

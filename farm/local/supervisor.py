@@ -19,7 +19,7 @@ from farm.local.shutdown import stop_parts
 
 logger = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.25
+_TICK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)

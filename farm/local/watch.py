@@ -13,7 +13,8 @@ from farm.local.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 
-_ROUND_SECONDS = 2.0
+_ROUND_SECONDS = 5.0
+_FIRST_ROUND_SECONDS = 0.5  # Runs that were live at the last stop are waiting for a worker.
 _PROBE_SECONDS = 10
 _SILENCE_SECONDS = 120
 
@@ -22,10 +23,11 @@ class Watch(threading.Thread):
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(daemon=True)
         self._supervisor = supervisor
+        self._round = _FIRST_ROUND_SECONDS
 
     def run(self) -> None:
         while True:
-            time.sleep(min(_ROUND_SECONDS, self._supervisor.launch.idle_seconds / 4))
+            time.sleep(min(self._round, self._supervisor.launch.idle_seconds / 4))
             if self._supervisor.stopping:
                 return
             try:
@@ -40,6 +42,7 @@ class Watch(threading.Thread):
         url = supervisor.leader(_PROBE_SECONDS)
         activity = probes.read_api(url, "/api/activity", supervisor.launch.token, _PROBE_SECONDS) if url else None
         if activity:
+            self._round = _ROUND_SECONDS
             supervisor.note_need(ago=0 if activity["live_runs"] else activity["idle_seconds"])
             if activity["submitted_runs"]:
                 supervisor.worker_wanted = True

@@ -2,12 +2,10 @@ import json
 import os
 import shutil
 import signal
-import socket
 import time
 
 import pytest
 
-from farm.errors import FarmError
 from farm.local import control, sockets
 from farm.local.control import ensure_running, holding
 from farm.local.holds import foreground_coordinators
@@ -178,31 +176,26 @@ def test_a_home_that_is_deleted_and_made_again_is_a_fresh_farm(shell):
     assert shell.json("runs") == []
 
 
-def test_a_part_that_cannot_start_is_reported_with_its_log_and_nothing_is_left_running(shell):
-    shell.layout.redis.mkdir(parents=True)
-    (shell.layout.redis / "dump.rdb").write_text("not a dump, but long enough")
-    with pytest.raises(FarmError, match=r"(?s)Redis did not start.*redis\.log.*Wrong signature"):
-        ensure_running(shell.settings)
+def test_a_part_that_cannot_start_is_reported_with_its_log_and_nothing_is_left_running(shell, tmp_path):
+    (tmp_path / "uvicorn.py").write_text("raise ImportError('a broken installation')")
+    refusal = shell.run("runs", env={"PYTHONPATH": str(tmp_path)}, status=2)
+    assert "coordinator ended with status 1" in refusal.stderr
+    assert "a broken installation" in refusal.stderr
     wait_for(lambda: not shell.processes(), "the farm to stop")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as trial:
-        return trial.getsockname()[1]
 
 
 def test_a_foreground_coordinator_serves_the_home_while_it_leads(shell):
     def offered():
         return foreground_coordinators(shell.layout)
 
-    with shell.foreground("serve", "--port", free_port()):
+    with shell.foreground("serve", "--port", 0):
         (first,) = wait_for(offered, "`farm serve`")
         assert ensure_running(shell.settings).url == first
         assert "coordinator" not in shell.processes()
     background = ensure_running(shell.settings).url
     assert background != first
 
-    with shell.foreground("serve", "--port", free_port()):
+    with shell.foreground("serve", "--port", 0):
         (standby,) = wait_for(offered, "`farm serve`")
         assert get(standby + "/readyz").status_code != 200
         assert ensure_running(shell.settings).url == background

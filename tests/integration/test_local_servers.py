@@ -4,6 +4,8 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import psutil
 import psycopg
@@ -152,6 +154,14 @@ def test_an_interrupted_install_is_redone_once_and_then_needs_no_network(tmp_pat
     assert builds.POSTGRES_VERSION in version
 
 
+@pytest.mark.parametrize("name", ["x" * 200, "$HOME", 'a "b"'])
+def test_a_cache_that_postgres_cannot_run_from_is_refused_before_any_download(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(os, "geteuid", lambda: 4242)
+    with pytest.raises(FarmError, match="Set FARM_CACHE to a path of at most"):
+        ensure_builds(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
 @as_root
 def test_root_runs_nothing_from_a_cache_that_another_user_owns(programs, tmp_path):
     for name in (builds.NAME, f"{builds.NAME}-for-root"):
@@ -160,3 +170,18 @@ def test_root_runs_nothing_from_a_cache_that_another_user_owns(programs, tmp_pat
     chosen = ensure_builds(tmp_path)
     assert tmp_path not in chosen.parents
     assert (chosen / "redis-server").exists()
+
+
+@as_root
+def test_root_runs_postgres_from_a_copy_when_the_cache_is_closed_to_others(tmp_path, monkeypatch):
+    tmp_path.chmod(0o700)
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as reachable:
+        Path(reachable).chmod(0o755)
+        monkeypatch.setattr(builds, "SYSTEM_CACHE", Path(reachable))
+        server = Postgres(ensure_builds(tmp_path / "cache"), tmp_path / "postgres")
+        server.start()
+        try:
+            assert query(server, "SELECT count(*) FROM pg_timezone_names WHERE name = 'Europe/Paris'") == 1
+        finally:
+            server.stop()
+    assert tmp_path.stat().st_mode & 0o777 == 0o700
