@@ -18,7 +18,7 @@ from farm.steps.environment import Inheritance
 from farm.steps.failures import Failure, Interrupted, LaunchFailure
 from farm.steps.guardian import Watch
 from farm.steps.streams import last_bytes
-from farm.steps.workplace import Workplace
+from farm.steps.workbench import Workbench
 
 __all__ = ["Interrupted", "run_attempt"]
 
@@ -30,61 +30,61 @@ def run_attempt(
 ) -> Outcome:
     """Do the step's work in the checkout at `directory`, and judge it. Raises `Interrupted` if the watch ends first."""
     started = time.monotonic()
-    place = Workplace(order, watch, log)
+    bench = Workbench(order, watch, log)
     failure = None
     try:
         try:
-            place.prepare(directory, inheritance)
-            _judge(_work(place), place)
+            bench.prepare(directory, inheritance)
+            _judge(_work(bench), bench)
         except Failure as foreseen:
             failure = foreseen
         except OSError as error:  # such as a full disk, or too many open files
             failure = Failure(f"the worker could not run the step: {error}")
         watch.check()
     except Interrupted as interruption:
-        interruption.spend = place.findings.spend
+        interruption.spend = bench.findings.spend
         raise
     finally:
         watch.remove_files()
-    return _outcome(place, failure, math.ceil((time.monotonic() - started) * 1000))
+    return _outcome(bench, failure, math.ceil((time.monotonic() - started) * 1000))
 
 
-def _work(place: Workplace) -> Evidence:
-    step = place.order.step
-    named = Baseline(place.directory, place.watch.check, (g.path for g in step.gates if isinstance(g, ArtifactExists)))
+def _work(bench: Workbench) -> Evidence:
+    step = bench.order.step
+    named = Baseline(bench.directory, bench.watch.check, (g.path for g in step.gates if isinstance(g, ArtifactExists)))
     if isinstance(step, CommandStep):
-        text = run_command(step, place)
+        text = run_command(step, bench)
     else:
         from farm.steps.models import ask_model
 
-        text = ask_model(step, place)
-    return Evidence(place.order, place.findings.output, text, named.changed())
+        text = ask_model(step, bench)
+    return Evidence(bench.order, bench.findings.output, text, named.changed())
 
 
-def _judge(evidence: Evidence, place: Workplace) -> None:
-    step, verdicts = evidence.order.step, place.findings.verdicts
+def _judge(evidence: Evidence, bench: Workbench) -> None:
+    step, verdicts = evidence.order.step, bench.findings.verdicts
     if step.output is not None:
-        complaint = place.check_schema(step.output, evidence.output)
-        verdicts.append(_verdict(place, "json_schema", complaint))
+        complaint = bench.check_schema(step.output, evidence.output)
+        verdicts.append(_verdict(bench, "json_schema", complaint))
         if complaint:
             raise Failure(f"the output does not fit its schema: {complaint}", "verification_failed")
     for gate in step.gates:
         if isinstance(gate, ExitCode):
             continue  # it has its verdict already
-        complaint = objection(gate, evidence, place)
-        verdicts.append(_verdict(place, gate.type, complaint))
+        complaint = objection(gate, evidence, bench)
+        verdicts.append(_verdict(bench, gate.type, complaint))
         if complaint:
             cause = f"gate {gate.type} failed: {verdicts[-1].detail}"
-            place.note(cause)
+            bench.note(cause)
             raise Failure(cause, "verification_failed", retryable=not isinstance(gate, StepsGreen))
 
 
-def _verdict(place: Workplace, gate: str, complaint: str | None) -> Verdict:
-    return Verdict(gate=gate, passed=not complaint, detail=_one_line(place, complaint or ""))
+def _verdict(bench: Workbench, gate: str, complaint: str | None) -> Verdict:
+    return Verdict(gate=gate, passed=not complaint, detail=_one_line(bench, complaint or ""))
 
 
-def _outcome(place: Workplace, failure: Failure | None, duration_ms: int) -> Outcome:
-    findings = place.findings
+def _outcome(bench: Workbench, failure: Failure | None, duration_ms: int) -> Outcome:
+    findings = bench.findings
     outcome = partial(
         Outcome,
         exit_code=findings.exit_code,
@@ -94,17 +94,17 @@ def _outcome(place: Workplace, failure: Failure | None, duration_ms: int) -> Out
     )
     if failure is None:
         return outcome(reason="success", output=findings.output)
-    error = _one_line(place, str(failure))
+    error = _one_line(bench, str(failure))
     output: JsonValue = {"error": error} if isinstance(failure, LaunchFailure) else findings.output
     return outcome(
         reason=failure.reason,
-        output=output if isinstance(place.order.step, CommandStep) else None,
+        output=output if isinstance(bench.order.step, CommandStep) else None,
         error=error,
-        excerpt=last_bytes(place.secrets.clean(findings.excerpt).encode(), limits.DIAGNOSTIC_BYTES),
+        excerpt=last_bytes(bench.secrets.clean(findings.excerpt).encode(), limits.DIAGNOSTIC_BYTES),
         retryable=failure.retryable,
     )
 
 
-def _one_line(place: Workplace, text: str) -> str:
-    line = " ".join(place.secrets.clean(text).strip().splitlines())
+def _one_line(bench: Workbench, text: str) -> str:
+    line = " ".join(bench.secrets.clean(text).strip().splitlines())
     return line if len(line) <= _ERROR_CHARACTERS else f"{line[:_ERROR_CHARACTERS]} ..."

@@ -14,7 +14,7 @@ from farm.steps.dialogue import Dialogue, find_cli
 from farm.steps.failures import Failure, LaunchFailure
 from farm.steps.prices import is_priced, spend_of
 from farm.steps.values import NotJson, parse_json, unfenced
-from farm.steps.workplace import Workplace
+from farm.steps.workbench import Workbench
 
 _SCHEMA_DEMANDS = {
     "llm": "Reply with a bare JSON value that fits this JSON Schema, with no Markdown fence and no other text:",
@@ -22,41 +22,41 @@ _SCHEMA_DEMANDS = {
 }
 
 
-def ask_model(step: ModelStep, place: Workplace) -> str:
+def ask_model(step: ModelStep, bench: Workbench) -> str:
     """Have the step's CLI answer, note its output and spend, and return the reply."""
-    path = find_cli(step.cli, place.environment.for_cli)
+    path = find_cli(step.cli, bench.environment.for_cli)
     if step.type == "llm":
-        reply = _reply(_converse(path, step, place), place)
-        place.findings.output = reply if _schema(step) is None else _required_json(reply, place)
+        reply = _reply(_converse(path, step, bench), bench)
+        bench.findings.output = reply if _schema(step) is None else _required_json(reply, bench)
         return reply
-    files = Baseline(place.directory, place.watch.check, by_content=place.order.form == "relayflows")
-    dialogue = _converse(path, step, place)
-    reply = _reply(dialogue, place)
+    files = Baseline(bench.directory, bench.watch.check, by_content=bench.order.form == "relayflows")
+    dialogue = _converse(path, step, bench)
+    reply = _reply(dialogue, bench)
     try:
-        place.findings.output = _agent_json(reply, step, place)
+        bench.findings.output = _agent_json(reply, step, bench)
     except NotJson:
-        place.findings.output = _envelope(reply, dialogue, files.changed(), place)
+        bench.findings.output = _envelope(reply, dialogue, files.changed(), bench)
     return reply
 
 
-def _converse(path: str, step: ModelStep, place: Workplace) -> Dialogue:
-    order, name = place.order, PurePath(path).name
-    env = place.environment.for_cli | place.input_variable()
+def _converse(path: str, step: ModelStep, bench: Workbench) -> Dialogue:
+    order, name = bench.order, PurePath(path).name
+    env = bench.environment.for_cli | bench.input_variable()
     env |= {"RELAYFLOW_RUN_ID": order.run, "RELAYFLOW_STEP_ID": step.id, "RELAYFLOW_ATTEMPT": str(order.number)}
     narrated = order.form == "relayflows" and _schema(step) is None
-    request = Request(_prompt(step, order), step.model, step.type == "agent", str(place.directory), env, narrated)
-    dialogue = Dialogue(path, request, place.log, place.secrets)
+    request = Request(_prompt(step, order), step.model, step.type == "agent", str(bench.directory), env, narrated)
+    dialogue = Dialogue(path, request, bench.log, bench.secrets)
     conversation = dialogue.conversation
     try:
-        ending = place.run(dialogue.program(place.time_limit), dialogue)
+        ending = bench.run(dialogue.program(bench.time_limit), dialogue)
     except LaunchFailure as failure:
         raise LaunchFailure(f"{name} {failure}") from None
     finally:
-        place.findings.spend = spend_of(conversation.usage, step.model) if conversation.usage else None
-        place.findings.excerpt = dialogue.excerpt()
+        bench.findings.spend = spend_of(conversation.usage, step.model) if conversation.usage else None
+        bench.findings.excerpt = dialogue.excerpt()
 
     if ending.timed_out and (conversation.ends_by_exiting or not conversation.finished):
-        raise Failure(ending.describe(place.time_limit), "timeout")
+        raise Failure(ending.describe(bench.time_limit), "timeout")
     if cause := dialogue.failure(ending):
         raise Failure(f"{name} {cause}" + (f" ({conversation.how_to_log_in})" if conversation.unauthenticated else ""))
     if conversation.usage is None and is_priced(path, step.model):
@@ -64,8 +64,8 @@ def _converse(path: str, step: ModelStep, place: Workplace) -> Dialogue:
     return dialogue
 
 
-def _reply(dialogue: Dialogue, place: Workplace) -> str:
-    reply = place.secrets.clean(dialogue.conversation.reply or "")
+def _reply(dialogue: Dialogue, bench: Workbench) -> str:
+    reply = bench.secrets.clean(dialogue.conversation.reply or "")
     if (size := len(reply.encode())) > limits.OUTPUT_BYTES:
         raise Failure(f"the reply is {size:,} bytes, and the limit for an output is {limits.OUTPUT_BYTES:,}")
     return reply
@@ -90,34 +90,34 @@ def _prompt(step: ModelStep, order: Order) -> str:
     return "\n\n".join(parts)
 
 
-def _required_json(reply: str, place: Workplace) -> JsonValue:
+def _required_json(reply: str, bench: Workbench) -> JsonValue:
     try:
-        return parse_json(unfenced(reply, among_prose=place.order.form == "farm"), place.secrets.clean)
+        return parse_json(unfenced(reply, among_prose=bench.order.form == "farm"), bench.secrets.clean)
     except NotJson as error:
         raise Failure(f"the reply {error}", "verification_failed") from None
 
 
-def _agent_json(reply: str, step: ModelStep, place: Workplace) -> JsonValue:
+def _agent_json(reply: str, step: ModelStep, bench: Workbench) -> JsonValue:
     """The reply as the output. Raises `NotJson` where it is to be taken as prose."""
-    if place.order.form == "farm" and step.output is not None:
-        return _required_json(reply, place)
-    if place.order.form == "farm" and _schema(step) is not None:
-        return parse_json(unfenced(reply, among_prose=True), place.secrets.clean)
+    if bench.order.form == "farm" and step.output is not None:
+        return _required_json(reply, bench)
+    if bench.order.form == "farm" and _schema(step) is not None:
+        return parse_json(unfenced(reply, among_prose=True), bench.secrets.clean)
     if not reply.lstrip().startswith("{"):
         raise NotJson("is not an object")
-    return parse_json(reply.strip(), place.secrets.clean)
+    return parse_json(reply.strip(), bench.secrets.clean)
 
 
-def _envelope(reply: str, dialogue: Dialogue, changed: list[str], place: Workplace) -> JsonValue:
+def _envelope(reply: str, dialogue: Dialogue, changed: list[str], bench: Workbench) -> JsonValue:
     if len(changed) > limits.ARTIFACTS:
-        place.note(f"farm: {len(changed):,} files changed, and the output lists only {limits.ARTIFACTS:,}")
-        named = {gate.path for gate in place.order.step.gates if isinstance(gate, ArtifactExists)}
+        bench.note(f"farm: {len(changed):,} files changed, and the output lists only {limits.ARTIFACTS:,}")
+        named = {gate.path for gate in bench.order.step.gates if isinstance(gate, ArtifactExists)}
         changed = sorted(sorted(changed, key=lambda path: (path not in named, path.count("/")))[: limits.ARTIFACTS])
     envelope: dict[str, JsonValue] = {
         "exit_code": 0,
         "stdout_tail": reply,
         "stderr_tail": dialogue.stderr.tail(),
-        "artifacts": [place.secrets.clean(path) for path in changed],
+        "artifacts": [bench.secrets.clean(path) for path in changed],
     }
     usage = dialogue.conversation.usage
     return envelope | ({"tokens_input": usage.tokens_in, "tokens_output": usage.tokens_out} if usage else {})

@@ -38,7 +38,7 @@ class Findings:
         self.spend: Spend | None = None
 
 
-class Workplace:
+class Workbench:
     def __init__(self, order: Order, watch: Watch, log: Callable[[str], None]) -> None:
         self.order = order
         self.watch = watch
