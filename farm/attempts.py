@@ -26,6 +26,7 @@ class Order(Record):
     input_error: str | None = None  # why the step's bindings have no value; nothing is launched
     exit_codes: dict[str, int | None] = Field(default_factory=dict)  # of the steps that `steps_green` names
     feedback: str | None = None  # why the last judged attempt failed, for the next prompt
+    made: tuple[str, ...] = ()  # from that attempt's outcome
 
 
 class Spend(Record):
@@ -56,6 +57,7 @@ class Outcome(Record):
     error: str | None = None  # the true cause of a failure, in one line
     excerpt: str = ""  # the end of the output that shows the cause: the failed gate's, or else the step's
     verdicts: tuple[Verdict, ...] = ()
+    made: tuple[str, ...] = ()  # of the files that gates name, those written in this or an earlier iteration
     retryable: bool = True  # false when another iteration could not end differently
     duration_ms: int = Field(default=0, ge=0)
     spend: Spend | None = None

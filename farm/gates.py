@@ -1,6 +1,5 @@
 """The gates: each judges what an attempt produced, and says why if it is not good enough."""
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol, assert_never
@@ -22,6 +21,7 @@ from farm.flows.model import (
     ValuePath,
     WordCountBounds,
 )
+from farm.outputs import NoSuchPath, compact, select
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Evidence:
     order: Order
     output: JsonValue
     text: str  # a command's stdout, or a model's reply
-    made: Collection[str] = ()  # of the paths that gates name, those that the attempt wrote
+    made: Collection[str] = ()  # of the paths that gates name, those that the step has written
 
 
 class Examiner(Protocol):
@@ -38,14 +38,6 @@ class Examiner(Protocol):
     def run_gate_command(self, command: str, text: str, output: JsonValue) -> str | None: ...
 
     def check_schema(self, schema: Schema, value: JsonValue) -> str | None: ...
-
-
-class _NoSuchPath(Exception):
-    pass
-
-
-def compact(value: JsonValue) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def objection(gate: Gate, evidence: Evidence, examiner: Examiner) -> str | None:
@@ -72,21 +64,14 @@ def objection(gate: Gate, evidence: Evidence, examiner: Examiner) -> str | None:
                 return _steps_green(gate, evidence)
             case _:
                 assert_never(gate)
-    except _NoSuchPath as path:
+    except NoSuchPath as path:
         return f"the output has nothing at {path}"
 
 
 def _selected_text(evidence: Evidence, path: ValuePath | None) -> str:
     if path is None and (evidence.order.form == "farm" or evidence.order.step.type == "deterministic"):
         return evidence.text
-    value = evidence.output
-    for key in path or ():
-        if isinstance(value, dict) and isinstance(key, str) and key in value:  # noqa: SIM114
-            value = value[key]
-        elif isinstance(value, list) and isinstance(key, int) and 0 <= key < len(value):
-            value = value[key]
-        else:
-            raise _NoSuchPath(compact(list(path or ())))
+    value = select(evidence.output, path or ())
     return value if isinstance(value, str) else compact(value)
 
 
@@ -135,8 +120,8 @@ def _artifact_exists(gate: ArtifactExists, evidence: Evidence) -> str | None:
         listed = evidence.output.get("artifacts") if isinstance(evidence.output, dict) else None
         if not isinstance(listed, list):
             return f"the output has no list of artifacts to find {gate.path} in; only an agent's prose reply has one"
-        made = listed
-    return None if gate.path in made else f"this attempt did not make or change the file {gate.path}"
+        made = [*listed, *(path for path in evidence.order.made if path in evidence.made)]
+    return None if gate.path in made else f"the step did not make or change the file {gate.path}"
 
 
 def _steps_green(gate: StepsGreen, evidence: Evidence) -> str | None:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from farm.attempts import Outcome, Spend
+from farm.flows.model import Name
 from farm.records import Record
 
 LeaseLoss = Literal["already_expired", "renewal_expired", "completion_expired", "lease_conflict", "run_terminal"]
@@ -29,7 +30,7 @@ class Holder(Record):
 
 
 class _AttemptReport(Record):
-    run: str
+    run: Name
     token: str
     worker: Holder
 

@@ -49,15 +49,17 @@ def serve(
         else:
             listener = socket.socket(fileno=fd)
         url = _url_of(listener)
+        token = token_of(settings)
         if not database_url or not redis_url:
             stack.enter_context(control.serving(settings, url))
             farm = control.ensure_running(settings, coordinator=False)
-            database_url, redis_url = farm.database_url, farm.redis_url
+            database_url, redis_url, token = farm.database_url, farm.redis_url, farm.token
         coordinator = make_coordinator(database_url, redis_url, home_of(settings), settings.lease_seconds)
-        url_file(settings).write_text(url)
+        if settings.database_url and fd is None:
+            url_file(settings).write_text(url)
         token_is = "FARM_TOKEN" if settings.token else f"in {home_of(settings) / 'token'}"
         logging.getLogger("farm").info("the API is at %s, and its token is %s", url, token_is)
-        serve(coordinator, listener, token_of(settings))
+        serve(coordinator, listener, token)
 
 
 def worker(
@@ -98,6 +100,7 @@ def flower(
     host: Host = "127.0.0.1", port: Annotated[int, typer.Option(min=1, max=65535, metavar="P")] = _FLOWER_PORT
 ) -> None:
     """Run Flower. Sign in as `farm`, with the farm's token as the password."""
+    from farm.addresses import find_coordinator
     from farm.home import token_of
     from farm.settings import read_settings
     from farm.tasks.flower import USER, serve_flower
@@ -109,7 +112,8 @@ def flower(
         logging.getLogger("farm").info(
             "Flower is at http://%s:%d; sign in as %s with %s", host, port, USER, password_is
         )
-        serve_flower(redis_url, token_of(settings), host, port)
+        password = token_of(settings) if settings.redis_url else find_coordinator(settings).token
+        serve_flower(redis_url, password, host, port)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ class LogStore:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        directory.mkdir(mode=0o700, exist_ok=True)
 
     def write(self, run: str, token: str, part: LogPart) -> None:
         path = self._path(run, token)

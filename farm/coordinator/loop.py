@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -18,7 +18,7 @@ from farm.coordinator.reaper import Reaper
 from farm.coordinator.requests import CancelRun, Conflict, Request, SubmitRun
 from farm.coordinator.runs import Runs
 from farm.engine.decision import Cancel, Halt, Revoke, Send, Vanished
-from farm.engine.state import RunState
+from farm.engine.placement import to_recall
 from farm.journal.writer import Writer
 from farm.leases import Grantor
 from farm.mail import Answerer, Letter, read_reports
@@ -55,7 +55,7 @@ class Loop:
         self._listeners = Listeners(redis, app, self.inbox.put)
         self._promised: list[tuple[Future[str], str]] = []
         self._joins: list[Join] = []
-        self._asked_for: set[Needs] = set()
+        self._asked_for = {Needs()}
         self._patrol_at = 0.0
         self._redis_retry_at: float | None = None  # set during an outage
         self._stopping = False
@@ -156,36 +156,38 @@ class Loop:
             self._grantor.release(acknowledged)
 
     def _patrol(self) -> None:
-        self._intake.roster_changed = False
         if self._redis_retry_at is not None:
             self._reaper.note_outage()
-        workers = self._presence.workers(self._lease_ms)
-        # In this order, a Redis that is emptied in between is not believed.
-        settled = self._reaper.trusts(self._grantor.survey([]))
-        self._presence.ask_for(self._term, self.runs.needs)
-        rouse = set() if self.runs.needs.keys() <= self._asked_for else set(workers)
-        self._asked_for = set(self.runs.needs)
-        for run in self.runs.live.values():
-            if run.halted:
-                rouse |= self._halt(run)
-        if rouse:
-            self._answerer.answer(dict.fromkeys(rouse, Notice(look_again=True)))
-        if not self.runs.roster.workers.keys() <= workers.keys() or settled != self.runs.roster.settled:
-            self._read_waiting_reports()  # a worker's last words come before the news of its loss
-        self.runs.see(workers, settled=settled)
+        self._call_the_roll()
+        self._take_back()
         self._reap(None)
         self._patrol_at = time.monotonic() + _PATROL_SECONDS
         if self._redis_retry_at is not None:
             logger.info("Redis is back")
             self._redis_retry_at = None
 
-    def _halt(self, run: RunState) -> set[str]:
-        """Done on every patrol, since Redis may forget. Returns the workers that have something to stop."""
-        if not run.cancel_requested:
-            self._grantor.recall(run.open)
-            return set()
-        self._grantor.revoke(run.open, "run_terminal")
-        return {attempt.worker_id for attempt in run.open.values() if attempt.worker_id}
+    def _call_the_roll(self) -> None:
+        self._intake.roster_changed = False
+        workers = self._presence.workers(self._lease_ms)
+        # In this order, a Redis that is emptied in between is not believed.
+        settled = self._reaper.trusts(self._grantor.survey([]))
+        self._presence.ask_for(self._term, self.runs.needs)
+        if not self.runs.needs.keys() <= self._asked_for:
+            self._rouse(workers)
+        self._asked_for = {Needs(), *self.runs.needs}
+        self.runs.see(workers, settled=settled)
+
+    def _take_back(self) -> None:
+        """Done on every patrol, since Redis may forget."""
+        live = self.runs.live.values()
+        if queued := [token for run in live for token in to_recall(run, self.runs.roster)]:
+            self._grantor.recall(queued)
+        if canceled := [attempt for run in live if run.cancel_requested for attempt in run.open.values()]:
+            self._grantor.revoke((attempt.token for attempt in canceled), "run_terminal")
+            self._rouse(attempt.worker_id for attempt in canceled if attempt.worker_id)
+
+    def _rouse(self, worker_ids: Iterable[str]) -> None:
+        self._answerer.answer(dict.fromkeys(worker_ids, Notice(look_again=True)))
 
     def _check_joins(self) -> None:
         """A join is released by its last member's commit. Its body only prompts a look at the members still out."""

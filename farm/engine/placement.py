@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from farm.engine import entries
-from farm.engine.decision import Decision, Revoke
+from farm.engine.decision import Decision
 from farm.engine.state import RunState, StepState
 from farm.roster import Roster, queue_of_attached_run, queue_of_worker
 
@@ -27,6 +27,14 @@ def route_of(run: RunState, step: StepState, roster: Roster) -> Route | None:
     return Route(queue, sum(worker.slots for worker in workers)) if workers else None
 
 
+def to_recall(run: RunState, roster: Roster) -> list[str]:
+    """The tokens that should not stay queued: the run has halted, or no worker serves their queue any more."""
+    queued = [attempt for attempt in run.open.values() if attempt.worker is None]
+    one_of_each = {attempt.queue: run.steps[attempt.step] for attempt in queued}
+    served = {queue for queue, step in one_of_each.items() if not run.halted and route_of(run, step, roster)}
+    return [attempt.token for attempt in queued if attempt.queue not in served]
+
+
 def explain_no_route(run: RunState, step: StepState, roster: Roster) -> str:
     if roster.unreachable:
         return "the coordinator cannot reach Redis, and so no worker"
@@ -46,10 +54,8 @@ def follow_checkout(decision: Decision) -> None:
     run, roster = decision.run, decision.roster
     if run.start.attachment or run.halted:
         return
-    if run.checkout:
-        if not roster.has_lost(run.checkout.worker_id):
-            return
-        _recall_queued(decision, run.checkout)
+    if run.checkout and not roster.has_lost(run.checkout.worker_id):
+        return
     if not run.turn_line or any(run.steps[attempt.step].uses_checkout for attempt in run.open.values()):
         return
     if run.checkout and run.checkout_written:
@@ -67,17 +73,3 @@ def follow_checkout(decision: Decision) -> None:
                 directory=f"{worker.checkouts}/{run.id}",
             )
         )
-
-
-def _recall_queued(decision: Decision, checkout: entries.CheckoutPlaced) -> None:
-    # Nobody else consumes that queue. What the worker had taken is left to its lease: an outcome may be on its way.
-    run, queue = decision.run, queue_of_worker(checkout.worker_id)
-    if not run.open_by_queue[queue]:
-        return
-    for attempt in [attempt for attempt in run.open.values() if attempt.queue == queue and attempt.worker is None]:
-        cause = f"worker {checkout.worker} was lost before it took this attempt"
-        step = run.steps[attempt.step]
-        decision.record(
-            entries.AttemptLost(at=decision.now, step=step.id, token=attempt.token, reason="crashed", cause=cause)
-        )
-        decision.commands.append(Revoke(attempt.token))

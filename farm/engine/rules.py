@@ -110,13 +110,8 @@ def _on_vanished(decision: Decision, token: str) -> None:
     if attempt is None:
         return
     step = run.steps[attempt.step]
-    reason: LossReason = "lease_expired"
-    if attempt.worker is not None:
-        cause = f"worker {attempt.worker} stopped renewing its lease"
-    elif run.halted:
-        reason, cause = "canceled", "recalled before a worker took it"
-    else:
-        cause = "its grant was lost before a worker took it"
+    reason: LossReason = "lease_expired" if attempt.worker else "canceled"
+    cause = f"worker {attempt.worker} stopped renewing its lease" if attempt.worker else "no worker took it"
     decision.record(entries.AttemptLost(at=now, step=step.id, token=token, reason=reason, cause=cause))
     decision.commands.append(Revoke(token))
     if step.deaths >= limits.DEATHS_PER_STEP and not run.cancel_requested:

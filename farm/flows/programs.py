@@ -16,11 +16,13 @@ _SHELL_WORDS = frozenset(
     printf pwd read readonly return set shift test times trap true type ulimit umask unalias unset until wait while
     """.split()  # noqa: SIM905
 )
-_WORD = r"""(?:[^\s;&|<>()'"\\`]|\\.|'[^']*'|"(?:[^"\\`]|\\.)*+")"""
+# Atomic groups, since possessive quantifiers misread before Python 3.11.5.
+_WORD = r"""(?:[^\s;&|<>()'"\\`]|\\.|'[^']*'|"(?>(?:[^"\\`]|\\.)*)")"""
 _BEFORE_THE_PROGRAM = re.compile(
-    rf"(?:[\s;]|\\\n|&&|#[^\n]*|[0-9]?(?:>>|[<>][&|]?)[ \t]*{_WORD}++|[A-Za-z_]\w*={_WORD}*+(?![(`]))*+", re.DOTALL
+    rf"(?>(?:[\s;]|\\\n|&&|#[^\n]*|[0-9]?(?:>>|[<>][&|]?)[ \t]*(?>{_WORD}+)|[A-Za-z_]\w*=(?>{_WORD}*)(?![(`]))*)",
+    re.DOTALL,
 )
-_PROGRAM = re.compile(rf"\(|{_WORD}++(?![ \t]*\(\)|[(`])", re.DOTALL)
+_PROGRAM = re.compile(rf"\(|(?>{_WORD}+)(?![ \t]*\(\)|[(`])", re.DOTALL)
 _EXAMINED_CHARACTERS = 8192
 
 

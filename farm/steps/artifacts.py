@@ -29,6 +29,10 @@ class Baseline:
         self._stamps = dict(self._scan())
         self._digests = {path: self._digest(path) for path in self._stamps} if by_content else {}
 
+    def count_as_new(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._stamps.pop(path, None)
+
     def changed(self) -> list[str]:
         touched = (path for path, stamp in self._scan() if self._stamps.get(path) != stamp)
         return sorted(

@@ -52,13 +52,17 @@ def run_attempt(
 def _work(bench: Workbench) -> Evidence:
     step = bench.order.step
     named = Baseline(bench.directory, bench.watch.check, (g.path for g in step.gates if isinstance(g, ArtifactExists)))
-    if isinstance(step, CommandStep):
-        text = run_command(step, bench)
-    else:
-        from farm.steps.models import ask_model
+    named.count_as_new(bench.order.made)  # the files stay between iterations, and so does the credit for them
+    try:
+        if isinstance(step, CommandStep):
+            text = run_command(step, bench)
+        else:
+            from farm.steps.models import ask_model
 
-        text = ask_model(step, bench)
-    return Evidence(bench.order, bench.findings.output, text, named.changed())
+            text = ask_model(step, bench)
+    finally:
+        bench.findings.made = tuple(named.changed())
+    return Evidence(bench.order, bench.findings.output, text, bench.findings.made)
 
 
 def _judge(evidence: Evidence, bench: Workbench) -> None:
@@ -89,6 +93,7 @@ def _outcome(bench: Workbench, failure: Failure | None, duration_ms: int) -> Out
         Outcome,
         exit_code=findings.exit_code,
         verdicts=tuple(findings.verdicts),
+        made=findings.made,
         duration_ms=duration_ms,
         spend=findings.spend,
     )

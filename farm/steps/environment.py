@@ -27,7 +27,7 @@ _BASIC_PREFIXES = ("LC_", "XDG_")
 
 # Farm's own addresses and tokens, in any letter case since settings are read so; and what belongs to an outer step.
 _WITHHELD = re.compile(
-    r"(?i:FARM_(.*_)?(URL|TOKEN|SECRET)|(CELERY|FLOWER)_.*)"
+    r"(?i:FARM_(.*_)?(URL|TOKEN|SECRET))"
     r"|FLOWS_INPUT|FARM_GATE_INPUT_FILE|RELAYFLOW_(RUN_ID|STEP_ID|ATTEMPT|DATA_DIR|MODEL|MEMORY|WAKE_CONTEXT)"
 )
 # Anything shorter is a placeholder, and masking it would garble ordinary text.

@@ -8,7 +8,7 @@ from farm import limits
 from farm.adapters.agents.conversation import Request
 from farm.attempts import Order
 from farm.flows.model import ArtifactExists, JsonSchema, ModelStep, Schema
-from farm.gates import compact
+from farm.outputs import compact
 from farm.steps.artifacts import Baseline
 from farm.steps.dialogue import Dialogue, find_cli
 from farm.steps.failures import Failure, LaunchFailure
@@ -85,8 +85,6 @@ def _prompt(step: ModelStep, order: Order) -> str:
         parts.append(f"input:\n{compact(order.input)}")
     if order.feedback:
         parts.append(f"The previous attempt at this step failed. Put right what went wrong:\n{order.feedback}")
-        if paths := [gate.path for gate in step.gates if isinstance(gate, ArtifactExists)]:
-            parts.append(f"Only files written in this attempt count, so write these anew: {compact(list(paths))}")
     return "\n\n".join(parts)
 
 

@@ -14,7 +14,7 @@ from pydantic import JsonValue
 from farm import limits
 from farm.attempts import Order, Spend, Verdict, idempotency_key
 from farm.flows.model import ModelStep, Schema
-from farm.gates import compact
+from farm.outputs import compact
 from farm.steps.environment import Environment, Inheritance, misfit
 from farm.steps.failures import Failure, LaunchFailure
 from farm.steps.guardian import Ending, Program, Watch
@@ -35,6 +35,7 @@ class Findings:
         self.exit_code: int | None = None
         self.excerpt = ""
         self.verdicts: list[Verdict] = []
+        self.made: tuple[str, ...] = ()
         self.spend: Spend | None = None
 
 

@@ -58,8 +58,14 @@ class Slots:
         self._claimant, self._heartbeat, self._courier = claimant, heartbeat, courier
         # Last in, first out: a quiet worker keeps using one guardian and never starts the others.
         self._free: LifoQueue[Guardian] = LifoQueue()
-        for _ in range(count):
-            self._free.put(Guardian())
+        self._guardians = [Guardian() for _ in range(count)]
+        for guardian in self._guardians:
+            self._free.put(guardian)
+
+    def close(self) -> None:
+        """Ends whatever still runs."""
+        for guardian in self._guardians:
+            guardian.close()
 
     @property
     def busy(self) -> int:

@@ -80,9 +80,10 @@ def _serve(worker: WorkerProcess) -> int:
 
 @contextmanager
 def _own_directory(parent: Path, name: str | None) -> Iterator[Path]:
+    parent.mkdir(mode=0o700, exist_ok=True)
     host = socket.gethostname().partition(".")[0]
     for candidate in [name] if name else itertools.chain([host], (f"{host}-{n}" for n in itertools.count(2))):
-        (parent / candidate).mkdir(parents=True, exist_ok=True)
+        (parent / candidate).mkdir(exist_ok=True)
         try:
             held = FileLock(parent / candidate / "lock").acquire(blocking=False)
         except Timeout:

@@ -67,12 +67,14 @@ class WorkerProcess:
         consuming = self._start(self._consumer.run)
         for duty in (self._heartbeat.run, self._courier.run, self._listen):
             self._start(duty)
+        self._announce()
         while not self._finished():
-            self._announce()
             with suppress(Empty):
                 self._nudges.get(timeout=_GLANCE_SECONDS if self._draining else ANNOUNCE_SECONDS)
+            self._announce()
         self._announce(stopped=True)
         self._consumer.stop()
+        self._slots.close()
         consuming.join(timeout=1)
         return int(self._broken)
 

@@ -1,0 +1,58 @@
+"""A throw-away local farm with one worker, for measuring."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.local import control
+from farm.local.layout import Layout
+from farm.local.shutdown import stop_farm
+from farm.remote import Remote
+from farm.settings import Settings
+
+SLOTS = 8
+
+
+@dataclass(frozen=True)
+class Rig:
+    directory: Path
+    layout: Layout
+    worker_pid: int
+
+
+@contextmanager
+def running(*command: str, env: dict[str, str] | None = None) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen([sys.executable, "-m", *command], env=os.environ | (env or {})) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def throw_away_farm() -> Iterator[Rig]:
+    """Default settings: fsync, leases, logs and task events are on. `farm.Client()` reaches it."""
+    for name in [name for name in os.environ if name.startswith("FARM_") and name != "FARM_CACHE"]:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory(prefix="farm-bench-") as directory:
+        layout = Layout(Path(directory, "home"))
+        os.environ["FARM_HOME"] = str(layout.home)
+        try:
+            farm = control.ensure_running(Settings())
+            # With these set, a submit starts no worker of the local farm's own.
+            os.environ.update(FARM_URL=farm.url, FARM_TOKEN=farm.token, FARM_REDIS_URL=farm.redis_url)
+            with control.holding(Settings()), running("farm", "worker", "--slots", str(SLOTS)) as worker:
+                remote = Remote(Settings())
+                while not any(it.state == "serving" for it in remote.workers()):
+                    if worker.poll() is not None:
+                        raise SystemExit("the worker did not start")
+                    time.sleep(0.1)
+                yield Rig(Path(directory), layout, worker.pid)
+        finally:
+            stop_farm(layout)

@@ -1,0 +1,80 @@
+import itertools
+import os
+
+import psycopg
+import pytest
+
+from farm.home import cache_of
+from farm.local.builds import ensure_builds
+from farm.local.servers import Postgres, Redis
+from farm.settings import Settings
+from tests.support.cluster import Cluster
+
+_databases = itertools.count(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_farm_of_the_users():
+    """Nothing in the tests may reach a farm that the shell points at."""
+    for name in [name for name in os.environ if name.upper().startswith("FARM_") and name != "FARM_CACHE"]:
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def server_programs(no_farm_of_the_users):
+    return ensure_builds(cache_of(Settings()))
+
+
+@pytest.fixture(scope="session")
+def shared_postgres(server_programs, tmp_path_factory):
+    server = Postgres(server_programs, tmp_path_factory.mktemp("postgres"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def new_database(shared_postgres):
+    def create():
+        name = f"test_{next(_databases)}"
+        with psycopg.connect(shared_postgres.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return shared_postgres.url.replace("/postgres?", f"/{name}?")
+
+    return create
+
+
+@pytest.fixture
+def redis_server(server_programs, tmp_path):
+    server = Redis(server_programs, tmp_path / "redis")
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def cluster(new_database, redis_server, tmp_path):
+    """Servers of its own and a short lease. The test starts the coordinator and the workers."""
+    with Cluster(tmp_path, new_database(), redis_server, lease_seconds=3) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def _lasting_cluster(new_database, server_programs, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("farm")
+    redis_server = Redis(server_programs, directory / "redis")
+    redis_server.start()
+    try:
+        with Cluster(directory, new_database(), redis_server, lease_seconds=30) as cluster:
+            cluster.start_coordinator()
+            cluster.start_workers("w1", "w2", slots=4)
+            yield cluster
+    finally:
+        redis_server.stop()
+
+
+@pytest.fixture
+def farm(_lasting_cluster, tmp_path):
+    """A running farm with two workers, for tests that break nothing."""
+    with _lasting_cluster.working_in(tmp_path):
+        yield _lasting_cluster

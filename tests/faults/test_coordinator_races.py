@@ -1,0 +1,172 @@
+"""Faults at one exact point of the coordinator's work. It runs in this process, so that the test can hold it there."""
+
+import itertools
+import logging
+import threading
+
+import pytest
+
+from farm.coordinator import loop
+from farm.coordinator.dispatcher import Dispatcher
+from farm.coordinator.reaper import Reaper
+from farm.coordinator.requests import SubmitRun
+from farm.engine.entries import AttemptIssued, AttemptLost
+from farm.journal import queries
+from farm.leases import Grantor
+from farm.presence import Presence
+from farm.server.serve import make_coordinator
+from farm.submitting import read_submission
+from tests.support.puppet import Puppet
+from tests.support.waiting import wait_for
+
+ONE_STEP = [{"id": "only", "command": "true", "checkout": "none"}]
+
+
+class InProcess:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.coordinator = make_coordinator(
+            cluster.database_url, cluster.redis_server.url, cluster.root, cluster.lease_seconds
+        )
+
+    def submit(self, flow):
+        wait_for(lambda: self.coordinator.leads)
+        submission, _ = read_submission(self.cluster.write(flow), ())
+        return self.coordinator.ask(SubmitRun(submission, "test")).result(timeout=60)
+
+    def state(self, run):
+        with self.coordinator.database.connect() as connection:
+            return queries.load_run(connection, run)
+
+    def entries(self, run, kind):
+        with self.coordinator.database.connect() as connection:
+            return [entry for entry in queries.entries_of(connection, run) if isinstance(entry, kind)]
+
+    def ending(self, run):
+        return wait_for(lambda: self.state(run).reason, "the run to end")
+
+
+@pytest.fixture
+def here(cluster):
+    here = InProcess(cluster)
+    thread = threading.Thread(target=here.coordinator.run)
+    thread.start()
+    yield here
+    here.coordinator.stop()
+    thread.join()
+    here.coordinator.database.dispose()
+
+
+@pytest.fixture
+def puppet(cluster):
+    with Puppet(cluster) as puppet:
+        yield puppet
+
+
+def test_a_step_that_completes_between_the_reapers_read_and_its_write_stays_completed(here, puppet, monkeypatch):
+    run = here.submit(ONE_STEP)
+    order = puppet.take()
+    sweep, held = Reaper.sweep, []
+
+    def complete_in_the_gap(reaper, tokens=None):
+        findings = sweep(reaper, tokens)
+        if findings.vanished:
+            held.append(findings.vanished)
+            puppet.report(order)
+        return findings
+
+    monkeypatch.setattr(Reaper, "sweep", complete_in_the_gap)
+    del puppet.renewing[order.token]
+
+    assert here.ending(run) == "success"
+    assert len(held) == 1
+    assert (len(here.entries(run, AttemptIssued)), here.entries(run, AttemptLost)) == (1, [])
+
+
+def test_the_reapers_finding_about_an_old_token_does_not_touch_the_fresh_attempt(here, puppet, monkeypatch):
+    run = here.submit(ONE_STEP)
+    old = puppet.take(renew=False)
+    fresh = puppet.take()
+    sweep, sweeps = Reaper.sweep, []
+
+    def find_the_old_one_again(reaper, tokens=None):
+        findings = sweep(reaper, tokens)
+        findings.vanished += [(state, old.token) for state in here.coordinator._loop.runs.live.values()]
+        sweeps.append(findings)
+        return findings
+
+    monkeypatch.setattr(Reaper, "sweep", find_the_old_one_again)
+    wait_for(lambda: len(sweeps) > 2)
+    puppet.finish(fresh)
+
+    assert here.ending(run) == "success"
+    assert [entry.token for entry in here.entries(run, AttemptLost)] == [old.token]
+
+
+@pytest.mark.parametrize(("owner", "read"), [(Reaper, "sweep"), (Presence, "workers")])
+def test_redis_emptied_just_before_a_patrols_read_cuts_nothing(cluster, here, monkeypatch, owner, read):
+    worker = cluster.start_logged("w1", "worker", "--name", "w1")
+    run = here.submit([cluster.held("only", checkout="shared"), cluster.marking("next", checkout="shared")])
+    cluster.started("only")
+    wait_for(lambda: here.coordinator._loop.runs.roster.settled, "the first epoch to be trusted")
+    original, calls = getattr(owner, read), itertools.count()
+
+    def empty_redis_first(*arguments):
+        if next(calls):
+            return original(*arguments)
+        with cluster.frozen(worker):
+            cluster.redis.flushall()
+            return original(*arguments)
+
+    monkeypatch.setattr(owner, read, empty_redis_first)
+    cluster.outlast(1.5)
+    cluster.release("only")
+
+    assert here.ending(run) == "success"
+    assert here.entries(run, AttemptLost) == []
+
+
+@pytest.mark.parametrize(("owner", "action", "tokens"), [(Grantor, "grant", 2), (Dispatcher, "_publish", 1)])
+def test_a_coordinator_that_fails_between_its_commit_and_publishing_loses_no_run(
+    here, puppet, monkeypatch, owner, action, tokens
+):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise RuntimeError("the coordinator forgets everything here")
+
+    monkeypatch.setattr(owner, action, fail_once)
+    run = here.submit(ONE_STEP)
+
+    order = puppet.take()
+    puppet.finish(order)
+
+    assert (here.ending(run), order.number) == ("success", 1)
+    assert len(here.entries(run, AttemptIssued)) == tokens
+
+
+def test_the_body_of_a_real_chord_reaches_the_coordinator(cluster, here, caplog):
+    caplog.set_level(logging.DEBUG, logger=loop.__name__)
+    cluster.start_logged("w1", "worker")
+
+    run = here.submit([cluster.marking("a"), cluster.marking("b"), cluster.marking("join", dependsOn=["a", "b"])])
+
+    assert here.ending(run) == "success"
+    join = here.entries(run, AttemptIssued)[0].join
+    wait_for(lambda: f"the body of chord {join} of run {run} has arrived" in caplog.messages, "the body")
+
+
+def test_a_chords_body_recovers_a_member_that_has_nothing_without_waiting_for_the_reaper(
+    cluster, here, puppet, monkeypatch
+):
+    run = here.submit([cluster.marking("a"), cluster.marking("b")])
+    running, doomed = puppet.take(), puppet.take(renew=False)
+    sweep = Reaper.sweep
+    monkeypatch.setattr(Reaper, "sweep", lambda reaper, tokens: sweep(reaper, tokens or []))
+    wait_for(lambda: not cluster.redis.exists(f"farm:lease:{doomed.token}"), "its lease to lapse")
+    assert here.entries(run, AttemptLost) == []
+
+    join = {"run": run, "join": here.entries(run, AttemptIssued)[0].join}
+    here.coordinator._app.send_task("farm.join", kwargs=join, queue="farm.joins")
+
+    assert puppet.take().step.id == doomed.step.id
+    assert running.token in here.state(run).open

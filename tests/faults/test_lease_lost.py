@@ -1,0 +1,147 @@
+"""The five ways to lose a lease, with a worker's real slots, heartbeat and guardian on a real Redis."""
+
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from celery.exceptions import Ignore
+
+from farm.attempts import Order
+from farm.flows.model import CommandStep
+from farm.leases import Claimant, Grantor
+from farm.messages import Holder
+from farm.redis_link import connect
+from farm.steps.environment import Inheritance
+from farm.tasks.attempt import Slots, Workplace
+from farm.tasks.courier import Courier
+from farm.tasks.heartbeat import Heartbeat
+from tests.support.cluster import is_alive
+from tests.support.waiting import wait_for
+
+LEASE_SECONDS = 2
+FOREVER = "setsid sleep 300 & echo $$ $! > pids.new; mv pids.new pids; wait"
+
+
+class Bench:
+    def __init__(self, redis_url, directory, pool):
+        self.redis, self.directory, self._pool = connect(redis_url), directory, pool
+        self.grantor = Grantor(self.redis, term=1, lease_ms=LEASE_SECONDS * 1000)
+        self.claimant = Claimant(self.redis)
+        self.courier = Courier(self.redis, directory)
+        self.heartbeat = Heartbeat(self.claimant, self.courier.resend)
+        workplace = Workplace(lambda _: directory, directory, Inheritance(whole=False))
+        self.slots = Slots(1, Holder(id="w", name="w"), workplace, self.claimant, self.heartbeat, self.courier)
+        threading.Thread(target=self.heartbeat.run, daemon=True).start()
+
+    def begin(self, command, token="first"):
+        order = Order(token=token, run="run", form="farm", step=CommandStep(id="a", command=command), number=1)
+        self.grantor.grant({token: order.model_dump_json()})
+        return self._pool.submit(self.slots.attempt, "run", token)
+
+    def pids(self):
+        path = self.directory / "pids"
+        return [int(pid) for pid in wait_for(lambda: path.exists() and path.read_text(), "the step").split()]
+
+    def reports(self, token):
+        found = (json.loads(fields[b"report"]) for _, fields in self.redis.xrange("farm:reports"))
+        return [report for report in found if report["token"] == token and report["kind"] != "started"]
+
+
+@pytest.fixture
+def bench(redis_server, tmp_path):
+    with ThreadPoolExecutor() as pool:
+        bench = Bench(redis_server.url, tmp_path, pool)
+        yield bench
+        bench.heartbeat.give_up_all("worker_stopped")
+    for token in ("first", "next"):
+        bench.heartbeat.drop(token)
+    bench.slots.close()
+
+
+@pytest.fixture
+def assert_handled(bench, caplog, monkeypatch):
+    def check(attempt, cause, pids=()):
+        assert attempt.result(timeout=60) == cause
+        assert not any(map(is_alive, pids))
+        assert [(report["kind"], report["cause"]) for report in bench.reports("first")] == [("handed_back", cause)]
+        assert caplog.messages == [f"lease lost ({cause}): handing back attempt first"]
+        monkeypatch.undo()
+        assert bench.begin("true", token="next").result(timeout=60) == "success"
+
+    return check
+
+
+def answered_late(call):
+    def slow(*arguments):
+        answer = call(*arguments)
+        time.sleep(LEASE_SECONDS)
+        return answer
+
+    return slow
+
+
+def test_already_expired_when_the_claim_is_answered_after_the_deadline(bench, assert_handled, monkeypatch):
+    monkeypatch.setattr(bench.claimant, "claim", answered_late(bench.claimant.claim))
+
+    assert_handled(bench.begin("touch ran"), "already_expired")
+    assert not (bench.directory / "ran").exists()
+
+
+def test_renewal_expired_when_a_renewal_succeeds_but_returns_late(bench, assert_handled, monkeypatch):
+    attempt, pids = bench.begin(FOREVER), bench.pids()
+    monkeypatch.setattr(bench.claimant, "renew", answered_late(bench.claimant.renew))
+
+    assert_handled(attempt, "renewal_expired", pids)
+
+
+def test_completion_expired_when_the_deadline_passes_between_the_step_and_its_report(
+    bench, assert_handled, monkeypatch
+):
+    @contextmanager
+    def slow_to_tidy_up(*_):
+        yield bench.directory
+        bench.heartbeat.drop("first")
+        time.sleep(LEASE_SECONDS)
+
+    monkeypatch.setattr(Workplace, "directory_for", slow_to_tidy_up)
+
+    assert_handled(bench.begin("touch ran"), "completion_expired")
+    assert (bench.directory / "ran").exists()
+
+
+@pytest.mark.parametrize("cause", ["lease_conflict", "run_terminal"])
+def test_a_revocation_is_found_by_the_next_renewal(bench, assert_handled, cause):
+    attempt, pids = bench.begin(FOREVER), bench.pids()
+
+    bench.grantor.revoke(["first"], cause)
+
+    assert_handled(attempt, cause, pids)
+
+
+def test_any_other_error_is_a_worker_error_and_the_slot_keeps_serving(bench, monkeypatch):
+    monkeypatch.setattr(Workplace, "directory_for", lambda *_: 1 / 0)
+
+    assert bench.begin("true").result(timeout=60) == "worker_error"
+    assert "ZeroDivisionError" in bench.reports("first")[0]["outcome"]["error"]
+    monkeypatch.undo()
+    assert bench.begin("true", token="next").result(timeout=60) == "success"
+
+
+def test_a_message_without_a_grant_is_ignored_and_reports_nothing(bench):
+    with pytest.raises(Ignore):
+        bench.slots.attempt("run", "never-granted")
+    assert not bench.redis.exists("farm:reports")
+
+
+def test_an_outcome_is_resent_and_its_lease_renewed_until_it_is_acknowledged(bench):
+    threading.Thread(target=bench.courier.run, daemon=True).start()
+    bench.begin("echo hello").result(timeout=60)
+
+    wait_for(lambda: [it["kind"] for it in bench.reports("first")].count("finished") >= 3, "two resends")
+
+    assert bench.redis.exists("farm:lease:first")
+    bench.courier.on_acknowledged("first")
+    assert bench.courier.all_acknowledged()

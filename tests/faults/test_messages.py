@@ -1,0 +1,192 @@
+"""Messages that come twice, late or never."""
+
+import base64
+import json
+from decimal import Decimal
+
+import pytest
+
+from farm.attempts import Spend
+from farm.messages import LogPart
+from farm.roster import Needs
+from farm.tasks.app import JOIN_TASK, JOINS_QUEUE, make_app
+from farm.tasks.chords import Call, publish_task
+from tests.support.cluster import reasons
+from tests.support.puppet import Puppet
+from tests.support.waiting import wait_for
+
+QUEUE = Needs().queue
+
+
+def free(id, **keys):
+    return {"id": id, "command": "true", "checkout": "none", **keys}
+
+
+@pytest.fixture
+def puppet(cluster):
+    cluster.start_coordinator()
+    with Puppet(cluster) as puppet:
+        yield puppet
+
+
+def test_a_message_delivered_three_times_runs_its_step_once(cluster):
+    cluster.start_coordinator()
+    cluster.start_workers("w1", "w2")
+    run = cluster.submit([cluster.held("only")])
+    cluster.started("only")
+    token = cluster.entries(run, "attempt.issued")[0]["token"]
+    app, copy = make_app(cluster.redis_server.url), Call("flow", run, "only", token, QUEUE)
+
+    publish_task(app, copy)
+    cluster.outlast(2.2)
+    cluster.release("only")
+    cluster.wait(run)
+    publish_task(app, copy)
+    wait_for(lambda: not cluster.redis.llen(QUEUE), "the copy to be consumed")
+    cluster.finish([cluster.marking("later")])
+
+    assert len(cluster.marks("only")) == 1
+    assert reasons(cluster.step(run, "only")) == ["success"]
+
+
+@pytest.mark.parametrize("late_reason", ["success", "verification_failed"])
+def test_a_stale_outcome_is_refused_and_noted_and_only_its_spend_counts(cluster, puppet, late_reason):
+    run = cluster.submit([free("only")])
+    stale = puppet.take(renew=False)
+    current = puppet.take()
+    assert (stale.number, current.number) == (1, 2)
+
+    spend = Spend(tokens_in=5, dollars=Decimal("0.25"))
+    for _ in range(2):
+        puppet.finish(stale, late_reason, output="stale", spend=spend, log=LogPart(offset=0, data=b"stale"))
+    assert cluster.step(run, "only").status == "running"
+    puppet.finish(current, output="current")
+    puppet.finish(stale, late_reason, output="stale", spend=spend)
+
+    report = cluster.wait(run)
+    assert (report.steps[0].output, reasons(report.steps[0])) == ("current", ["lease_expired", "success"])
+    assert [attempt.log_bytes for attempt in report.steps[0].attempts] == [0, 0]
+    assert [entry["said"] for entry in cluster.entries(run, "report.refused")] == [late_reason]
+    assert (report.spend.tokens_in, report.spend.dollars) == (5, Decimal("0.25"))
+
+
+def test_an_outcome_whose_acknowledgement_was_lost_is_acknowledged_again_and_counted_once(cluster, puppet):
+    run = cluster.submit([free("only")])
+    order = puppet.take()
+    puppet.finish(order, spend=Spend(tokens_out=3))
+    size = cluster.wait(run).entries
+
+    puppet.finish(order, spend=Spend(tokens_out=3))
+
+    report = cluster.remote.status(run)
+    assert (report.entries, report.spend.tokens_out) == (size, 3)
+    wait_for(lambda: not cluster.redis.xlen("farm:reports"), "the stream to be emptied")
+
+
+def test_a_lease_that_a_stale_heartbeat_recreates_is_revoked_again(cluster, puppet):
+    cluster.submit([free("only")])
+    stale = puppet.take()
+    started = puppet.renewing.pop(stale.token)
+    puppet.take()
+    cluster.redis.delete(f"farm:revoked:{stale.token}")
+
+    assert puppet.claimant.renew([(stale.token, 3000, started)]) == ["recreated"]
+    wait_for(lambda: puppet.claimant.renew([(stale.token, 3000, started)]) == ["lease_conflict"], "the revocation")
+
+
+def test_attempts_that_merely_wait_in_a_queue_are_neither_reissued_nor_sent_again(cluster, puppet):
+    run = cluster.submit([free(f"s{n}") for n in range(20)])
+    wait_for(lambda: cluster.redis.llen(QUEUE) == 20)
+
+    cluster.outlast(2.5)
+
+    assert cluster.redis.llen(QUEUE) == 20
+    assert len(cluster.entries(run, "attempt.issued")) == 20
+
+
+def test_a_lost_message_is_repeated_with_the_same_token_once_its_queue_is_empty(cluster, puppet):
+    run = cluster.submit([free("only")])
+    puppet.next_message()
+
+    puppet.finish(puppet.take())
+
+    assert cluster.wait(run).status == "succeeded"
+    assert len(cluster.entries(run, "attempt.issued")) == 1
+
+
+def test_a_lost_message_is_repeated_behind_a_backlog_once_a_later_one_was_claimed(cluster, puppet):
+    cluster.submit([free(f"s{n}") for n in range(5)])
+    wait_for(lambda: cluster.redis.llen(QUEUE) == 5)
+    lost = json.loads(puppet.next_message())["headers"]["id"]
+    puppet.take()
+
+    wait_for(lambda: cluster.redis.llen(QUEUE) == 4, "the repeat")
+
+    assert json.loads(cluster.redis.lindex(QUEUE, 0))["headers"]["id"] == lost
+
+
+def test_a_step_that_five_workers_die_under_fails_as_crashed(cluster, puppet):
+    run = cluster.submit([free("poison")])
+    for _ in range(5):
+        cluster.redis.delete(f"farm:lease:{puppet.take(renew=False).token}")
+
+    step = cluster.wait(run).steps[0]
+    assert (step.reason, step.error) == ("crashed", "5 workers died while running this step")
+    assert reasons(step) == ["lease_expired"] * 5
+
+
+def test_a_report_that_cannot_be_read_or_names_nothing_is_dropped(cluster, puppet):
+    nobody = {"kind": "started", "token": "t", "worker": {"id": "x", "name": "x"}}
+    for text in (b"\xff{", json.dumps(nobody | {"run": "unknown"}), json.dumps(nobody | {"run": "a\0b"})):
+        cluster.redis.xadd("farm:reports", {"report": text})
+    run = cluster.submit([free("only")])
+
+    puppet.finish(puppet.take())
+
+    assert cluster.wait(run).status == "succeeded"
+    wait_for(lambda: not cluster.redis.xlen("farm:reports"), "the stream to be emptied")
+
+
+FAN = [free("a"), free("b"), free("c"), free("join", dependsOn=["a", "b", "c"])]
+
+
+def embedded_body(message):
+    return json.loads(base64.b64decode(json.loads(message)["body"]))[2]["chord"]
+
+
+def test_parallel_steps_go_out_as_one_chord_and_a_lone_step_as_a_plain_task(cluster, puppet):
+    run = cluster.submit([*FAN, free("unrelated")])
+    messages = [puppet.next_message() for _ in range(4)]
+
+    joins = {entry["step"]: entry["join"] for entry in cluster.entries(run, "attempt.issued")}
+    assert joins == {"a": joins["a"], "b": joins["a"], "c": joins["a"], "unrelated": None}
+    groups = [json.loads(message)["headers"]["group"] for message in messages]
+    assert groups == [groups[0]] * 3 + [None]
+    body = embedded_body(messages[0])
+    assert (body["task"], body["kwargs"]) == (JOIN_TASK, {"run": run, "join": joins["a"]})
+    assert embedded_body(messages[3]) is None
+
+
+@pytest.mark.parametrize("body", ["early", "repeated", "missing"])
+def test_a_chords_body_changes_no_outcome(cluster, puppet, body):
+    run = cluster.submit(FAN)
+    members = [puppet.take() for _ in range(3)]
+    join = cluster.entries(run, "attempt.issued")[0]["join"]
+
+    def send_body():
+        make_app(cluster.redis_server.url).send_task(JOIN_TASK, kwargs={"run": run, "join": join}, queue=JOINS_QUEUE)
+        wait_for(lambda: not cluster.redis.llen(JOINS_QUEUE), "the coordinator to take the body")
+
+    puppet.finish(members[0])
+    if body == "early":
+        send_body()
+    puppet.finish(members[1])
+    assert len(cluster.entries(run, "attempt.issued")) == 3
+    puppet.finish(members[2])
+    if body == "repeated":
+        send_body()
+        send_body()
+    puppet.finish(puppet.take())
+
+    assert [reasons(step) for step in cluster.wait(run).steps] == [["success"]] * 4
+    assert len(cluster.entries(run, "attempt.issued")) == 4
