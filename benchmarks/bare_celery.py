@@ -5,7 +5,7 @@ import subprocess
 
 from celery import Celery
 
-app = Celery("bare", broker=os.environ["BARE_BROKER"], backend=os.environ["BARE_BACKEND"])
+app = Celery("bare", broker=os.environ["BARE_REDIS_URL"], backend=os.environ["BARE_REDIS_URL"])
 
 
 @app.task

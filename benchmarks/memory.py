@@ -31,7 +31,10 @@ def main() -> None:
         run(client, rig.directory / "small.yaml", "echo warm")
         guardians = [child.pid for child in psutil.Process(rig.worker_pid).children()]
         parts = {"worker, with its guardian": [rig.worker_pid, *guardians]}
-        for name, record in (("Redis", rig.layout.redis / "process"), ("coordinator", rig.layout.record("coordinator"))):
+        for name, record in (
+            ("Redis", rig.layout.redis / "process"),
+            ("coordinator", rig.layout.record("coordinator")),
+        ):
             parts[name] = [pid] if (pid := RecordedProcess(record).pid) else []
         before = {name: kilobytes(pids, "VmRSS") for name, pids in parts.items()}
         stored = run(client, rig.directory / "large.yaml", f"yes a line of a very long log | head -c {GIGABYTE}")

@@ -6,6 +6,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,8 @@ from farm.local.builds import ensure_builds
 from farm.local.servers import Redis
 from farm.settings import Settings
 
-CHAIN, FAN_OUT, RUNS = "chain of 100", "fan-out of 500", "200 runs of 3"
+CHAIN, FAN_OUT, RUNS = "chain of 100", "fan-out of 500", "200 runs of 3, at once"
+RUNS_IN_TURN = "200 runs of 3, submitted one by one"
 
 Workloads = dict[str, Callable[[], object]]
 
@@ -38,15 +40,19 @@ def in_a_row(length: int) -> list[list[int]]:
 
 
 def on_farm(client: Client, directory: Path) -> Workloads:
-    def run(path: Path, times: int = 1) -> None:
-        for id in [client.submit(path) for _ in range(times)]:
-            if (report := client.wait(id)).status != "succeeded":
-                raise SystemExit(f"run {id} did not succeed: {report.error}")
+    def run(path: Path, times: int = 1, threads: int = 1) -> None:
+        with ThreadPoolExecutor(threads) as pool:
+            for report in pool.map(client.wait, list(pool.map(client.submit, [path] * times))):
+                if report.status != "succeeded":
+                    raise SystemExit(f"run {report.id} did not succeed: {report.error}")
 
+    three = write_flow(directory / "three.yaml", in_a_row(3))
     return {
         CHAIN: partial(run, write_flow(directory / "chain.yaml", in_a_row(100))),
         FAN_OUT: partial(run, write_flow(directory / "fan.yaml", [*[[]] * 500, list(range(500))])),
-        RUNS: partial(run, write_flow(directory / "three.yaml", in_a_row(3)), 200),
+        # A submit returns only after its commit, so it takes threads to submit at once. Celery's does not wait.
+        RUNS: partial(run, three, 200, threads=8),
+        RUNS_IN_TURN: partial(run, three, 200),
     }
 
 
@@ -54,8 +60,7 @@ def on_farm(client: Client, directory: Path) -> Workloads:
 def on_bare_celery(directory: Path) -> Iterator[Workloads]:
     redis = Redis(ensure_builds(cache_of(Settings())), directory / "bare-redis")
     redis.start()
-    socket = redis.url.removeprefix("unix://")
-    os.environ.update(BARE_BROKER=f"redis+socket://{socket}", BARE_BACKEND=f"socket://{socket}", C_FORCE_ROOT="1")
+    os.environ.update(BARE_REDIS_URL=redis.url.replace("unix:", "redis+socket:"), C_FORCE_ROOT="1")
     from benchmarks.bare_celery import step
 
     def chains(length: int, times: int) -> None:
@@ -93,8 +98,8 @@ def main() -> None:
         times = measure({"farm": on_farm(client, rig.directory), "bare": bare}, rounds)
     print(f"\nSeconds from submit to result: median (least to most) of {rounds} rounds, on {os.cpu_count()} cores\n")
     print("| Workload | farm | bare Celery | ratio |\n|---|---|---|---|")
-    for name in (CHAIN, FAN_OUT, RUNS):
-        ours, theirs = times["farm", name], times["bare", name]
+    for name in (CHAIN, FAN_OUT, RUNS, RUNS_IN_TURN):
+        ours, theirs = times["farm", name], times["bare", RUNS if name == RUNS_IN_TURN else name]
         cells = (f"{statistics.median(it):.2f} ({min(it):.2f} to {max(it):.2f})" for it in (ours, theirs))
         print(f"| {name} | {' | '.join(cells)} | {statistics.median(ours) / statistics.median(theirs):.2f} |")
 

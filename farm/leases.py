@@ -51,9 +51,9 @@ end
 return {epoch(server), now_ms(), standings}
 """
 
-_FORGET = """
+_RECALL = """
 lead(ARGV[1])
-for i = 3, #ARGV do redis.call('DEL', ARGV[2] .. ARGV[i]) end
+for i = 2, #ARGV do redis.call('DEL', 'farm:grant:' .. ARGV[i]) end
 """
 
 _REVOKE = """
@@ -106,7 +106,7 @@ class Grantor:
     def __init__(self, redis: Redis, term: int, lease_ms: int) -> None:
         self._term, self._lease_ms = term, lease_ms
         self._grant, self._survey = Script(redis, _EPOCH + _GRANT), Script(redis, _EPOCH + _SURVEY)
-        self._forget, self._revoke = Script(redis, _FORGET), Script(redis, _REVOKE)
+        self._recall, self._revoke = Script(redis, _RECALL), Script(redis, _REVOKE)
 
     def grant(self, orders: Mapping[str, str]) -> str:
         """Leaves each token's order for whoever claims it first, and returns the epoch."""
@@ -120,10 +120,7 @@ class Grantor:
 
     def recall(self, tokens: Iterable[str]) -> None:
         """Takes back the grants that nobody has claimed."""
-        self._forget(self._term, "farm:grant:", *tokens)
-
-    def release(self, tokens: Iterable[str]) -> None:
-        self._forget(self._term, "farm:lease:", *tokens)
+        self._recall(self._term, *tokens)
 
     def revoke(self, tokens: Iterable[str], why: Revocation) -> None:
         """The lease itself stays: until it lapses or is handed back, the step's processes may be alive."""

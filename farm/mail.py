@@ -1,6 +1,6 @@
 """Reports to the coordinator, on one Redis stream, and notices to workers, on a list each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from redis import Redis
@@ -18,6 +18,7 @@ local first_id = 3 + 2 * ARGV[2]
 for i = 3, first_id - 1, 2 do
     redis.call('RPUSH', '{_NOTICES}' .. ARGV[i], ARGV[i + 1])
     redis.call('EXPIRE', '{_NOTICES}' .. ARGV[i], 600)
+    for _, token in ipairs(cjson.decode(ARGV[i + 1]).acknowledged) do redis.call('DEL', 'farm:lease:' .. token) end
 end
 for i = first_id, #ARGV do redis.call('XDEL', '{REPORTS}', ARGV[i]) end
 """
@@ -44,6 +45,9 @@ class Answerer:
     def __init__(self, redis: Redis, term: int) -> None:
         self._term, self._answer = term, Script(redis, _ANSWER)
 
-    def answer(self, notices: Mapping[str, Notice], done_with: Iterable[bytes] = ()) -> None:
+    def answer(self, notices: Mapping[str, Notice], done_with: Collection[bytes] = ()) -> None:
+        """Also releases the leases of the tokens that it acknowledges."""
+        if not notices and not done_with:
+            return
         pairs = (part for worker_id, notice in notices.items() for part in (worker_id, notice.model_dump_json()))
         self._answer(self._term, len(notices), *pairs, *done_with)

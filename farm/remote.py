@@ -60,7 +60,7 @@ class Remote:
     ) -> RunReport:
         """The report once the run has ended, or as it stands after `timeout`. It outlasts any outage."""
         until = time.monotonic() + (float("inf") if timeout is None else timeout)
-        first = self._request("GET", _path_of(run), params={"wait": 0 if run.lower() == "last" else _span(until, 1)})
+        first = self._request("GET", f"{_path_of(run)}?wait={_span(until, 1)}")
         report = RunReport.model_validate_json(first.content)
         while report.ended_at is None and time.monotonic() < until:
             try:
@@ -99,7 +99,6 @@ class Remote:
         self._address = address
         parts = urlsplit(address.url)
         self._http = httpx.Client(
-            base_url=f"{address.url}/api",
             headers={b"Authorization": b"Bearer " + os.fsencode(address.token), b"Content-Type": b"application/json"},
             timeout=httpx.Timeout(4 * _LONG_POLL_SECONDS, connect=5),
             trust_env=parts.hostname not in ("127.0.0.1", "localhost", "::1"),  # no proxy leads to this host
@@ -124,7 +123,7 @@ class Remote:
 
     def _request_once(self, method: str, path: str, **options: Any) -> httpx.Response:
         try:
-            response = self._http.request(method, path, **options)
+            response = self._http.request(method, f"{self._address.url}/api{path}", **options)
         except httpx.LocalProtocolError:
             raise FarmError("FARM_TOKEN has characters that no token has; copy it again") from None
         except httpx.TransportError as error:

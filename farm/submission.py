@@ -10,6 +10,7 @@ from farm.flows.model import Flow, Name
 from farm.records import Record
 
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # without those that are easily misread
+RUN_ID = f"[{_ID_LETTERS}]{{12}}"
 
 
 def new_run_id() -> str:
@@ -18,7 +19,7 @@ def new_run_id() -> str:
 
 class Submission(Record):
     # The client picks the id, so that it can safely send the request again when the answer is lost.
-    id: str = Field(default_factory=new_run_id, pattern=f"^[{_ID_LETTERS}]{{12}}$")
+    id: str = Field(default_factory=new_run_id, pattern=f"^{RUN_ID}$")
     flow: Flow
     key: Name | None = Field(default=None, max_length=limits.NAME_CHARACTERS)
     attachment: Attachment | None = None

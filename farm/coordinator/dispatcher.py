@@ -1,12 +1,12 @@
-"""Grants and publishes committed attempts, a slice at a time, so that reports are never kept waiting."""
+"""Grants committed attempts, a slice at a time, and publishes them on a thread of its own: reports never wait for that."""
 
 import logging
-import time
+import threading
 from collections import deque
+from collections.abc import Iterator
+from queue import SimpleQueue
 
 from celery import Celery
-from kombu.exceptions import OperationalError
-from redis import RedisError
 
 from farm.coordinator.reaper import Reaper
 from farm.engine.decision import Send
@@ -17,42 +17,70 @@ from farm.tasks.chords import Call, Join, publish_chord, publish_task
 
 logger = logging.getLogger(__name__)
 
-_SLICE_SECONDS = 0.02
+_SLICE_SIZE = 100
+
+_Wave = tuple[list[Call], Join | None]
 
 
 class Dispatcher:
     def __init__(self, app: Celery, grantor: Grantor, reaper: Reaper) -> None:
         self._app, self._grantor, self._reaper = app, grantor, reaper
         self.backlog: deque[Send] = deque()
+        self._to_publish: SimpleQueue[_Wave | None] = SimpleQueue()
+        self._handed_over = self._published = 0  # attempts; each count has one writer
+
+    def start(self) -> None:
+        threading.Thread(target=self._publish_all, name="publisher", daemon=True).start()
+
+    def close(self) -> None:
+        self._to_publish.put(None)
+
+    @property
+    def has_room(self) -> bool:
+        """Grants run only a slice ahead of their messages, or the reaper would take those for lost."""
+        return self._handed_over - self._published < _SLICE_SIZE
 
     def work(self) -> None:
-        """If granting fails, the wave stays first in line. Nobody has heard of its tokens, so it may be tried again."""
-        until = time.monotonic() + _SLICE_SECONDS
-        while self.backlog and time.monotonic() < until:
-            self._send(self.backlog[0])
+        """If granting fails, the waves stay in line. Nobody has heard of their tokens, so it may be tried again."""
+        if not self.backlog or not self.has_room:
+            return
+        waves = [(wave, [token for token in wave.tokens if token in wave.run.open]) for wave in self._next_slice()]
+        wanted = [(wave, tokens) for wave, tokens in waves if tokens and not wave.run.halted]
+        epoch = self._grantor.grant(
+            {token: order_for(wave.run, token).model_dump_json() for wave, tokens in wanted for token in tokens}
+        )
+        for wave, tokens in waves:
             self.backlog.popleft()
+            self._reaper.watch(wave.run, tokens, epoch)
+        for wave, tokens in wanted:
+            self._hand_over(wave.run, tokens, wave.join)
 
     def repeat(self, run: RunState, token: str) -> None:
         """Only the message: the grant is still there."""
         logger.info("repeating the message for attempt %s", token)
-        self._publish(run, [token], None)
+        self._hand_over(run, [token], None)
 
-    def _send(self, wave: Send) -> None:
-        run = wave.run
-        current = [token for token in wave.tokens if token in run.open]
-        orders = {} if run.halted else {token: order_for(run, token).model_dump_json() for token in current}
-        epoch = self._grantor.grant(orders)
-        self._reaper.watch(run, current, epoch)
-        if orders:
-            self._publish(run, current, wave.join)
+    def _next_slice(self) -> Iterator[Send]:
+        size = 0
+        for wave in self.backlog:
+            if size >= _SLICE_SIZE:
+                return
+            yield wave
+            size += len(wave.tokens)
 
-    def _publish(self, run: RunState, tokens: list[str], join: int | None) -> None:
+    def _hand_over(self, run: RunState, tokens: list[str], join: int | None) -> None:
         attempts = [run.open[token] for token in tokens]
         calls = [Call(run.start.flow.name, run.id, run.steps[it.step].id, it.token, it.queue) for it in attempts]
-        try:
-            if join is None:
-                publish_task(self._app, calls[0])
-            else:
-                publish_chord(self._app, calls, Join(run.id, join))
-        except (OperationalError, RedisError, OSError) as error:
-            logger.warning("could not publish %d attempts, which will be sent again: %s", len(calls), error)
+        self._handed_over += len(calls)
+        self._to_publish.put((calls, None if join is None else Join(run.id, join)))
+
+    def _publish_all(self) -> None:
+        for calls, join in iter(self._to_publish.get, None):
+            try:
+                if join:
+                    publish_chord(self._app, calls, join)
+                else:
+                    publish_task(self._app, calls[0])
+            except Exception as error:  # whatever it was, the reaper finds the grants that nobody claims
+                logger.warning("could not publish %d attempts, which will be sent again: %r", len(calls), error)
+            self._published += len(calls)

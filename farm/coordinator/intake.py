@@ -23,10 +23,6 @@ class Answers:
     notices: defaultdict[str, Notice] = field(default_factory=lambda: defaultdict(Notice))  # by worker id
     read: list[bytes] = field(default_factory=list)  # ids in the stream
 
-    @property
-    def acknowledged(self) -> list[str]:
-        return [token for notice in self.notices.values() for token in notice.acknowledged]
-
 
 class Intake:
     def __init__(self, runs: Runs, logs: LogStore, reaper: Reaper) -> None:

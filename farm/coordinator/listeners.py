@@ -13,6 +13,8 @@ from farm.tasks.chords import Join, consume_joins
 logger = logging.getLogger(__name__)
 
 REPORTS_AT_ONCE = 200
+_ONE_ATTEMPTS_REPORTS = 2
+_GATHER_SECONDS = 0.02
 _RETRY_SECONDS = 0.1
 
 
@@ -47,6 +49,9 @@ class Listeners:
             if letters:
                 self._room.acquire()
                 self._deliver(letters)
+            if _ONE_ATTEMPTS_REPORTS < len(letters) < REPORTS_AT_ONCE:
+                # With much going on, larger groups save more than this wait costs. A lone chain never waits.
+                self._closed.wait(_GATHER_SECONDS)
 
     def _for_joins(self) -> None:
         while not self._closed.is_set():

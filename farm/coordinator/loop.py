@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _PATROL_SECONDS = 0.5
 _REDIS_RETRY_SECONDS = 0.1
+_PUBLISHER_SECONDS = 0.01
 
 
 class Loop:
@@ -64,6 +65,7 @@ class Loop:
 
     def run(self) -> None:
         self._listeners.start()
+        self._dispatcher.start()
         try:
             while not self._stopping:
                 self._drain()
@@ -72,6 +74,7 @@ class Loop:
                 self._with_redis(*committed or ([], None))
         finally:
             self._listeners.close()
+            self._dispatcher.close()
 
     def _drain(self) -> None:
         with suppress(Empty):
@@ -80,7 +83,9 @@ class Loop:
                 self._take(self.inbox.get_nowait())
 
     def _seconds_to_spare(self) -> float:
-        redis_at = self._redis_retry_at or (0 if self._dispatcher.backlog else self._patrol_at)
+        redis_at = self._redis_retry_at or self._patrol_at
+        if self._dispatcher.backlog and not self._redis_retry_at:
+            redis_at = 0 if self._dispatcher.has_room else time.monotonic() + _PUBLISHER_SECONDS
         commit_at = 0 if self._intake.owed.notices else self.runs.commit_by
         return min(min(redis_at, commit_at) - time.monotonic(), self.runs.seconds_to_next_timer())
 
@@ -137,7 +142,7 @@ class Loop:
                 self._grantor.revoke(revoked, "lease_conflict")
             self._dispatcher.work()
             if answers:
-                self._answer(answers)
+                self._answerer.answer(answers.notices, answers.read)
                 if time.monotonic() >= self._patrol_at:
                     self._patrol()
             if self._joins:
@@ -148,12 +153,6 @@ class Loop:
             self._redis_retry_at = time.monotonic() + _REDIS_RETRY_SECONDS
             self._patrol_at = 0
             self._reaper.note_outage()
-
-    def _answer(self, answers: Answers) -> None:
-        if answers.read:
-            self._answerer.answer(answers.notices, answers.read)
-        if acknowledged := answers.acknowledged:
-            self._grantor.release(acknowledged)
 
     def _patrol(self) -> None:
         if self._redis_retry_at is not None:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -11,6 +13,7 @@ from ruamel.yaml.reader import ReaderError
 
 from farm.flows.problems import Place, shortened
 
+_REMEMBERED_BYTES = 2048
 _NEARBY_CHARACTERS = 400
 _ADVICE_BY_NEARBY_TEXT = {
     "[\x85\xa0\u200b\u2028\u2029]": "there is an invisible character ({}) here or on the line above; retype it",
@@ -36,6 +39,19 @@ class Unreadable(Exception):
 
 
 def parse_events(data: bytes, file: str) -> Iterator[Any]:
+    if len(data) <= _REMEMBERED_BYTES:
+        with suppress(Unreadable):  # read again below, so that what precedes the mistake is judged too
+            return iter(_remembered_events(data))
+    return _events(data, file)
+
+
+@lru_cache(maxsize=32)
+def _remembered_events(data: bytes) -> tuple[Any, ...]:
+    """Programs submit the same small flow over and over, and parsing is most of what that costs them."""
+    return tuple(_events(data, ""))
+
+
+def _events(data: bytes, file: str) -> Iterator[Any]:
     yaml = YAML(typ="safe", pure=True)  # the C parser follows YAML 1.1, and flows are written in 1.2
     line = 1
     try:

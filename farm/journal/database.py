@@ -23,7 +23,6 @@ def open_database(url: str) -> Engine:
     return create_engine(
         parsed.set(drivername="postgresql+psycopg"),
         isolation_level="AUTOCOMMIT",
-        pool_pre_ping=True,
         hide_parameters=True,
         connect_args={"connect_timeout": 10, "tcp_user_timeout": 30_000, "client_encoding": "utf8"},
     )

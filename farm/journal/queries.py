@@ -19,7 +19,7 @@ _ENTRIES = (
 )
 _SAME_SUBMISSION = select(runs.c.id).where(or_(runs.c.id == bindparam("id"), runs.c.key == bindparam("key")))
 _BY_PREFIX = (
-    select(runs.c.id, runs.c.reason)
+    select(runs.c.id)
     .where(runs.c.id >= bindparam("prefix"), runs.c.id < bindparam("past"))
     .order_by(runs.c.id)
     .limit(5)
@@ -44,10 +44,9 @@ def same_submission(connection: Connection, run_id: str, key: str | None) -> str
     return found
 
 
-def runs_beginning(connection: Connection, prefix: str) -> dict[str, bool]:
-    """A few of the runs whose id begins so, and whether each has ended."""
-    rows = connection.execute(_BY_PREFIX, {"prefix": prefix, "past": prefix + "~"})
-    return {row.id: row.reason is not None for row in rows}
+def ids_beginning(connection: Connection, prefix: str) -> Sequence[str]:
+    """The first few."""
+    return connection.scalars(_BY_PREFIX, {"prefix": prefix, "past": prefix + "~"}).all()
 
 
 def last_started_by(connection: Connection, starter: str) -> str | None:

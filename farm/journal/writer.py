@@ -12,7 +12,8 @@ from farm.journal.database import migrate
 
 _LEADER_LOCK = int.from_bytes(b"farm")
 
-# One statement, so a group of entries costs one round trip and commits as a whole.
+# One statement, so a group of entries costs one round trip and commits as a whole. They travel as lines of
+# tab-separated cells, which JSON cannot hold unescaped: arrays cost more to encode than all the rest.
 _APPEND = text("""
     WITH started AS (
         INSERT INTO farm_runs (id, flow, key, started_by, started_at, status, reason, ended_at)
@@ -21,9 +22,8 @@ _APPEND = text("""
         ON CONFLICT (id) DO UPDATE SET status = excluded.status, reason = excluded.reason, ended_at = excluded.ended_at
     )
     INSERT INTO farm_journal (run_id, seq, kind, entry)
-    SELECT run_id, seq, kind, CAST(entry AS json)
-    FROM unnest(CAST(:run_ids AS text[]), CAST(:seqs AS int[]), CAST(:kinds AS text[]), CAST(:entries AS text[]))
-        AS added (run_id, seq, kind, entry)
+    SELECT cells[1], CAST(cells[2] AS int), cells[3], CAST(cells[4] AS json)
+    FROM string_to_table(:entries, chr(10)) AS line, string_to_array(line, chr(9)) AS cells
 """)
 
 Addition = tuple[RunState, int, Entry]  # the run, the entry's number in it, and the entry
@@ -59,16 +59,9 @@ class Writer:
             self.connection.execute(text("SELECT 1"))
             return
         indexed = {run.id: run for run, _, entry in additions if isinstance(entry, RunStarted | RunEnded)}
-        self.connection.execute(
-            _APPEND,
-            {
-                "runs": to_json([_index_row(run) for run in indexed.values()]).decode(),
-                "run_ids": [run.id for run, _, _ in additions],
-                "seqs": [seq for _, seq, _ in additions],
-                "kinds": [entry.kind for _, _, entry in additions],
-                "entries": [entry.model_dump_json(exclude_none=True) for _, _, entry in additions],
-            },
-        )
+        rows = to_json([_index_row(run) for run in indexed.values()]).decode()
+        lines = (f"{run.id}\t{seq}\t{it.kind}\t{it.model_dump_json(exclude_none=True)}" for run, seq, it in additions)
+        self.connection.execute(_APPEND, {"runs": rows, "entries": "\n".join(lines)})
 
     def close(self) -> None:
         _hang_up(self.connection)

@@ -70,21 +70,20 @@ class Api:
     async def status(self, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, since: Count = 0) -> Response:
         """Answers once the run has ended, or after `wait` seconds."""
         until = time.monotonic() + wait
-        run_id, ended = await run_in_threadpool(self._reader.resolve, run, OWNER)
+        run_id, report = await run_in_threadpool(self._look, run, since, until)
         with self._endings.watch(run_id) as ending:
-            while not ended and not ending.is_set() and (left := until - time.monotonic()) > 0:
-                # Looked at again now that the watch is set, or an ending in between would be missed.
-                _, ended = await run_in_threadpool(self._reader.resolve, run_id, OWNER)
+            # It looks again once the watch is set, or an ending in between would be missed.
+            while not (report := report or (await run_in_threadpool(self._look, run_id, since, until))[1]):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(ending.wait(), 0 if ended else min(left, _RECHECK_SECONDS))
-        return _json(await run_in_threadpool(self._describe, run_id, since))
+                    await asyncio.wait_for(ending.wait(), min(until - time.monotonic(), _RECHECK_SECONDS))
+        return _json(report)
 
     async def cancel(self, run: str) -> dict[str, str]:
-        run_id, _ = await run_in_threadpool(self._reader.resolve, run, OWNER)
+        run_id = await run_in_threadpool(self._reader.find, run, OWNER)
         return {"id": await asyncio.wrap_future(self._coordinator.ask(CancelRun(run_id)))}
 
     def journal(self, run: str) -> Response:
-        run_id, _ = self._reader.resolve(run, OWNER)
+        run_id = self._reader.find(run, OWNER)
         with self._coordinator.database.connect() as connection:
             entries = queries.entries_of(connection, run_id)
         listed = [
@@ -94,13 +93,12 @@ class Api:
         return _json(to_json(listed))
 
     def log(self, run: str, step: str, attempt: Count, offset: Annotated[int, Query(ge=0, lt=2**62)] = 0) -> Response:
-        run_id, _ = self._reader.resolve(run, OWNER)
-        with self._reader.current(run_id) as state:
+        with self._reader.current(run, OWNER) as state:
             taken = state.by_id[step].taken if step in state.by_id else []
             if not 1 <= attempt <= len(taken):
-                raise NotFound(f"run {run_id} has no attempt {attempt} at a step {step!r}")
+                raise NotFound(f"run {state.id} has no attempt {attempt} at a step {step!r}")
             token = taken[attempt - 1].token
-        data = self._coordinator.logs.read(run_id, token, offset, _LOG_READ_BYTES)
+        data = self._coordinator.logs.read(state.id, token, offset, _LOG_READ_BYTES)
         return Response(data, media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})
 
     def workers(self) -> list[WorkerReport]:
@@ -111,10 +109,13 @@ class Api:
     def activity(self) -> dict[str, Any]:
         return asdict(self._coordinator.activity())
 
-    def _describe(self, run_id: str, since: int) -> str:
-        with self._reader.current(run_id) as run:
+    def _look(self, name: str, since: int, until: float) -> tuple[str, str | None]:
+        """The run's id and, if it has ended or the time is up, its report."""
+        with self._reader.current(name, OWNER) as run:
+            if not run.reason and time.monotonic() < until:
+                return run.id, None
             roster = Roster() if run.reason else self._roster()
-            return describe_run(run, roster, self._coordinator.logs, since).model_dump_json()
+            return run.id, describe_run(run, roster, self._coordinator.logs, since).model_dump_json()
 
     def _roster(self) -> Roster:
         try:

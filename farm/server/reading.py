@@ -12,6 +12,7 @@ from sqlalchemy import Engine
 from farm.engine.state import RunState
 from farm.errors import FarmError
 from farm.journal import queries
+from farm.submission import RUN_ID
 
 _RUNS_KEPT = 16
 
@@ -34,23 +35,24 @@ class RunReader:
         self._replicas: OrderedDict[str, _Replica] = OrderedDict()
         self._lock = threading.Lock()
 
-    def resolve(self, name: str, asker: str) -> tuple[str, bool]:
-        """The id that an id, a prefix or `last` stands for, and whether that run has ended."""
+    def find(self, name: str, asker: str) -> str:
+        """The id that an id, a prefix or `last` stands for."""
+        prefix = name.lower()
         with self._database.connect() as connection:
-            prefix = name.strip().lower()
             if prefix == "last":
-                if not (last := queries.last_started_by(connection, asker)):
-                    raise NotFound("no run has been started yet; start one with `farm run FLOW`")
-                prefix = last
-            found = queries.runs_beginning(connection, prefix) if re.fullmatch("[a-z0-9]+", prefix) else {}
+                if last := queries.last_started_by(connection, asker):
+                    return last
+                raise NotFound("no run has been started yet; start one with `farm run FLOW`")
+            found = queries.ids_beginning(connection, prefix) if re.fullmatch("[a-z0-9]+", prefix) else []
         if not found:
-            raise NotFound(f"no run's id begins with {name!r}; `farm runs` lists them")
+            raise _no_such_run(name)
         if len(found) > 1:
             raise NotFound(f"more than one run's id begins with {name!r} ({', '.join(found)}); type more of it")
-        return found.popitem()
+        return found[0]
 
     @contextmanager
-    def current(self, run_id: str) -> Iterator[RunState]:
+    def current(self, name: str, asker: str) -> Iterator[RunState]:
+        run_id = name if re.fullmatch(RUN_ID, name) else self.find(name, asker)
         with self._lock:
             replica = self._replicas.setdefault(run_id, _Replica())
             self._replicas.move_to_end(run_id)
@@ -60,8 +62,14 @@ class RunReader:
             with self._database.connect() as connection:
                 added = queries.entries_of(connection, run_id, replica.run.size if replica.run else 0)
             if replica.run is None:
+                if not added:
+                    raise _no_such_run(name)
                 replica.run = RunState.replay(run_id, added)
             else:
                 for entry in added:
                     replica.run.apply(entry)
             yield replica.run
+
+
+def _no_such_run(name: str) -> NotFound:
+    return NotFound(f"no run's id begins with {name!r}; `farm runs` lists them")

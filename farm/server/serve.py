@@ -1,5 +1,6 @@
 """`farm serve`: the coordinator on a thread, and its API on the main one."""
 
+import gc
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,7 @@ def serve(coordinator: Coordinator, listener: socket.socket, token: str) -> None
         access_log=False,
         lifespan="off",
         ws="none",
+        proxy_headers=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=1,  # those who wait for a run ask again
     )
@@ -49,6 +51,7 @@ def serve(coordinator: Coordinator, listener: socket.socket, token: str) -> None
     # Uvicorn raises the signal again once it has stopped, and the coordinator must stop before the process does.
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop_signal, exit_soon)
+    gc.freeze()  # what was imported lives for good, and need not be scanned again and again
     with ThreadPoolExecutor(1, thread_name_prefix="coordinator") as thread:
         coordinating = thread.submit(coordinator.run)
         coordinating.add_done_callback(exit_soon)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from farm import limits
 from farm.adapters.agents import registry
@@ -39,18 +40,27 @@ class Inheritance:
     whole: bool
     pass_env: tuple[str, ...] = ()
 
+    @cached_property
+    def offered(self) -> Mapping[str, str]:
+        return {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
+
+    @cached_property
+    def for_every_step(self) -> Mapping[str, str]:
+        wanted = _BASICS.union(self.pass_env)
+        return {
+            name: value
+            for name, value in self.offered.items()
+            if self.whole or name in wanted or name.startswith(_BASIC_PREFIXES)
+        }
+
 
 class Environment:
     """The variables for a step's commands and for its CLI, and the secrets among them."""
 
     def __init__(self, inheritance: Inheritance, own: Mapping[str, str], cli: str | None = None) -> None:
         """`own` holds the variables that the step sets, which win over inherited ones."""
-        offered = {name: os.environ[name] for name in os.environ if not _WITHHELD.fullmatch(name)}
-        inherited = offered
-        if not inheritance.whole:
-            wanted = _BASICS.union(inheritance.pass_env)
-            inherited = {name: offered[name] for name in offered if name in wanted or name.startswith(_BASIC_PREFIXES)}
-        self.for_commands = self.for_cli = {**inherited, **own}
+        offered = inheritance.offered
+        self.for_commands = self.for_cli = {**inheritance.for_every_step, **own}
         keys = set(filter(registry.is_key, self.for_commands))
         if cli and registry.is_wrapper(cli):
             names = _WRAPPER_BASICS.union(inheritance.pass_env) & offered.keys()

@@ -21,8 +21,17 @@ class Call:
     queue: str
 
     @property
-    def kwargs(self) -> dict[str, str]:
-        return {"flow": self.flow, "run": self.run, "step": self.step, "token": self.token}
+    def options(self) -> dict[str, Any]:
+        names = {"flow": self.flow, "run": self.run, "step": self.step}
+        return {
+            "kwargs": names | {"token": self.token},
+            "argsrepr": "()",
+            "kwargsrepr": repr(names),
+            "task_id": self.token,
+            "queue": self.queue,
+            "declare": [],  # a Redis queue is a list, which needs no declaring
+            "ignore_result": True,
+        }
 
 
 @dataclass(frozen=True)
@@ -34,14 +43,11 @@ class Join:
 
 
 def publish_task(app: Celery, call: Call) -> None:
-    app.send_task(ATTEMPT_TASK, kwargs=call.kwargs, task_id=call.token, queue=call.queue, ignore_result=True)
+    app.send_task(ATTEMPT_TASK, **call.options)
 
 
 def publish_chord(app: Celery, calls: Sequence[Call], join: Join) -> None:
-    header = [
-        app.signature(ATTEMPT_TASK, kwargs=call.kwargs, task_id=call.token, queue=call.queue, ignore_result=True)
-        for call in calls
-    ]
+    header = [app.signature(ATTEMPT_TASK, **call.options) for call in calls]
     body = app.signature(JOIN_TASK, kwargs={"run": join.run, "join": join.join}, queue=JOINS_QUEUE, immutable=True)
     chord(header, body, app=app).apply_async()
 

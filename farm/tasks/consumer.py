@@ -5,9 +5,27 @@ from typing import Any
 
 from celery import Celery, bootsteps
 from celery.worker import state as celery_state
+from celery.worker.consumer import Consumer as CeleryConsumer
 
 from farm.tasks.app import ATTEMPT_TASK
 from farm.tasks.attempt import Slots
+
+_EVENT_BATCH_SECONDS = 0.25
+
+
+class _BatchingConsumer(CeleryConsumer):  # type: ignore[misc]
+    """Sends Flower's events in batches. One at a time, they are a fifth of a worker's work on short steps."""
+
+    def on_send_event_buffered(self) -> None:
+        pass
+
+    def register_with_event_loop(self, hub: Any) -> None:
+        super().register_with_event_loop(hub)
+        hub.call_repeatedly(_EVENT_BATCH_SECONDS, self.flush_events)
+
+    def flush_events(self) -> None:
+        if self.event_dispatcher:
+            self.event_dispatcher.flush()
 
 
 class Consumer:
@@ -40,6 +58,7 @@ class Consumer:
             hostname=node_name,
             concurrency=slots.count,
             queues=list(queues),
+            consumer_cls=_BatchingConsumer,
             without_mingle=True,
             without_gossip=True,
         )
@@ -61,6 +80,9 @@ class Consumer:
                 consumer.call_soon(consumer.cancel_task_queue, queue)
 
     def stop(self) -> None:
-        celery_state.should_stop = 0  # the exit code that Celery's loop looks for
+        def flush_and_stop(consumer: _BatchingConsumer) -> None:
+            celery_state.should_stop = 0  # the exit code that Celery's loop looks for
+            consumer.flush_events()
+
         if consumer := self._connected:
-            consumer.call_soon(lambda: None)
+            consumer.call_soon(flush_and_stop, consumer)

@@ -126,7 +126,7 @@ def test_redis_emptied_just_before_a_patrols_read_cuts_nothing(cluster, here, mo
     assert here.entries(run, AttemptLost) == []
 
 
-@pytest.mark.parametrize(("owner", "action", "tokens"), [(Grantor, "grant", 2), (Dispatcher, "_publish", 1)])
+@pytest.mark.parametrize(("owner", "action", "tokens"), [(Grantor, "grant", 2), (Dispatcher, "_hand_over", 1)])
 def test_a_coordinator_that_fails_between_its_commit_and_publishing_loses_no_run(
     here, puppet, monkeypatch, owner, action, tokens
 ):

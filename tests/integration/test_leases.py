@@ -52,7 +52,6 @@ def test_a_renewal_recreates_a_missing_lease_but_not_a_revoked_one(redis):
     [
         lambda redis: Grantor(redis, 1, 1000).grant({"new": "order"}),
         lambda redis: Grantor(redis, 1, 1000).recall(["a"]),
-        lambda redis: Grantor(redis, 1, 1000).release(["a"]),
         lambda redis: Grantor(redis, 1, 1000).revoke(["a"], "run_terminal"),
         lambda redis: Answerer(redis, 1).answer({}, [b"1-1"]),
         lambda redis: Presence(redis).ask_for(1, []),

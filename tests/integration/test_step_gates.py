@@ -136,6 +136,17 @@ def test_artifact_exists_wants_a_file_that_the_attempt_wrote(slot, work, reply, 
         assert slot.run(step, form=form).reason == ("success" if passes else "verification_failed")
 
 
+@pytest.mark.parametrize("form", ["farm", "relayflows"])
+@pytest.mark.parametrize(("next_work", "reason"), [("true", "success"), ("rm report", "verification_failed")])
+def test_artifact_exists_credits_a_file_from_an_earlier_iteration_while_it_is_there(slot, form, next_work, reason):
+    gate = ArtifactExists(path="report")
+    first = slot.run(with_gates(agent(slot.wrapper("ok", "touch report; exit 1")), gate), form=form)
+
+    second = slot.run(with_gates(agent(slot.wrapper("ok", next_work)), gate), form=form, made=first.made)
+
+    assert (first.reason, second.reason) == ("worker_error", reason)
+
+
 @pytest.mark.parametrize(
     ("schema", "good", "bad"),
     [

@@ -7,7 +7,7 @@ import pytest
 
 from farm import limits
 from farm.attempts import Spend
-from farm.flows.model import ArtifactExists, JsonSchema, OutputContains
+from farm.flows.model import JsonSchema, OutputContains
 from farm.steps import dialogue
 from tests.support import attempts
 from tests.support.attempts import HANDSHAKE, agent, is_alive, llm
@@ -202,8 +202,3 @@ def test_a_long_list_of_artifacts_is_cut_to_the_shallowest(slot, monkeypatch):
     outcome = slot.run(agent(slot.wrapper("ok", "mkdir a; touch a/1 a/2 z")))
     assert outcome.output["artifacts"] == ["request.json", "z"]
     assert "4 files changed" in slot.log
-
-
-def test_a_retried_agent_is_told_which_files_it_must_write_again(slot):
-    slot.run(agent(slot.wrapper("ok"), gates=[ArtifactExists(path="report.md")]), feedback="the tests failed")
-    assert request(slot)["instruction"].endswith('write these anew: ["report.md"]')

@@ -62,7 +62,9 @@ class Puppet:
     def report(self, order, reason="success", log=None, **outcome):
         self.renewing.pop(order.token, None)
         outcome = Outcome(reason=reason, **outcome)
-        send_report(self.redis, Finished(run=order.run, token=order.token, worker=self.holder, outcome=outcome, log=log))
+        send_report(
+            self.redis, Finished(run=order.run, token=order.token, worker=self.holder, outcome=outcome, log=log)
+        )
 
     def await_acknowledgement(self, order):
         def acknowledged():

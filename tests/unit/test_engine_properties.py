@@ -116,7 +116,9 @@ def audit(journal):
             case entries.AttemptFinished(step=id, token=token, outcome=outcome):
                 assert current.pop(id) == token == outcome.output, "a stale outcome was accepted"
                 judged[id] += 1
-                assert (entry.retry_at is None) == (outcome.reason == "success" or judged[id] == steps[id].max_iterations)
+                assert (entry.retry_at is None) == (
+                    outcome.reason == "success" or judged[id] == steps[id].max_iterations
+                )
                 if entry.retry_at is None:
                     final[id], writer = outcome.reason, None if writer == id else writer
                     halted |= outcome.reason != "success"
@@ -146,7 +148,9 @@ def test_every_run_ends_with_one_outcome_a_step_and_none_before_its_dependencies
 
 
 def test_the_worlds_reach_every_kind_of_entry(worlds):
-    assert {entry.kind for world in worlds for entry in world.farm.journal} == set(ENTRY.json_schema()["discriminator"]["mapping"])
+    assert {entry.kind for world in worlds for entry in world.farm.journal} == set(
+        ENTRY.json_schema()["discriminator"]["mapping"]
+    )
 
 
 def test_replaying_the_stored_journal_gives_the_same_state(worlds):
