@@ -1,4 +1,4 @@
-"""Grants committed attempts, a slice at a time, and publishes them on a thread of its own: reports never wait for that."""
+"""Grants committed attempts a slice at a time, and publishes them on its own thread, so reports never wait."""
 
 import logging
 import threading

@@ -222,7 +222,7 @@ def test_a_run_names_the_missing_label_and_wrapper_and_goes_on_when_a_worker_has
         (["submit", HELLO, "--key", ""], {}, "a key is 1 to"),
         (["submit", HELLO, "-p", "a=b"], {}, "no parameters in this version"),
         (["runs"], {"FARM_TOKEN": "wrong é"}, "the token is missing or wrong"),
-        (["runs"], {"FARM_TOKEN": ""}, "FARM_URL is set but FARM_TOKEN is not"),
+        (["runs"], {"FARM_TOKEN": "", "FARM_HOME": "another-home"}, "FARM_URL is set but FARM_TOKEN is not"),
         (["runs"], {"FARM_URL": "localhost:8765"}, "FARM_URL is not a coordinator's address"),
         (["runs"], {"FARM_LEASE_SECONDS": "1"}, "FARM_LEASE_SECONDS: input should be greater than or equal to 2"),
         (["run", HELLO], {"FARM_REDIS_URL": ""}, "set FARM_REDIS_URL"),
