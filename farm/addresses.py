@@ -12,7 +12,7 @@ from farm.settings import Settings
 
 @dataclass(frozen=True)
 class Address:
-    url: str
+    urls: tuple[str, ...]  # a leader and its standbys, in any order
     token: str = field(repr=False)
     local: bool = False
 
@@ -24,16 +24,17 @@ def url_file(settings: Settings) -> Path:
 
 def find_coordinator(settings: Settings) -> Address:
     if settings.url:
-        return Address(_checked(settings.url), settings.token or _token_for_own_url(settings))
+        urls = tuple(map(_checked, settings.url.split(",")))
+        return Address(urls, settings.token or _token_for_own_url(settings))
     if settings.database_url:
         if not url_file(settings).exists():
             raise FarmError(
                 "FARM_DATABASE_URL is set, but no `farm serve` has run from this FARM_HOME. "
                 "Start one, or set FARM_URL and FARM_TOKEN, or unset FARM_DATABASE_URL to use the local farm."
             )
-        return Address(url_file(settings).read_text(), token_of(settings))
+        return Address((url_file(settings).read_text(),), token_of(settings))
     farm = control.ensure_running(settings)
-    return Address(farm.url, farm.token, local=True)
+    return Address((farm.url,), farm.token, local=True)
 
 
 def find_redis(settings: Settings) -> str:

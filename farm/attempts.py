@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from farm.flows.model import Form, Step
+from farm.flows.model import Form, Snapshot, Step
 from farm.records import Record
 
 OutcomeReason = Literal["success", "verification_failed", "timeout", "worker_error"]
@@ -16,12 +16,28 @@ def idempotency_key(run: str, step: str) -> str:
     return hashlib.sha256((run + step).encode()).hexdigest()
 
 
+class Merge(Record):
+    base: Snapshot | None  # what the private copy started from
+    theirs: Snapshot  # what the step made of it
+
+
+class Files(Record):
+    """The checkout that an attempt is to work in. No snapshot means an empty directory."""
+
+    checkout: Literal["shared", "read", "own"]  # after a conflict, an `own` step is told "shared"
+    snapshot: Snapshot | None
+    setup: str | None = None
+    keep: tuple[str, ...] = ()  # the globs of all the flow's steps, so that what one keeps, the next does not drop
+    merge: Merge | None = None  # if set, the attempt only merges this into `snapshot`, and runs nothing
+
+
 class Order(Record):
     token: str
     run: str
     form: Form
     step: Step
     number: int  # counts from 1 the attempts that a worker took
+    files: Files | None = None  # none under `farm run`, and for `checkout: none`
     input: dict[str, JsonValue] = Field(default_factory=dict)
     input_error: str | None = None  # why the step's bindings have no value; nothing is launched
     exit_codes: dict[str, int | None] = Field(default_factory=dict)  # of the steps that `steps_green` names
@@ -56,6 +72,7 @@ class Outcome(Record):
     exit_code: int | None = None  # a command's, since its output may be JSON of its own
     error: str | None = None  # the true cause of a failure, in one line
     excerpt: str = ""  # the end of the output that shows the cause: the failed gate's, or else the step's
+    snapshot: Snapshot | None = None  # of a writer's files as its gates found them; it is in the store already
     verdicts: tuple[Verdict, ...] = ()
     made: tuple[str, ...] = ()  # of the files that gates name, those written in this or an earlier iteration
     retryable: bool = True  # false when another iteration could not end differently

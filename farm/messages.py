@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from farm.attempts import Outcome, Spend
-from farm.flows.model import Name
+from farm.flows.model import Name, Snapshot
 from farm.records import Record
 
 LeaseLoss = Literal["already_expired", "renewal_expired", "completion_expired", "lease_conflict", "run_terminal"]
@@ -53,6 +53,7 @@ class Finished(_AttemptReport):
 class HandedBack(_AttemptReport):
     kind: Literal["handed_back"] = "handed_back"
     cause: HandBackCause
+    snapshot: Snapshot | None = None  # the partial files of a canceled writer
     spend: Spend | None = None
     log: LogPart | None = None
 
@@ -70,4 +71,6 @@ class Notice(Record):
 
     acknowledged: list[str] = Field(default_factory=list)  # tokens whose outcome or hand-back needs no resending
     log_sizes: dict[str, int] = Field(default_factory=dict)  # by token: how much of its log has been dealt with
+    ended: list[str] = Field(default_factory=list)  # runs whose checkouts the worker may remove
+    refusal: str | None = None  # why the coordinator cannot work with this worker, which should exit
     look_again: bool = False  # a lease was revoked, or steps with new needs have come

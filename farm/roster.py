@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from farm.flows.model import ModelStep, Step
+from farm.protocol import PROTOCOL
 from farm.records import Record
 
 
@@ -62,7 +63,9 @@ class Worker(Record):
     busy: int = 0
     labels: tuple[str, ...] = ()
     clis: tuple[str, ...] = ()
-    checkouts: str | None = None  # the directory that holds them
+    checkouts: str | None = None  # the directory that holds them; none if it cannot reach the snapshot store
+    held: tuple[str, ...] = ()  # some of the runs that it has a checkout of
+    protocol: int = PROTOCOL
     run: str | None = None  # the one run that an attached worker serves
     state: Literal["connecting", "serving", "draining", "stopped", "silent"] = "serving"
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from farm import limits
 from farm.engine.entries import Attachment
-from farm.flows.model import Flow, Name
+from farm.flows.model import Flow, Name, Snapshot
 from farm.records import Record
 
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # without those that are easily misread
@@ -23,3 +23,4 @@ class Submission(Record):
     flow: Flow
     key: Name | None = Field(default=None, max_length=limits.NAME_CHARACTERS)
     attachment: Attachment | None = None
+    snapshot: Snapshot | None = None  # the files to start from, which must be in the store already

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from farm.cli import authoring, inspecting, local, processes, running
+from farm.cli import authoring, inspecting, local, processes, running, worker
 from farm.errors import FarmError
 
 _VERBS = {
     "Write flows": (authoring.init, authoring.check, authoring.schema),
     "Run them": (running.run, running.resume, running.submit, running.wait, running.cancel),
     "Look at runs": (inspecting.status, inspecting.runs, inspecting.logs, inspecting.journal),
-    "Operate the farm": (local.up, local.down, processes.serve, processes.worker, processes.flower, inspecting.workers),
+    "Operate the farm": (local.up, local.down, processes.serve, worker.worker, processes.flower, inspecting.workers),
 }
 
 app = typer.Typer(

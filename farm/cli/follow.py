@@ -4,7 +4,8 @@ import codecs
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from farm.remote import Remote, Unreachable
+from farm.link import Unreachable
+from farm.remote import Remote
 from farm.report import AttemptReport, RunReport, StepReport
 
 _POLL_SECONDS = 0.2
@@ -49,7 +50,7 @@ def follow(remote: Remote, run_id: str, view: View, keep_going: Callable[[], boo
             cut_off = True
             if not keep_going():
                 raise
-            remote.pause()
+            remote.link.pause()
             continue
         since, cut_off = changes.entries, False
         if changes.ended_at or not keep_going():

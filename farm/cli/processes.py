@@ -1,7 +1,6 @@
 """The verbs that are one of the farm's processes, in the foreground."""
 
 import logging
-import re
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.options import DEFAULT_SLOTS, Slots
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
@@ -42,7 +40,7 @@ def serve(
     database_url, redis_url = settings.database_url, settings.redis_url
     if bool(database_url) != bool(redis_url):
         raise FarmError("set both FARM_DATABASE_URL and FARM_REDIS_URL for your own servers, or neither for local ones")
-    _start_logging()
+    start_logging()
     with ExitStack() as stack:
         if fd is None:
             listener = _listen(host, (_API_PORT if database_url else 0) if port is None else port)
@@ -62,40 +60,6 @@ def serve(
         serve(coordinator, listener, token)
 
 
-def worker(
-    name: Annotated[str | None, typer.Option(metavar="W", help="By default the host's name.")] = None,
-    slots: Slots = DEFAULT_SLOTS,
-    label: Annotated[
-        list[str] | None, typer.Option(metavar="L", help="Offer this label to steps that ask for it. May be repeated.")
-    ] = None,
-    pass_env: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Let steps see this variable. May be repeated.")
-    ] = None,
-) -> None:
-    """Run a worker. SIGTERM or Ctrl-C drains it, and a second one hands its attempts back at once."""
-    from farm.home import home_of
-    from farm.settings import read_settings
-    from farm.tasks.launch import serve_farm
-
-    if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
-        raise FarmError(f"--name {name!r}: a worker's name is up to 64 letters, digits, dots, dashes and underscores")
-    if unprintable := [it for it in label or () if not it.strip() or not it.isprintable()]:
-        raise FarmError(f"--label {unprintable[0]!r}: a label is printable text")
-    settings = read_settings()
-    _start_logging()
-    with _redis_of(settings) as redis_url:
-        code = serve_farm(
-            home_of(settings),
-            redis_url,
-            name=name,
-            slots=slots,
-            labels=label or (),
-            pass_env=pass_env or (),
-            task_events=settings.task_events,
-        )
-    raise typer.Exit(code)
-
-
 def flower(
     host: Host = "127.0.0.1", port: Annotated[int, typer.Option(min=1, max=65535, metavar="P")] = _FLOWER_PORT
 ) -> None:
@@ -106,8 +70,8 @@ def flower(
     from farm.tasks.flower import USER, serve_flower
 
     settings = read_settings()
-    _start_logging()
-    with _redis_of(settings) as redis_url:
+    start_logging()
+    with redis_of(settings) as redis_url:
         password_is = "FARM_TOKEN" if settings.token else "the file `token` in FARM_HOME"
         logging.getLogger("farm").info(
             "Flower is at http://%s:%d; sign in as %s with %s", host, port, USER, password_is
@@ -117,7 +81,7 @@ def flower(
 
 
 @contextmanager
-def _redis_of(settings: "Settings") -> Iterator[str]:
+def redis_of(settings: "Settings") -> Iterator[str]:
     from farm.addresses import find_redis
     from farm.local import control
 
@@ -140,6 +104,6 @@ def _url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _start_logging() -> None:
+def start_logging() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("farm").setLevel(logging.INFO)

@@ -90,7 +90,7 @@ def submit(
         conclude(watch(remote, run_id, on_stderr=True), as_json=as_json)
     report = remote.status(run_id)
     # A local farm without a serving worker is just starting one.
-    if report.waiting_for and report.waiting_for.kind == "worker" and (not remote.local or remote.workers()):
+    if report.waiting_for and report.waiting_for.kind == "worker" and (not remote.link.local or remote.workers()):
         typer.echo(f"It waits for now: {printable(report.waiting_for.detail)}.", err=True)
     if as_json:
         print_json(report)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from pathlib import Path
 
 from celery import Celery
 from redis import Redis
@@ -34,8 +35,9 @@ class Activity:
 
 
 class Coordinator:
-    def __init__(self, database: Engine, redis: Redis, app: Celery, logs: LogStore, lease_ms: int) -> None:
-        self.database, self.redis, self.logs, self.lease_ms = database, redis, logs, lease_ms
+    def __init__(self, database: Engine, redis: Redis, app: Celery, home: Path, lease_ms: int) -> None:
+        self.database, self.redis, self.home, self.lease_ms = database, redis, home, lease_ms
+        self.logs = LogStore(home / "logs")
         self.on_ended: Callable[[list[str]], None] = lambda _: None
         self._app = app
         self._loop: Loop | None = None

@@ -71,6 +71,7 @@ class Runs:
             started_by=started_by,
             key=submission.key,
             attachment=submission.attachment,
+            snapshot=submission.snapshot,
         )
         run = RunState.begin(submission.id, start)
         if submission.key is not None:

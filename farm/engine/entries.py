@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from farm.attempts import Outcome, Spend
-from farm.flows.model import Flow, Name
+from farm.flows.model import Flow, Name, Snapshot
 from farm.records import Record
 
 RunReason = Literal["success", "step_failed", "budget_exceeded", "canceled"]
@@ -32,6 +32,7 @@ class RunStarted(_Entry):
     started_by: str
     key: str | None = None
     attachment: Attachment | None = None
+    snapshot: Snapshot | None = None
 
 
 class CheckoutPlaced(_Entry):

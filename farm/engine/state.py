@@ -49,6 +49,8 @@ class StepState:
     retry_at: int = 0
     reason: str | None = None
     error: str | None = None
+    before: str | None = None  # the snapshot that its first attempt started from
+    after: str | None = None  # the last that it left, whether it succeeded, failed or was canceled
     changed: int = 0  # the run's `size` when this step last changed
 
     @property
@@ -79,6 +81,7 @@ class RunState:
     free_lines: dict[Needs, list[int]] = field(default_factory=dict)
     sleepers: list[tuple[int, int]] = field(default_factory=list)  # (when due, index), soonest first
 
+    snapshot: str | None = None  # the run's files as they stand; it began with `start.snapshot`
     checkout: entries.CheckoutPlaced | None = None
     checkout_needs: Needs = field(default_factory=Needs)
     checkout_written: bool = False
@@ -93,7 +96,7 @@ class RunState:
 
     @classmethod
     def begin(cls, id: str, start: entries.RunStarted) -> "RunState":
-        run = cls(id, start)
+        run = cls(id, start, snapshot=start.snapshot)
         distinct: dict[Needs, Needs] = {}
         for index, definition in enumerate(start.flow.steps):
             needs = Needs() if start.attachment else Needs.of([definition])

@@ -16,7 +16,8 @@ Name = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 Schema = dict[str, JsonValue] | bool
 ValuePath = tuple[str | int, ...]
 Form = Literal["farm", "relayflows"]
-Checkout = Literal["shared", "read", "none"]
+Checkout = Literal["shared", "read", "own", "none"]
+Snapshot = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]  # the id of a commit in the snapshot store
 
 
 class OutputContains(Record):
@@ -108,6 +109,7 @@ class _Step(Record):
     env: dict[str, str] = Field(default_factory=dict)
     labels: tuple[str, ...] = ()
     checkout: Checkout = "shared"
+    keep: tuple[str, ...] = ()
 
     @property
     def green_ids(self) -> tuple[str, ...]:
@@ -143,6 +145,7 @@ class Flow(Record):
     form: Form = "farm"
     description: str = ""
     budget: Budget | None = None
+    setup: str | None = None
     steps: tuple[Step, ...] = Field(min_length=1, max_length=limits.STEPS)
 
     @model_validator(mode="after")

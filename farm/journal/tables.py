@@ -47,3 +47,22 @@ journal = Table(
     # Not jsonb, which refuses NUL and reorders keys: outputs come back exactly as they were.
     Column("entry", JSON, nullable=False),
 )
+
+# A revoked token keeps its row, so that the name in a run's `started_by` never comes to mean somebody else.
+tokens = Table(
+    "farm_tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("digest", Text, nullable=False, unique=True),
+    Column("created_at", DateTime(timezone=True), nullable=False),
+    Column("revoked_at", DateTime(timezone=True)),
+)
+
+repositories = Table(
+    "farm_repositories",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("url", Text, nullable=False),
+    Column("base", Text),  # the branch that runs start from; the repository's default if null
+)

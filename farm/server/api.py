@@ -32,9 +32,9 @@ Count = Annotated[int, Query(ge=0, lt=2**31)]
 
 
 class Api:
-    def __init__(self, coordinator: Coordinator) -> None:
+    def __init__(self, coordinator: Coordinator, reader: RunReader) -> None:
         self._coordinator = coordinator
-        self._reader = RunReader(coordinator.database)
+        self._reader = reader
         self._presence = Presence(coordinator.redis)
         self._endings = Endings()
         coordinator.on_ended = self._endings.announce

@@ -10,14 +10,15 @@ from farm.coordinator.requests import Conflict, NotLeading
 from farm.journal.database import cause_of
 from farm.server.access import RequireToken
 from farm.server.api import Api
-from farm.server.reading import NotFound
+from farm.server.reading import NotFound, RunReader
 
 _STATUS_OF = {NotFound: 404, Conflict: 409, NotLeading: 503, RedisError: 503, DBAPIError: 503}
 
 
 def make_http_app(coordinator: Coordinator, token: str) -> FastAPI:
     app = FastAPI(title="farm", openapi_url=None)
-    app.include_router(Api(coordinator).router)
+    reader = RunReader(coordinator.database)
+    app.include_router(Api(coordinator, reader).router)
     app.add_middleware(RequireToken, token=token)
     for kind in _STATUS_OF:
         app.add_exception_handler(kind, _explain)

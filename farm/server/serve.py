@@ -11,7 +11,6 @@ from redis import RedisError
 from sqlalchemy.exc import DBAPIError
 
 from farm.coordinator.leadership import Coordinator
-from farm.coordinator.logs import LogStore
 from farm.errors import FarmError
 from farm.journal.database import cause_of, open_database
 from farm.redis_link import connect
@@ -29,7 +28,7 @@ def make_coordinator(database_url: str, redis_url: str, home: Path, lease_second
         raise FarmError(f"cannot use the Postgres of FARM_DATABASE_URL: {cause_of(error)}") from None
     except RedisError as error:
         raise FarmError(f"cannot use the Redis of FARM_REDIS_URL: {error}") from None
-    return Coordinator(database, redis, make_app(redis_url), LogStore(home / "logs"), round(lease_seconds * 1000))
+    return Coordinator(database, redis, make_app(redis_url), home, round(lease_seconds * 1000))
 
 
 def serve(coordinator: Coordinator, listener: socket.socket, token: str) -> None:

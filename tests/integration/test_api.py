@@ -23,7 +23,7 @@ def submission(*steps, **keys):
 
 @pytest.mark.parametrize("authorization", [None, "Bearer wrong", f"Basic {TOKEN}", f"Bearer {TOKEN}x", "Bearer"])
 def test_every_route_answers_401_before_any_other_check(farm, api, authorization):
-    routes = Api(SimpleNamespace(database=None, redis=farm.redis)).router.routes
+    routes = Api(SimpleNamespace(database=None, redis=farm.redis), None).router.routes
     calls = [(method, re.sub(r"{\w+}", "nothing", route.path)) for route in routes for method in route.methods]
     assert ("POST", "/api/runs") in calls
     api.headers = {"Authorization": authorization} if authorization else {}

@@ -1,0 +1,112 @@
+"""HTTP to the coordinator, for clients and workers. Every request may safely be made twice."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+
+from farm import protocol
+from farm.addresses import Address, find_coordinator
+from farm.errors import FarmError
+from farm.local import control
+from farm.settings import Settings
+
+_PATIENCE_SECONDS = 10  # long enough for a coordinator to restart
+_RETRY_SECONDS = 0.1
+
+
+class Unreachable(FarmError):
+    """Worth trying again."""
+
+
+class Refused(FarmError):
+    def __init__(self, cause: str, status: int) -> None:
+        super().__init__(cause)
+        self.status = status
+
+
+class Link:
+    """Paths are under /api. Of several coordinators, it stays with one until that fails or does not lead."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._connect(find_coordinator(settings))
+
+    @property
+    def local(self) -> bool:
+        return self._address.local
+
+    def close(self) -> None:
+        self._http.close()
+
+    def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Tries for some seconds, and starts the local farm again if it has stopped."""
+        until = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return self.request_once(method, path, **options)
+            except Unreachable:
+                if time.monotonic() > until:
+                    raise
+            time.sleep(_RETRY_SECONDS)
+            if self.local:
+                self._reconnect()
+
+    def request_once(self, method: str, path: str, **options: Any) -> httpx.Response:
+        with self.stream(method, path, **options) as response:
+            response.read()
+        return response
+
+    @contextmanager
+    def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """One try, with the body still to be read."""
+        url = self._url
+        try:
+            with self._http.stream(method, f"{url}/api{path}", **options) as response:
+                if not response.is_success:
+                    raise _complaint(url, response)
+                yield response
+        except httpx.LocalProtocolError:
+            raise FarmError("FARM_TOKEN has characters that no token has; copy it again") from None
+        except (httpx.TransportError, Unreachable) as error:
+            urls = self._address.urls
+            self._url = urls[(urls.index(url) + 1) % len(urls)] if url in urls else self._url
+            if isinstance(error, Unreachable):
+                raise
+            raise Unreachable(f"cannot reach the coordinator at {url}: {str(error) or 'no answer'}") from None
+
+    def pause(self) -> None:
+        """Between tries during an outage. It starts no farm, so whoever waits does not undo `farm down`."""
+        time.sleep(5 * _RETRY_SECONDS)
+        if self.local and control.is_running(self.settings):
+            self._reconnect()  # its coordinator may come back at another address
+
+    def _connect(self, address: Address) -> None:
+        self._address, self._url = address, address.urls[0]
+        places = [urlsplit(url) for url in address.urls]
+        self._http = httpx.Client(
+            headers={
+                b"Authorization": b"Bearer " + os.fsencode(address.token),
+                protocol.HEADER.encode(): b"%d" % protocol.PROTOCOL,
+            },
+            timeout=httpx.Timeout(120, connect=5),
+            trust_env=any(it.hostname not in ("127.0.0.1", "localhost", "::1") for it in places),  # for proxies
+            verify=any(it.scheme == "https" for it in places),  # loading certificates would slow a short command
+        )
+
+    def _reconnect(self) -> None:
+        if (address := find_coordinator(self.settings)) != self._address:
+            self._connect(address)
+
+
+def _complaint(url: str, response: httpx.Response) -> FarmError:
+    response.read()
+    if response.headers.get("content-type") == "application/json":
+        cause = str(response.json().get("detail"))
+    else:
+        cause = f"{url} answered {response.status_code} {response.reason_phrase}"
+    return Unreachable(cause) if response.is_server_error else Refused(cause, response.status_code)
