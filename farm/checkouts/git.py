@@ -1,0 +1,167 @@
+"""Runs git with one fixed configuration, so that it does the same on every host and bytes stay bytes."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from farm.errors import FarmError
+
+NAME, EMAIL = "farm", "farm@localhost"
+
+_OLDEST = (2, 38)  # the first that merges without a work tree
+_CONFIGURATION = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "core.untrackedCache": "false",
+    "core.autocrlf": "false",
+    "core.attributesFile": os.devnull,
+    "core.quotePath": "false",
+    "core.protectNTFS": "false",  # it refuses names that are fine here
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "protocol.allow": "never",
+}
+_ENVIRONMENT = {
+    "LC_ALL": "C",
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_AUTHOR_NAME": NAME,
+    "GIT_AUTHOR_EMAIL": EMAIL,
+    "GIT_COMMITTER_NAME": NAME,
+    "GIT_COMMITTER_EMAIL": EMAIL,
+}
+# `info/attributes` outranks every .gitattributes among the files.
+_NO_CONVERSION = "* -text !eol !ident !filter !working-tree-encoding\n"
+
+Streams = tuple[IO[bytes], IO[bytes], IO[bytes]]  # stdin, stdout and stderr: real files
+Launch = Callable[[Sequence[str], Mapping[str, str], Path, Streams], int]
+
+
+class GitError(FarmError):
+    pass
+
+
+class Answer(NamedTuple):
+    code: int
+    stdout: bytes
+
+
+def launch_here(argv: Sequence[str], env: Mapping[str, str], cwd: Path, streams: Streams) -> int:
+    return subprocess.call(argv, env=env, cwd=cwd, stdin=streams[0], stdout=streams[1], stderr=streams[2])
+
+
+@cache
+def find_git() -> str:
+    if not (path := shutil.which("git")):
+        raise GitError("git is not on the PATH; install git 2.38 or later")
+    said = subprocess.run([path, "version"], capture_output=True, text=True, check=False).stdout.strip()
+    if tuple(map(int, re.findall(r"\d+", said)[:2])) < _OLDEST:
+        raise GitError(f"{path} is too old ({said}); install git 2.38 or later")
+    return str(Path(path).absolute())
+
+
+@dataclass(frozen=True)
+class Git:
+    """One repository. Paths are absolute; git never looks for a repository by itself."""
+
+    git_dir: Path
+    work_tree: Path | None = None
+    borrowed: tuple[Path, ...] = ()  # more object directories to read from
+    config: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    launch: Launch = launch_here
+
+    def with_index(self, index: Path) -> "Git":
+        return replace(self, env={**self.env, "GIT_INDEX_FILE": str(index)})
+
+    def run(self, *arguments: str | Path, input: bytes | IO[bytes] = b"", into: IO[bytes] | None = None) -> bytes:
+        """Returns the output, unless it goes `into` a file."""
+        return self.ask(*arguments, input=input, into=into, codes=(0,)).stdout
+
+    def text(self, *arguments: str | Path, input: bytes | IO[bytes] = b"") -> str:
+        return os.fsdecode(self.run(*arguments, input=input)).removesuffix("\n")
+
+    def ask(
+        self,
+        *arguments: str | Path,
+        input: bytes | IO[bytes] = b"",
+        into: IO[bytes] | None = None,
+        codes: Collection[int] = (0, 1),
+    ) -> Answer:
+        """For commands whose exit code is part of the answer."""
+        with ExitStack() as files:
+            stdin, stdout, stderr = (files.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in range(3))
+            if isinstance(input, bytes):
+                stdin.write(input)
+                stdin.seek(0)
+            else:
+                input.flush()
+                os.lseek(input.fileno(), input.tell(), os.SEEK_SET)  # a buffered file's own position may differ
+            if into:
+                into.flush()
+            streams = (stdin if isinstance(input, bytes) else input, into or stdout, stderr)
+            argv = [find_git(), *map(str, arguments)]
+            code = self.launch(argv, self.environment(), self.work_tree or Path("/"), streams)
+            if code not in codes:
+                stderr.seek(max(0, stderr.tell() - 2000))
+                cause = "; ".join(stderr.read().decode(errors="replace").strip().splitlines()[-3:])
+                raise GitError(f"git {arguments[0]} failed: {cause or f'exit code {code}'}")
+            stdout.seek(0)
+            return Answer(code, stdout.read())
+
+    def environment(self) -> dict[str, str]:
+        env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+        env |= _ENVIRONMENT | {"GIT_DIR": str(self.git_dir)}
+        if self.work_tree:
+            env["GIT_WORK_TREE"] = str(self.work_tree)
+        if self.borrowed:
+            quoted = (str(path).replace("\\", "\\\\").replace('"', '\\"') for path in self.borrowed)
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = ":".join(f'"{path}"' for path in quoted)
+        config = {**_CONFIGURATION, **self.config}
+        env["GIT_CONFIG_COUNT"] = str(len(config))
+        for number, (key, value) in enumerate(config.items()):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return env | dict(self.env)
+
+    def pack(self, wanted: Iterable[str], haves: Iterable[str], into: IO[bytes]) -> None:
+        """Writes, from its start, a pack of all that `wanted` reach and `haves` do not. All must be present here."""
+        revisions = lines([*wanted, *(f"^{have}" for have in haves)])
+        self.run("pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", input=revisions, into=into)
+        into.seek(0)
+
+
+def make_bare(path: Path) -> None:
+    """Makes a git directory through which no file is ever converted, unless it is there already."""
+    if (path / "HEAD").exists():
+        return
+    for folder in ("objects/pack", "refs", "info"):
+        (path / folder).mkdir(parents=True, exist_ok=True)
+    (path / "info/attributes").write_text(_NO_CONVERSION)
+    (path / "HEAD").write_text("ref: refs/heads/main\n")
+
+
+def lines(items: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{item}\n" for item in items))
+
+
+def records(output: bytes) -> list[bytes]:
+    """Of a command that was given `-z`."""
+    return output.split(b"\0")[:-1]
+
+
+def shown(path: bytes) -> str:
+    """A file's name, fit for a message."""
+    text = path.decode(errors="backslashreplace")
+    return text if text.isprintable() else repr(text)
