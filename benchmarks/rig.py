@@ -1,4 +1,4 @@
-"""A throw-away local farm with one worker, for measuring."""
+"""A throw-away local farm, for measuring."""
 
 import os
 import subprocess
@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +36,7 @@ def running(*command: str, env: dict[str, str] | None = None) -> Iterator[subpro
 
 
 @contextmanager
-def throw_away_farm() -> Iterator[Rig]:
+def throw_away_farm(workers: int = 1, slots: int = SLOTS) -> Iterator[Rig]:
     """Default settings: fsync, leases, logs and task events are on. `farm.Client()` reaches it."""
     for name in [name for name in os.environ if name.startswith("FARM_") and name != "FARM_CACHE"]:
         del os.environ[name]
@@ -47,12 +47,13 @@ def throw_away_farm() -> Iterator[Rig]:
             farm = control.ensure_running(Settings())
             # With these set, a submit starts no worker of the local farm's own.
             os.environ.update(FARM_URL=farm.url, FARM_TOKEN=farm.token, FARM_REDIS_URL=farm.redis_url)
-            with control.holding(Settings()), running("farm", "worker", "--slots", str(SLOTS)) as worker:
+            with control.holding(Settings()), ExitStack() as stack:
+                started = [stack.enter_context(running("farm", "worker", f"--slots={slots}")) for _ in range(workers)]
                 remote = Remote(Settings())
-                while not any(it.state == "serving" for it in remote.workers()):
-                    if worker.poll() is not None:
-                        raise SystemExit("the worker did not start")
+                while sum(it.state == "serving" for it in remote.workers()) < workers:
+                    if any(worker.poll() is not None for worker in started):
+                        raise SystemExit("a worker did not start")
                     time.sleep(0.1)
-                yield Rig(Path(directory), layout, worker.pid)
+                yield Rig(Path(directory), layout, started[0].pid)
         finally:
             stop_farm(layout)

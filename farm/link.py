@@ -34,6 +34,8 @@ class Link:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._url: str
+        self._http: httpx.Client
         self._connect(find_coordinator(settings))
 
     @property

@@ -19,6 +19,7 @@ class Needs:
 
     labels: frozenset[str] = frozenset()
     clis: frozenset[str] = frozenset()
+    store: bool = False  # a way to the snapshots
 
     @classmethod
     def of(cls, steps: Iterable[Step]) -> "Needs":
@@ -26,20 +27,21 @@ class Needs:
         return cls(
             frozenset(label for step in steps for label in step.labels),
             frozenset(step.cli for step in steps if isinstance(step, ModelStep)),
+            any(step.checkout != "none" for step in steps),
         )
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Needs":
-        labels, clis = json.loads(text)
-        return cls(frozenset(labels), frozenset(clis))
+        labels, clis, store, *_ = json.loads(text)
+        return cls(frozenset(labels), frozenset(clis), store)
 
     def to_json(self) -> str:
-        return json.dumps([sorted(self.labels), sorted(self.clis)])
+        return json.dumps([sorted(self.labels), sorted(self.clis), self.store])
 
     @cached_property
     def queue(self) -> str:
         """Every worker that meets these needs consumes this queue."""
-        if not self.labels and not self.clis:
+        if self == Needs():
             return "farm.any"
         return f"farm.needs.{hashlib.sha256(self.to_json().encode()).hexdigest()[:16]}"
 
@@ -50,6 +52,11 @@ def queue_of_worker(worker_id: str) -> str:
 
 def queue_of_attached_run(run_id: str) -> str:
     return f"farm.run.{run_id}"
+
+
+def backlog_of(queue: str) -> str:
+    """Where a run's attempts go when it has many out. Workers take from the two in turn, so small runs get by."""
+    return f"{queue}.backlog"
 
 
 class Worker(Record):
@@ -70,7 +77,8 @@ class Worker(Record):
     state: Literal["connecting", "serving", "draining", "stopped", "silent"] = "serving"
 
     def meets(self, needs: Needs) -> bool:
-        return needs.labels.issubset(self.labels) and needs.clis.issubset(self.clis)
+        has_store = self.checkouts is not None
+        return needs.labels.issubset(self.labels) and needs.clis.issubset(self.clis) and has_store >= needs.store
 
 
 @dataclass(frozen=True)
@@ -88,17 +96,22 @@ class Roster:
     def attached_to(self, run_id: str) -> list[Worker]:
         return self._serving(run_id)
 
-    def serves(self, worker_id: str) -> bool:
-        return worker_id in self.workers and self.workers[worker_id].state == "serving"
+    def serving(self, worker_id: str) -> Worker | None:
+        worker = self.workers.get(worker_id)
+        return worker if worker and worker.state == "serving" else None
 
-    def has_lost(self, worker_id: str) -> bool:
-        return self.settled and worker_id not in self.workers
+    def may_be_back_at_once(self, worker_id: str) -> bool:
+        """After Redis has been away, a worker that is not heard from may only be reconnecting."""
+        return not self.settled and (worker_id not in self.workers or self.workers[worker_id].state == "connecting")
+
+    def burden(self, worker: Worker, added: int = 0) -> float:
+        return (self.checkouts_held[worker.id] + added) / worker.slots
 
     def home_for(self, needs: Needs) -> Worker | None:
         """The least burdened worker that can hold a checkout with these needs."""
         return min(
             self.able(needs),
-            key=lambda worker: (self.checkouts_held[worker.id] / worker.slots, worker.busy / worker.slots, worker.id),
+            key=lambda worker: (self.burden(worker, added=1), worker.busy / worker.slots, worker.id),
             default=None,
         )
 
@@ -111,6 +124,8 @@ class Roster:
             return f"no live worker has {_spell(Needs(labels, clis))}"
         if not workers:
             return "no worker is running; start one with `farm worker`"
+        if needs.store and all(worker.checkouts is None for worker in workers):
+            return "no live worker can fetch the run's files; start one with FARM_URL and FARM_TOKEN set"
         return f"no single live worker has {_spell(needs)}"
 
     def _serving(self, run_id: str | None) -> list[Worker]:
@@ -119,4 +134,5 @@ class Roster:
 
 def _spell(needs: Needs) -> str:
     labels = (f"the label {label}" for label in sorted(needs.labels))
-    return " and ".join([*labels, *(f"the CLI {cli}" for cli in sorted(needs.clis))])
+    clis = (f"the CLI {cli}" for cli in sorted(needs.clis))
+    return " and ".join([*labels, *clis, *(["a way to the run's files"] if needs.store else [])])

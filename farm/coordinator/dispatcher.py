@@ -45,7 +45,7 @@ class Dispatcher:
         if not self.backlog or not self.has_room:
             return
         waves = [(wave, [token for token in wave.tokens if token in wave.run.open]) for wave in self._next_slice()]
-        wanted = [(wave, tokens) for wave, tokens in waves if tokens and not wave.run.halted]
+        wanted = [(wave, may_start) for wave, tokens in waves if (may_start := _that_may_start(wave.run, tokens))]
         epoch = self._grantor.grant(
             {token: order_for(wave.run, token).model_dump_json() for wave, tokens in wanted for token in tokens}
         )
@@ -70,7 +70,7 @@ class Dispatcher:
 
     def _hand_over(self, run: RunState, tokens: list[str], join: int | None) -> None:
         attempts = [run.open[token] for token in tokens]
-        calls = [Call(run.start.flow.name, run.id, run.steps[it.step].id, it.token, it.queue) for it in attempts]
+        calls = [Call(run.start.flow.name, run.id, run.steps[it.step].id, it.token, it.lane) for it in attempts]
         self._handed_over += len(calls)
         self._to_publish.put((calls, None if join is None else Join(run.id, join)))
 
@@ -84,3 +84,7 @@ class Dispatcher:
             except Exception as error:  # whatever it was, the reaper finds the grants that nobody claims
                 logger.warning("could not publish %d attempts, which will be sent again: %r", len(calls), error)
             self._published += len(calls)
+
+
+def _that_may_start(run: RunState, tokens: list[str]) -> list[str]:
+    return [token for token in tokens if run.may_start(run.steps[run.open[token].step])]

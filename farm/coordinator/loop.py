@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -16,15 +16,14 @@ from farm.coordinator.listeners import REPORTS_AT_ONCE, Listeners
 from farm.coordinator.logs import LogStore
 from farm.coordinator.reaper import Reaper
 from farm.coordinator.requests import CancelRun, Conflict, Request, SubmitRun
+from farm.coordinator.roll import Roll
 from farm.coordinator.runs import Runs
 from farm.engine.decision import Cancel, Halt, Revoke, Send, Vanished
 from farm.engine.placement import to_recall
 from farm.journal.writer import Writer
 from farm.leases import Grantor
 from farm.mail import Answerer, Letter, read_reports
-from farm.messages import Notice
 from farm.presence import Presence
-from farm.roster import Needs
 from farm.tasks.chords import Join
 
 logger = logging.getLogger(__name__)
@@ -46,17 +45,16 @@ class Loop:
     ) -> None:
         self.inbox: SimpleQueue[Request | list[Letter] | Join | None] = SimpleQueue()
         self.runs = Runs(writer)
-        self._redis, self._term, self._lease_ms, self._on_ended = redis, writer.term, lease_ms, on_ended
+        self._writer, self._redis, self._on_ended = writer, redis, on_ended
         self._grantor = Grantor(redis, writer.term, lease_ms)
         self._answerer = Answerer(redis, writer.term)
-        self._presence = Presence(redis)
+        self._roll = Roll(self.runs, Presence(redis), self._answerer, writer.term, lease_ms)
         self._reaper = Reaper(redis, self._grantor, lease_ms)
         self._dispatcher = Dispatcher(app, self._grantor, self._reaper)
         self._intake = Intake(self.runs, logs, self._reaper)
         self._listeners = Listeners(redis, app, self.inbox.put)
         self._promised: list[tuple[Future[str], str]] = []
         self._joins: list[Join] = []
-        self._asked_for = {Needs()}
         self._patrol_at = 0.0
         self._redis_retry_at: float | None = None  # set during an outage
         self._stopping = False
@@ -129,7 +127,7 @@ class Loop:
                     revoked.append(command.token)
                 case Halt():
                     self._patrol_at = 0
-        if self._intake.roster_changed or not self.runs.needs.keys() <= self._asked_for:
+        if self._intake.roster_changed or self._roll.has_new_needs:
             self._patrol_at = 0
         return revoked, self._intake.settle()
 
@@ -167,14 +165,9 @@ class Loop:
 
     def _call_the_roll(self) -> None:
         self._intake.roster_changed = False
-        workers = self._presence.workers(self._lease_ms)
+        workers = self._roll.call(self._writer.connection)
         # In this order, a Redis that is emptied in between is not believed.
-        settled = self._reaper.trusts(self._grantor.survey([]))
-        self._presence.ask_for(self._term, self.runs.needs)
-        if not self.runs.needs.keys() <= self._asked_for:
-            self._rouse(workers)
-        self._asked_for = {Needs(), *self.runs.needs}
-        self.runs.see(workers, settled=settled)
+        self.runs.see(workers, settled=self._reaper.trusts(self._grantor.survey([])))
 
     def _take_back(self) -> None:
         """Done on every patrol, since Redis may forget."""
@@ -183,10 +176,7 @@ class Loop:
             self._grantor.recall(queued)
         if canceled := [attempt for run in live if run.cancel_requested for attempt in run.open.values()]:
             self._grantor.revoke((attempt.token for attempt in canceled), "run_terminal")
-            self._rouse(attempt.worker_id for attempt in canceled if attempt.worker_id)
-
-    def _rouse(self, worker_ids: Iterable[str]) -> None:
-        self._answerer.answer(dict.fromkeys(worker_ids, Notice(look_again=True)))
+            self._roll.rouse(attempt.worker_id for attempt in canceled if attempt.worker_id)
 
     def _check_joins(self) -> None:
         """A join is released by its last member's commit. Its body only prompts a look at the members still out."""

@@ -41,7 +41,7 @@ class Reaper:
 
     def note_claim(self, token: str) -> None:
         if (watch := self._watches.get(token)) and (attempt := watch.run.open.get(token)):
-            self._last_claimed[attempt.queue] = max(watch.serial, self._last_claimed.get(attempt.queue, 0))
+            self._last_claimed[attempt.lane] = max(watch.serial, self._last_claimed.get(attempt.lane, 0))
 
     def note_outage(self) -> None:
         """Workers may have been cut off too. They get a lease to speak up, so that an outage is nobody's death."""
@@ -67,7 +67,7 @@ class Reaper:
                 watch = self._watches[token]
                 if standing == "missing" and (trusted or watch.epoch == survey.epoch):
                     findings.vanished.append((watch.run, token))
-                elif standing == "granted" and self._message_is_lost(watch, watch.run.attempts[token].queue, empty):
+                elif standing == "granted" and self._message_is_lost(watch, watch.run.attempts[token].lane, empty):
                     findings.unheard.append((watch.run, token))
         return findings
 
@@ -86,5 +86,5 @@ class Reaper:
 
     def _forget_settled(self) -> None:
         self._watches = {token: watch for token, watch in self._watches.items() if token in watch.run.open}
-        queues = {watch.run.open[token].queue for token, watch in self._watches.items()}
+        queues = {watch.run.open[token].lane for token, watch in self._watches.items()}
         self._last_claimed = {queue: serial for queue, serial in self._last_claimed.items() if queue in queues}

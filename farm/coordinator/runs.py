@@ -157,8 +157,8 @@ def _home(run: RunState) -> str | None:
 
 
 def _distinct_needs(run: RunState) -> set[Needs]:
-    return {step.needs for step in run.steps}
+    return {step.own_needs for step in run.steps}
 
 
 def _outline(workers: Mapping[str, Worker]) -> set[tuple[object, ...]]:
-    return {(it.id, it.state, it.slots, it.labels, it.clis) for it in workers.values()}
+    return {(it.id, it.state, it.slots, it.labels, it.clis, it.checkouts) for it in workers.values()}

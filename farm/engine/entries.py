@@ -49,6 +49,8 @@ class AttemptIssued(_Entry):
     token: str
     queue: str
     join: int | None = None  # shared by the members of one chord
+    backlog: bool = False  # it went to the queue's backlog
+    merge: bool = False  # it only merges the step's private copy back
 
 
 class AttemptStarted(_Entry):
@@ -76,6 +78,7 @@ class AttemptLost(_Entry):
     reason: LossReason
     cause: str
     handed_back: bool = False  # its worker said so, and is therefore alive
+    snapshot: Snapshot | None = None  # the partial files of a canceled writer
     spend: Spend | None = None
 
 

@@ -4,7 +4,7 @@ from pydantic import JsonValue
 from pydantic_core import to_json
 
 from farm import limits
-from farm.attempts import Order, Outcome
+from farm.attempts import Files, Merge, Order, Outcome
 from farm.engine.state import RunState, StepState
 from farm.outputs import NoSuchPath, select
 
@@ -26,11 +26,24 @@ def order_for(run: RunState, token: str) -> Order:
         form=run.start.flow.form,
         step=step.definition,
         number=len(step.taken) + 1,
+        files=_files(run, step),
         input=input,
         input_error=input_error,
         exit_codes={id: _outcome_of(run, id).exit_code for id in step.definition.green_ids},
         feedback="\n".join(filter(None, (last.error, last.excerpt))) if last else None,
         made=last.made if last else (),
+    )
+
+
+def _files(run: RunState, step: StepState) -> Files | None:
+    if run.start.attachment or step.checkout == "none":
+        return None
+    return Files(
+        checkout=step.checkout,
+        snapshot=(step.after or step.before) if step.checkout == "own" else run.snapshot,
+        setup=run.start.flow.setup,
+        keep=run.keep,
+        merge=Merge(base=step.before, theirs=step.after) if step.merging and step.after else None,
     )
 
 

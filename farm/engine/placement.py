@@ -1,4 +1,4 @@
-"""Where a run's checkout lives, and which queue each of its steps goes to."""
+"""Where a run's checkout lives and when it moves, and which queue each of its steps goes to."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,8 @@ from farm.engine import entries
 from farm.engine.decision import Decision
 from farm.engine.state import RunState, StepState
 from farm.roster import Roster, queue_of_attached_run, queue_of_worker
+
+_CROWDED = 2  # times the burden of the best other worker
 
 
 @dataclass(frozen=True)
@@ -18,52 +20,48 @@ def route_of(run: RunState, step: StepState, roster: Roster) -> Route | None:
     """None while no live worker can take the step."""
     if run.start.attachment:
         queue, workers = queue_of_attached_run(run.id), roster.attached_to(run.id)
-    elif not step.uses_checkout:
+    elif not step.takes_turn:
         queue, workers = step.needs.queue, roster.able(step.needs)
-    elif run.checkout and roster.serves(run.checkout.worker_id):
-        queue, workers = queue_of_worker(run.checkout.worker_id), [roster.workers[run.checkout.worker_id]]
+    elif run.checkout and (home := roster.serving(run.checkout.worker_id)) and home.meets(step.needs):
+        queue, workers = queue_of_worker(home.id), [home]
     else:
         return None
     return Route(queue, sum(worker.slots for worker in workers)) if workers else None
 
 
-def to_recall(run: RunState, roster: Roster) -> list[str]:
-    """The tokens that should not stay queued: the run has halted, or no worker serves their queue any more."""
-    queued = [attempt for attempt in run.open.values() if attempt.worker is None]
-    one_of_each = {attempt.queue: run.steps[attempt.step] for attempt in queued}
-    served = {queue for queue, step in one_of_each.items() if not run.halted and route_of(run, step, roster)}
-    return [attempt.token for attempt in queued if attempt.queue not in served]
-
-
-def explain_no_route(run: RunState, step: StepState, roster: Roster) -> str:
+def explain_no_route(run: RunState, step: StepState, roster: Roster) -> str | None:
+    """None if a worker could take the step, once the checkout has come to it."""
     if roster.unreachable:
         return "the coordinator cannot reach Redis, and so no worker"
     if run.start.attachment:
         return f"no worker is attached; type `farm resume {run.id}` on {run.start.attachment.host}"
-    if not step.uses_checkout:
-        return roster.explain_lack(step.needs)
-    if run.checkout and not roster.has_lost(run.checkout.worker_id):
-        return f"worker {run.checkout.worker}, which holds the run's checkout, is not serving"
-    if roster.able(run.checkout_needs):
-        return "a worker is being chosen for the run's checkout"
-    return roster.explain_lack(run.checkout_needs)
+    return None if roster.able(step.needs) else roster.explain_lack(step.needs)
+
+
+def to_recall(run: RunState, roster: Roster) -> list[str]:
+    """The tokens that should not stay queued: they may no longer start, or would start sooner or only elsewhere."""
+    queued = [(attempt, run.steps[attempt.step]) for attempt in run.open.values() if attempt.worker is None]
+    one_of_each = {attempt.queue: step for attempt, step in queued}
+    served = {
+        queue
+        for queue, step in one_of_each.items()
+        if route_of(run, step, roster) and not (step.takes_turn and _could_start_sooner(run, step, roster, _CROWDED))
+    }
+    return [attempt.token for attempt, step in queued if attempt.queue not in served or not run.may_start(step)]
 
 
 def follow_checkout(decision: Decision) -> None:
-    """Gives the checkout a worker once a step wants it, and deals with that worker's loss."""
+    """Finds the checkout a worker for the step whose turn it is. It moves only while no attempt is in it."""
     run, roster = decision.run, decision.roster
-    if run.start.attachment or run.halted:
+    if run.start.attachment or run.in_checkout or not (step := run.next_in_turn()):
         return
-    if run.checkout and not roster.has_lost(run.checkout.worker_id):
+    if route_of(run, step, roster) and not _could_start_sooner(run, step, roster, 1):
         return
-    if not run.turn_line or any(run.steps[attempt.step].uses_checkout for attempt in run.open.values()):
+    if run.checkout and roster.may_be_back_at_once(run.checkout.worker_id):
         return
-    if run.checkout and run.checkout_written:
-        waiting = run.steps[run.turn_line[0] if run.writer is None else run.writer]
-        if waiting.phase == "ready":
-            error = f"worker {run.checkout.worker} was lost, and the run's checkout with it"
-            decision.record(entries.StepCrashed(at=decision.now, step=waiting.id, error=error))
-    elif worker := roster.home_for(run.checkout_needs):
+    # One that can take every step saves a later move.
+    worker = roster.home_for(run.checkout_needs) or roster.home_for(step.needs)
+    if worker and not (run.checkout and run.checkout.worker_id == worker.id):
         decision.record(
             entries.CheckoutPlaced(
                 at=decision.now,
@@ -73,3 +71,11 @@ def follow_checkout(decision: Decision) -> None:
                 directory=f"{worker.checkouts}/{run.id}",
             )
         )
+
+
+def _could_start_sooner(run: RunState, step: StepState, roster: Roster, factor: int) -> bool:
+    """Until its first attempt a checkout costs nothing to move, so a worker that joins late gets its share."""
+    if run.checkout_used or not run.checkout or not (home := roster.serving(run.checkout.worker_id)):
+        return False
+    best = roster.home_for(run.checkout_needs) or roster.home_for(step.needs)
+    return best is not None and roster.burden(home) > max(1, factor * roster.burden(best, added=1))

@@ -84,6 +84,7 @@ def _on_last_word(decision: Decision, report: Finished | HandedBack) -> None:
                 cause=report.cause,
                 handed_back=True,
                 spend=report.spend,
+                snapshot=report.snapshot if run.cancel_requested and not step.merging else None,
             )
         )
 
@@ -99,7 +100,8 @@ def _note_taken(decision: Decision, attempt: AttemptState, worker: Holder) -> No
 
 
 def _retry_at(decision: Decision, step: StepState, outcome: Outcome) -> int | None:
-    if outcome.reason == "success" or not outcome.retryable or step.iterations + 1 >= step.definition.max_iterations:
+    used = step.iterations + (not step.merging)
+    if outcome.reason == "success" or not outcome.retryable or used >= step.definition.max_iterations:
         return None
     return decision.now + backoff_ms(decision.run.id, step.id, len(step.taken))
 
@@ -127,8 +129,7 @@ def _advance(decision: Decision) -> None:
     while run.next_due is not None and run.next_due <= now:
         decision.record(entries.StepDue(at=now, step=run.steps[run.sleepers[0][1]].id))
     follow_checkout(decision)
-    if not run.halted:
-        issue_what_can_start(decision)
+    issue_what_can_start(decision)
     if not run.open and (reason := _ending(run)):
         decision.record(entries.RunEnded(at=now, reason=reason))
 
@@ -136,6 +137,8 @@ def _advance(decision: Decision) -> None:
 def _ending(run: RunState) -> RunReason | None:
     if run.cancel_requested:
         return "canceled"
+    if run.merges:
+        return None
     if run.failed_step:
         return "step_failed"
     if run.succeeded == len(run.steps):

@@ -10,31 +10,42 @@ from farm.engine.state import RunState, StepState
 
 CHORD_SIZE = 100
 _QUEUED_AHEAD = 2 * CHORD_SIZE
+_QUEUED_IN_FRONT = 20
+
+_Member = tuple[StepState, str, bool]  # the step, its queue, and whether it goes to that queue's backlog
 
 
 def issue_what_can_start(decision: Decision) -> None:
     run = decision.run
     chosen: Counter[str] = Counter()
-    waves: dict[tuple[int, ...], list[tuple[StepState, str]]] = {}
-    for line in (_whose_turn(run), *run.free_lines.values()):
+    waves: dict[tuple[int, ...], list[_Member]] = {}
+    for line in (_whose_turn(decision), *(() if run.halted else run.free_lines.values())):
         if not line or not (route := route_of(run, run.steps[line[0]], decision.roster)):
             continue
         idle = route.slots - run.open_by_queue[route.queue] - chosen[route.queue]
-        for step in (run.steps[index] for index in line[: _room(run, idle, len(line))]):
-            waves.setdefault(step.dependents, []).append((step, route.queue))
+        going = line[: _room(run, idle, len(line))]
+        backlog = len(going) > idle + _QUEUED_IN_FRONT
+        for step in (run.steps[index] for index in going):
+            waves.setdefault(step.dependents, []).append((step, route.queue, backlog))
             chosen[route.queue] += 1
     for wave in waves.values():
         for first in range(0, len(wave), CHORD_SIZE):
             _issue(decision, wave[first : first + CHORD_SIZE])
 
 
-def _whose_turn(run: RunState) -> list[int]:
-    """A writer alone, or the readers that stand before the first writer."""
-    if run.writer is not None:
-        return [run.writer] if run.steps[run.writer].phase == "ready" else []
-    head = run.turn_line[: run.readers + _QUEUED_AHEAD]
-    readers = list(takewhile(lambda index: run.steps[index].definition.checkout == "read", head))
-    return readers or ([] if run.readers else head[:1])
+def _whose_turn(decision: Decision) -> list[int]:
+    """A writer alone, or the first readers in line, as far as the checkout's worker can take them."""
+    run = decision.run
+    if not (first := run.next_in_turn()):
+        return []
+    if first.checkout == "shared":
+        return [] if run.in_checkout else [first.index]
+    head = (run.steps[index] for index in run.turn_line[: run.in_checkout + _QUEUED_AHEAD])
+    readers = takewhile(
+        lambda step: step.checkout == "read" and (step.needs is first.needs or route_of(run, step, decision.roster)),
+        head,
+    )
+    return [step.index for step in readers]
 
 
 def _room(run: RunState, idle_slots: int, waiting: int) -> int:
@@ -46,12 +57,22 @@ def _room(run: RunState, idle_slots: int, waiting: int) -> int:
     return waiting if waiting <= room else max(room - room % CHORD_SIZE, 0)
 
 
-def _issue(decision: Decision, members: list[tuple[StepState, str]]) -> None:
+def _issue(decision: Decision, members: list[_Member]) -> None:
     run = decision.run
     join = run.size if len(members) > 1 else None
     tokens = []
-    for step, queue in members:
+    for step, queue, backlog in members:
         # The time keeps tokens new even when the journal has been restored from a backup.
         tokens.append(f"{run.id}-{run.size}-{decision.now:x}")
-        decision.record(entries.AttemptIssued(at=decision.now, step=step.id, token=tokens[-1], queue=queue, join=join))
+        decision.record(
+            entries.AttemptIssued(
+                at=decision.now,
+                step=step.id,
+                token=tokens[-1],
+                queue=queue,
+                join=join,
+                backlog=backlog,
+                merge=step.merging,
+            )
+        )
     decision.commands.append(Send(run, tuple(tokens), join))

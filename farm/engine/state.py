@@ -3,17 +3,19 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar, assert_never
 
 from farm.attempts import Outcome
 from farm.engine import entries
 from farm.engine.budget import Ledger
 from farm.engine.entries import Entry, RunReason
-from farm.flows.model import Step
-from farm.roster import Needs
+from farm.flows.model import Checkout, Step
+from farm.roster import Needs, backlog_of
 
 Phase = Literal["blocked", "ready", "issued", "sleeping", "succeeded", "failed", "canceled"]
+
+_TO_MERGE = Needs(store=True)
 
 
 @dataclass(slots=True)
@@ -23,6 +25,7 @@ class AttemptState:
     queue: str
     join: int | None
     issued_at: int
+    backlog: bool = False
     worker_id: str | None = None
     worker: str | None = None
     started_at: int | None = None
@@ -31,12 +34,18 @@ class AttemptState:
     error: str | None = None
     heard_out: bool = False  # its worker's last word is in the journal, so any more is a repeat
 
+    @property
+    def lane(self) -> str:
+        """The Celery queue that its message is in."""
+        return backlog_of(self.queue) if self.backlog else self.queue
+
 
 @dataclass(slots=True)
 class StepState:
     index: int
     definition: Step
-    needs: Needs
+    own_needs: Needs
+    checkout: Checkout  # an `own` step's becomes "shared" for its merge, and stays so after a conflict
     unmet: int
     since: int
     dependents: tuple[int, ...] = ()
@@ -49,6 +58,7 @@ class StepState:
     retry_at: int = 0
     reason: str | None = None
     error: str | None = None
+    merging: bool = False  # it has succeeded in its private copy, which is yet to be merged back
     before: str | None = None  # the snapshot that its first attempt started from
     after: str | None = None  # the last that it left, whether it succeeded, failed or was canceled
     changed: int = 0  # the run's `size` when this step last changed
@@ -58,8 +68,12 @@ class StepState:
         return self.definition.id
 
     @property
-    def uses_checkout(self) -> bool:
-        return self.definition.checkout != "none"
+    def needs(self) -> Needs:
+        return _TO_MERGE if self.merging else self.own_needs
+
+    @property
+    def takes_turn(self) -> bool:
+        return self.checkout in ("shared", "read")
 
 
 @dataclass
@@ -84,9 +98,11 @@ class RunState:
     snapshot: str | None = None  # the run's files as they stand; it began with `start.snapshot`
     checkout: entries.CheckoutPlaced | None = None
     checkout_needs: Needs = field(default_factory=Needs)
-    checkout_written: bool = False
+    checkout_used: bool = False
+    keep: tuple[str, ...] = ()
+    in_checkout: int = 0  # attempts that are out
+    merges: int = 0  # steps that are merging
     writer: int | None = None
-    readers: int = 0
 
     cancel_requested: bool = False
     failed_step: StepState | None = None
@@ -100,7 +116,9 @@ class RunState:
         distinct: dict[Needs, Needs] = {}
         for index, definition in enumerate(start.flow.steps):
             needs = Needs() if start.attachment else Needs.of([definition])
-            step = StepState(index, definition, distinct.setdefault(needs, needs), 0, start.at, changed=1)
+            # The user's own directory has no snapshots to make a copy from.
+            checkout = "shared" if start.attachment and definition.checkout == "own" else definition.checkout
+            step = StepState(index, definition, distinct.setdefault(needs, needs), checkout, 0, start.at, changed=1)
             run.steps.append(step)
             run.by_id[step.id] = step
         dependents: list[list[int]] = [[] for _ in run.steps]
@@ -112,7 +130,8 @@ class RunState:
             step.dependents = tuple(dependents[step.index])
             if not step.unmet:
                 run._make_ready(step, start.at)
-        run.checkout_needs = Needs.of(step.definition for step in run.steps if step.uses_checkout)
+        run.checkout_needs = replace(Needs.of(step.definition for step in run.steps if step.takes_turn), store=True)
+        run.keep = tuple(dict.fromkeys(glob for step in start.flow.steps for glob in step.keep))
         return run
 
     @classmethod
@@ -127,8 +146,19 @@ class RunState:
 
     @property
     def halted(self) -> bool:
-        """Nothing new may start."""
+        """Nothing new may start, apart from what `may_start` allows."""
         return self.cancel_requested or self.failed_step is not None or self.over_budget is not None
+
+    def may_start(self, step: StepState) -> bool:
+        """Finished work is merged back even after another step has failed."""
+        return not self.halted or (step.merging and not self.cancel_requested)
+
+    def next_in_turn(self) -> StepState | None:
+        """The ready step whose turn in the checkout is next."""
+        if self.writer is not None and self.may_start(writer := self.steps[self.writer]):
+            return writer if writer.phase == "ready" else None
+        waiting = (self.steps[index] for index in (self.turn_line if self.merges or not self.halted else ()))
+        return next((step for step in waiting if self.may_start(step)), None)
 
     @property
     def status(self) -> Literal["running", "succeeded", "failed", "canceled"]:
@@ -180,29 +210,39 @@ class RunState:
     def _issue(self, entry: entries.AttemptIssued) -> None:
         step = self.by_id[entry.step]
         _discard(self._line_of(step), step.index)
-        step.current = AttemptState(entry.token, step.index, entry.queue, entry.join, entry.at)
+        step.current = AttemptState(entry.token, step.index, entry.queue, entry.join, entry.at, entry.backlog)
         self.attempts[entry.token] = self.open[entry.token] = step.current
         self.open_by_queue[entry.queue] += 1
-        if step.definition.checkout == "shared":
+        self.in_checkout += step.takes_turn
+        if step.checkout == "shared" and self.writer != step.index:
             self.writer = step.index
-        elif step.definition.checkout == "read":
-            self.readers += 1
+            if not step.merging:
+                step.before = self.snapshot
         self._enter(step, "issued", entry.at)
 
     def _start(self, entry: entries.AttemptStarted) -> None:
         step, attempt = self.by_id[entry.step], self.open[entry.token]
         attempt.worker_id, attempt.worker, attempt.started_at = entry.worker_id, entry.worker, entry.at
-        step.taken.append(attempt)
+        if not step.merging:
+            step.taken.append(attempt)
         step.changed = self.size
-        self.checkout_written |= step.definition.checkout == "shared"
+        self.checkout_used |= step.takes_turn
 
     def _finish(self, entry: entries.AttemptFinished) -> None:
         outcome = entry.outcome
         step = self._close(entry.token, outcome.reason, outcome.error, entry.at, heard_out=True)
-        step.outcome = outcome
-        step.iterations += 1
-        self.ledger.charge(entry.at, outcome.spend, outcome.duration_ms)
-        if outcome.reason == "success":
+        if step.merging:
+            self._note_merge(step, outcome, retried=entry.retry_at is not None)
+        else:
+            step.outcome = outcome
+            step.iterations += 1
+            self.ledger.charge(entry.at, outcome.spend, outcome.duration_ms)
+            self._note_files(step, outcome.snapshot)
+        if outcome.reason == "success" and step.checkout == "own" and step.after not in (None, step.before):
+            step.checkout, step.merging = "shared", True
+            self.merges += 1
+            self._make_ready(step, entry.at)
+        elif outcome.reason == "success":
             self._end_step(step, "succeeded", "success", None, entry.at)
         elif entry.retry_at is None:
             self._end_step(step, "failed", outcome.reason, outcome.error, entry.at)
@@ -211,11 +251,34 @@ class RunState:
             insort(self.sleepers, (entry.retry_at, step.index))
             self._enter(step, "sleeping", entry.at)
 
+    def _note_files(self, step: StepState, snapshot: str | None) -> None:
+        if snapshot and step.checkout in ("shared", "own"):
+            step.after = snapshot
+            self.snapshot = snapshot if step.checkout == "shared" else self.snapshot
+
+    def _note_merge(self, step: StepState, merge: Outcome, *, retried: bool) -> None:
+        """A conflict is the failure of the attempt whose copy it was."""
+        self._stop_merging(step)
+        if merge.reason == "success":
+            self.snapshot = merge.snapshot or self.snapshot
+            return
+        assert step.outcome
+        step.taken[-1].reason, step.taken[-1].error = merge.reason, merge.error
+        failure = {"reason": merge.reason, "error": merge.error, "excerpt": merge.excerpt, "made": ()}
+        step.outcome = step.outcome.model_copy(update=failure)
+        if retried:
+            step.before, step.after = self.snapshot, None
+
+    def _stop_merging(self, step: StepState) -> None:
+        self.merges -= step.merging
+        step.merging = False
+
     def _lose(self, entry: entries.AttemptLost) -> None:
         taken = self.open[entry.token].worker is not None
         step = self._close(entry.token, entry.reason, entry.cause, entry.at, heard_out=entry.handed_back)
         step.deaths += taken and not entry.handed_back
         self.ledger.charge(entry.at, entry.spend)
+        self._note_files(step, entry.snapshot)
         self._make_ready(step, entry.at)
 
     def _close(self, token: str, reason: str, error: str | None, at: int, *, heard_out: bool) -> StepState:
@@ -224,11 +287,12 @@ class RunState:
         self.open_by_queue[attempt.queue] -= 1
         step = self.steps[attempt.step]
         step.current = None
-        self.readers -= step.definition.checkout == "read"
+        self.in_checkout -= step.takes_turn
         return step
 
     def _end_step(self, step: StepState, phase: Phase, reason: str, error: str | None, at: int) -> None:
         step.reason, step.error = reason, error
+        self._stop_merging(step)
         self._enter(step, phase, at)
         if self.writer == step.index:
             self.writer = None
@@ -250,6 +314,8 @@ class RunState:
                 self._enter(step, "failed" if over_budget else "canceled", entry.at)
 
     def _make_ready(self, step: StepState, at: int) -> None:
+        if step.checkout == "own" and step.phase == "blocked":
+            step.before = self.snapshot
         insort(self._line_of(step), step.index)
         self._enter(step, "ready", at)
 
@@ -257,7 +323,7 @@ class RunState:
         step.phase, step.since, step.changed = phase, at, self.size
 
     def _line_of(self, step: StepState) -> list[int]:
-        return self.turn_line if step.uses_checkout else self.free_lines.setdefault(step.needs, [])
+        return self.turn_line if step.takes_turn else self.free_lines.setdefault(step.needs, [])
 
 
 _Item = TypeVar("_Item", int, tuple[int, int])

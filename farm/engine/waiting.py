@@ -19,7 +19,7 @@ class Wait:
 
 
 def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
-    if run.reason or run.halted or step.reason or (step.current and step.current.worker):
+    if run.reason or not run.may_start(step) or step.reason or (step.current and step.current.worker):
         return None
     if step.phase == "blocked":
         unmet = sorted(run.by_id[id].index for id in step.definition.dependencies if not run.by_id[id].reason)
@@ -29,11 +29,16 @@ def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
     if step.phase == "sleeping":
         detail = f"iteration {step.iterations + 1} of {step.definition.max_iterations} follows a back-off"
         return Wait("backoff", detail, step.since, step.retry_at)
-    if not route_of(run, step, roster):
-        return Wait("worker", explain_no_route(run, step, roster), step.since)
-    if step.phase == "ready" and step.uses_checkout and run.writer != step.index:
+    route = route_of(run, step, roster)
+    if not route and (lack := explain_no_route(run, step, roster)):
+        return Wait("worker", lack, step.since)
+    if step.phase == "ready" and step.takes_turn and (run.in_checkout or run.next_in_turn() is not step):
         holder = "earlier steps" if run.writer is None else run.steps[run.writer].id
-        return Wait("turn", f"its turn in the checkout comes after {holder}", step.since)
+        return Wait(
+            "turn", f"its turn {'to merge' if step.merging else 'in the checkout'} comes after {holder}", step.since
+        )
+    if not route and run.checkout:
+        return Wait("worker", f"the run's checkout is about to move from worker {run.checkout.worker}", step.since)
     return Wait("slot", "queued for a free slot", step.since)
 
 
@@ -42,7 +47,8 @@ def run_wait(run: RunState, roster: Roster) -> Wait | None:
     if any(attempt.worker for attempt in run.open.values()):
         return None
     next_up = {attempt.queue: attempt.step for attempt in run.open.values()}.values()
-    heads = (line[0] for line in (run.turn_line, *run.free_lines.values()) if line)
-    candidates = (*next_up, *(index for _, index in run.sleepers[:1]), *heads)
+    heads = (line[0] for line in run.free_lines.values() if line)
+    in_turn = [step.index] if (step := run.next_in_turn()) else []
+    candidates = (*next_up, *in_turn, *(index for _, index in run.sleepers[:1]), *heads)
     waits = [wait for index in candidates if (wait := step_wait(run, run.steps[index], roster))]
     return min(waits, key=lambda wait: wait.kind != "worker", default=None)

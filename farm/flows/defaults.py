@@ -23,8 +23,8 @@ def checkout_of(step: Entry) -> str:
 def apply_defaults(step: Entry, defaults: Entry) -> None:
     own = set(step.nodes)
     keys = OPTIONAL_KEYS.get(step.get("type", ""), {})
-    # `cwd` comes last, since whether a step can take it depends on its checkout.
-    for key in sorted(defaults.nodes, key=lambda key: key == "cwd"):
+    # `cwd` and `keep` come last, since whether a step can take them depends on its checkout.
+    for key in sorted(defaults.nodes, key=lambda key: key in ("cwd", "keep")):
         if (
             key in keys
             and key not in own
@@ -42,6 +42,8 @@ def _suits(step: Entry, key: str, defaults: Entry) -> bool:
     match key:
         case "cwd":
             return checkout_of(step) != "none"
+        case "keep":
+            return checkout_of(step) in ("shared", "own")
         case "checkout":
             return step.get("transport") != "relay"
         case "dependsOn":

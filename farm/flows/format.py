@@ -50,6 +50,7 @@ FLOW = Keys(
         "cli": Key(values.CLI, "The CLI of llm and agent steps that name none."),
         "agents": Key(MapOf(values.TRIMMED_NAME, _AGENT), "Named pairs of a CLI and a model."),
         "budget": Key(BudgetShape(), "What a run may spend, such as $5/run.", code="budget_syntax_invalid"),
+        "setup": Key(values.BODY, "A command for each checkout that farm makes, such as installing dependencies."),
         "defaults": Key(DEFAULTS, "Step keys, for every step that can take them."),
         "triggers": Key(
             ListOf(_TRIGGER),
@@ -59,7 +60,7 @@ FLOW = Keys(
         "steps": Key(ListOf(StepShape(), filled=True), "The steps.", required=True),
     },
     {
-        **dict.fromkeys(("params", "setup", "secrets", "concurrency", "cron"), LATER),
+        **dict.fromkeys(("params", "secrets", "concurrency", "cron"), LATER),
         **dict.fromkeys(("env", "model", "timeout", "labels"), Refused('is a step key; put it under "defaults"')),
         "nodes": Refused("belongs to ticket workflows, which are not available in this version"),
         "communication": Refused(

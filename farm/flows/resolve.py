@@ -21,6 +21,7 @@ def resolve(draft: Draft, choices: dict[str, Choice]) -> Flow:
             "form": draft.form,
             "description": draft.top.get("description", ""),
             "budget": draft.top.get("budget"),
+            "setup": draft.top.get("setup"),
             "steps": [_step(step, draft.form, choices) for step in draft.steps],
         }
     )
@@ -42,6 +43,7 @@ def _step(step: Entry, form: Form, choices: dict[str, Choice]) -> dict[str, Any]
         "env": step.get("env", {}),
         "labels": tuple(dict.fromkeys(step.get("labels", ()))),
         "checkout": checkout_of(step),
+        "keep": step.get("keep", ()),
     }
     text = step[TEXT_KEYS[step["type"]]]
     if step["type"] == "deterministic":

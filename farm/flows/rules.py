@@ -48,6 +48,8 @@ def check_step(step: Entry, reading: Reading) -> None:
         report.error(nodes["output"], message)
     if step.get("transport") == "relay" and step.get("checkout", "none") != "none":
         report.error(nodes["checkout"], '"transport: relay" means "checkout: none"; remove one of the two')
+    if step.get("keep") and checkout_of(step) in ("read", "none"):
+        report.error(nodes["keep"], f'a step with "checkout: {checkout_of(step)}" leaves no files to "keep"')
     if step.get("cwd") and checkout_of(step) == "none":
         cause = "transport: relay" if step.get("transport") == "relay" else "checkout: none"
         report.error(nodes["cwd"], f'"cwd" cannot be used with "{cause}", which starts in an empty directory')

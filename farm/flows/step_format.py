@@ -74,9 +74,11 @@ _SHARED_KEYS = {
     "env": Key(values.ENVIRONMENT, "Environment variables."),
     "labels": Key(ListOf(values.TRIMMED_NAME), "Only a worker with all of these takes the step."),
     "checkout": Key(
-        choice("shared", "read", "none", later=("own",)),
-        "shared: takes its turn in the run's checkout. read: runs beside other readers. none: an empty directory.",
+        choice("shared", "read", "own", "none"),
+        "shared: takes its turn in the run's checkout. read: runs beside other readers."
+        " own: a private copy, merged back. none: an empty directory.",
     ),
+    "keep": Key(ListOf(values.GLOB), "Globs of ignored files, such as builds, that follow the run."),
     "requirements": Key(_REQUIREMENTS, "No effect.", no_effect='in farm; choose workers with "labels"'),
     "retry": Key(_RETRY, "The back-off between attempts, which is fixed.", snake_only=True),
 }
@@ -123,7 +125,7 @@ _TEXT_DOCS = {
 
 _LATER_KEYS = (
     *("when", "forEach", "maxParallel", "allowFailure", "always", "approval", "flow", "params", "pullRequest"),
-    *("protect", "args", "keep", "secrets", "budget"),
+    *("protect", "args", "secrets", "budget"),
 )
 _HELPERS = ("slack", "github", "linear")
 _REFUSED = {

@@ -96,10 +96,8 @@ def exactly(number: int) -> Scalar:
     return Scalar({"const": number}, parse)
 
 
-def choice(*words: str, later: tuple[str, ...] = ()) -> Scalar:
+def choice(*words: str) -> Scalar:
     def parse(node: Node) -> str:
-        if node.value in later:
-            raise Invalid(f"cannot be {quoted(node.text)}, which is not available in this version; use {either(words)}")
         if node.value not in words:
             raise Invalid(f"must be {either(words)}, not {node.describe()}{Speller(words).hint(node.text)}")
         return node.text
@@ -268,3 +266,4 @@ COUNT = whole_number(0)
 POSITIVE = whole_number(1)
 VALUE_PATH = ListOf(Scalar({"type": ["string", "integer"], "minimum": 0}, _path_part))
 ENVIRONMENT = _Environment(Scalar({"pattern": _VARIABLE}, _variable_name), _VariableValue())
+GLOB = RelativePath(directory=False)

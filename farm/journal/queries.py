@@ -1,6 +1,6 @@
 """Every way in which the journal is read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -39,6 +39,10 @@ def live_run_ids(connection: Connection) -> Sequence[str]:
     return connection.scalars(select(runs.c.id).where(runs.c.status == "running").order_by(runs.c.position)).all()
 
 
+def ended_among(connection: Connection, run_ids: Collection[str]) -> set[str]:
+    return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), runs.c.status != "running")))
+
+
 def same_submission(connection: Connection, run_id: str, key: str | None) -> str | None:
     found: str | None = connection.scalar(_SAME_SUBMISSION, {"id": run_id, "key": key})
     return found
@@ -52,6 +56,11 @@ def ids_beginning(connection: Connection, prefix: str) -> Sequence[str]:
 def last_started_by(connection: Connection, starter: str) -> str | None:
     query = select(runs.c.id).where(runs.c.started_by == starter).order_by(runs.c.position.desc()).limit(1)
     found: str | None = connection.scalar(query)
+    return found
+
+
+def starter_of(connection: Connection, run_id: str) -> str | None:
+    found: str | None = connection.scalar(select(runs.c.started_by).where(runs.c.id == run_id))
     return found
 
 

@@ -7,6 +7,7 @@ from celery import Celery, bootsteps
 from celery.worker import state as celery_state
 from celery.worker.consumer import Consumer as CeleryConsumer
 
+from farm.roster import backlog_of
 from farm.tasks.app import ATTEMPT_TASK
 from farm.tasks.attempt import Slots
 
@@ -57,7 +58,7 @@ class Consumer:
         self._controller = app.WorkController(
             hostname=node_name,
             concurrency=slots.count,
-            queues=list(queues),
+            queues=list(_with_backlogs(queues)),
             consumer_cls=_BatchingConsumer,
             without_mingle=True,
             without_gossip=True,
@@ -73,6 +74,7 @@ class Consumer:
     def consume_only(self, queues: set[str]) -> None:
         """Takes effect soon, or not at all if the connection is lost: call it again."""
         if consumer := self._connected:
+            queues = _with_backlogs(queues)
             consumed = set(self._app.amqp.queues.consume_from)
             for queue in queues - consumed:
                 consumer.call_soon(consumer.add_task_queue, queue)
@@ -86,3 +88,7 @@ class Consumer:
 
         if consumer := self._connected:
             consumer.call_soon(flush_and_stop, consumer)
+
+
+def _with_backlogs(queues: Iterable[str]) -> set[str]:
+    return {lane for queue in queues for lane in (queue, backlog_of(queue))}

@@ -1,5 +1,6 @@
 """The engine over random DAGs, with messages duplicated, delayed and lost, and workers that come and go."""
 
+import hashlib
 import random
 from collections import Counter
 
@@ -9,6 +10,7 @@ from pydantic import TypeAdapter
 from farm.attempts import Outcome, Spend
 from farm.engine import entries
 from farm.engine.decision import Cancel, Send, Vanished
+from farm.engine.orders import order_for
 from farm.engine.state import RunState
 from farm.messages import Finished, HandedBack, Holder, Started
 from tests.support.engine import Driver, step, worker
@@ -23,7 +25,7 @@ def random_steps(chance):
         step(
             id,
             *chance.sample(ids[:position], min(position, chance.randint(0, 3))),
-            checkout=chance.choice(["none", "none", "shared", "read"]),
+            checkout=chance.choice(["none", "none", "shared", "read", "own"]),
             max_iterations=chance.randint(1, 3),
             labels=["gpu"] if chance.random() < 0.2 else [],
         )
@@ -44,6 +46,8 @@ class World:
         self.failing, self.churn = chance.choice([0, 0.1, 0.4]), chance.choice([0, 0, 0.05])
         self.cancel_at = chance.randint(1, 40) if chance.random() < 0.15 else None
         self.in_flight, self.spend_heard = [], {}
+        self.deadly = chance.choice([0, 0, 0, 0, 0.7])
+        self.writes_in = {None: frozenset()}  # by snapshot: the tokens whose writes it holds
         self.carry_out(self.farm.commands)
 
     def play(self):
@@ -81,31 +85,49 @@ class World:
     def what_a_worker_says(self, token):
         name = self.chance.choice(self.everyone).name
         about = {"run": "run", "token": token, "worker": Holder(id=name, name=name)}
+        if self.chance.random() < self.deadly:
+            return [Started(**about)]
         if self.chance.random() < 0.1:
             return [Started(**about), HandedBack(**about, cause="renewal_expired")]
         reason = "verification_failed" if self.chance.random() < self.failing else "success"
-        outcome = Outcome(reason=reason, output=token, spend=Spend(tokens_in=self.chance.randint(0, 3)))
+        files = order_for(self.farm.run, token).files
+        spend = Spend(tokens_in=0 if files and files.merge else self.chance.randint(0, 3))
+        outcome = Outcome(reason=reason, output=token, spend=spend, snapshot=self.write(token, files))
         return [Started(**about), Finished(**about, outcome=outcome)]
+
+    def write(self, token, files):
+        if files is None or files.checkout == "read":
+            return None
+        added = self.writes_in[files.merge.theirs] - self.writes_in[files.merge.base] if files.merge else {token}
+        snapshot = hashlib.sha1(token.encode()).hexdigest()
+        self.writes_in[snapshot] = self.writes_in[files.snapshot] | added
+        return snapshot
 
 
 def audit(journal):
-    """Judges the journal by itself, without the engine's state."""
+    """Judges the journal by itself, without the engine's state. Returns the ending, and whose writes count."""
     steps = {it.id: it for it in journal[0].flow.steps}
+    mode = {id: it.checkout for id, it in steps.items()}
     current, tokens, final, judged = {}, set(), {}, Counter()
-    halted, writer, ending = False, None, None
+    merging, copies, written = set(), {id: set() for id in steps}, set()
+    halted, canceled, writer, ending = False, False, None, None
     for entry in journal[1:]:
         assert ending is None or isinstance(entry, entries.ReportRefused), "something happened after the end"
+        in_checkout = [id for id in current if mode[id] in ("shared", "read")]
         match entry:
+            case entries.CheckoutPlaced():
+                assert not in_checkout, "the checkout moved from under an attempt"
             case entries.AttemptIssued(step=id, token=token):
-                assert not halted
+                assert entry.merge == (id in merging)
+                assert not (canceled if entry.merge else halted)
                 assert token not in tokens, "a token was issued twice"
                 assert id not in current, "two attempts at once"
                 assert id not in final, "a finished step ran again"
                 assert all(final.get(it) == "success" for it in steps[id].dependencies), "before its dependencies"
-                if steps[id].checkout != "none":
-                    assert writer in (None, id), "out of turn"
-                if steps[id].checkout == "shared":
-                    assert all(steps[it].checkout == "none" for it in current), "a writer beside a reader"
+                if mode[id] in ("shared", "read"):
+                    assert halted or writer in (None, id), "out of turn"
+                if mode[id] == "shared":
+                    assert not in_checkout, "a writer beside another step"
                     writer = id
                 tokens.add(token)
                 current[id] = token
@@ -115,24 +137,35 @@ def audit(journal):
                 assert current.pop(id) == token
             case entries.AttemptFinished(step=id, token=token, outcome=outcome):
                 assert current.pop(id) == token == outcome.output, "a stale outcome was accepted"
-                judged[id] += 1
-                assert (entry.retry_at is None) == (
-                    outcome.reason == "success" or judged[id] == steps[id].max_iterations
-                )
-                if entry.retry_at is None:
+                succeeded = outcome.reason == "success"
+                if id in merging:
+                    merging.remove(id)
+                    written |= copies[id] if succeeded else set()
+                else:
+                    judged[id] += 1
+                    {"shared": written, "own": copies[id]}.get(mode[id], set()).add(token)
+                assert (entry.retry_at is None) == (succeeded or judged[id] == steps[id].max_iterations)
+                if succeeded and mode[id] == "own":
+                    merging.add(id)
+                    mode[id] = "shared"
+                elif entry.retry_at is None:
                     final[id], writer = outcome.reason, None if writer == id else writer
-                    halted |= outcome.reason != "success"
+                    halted |= not succeeded
             case entries.StepCrashed(step=id):
                 assert id not in final
+                merging.discard(id)
                 final[id], halted = "crashed", True
-            case entries.CancelRequested() | entries.BudgetExceeded():
+            case entries.CancelRequested():
+                halted = canceled = True
+            case entries.BudgetExceeded():
                 halted = True
             case entries.RunEnded(reason=ending):
                 assert not current, "it ended with an attempt still out"
+                assert canceled or not merging, "it ended with finished work unmerged"
     if ending != "canceled":
         assert (ending == "success") == (list(final.values()) == ["success"] * len(steps))
         assert (ending == "step_failed") == any(reason != "success" for reason in final.values())
-    return ending
+    return ending, written
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +177,13 @@ def worlds():
 
 
 def test_every_run_ends_with_one_outcome_a_step_and_none_before_its_dependencies(worlds):
-    assert {audit(world.farm.journal) for world in worlds} == {"success", "step_failed", "budget_exceeded", "canceled"}
+    endings = {audit(world.farm.journal)[0] for world in worlds}
+    assert endings == {"success", "step_failed", "budget_exceeded", "canceled"}
+
+
+def test_a_runs_files_hold_the_writes_of_the_attempts_that_counted_and_no_others(worlds):
+    for world in worlds:
+        assert world.writes_in[world.farm.run.snapshot] == audit(world.farm.journal)[1]
 
 
 def test_the_worlds_reach_every_kind_of_entry(worlds):

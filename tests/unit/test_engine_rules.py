@@ -195,26 +195,6 @@ def test_a_checkout_goes_to_a_worker_that_can_take_all_of_its_steps():
     assert farm.run.checkout.worker == "b"
 
 
-def test_a_checkout_that_nothing_has_written_to_moves_on_when_its_worker_is_lost():
-    farm = Driver([shared("a")])
-    queued = farm.token("a")
-    assert to_recall(farm.run, farm.roster) == []
-    farm.see(worker("w2"))
-    assert to_recall(farm.run, farm.roster) == [queued]
-    farm.tell(Vanished(queued))
-    assert (farm.run.checkout.worker, farm.run.open[farm.token("a")].queue) == ("w2", "farm.worker.w2")
-
-
-def test_a_checkouts_worker_is_not_lost_while_redis_is_new_nor_missed_when_no_step_needs_it():
-    farm = Driver([shared("a"), shared("b", "a"), step("free", "b")])
-    farm.finish("a")
-    farm.see(worker("w2"), settled=False)
-    farm.finish("b")
-    farm.see(worker("w2"))
-    farm.finish("free", by="w2")
-    assert farm.run.reason == "success"
-
-
 def test_an_attached_run_goes_only_to_its_own_worker_whatever_its_labels():
     farm = Driver([step("a", labels=["gpu"]), shared("b")], attachment=Attachment(host="laptop", directory="/d"))
     assert run_wait(farm.run, farm.roster).detail == "no worker is attached; type `farm resume run` on laptop"

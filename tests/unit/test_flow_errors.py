@@ -114,6 +114,8 @@ INVALID = [
     (command("timeout: 10M"), 'did you mean "10m"?'),
     (command("timeout: 0s"), "at least 1ms"),
     (command("timeout: 1s, timeoutMs: 1000"), "keep one"),
+    (command("checkout: none, keep: [dist]"), 'no files to "keep"'),
+    (command("keep: [../dist]"), "must stay inside the checkout"),
     (command("cwd: /tmp"), "relative path"),
     (command("cwd: a/../.."), "inside the checkout"),
     (command("cwd: a/", RELAYFLOWS), '"/" at its end'),
@@ -212,15 +214,14 @@ def test_one_mistake_gets_one_error_that_names_its_cause(tmp_path, code, text, w
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        *((key, flow(f"{key}: x")) for key in ("params", "setup", "secrets", "concurrency")),
+        *((key, flow(f"{key}: x")) for key in ("params", "secrets", "concurrency")),
         *((key, one_step(f"{key}: x")) for key in ("approval", "flow", "pullRequest")),
         *(
             (key, one_step(f"instruction: x, {key}: x"))
-            for key in ("when", "forEach", "maxParallel", "allowFailure", "always", "protect", "args", "keep", "budget")
+            for key in ("when", "forEach", "maxParallel", "allowFailure", "always", "protect", "args", "budget")
         ),
         ("when", flow("defaults: {when: x}")),
         ("cron", flow("triggers: [{id: t, cron: x}]")),
-        ("own", command("checkout: own")),
         ("review", gate("type: review, cli: codex")),
         ("${{ }}", one_step("instruction: 'Fix ${{ params.issue }}'")),
         ("${{ }}", command("env: {A: '${{ item }}'}")),

@@ -1,0 +1,72 @@
+"""Calls the roll of workers, and tells them what concerns them all or their disks."""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import Connection
+
+from farm import protocol
+from farm.coordinator.runs import Runs
+from farm.journal import queries
+from farm.mail import Answerer
+from farm.messages import Notice
+from farm.presence import Presence
+from farm.roster import Needs, Worker
+
+logger = logging.getLogger(__name__)
+
+_REMIND_SECONDS = 60
+
+
+class Roll:
+    def __init__(self, runs: Runs, presence: Presence, answerer: Answerer, term: int, lease_ms: int) -> None:
+        self._runs, self._presence, self._answerer = runs, presence, answerer
+        self._term, self._lease_ms = term, lease_ms
+        self._asked_for = {Needs()}
+        self._told: set[tuple[str, str]] = set()  # (worker id, what), until the next reminder
+        self._remind_at = 0.0
+
+    @property
+    def has_new_needs(self) -> bool:
+        return not self._runs.needs.keys() <= self._asked_for
+
+    def call(self, journal: Connection) -> dict[str, Worker]:
+        """The workers that this coordinator can work with."""
+        if time.monotonic() >= self._remind_at:
+            self._told, self._remind_at = set(), time.monotonic() + _REMIND_SECONDS
+        workers = self._turn_away(self._presence.workers(self._lease_ms))
+        self._presence.ask_for(self._term, self._runs.needs)
+        if self.has_new_needs:
+            self.rouse(workers)
+        self._asked_for = {Needs(), *self._runs.needs}
+        self._name_ended_runs(workers, journal)
+        return workers
+
+    def rouse(self, worker_ids: Iterable[str]) -> None:
+        self._answerer.answer(dict.fromkeys(worker_ids, Notice(look_again=True)))
+
+    def _turn_away(self, workers: dict[str, Worker]) -> dict[str, Worker]:
+        for worker in list(workers.values()):
+            if refusal := protocol.objection(worker.protocol, "worker"):
+                del workers[worker.id]
+                if worker.state != "stopped" and self._is_news(worker.id, f"refusal of process {worker.pid}"):
+                    logger.warning("refusing worker %s: %s", worker.name, refusal)
+                    self._answerer.answer({worker.id: Notice(refusal=refusal)})
+        return workers
+
+    def _name_ended_runs(self, workers: Mapping[str, Worker], journal: Connection) -> None:
+        spare = {
+            worker.id: [run for run in worker.held if run not in self._runs.live and self._is_news(worker.id, run)]
+            for worker in workers.values()
+        }
+        if candidates := {run for runs in spare.values() for run in runs}:
+            # A run that the journal does not know may be from after its backup: those files could be the only copy.
+            ended = queries.ended_among(journal, candidates)
+            named = {id: [run for run in runs if run in ended] for id, runs in spare.items()}
+            self._answerer.answer({id: Notice(ended=runs) for id, runs in named.items() if runs})
+
+    def _is_news(self, worker_id: str, what: str) -> bool:
+        known = (worker_id, what) in self._told
+        self._told.add((worker_id, what))
+        return not known
