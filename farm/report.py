@@ -68,6 +68,7 @@ class RunSummary(Record):
     flow: str
     status: RunStatus
     reason: str | None
+    started_by: str  # the name of a token
     started_at: datetime
     ended_at: datetime | None
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from farm.cli import authoring, inspecting, local, processes, running, worker
+from farm.cli import authoring, inspecting, local, processes, running, tokens, worker
 from farm.errors import FarmError
 
 _VERBS = {
@@ -26,6 +26,7 @@ app = typer.Typer(
 for group, verbs in _VERBS.items():
     for verb in verbs:
         app.command(rich_help_panel=group)(verb)
+app.add_typer(tokens.app, name="token", rich_help_panel="Operate the farm")
 
 
 def _print_version(asked: bool) -> None:

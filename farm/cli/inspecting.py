@@ -1,15 +1,14 @@
 """The verbs that look and change nothing."""
 
-import json
 import sys
-from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from farm import limits
 from farm.cli.options import AsJson, Run, connect
+from farm.cli.printing import print_document, print_table
 from farm.errors import FarmError
 
 _Status = StrEnum("_Status", ["running", "succeeded", "failed", "canceled"])
@@ -33,7 +32,7 @@ def status(run: Run, as_json: AsJson = False) -> None:
         typer.echo(printable(f"files: {report.checkout.directory} on {report.checkout.host}"))
     typer.echo()
     rows = [(step.id, step.status, step_time(step), step_note(step)) for step in report.steps]
-    _print_table(("STEP", "STATUS", "TIME", "NOTE"), rows)
+    print_table(("STEP", "STATUS", "TIME", "NOTE"), rows)
     if report.status == "failed":
         typer.echo(f"\n{explain_failure(report)}")
 
@@ -48,15 +47,22 @@ def runs(
 
     found = connect().runs(limit, status)
     if as_json:
-        _print_json([run.model_dump(mode="json") for run in found])
+        print_document([run.model_dump(mode="json") for run in found])
     elif not found:
         typer.echo(f"No run has the status {status}." if status else "No runs yet. Start one with `farm run FLOW`.")
     else:
         rows = [
-            (it.id, it.flow, run_state(it), f"{it.started_at.astimezone():%F %T}", elapsed(it.started_at, it.ended_at))
+            (
+                it.id,
+                it.flow,
+                run_state(it),
+                f"{it.started_at.astimezone():%F %T}",
+                elapsed(it.started_at, it.ended_at),
+                it.started_by,
+            )
             for it in found
         ]
-        _print_table(("RUN", "FLOW", "STATUS", "STARTED", "TIME"), rows)
+        print_table(("RUN", "FLOW", "STATUS", "STARTED", "TIME", "BY"), rows)
 
 
 def logs(
@@ -76,7 +82,7 @@ def logs(
     cursor = LogCursor(remote, report.id)
     if as_json:
         report = remote.wait(report.id) if following else report
-        _print_json(
+        print_document(
             [
                 {"step": it.id, "attempt": attempt.number, "text": "".join(cursor.read(it, attempt))}
                 for it in report.steps
@@ -98,7 +104,7 @@ def journal(run: Run, as_json: AsJson = False) -> None:
 
     entries = connect().journal(run)
     if as_json:
-        _print_json(entries)
+        print_document(entries)
         return
     rows = []
     for entry in entries:
@@ -106,14 +112,14 @@ def journal(run: Run, as_json: AsJson = False) -> None:
         details = " ".join(f"{name}={fields[name]}" for name in _DETAILS if fields.get(name) is not None)
         at = f"{datetime.fromisoformat(entry['at']).astimezone():%F %T.%f}"[:-3]
         rows.append((str(entry["seq"]), at, entry["kind"], entry.get("step", ""), details))
-    _print_table(("#", "TIME", "ENTRY", "STEP", "DETAILS"), rows)
+    print_table(("#", "TIME", "ENTRY", "STEP", "DETAILS"), rows)
 
 
 def workers(as_json: AsJson = False) -> None:
     """List the workers, with their slots, labels and agent CLIs."""
     found = connect().workers()
     if as_json:
-        _print_json([worker.model_dump(mode="json") for worker in found])
+        print_document([worker.model_dump(mode="json") for worker in found])
     elif not found:
         typer.echo("No worker is running. Start one with `farm worker`, or with `farm up`.")
     else:
@@ -121,7 +127,7 @@ def workers(as_json: AsJson = False) -> None:
             (it.name, it.host, it.state, f"{it.busy}/{it.slots}", ",".join(it.labels), ",".join(it.clis))
             for it in found
         ]
-        _print_table(("WORKER", "HOST", "STATE", "BUSY", "LABELS", "CLIS"), rows)
+        print_table(("WORKER", "HOST", "STATE", "BUSY", "LABELS", "CLIS"), rows)
 
 
 def _require_step(step: str, known: list[str]) -> None:
@@ -131,16 +137,3 @@ def _require_step(step: str, known: list[str]) -> None:
         near = get_close_matches(step, known, n=1)
         remedy = f"did you mean {near[0]!r}?" if near else "`farm status` lists them"
         raise FarmError(f"the run has no step {step!r}; {remedy}")
-
-
-def _print_json(document: Any) -> None:
-    typer.echo(json.dumps(document, indent=2))
-
-
-def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Never wraps or cuts a cell, so that ids can be copied and lines searched."""
-    from farm.flows.problems import printable
-
-    table = [header, *([printable(cell) for cell in row] for row in rows)]
-    widths = [min(max(map(len, column)), 48) for column in zip(*table, strict=True)]
-    typer.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table))

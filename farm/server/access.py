@@ -1,20 +1,21 @@
 """The token check. It wraps the whole app, so no route can forget it, and it comes before any other check."""
 
 import hmac
+import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
+from sqlalchemy.exc import SQLAlchemyError
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-OWNER = "owner"  # the name under which the farm's token starts runs
+from farm import protocol
+from farm.tokens import OWNER, Role
 
 _OPEN_PATHS = frozenset({"/healthz", "/readyz"})
-
-
-Role = Literal["viewer", "operator", "worker", "owner"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ def _only(*roles: Role) -> Any:
     async def caller_of(request: Request) -> Caller:
         caller: Caller = request.scope["farm.caller"]
         if caller.role not in (*roles, "owner"):
-            raise HTTPException(403, f"a {caller.role} token may not do this")
+            needed = f"a token with the role {' or '.join(roles)}" if roles else "the owner's token"
+            raise HTTPException(403, f"the {caller.role} token {caller.name} may not do this; it takes {needed}")
         return caller
 
     return Depends(caller_of)
@@ -42,17 +44,38 @@ Owner = Annotated[Caller, _only()]
 
 
 class RequireToken:
-    def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
+    def __init__(self, app: ASGIApp, token: str, holder_of: Callable[[str], Awaitable[Caller | None]]) -> None:
+        self._app, self._token, self._holder_of = app, token.encode(), holder_of
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or scope["path"] in _OPEN_PATHS or self._accepts(Headers(scope=scope)):
-            scope["farm.caller"] = Caller(OWNER, "owner")
-            await self._app(scope, receive, send)
-            return
-        refusal = {"detail": "the token is missing or wrong; set FARM_TOKEN to the coordinator's"}
-        await JSONResponse(refusal, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+        if scope["type"] != "lifespan" and scope["path"] not in _OPEN_PATHS:
+            try:
+                scope["farm.caller"] = await self._admit(Headers(scope=scope))
+            except HTTPException as refusal:
+                await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(
+                    scope, receive, send
+                )
+                return
+        await self._app(scope, receive, send)
 
-    def _accepts(self, headers: Headers) -> bool:
+    async def _admit(self, headers: Headers) -> Caller:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode("latin-1"), self._token)
+        caller = await self._identify(token.strip()) if scheme.lower() == "bearer" else None
+        if caller is None:
+            cause = "the token is missing, wrong or revoked; set FARM_TOKEN to one that the coordinator knows"
+            raise HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
+        if (theirs := headers.get(protocol.HEADER)) is not None:
+            if not re.fullmatch("[0-9]{1,9}", theirs):
+                raise HTTPException(400, f"the header {protocol.HEADER} must be a whole number, or be left out")
+            if objection := protocol.objection(int(theirs), "worker" if caller.role == "worker" else "client"):
+                raise HTTPException(400, objection)
+        return caller
+
+    async def _identify(self, token: str) -> Caller | None:
+        if hmac.compare_digest(token.encode("latin-1"), self._token):
+            return Caller(OWNER, "owner")
+        try:
+            return await self._holder_of(token)
+        except SQLAlchemyError:
+            # The caller is still a stranger, so it is not told the database's address.
+            raise HTTPException(503, "the coordinator cannot check the token while Postgres is out of reach") from None

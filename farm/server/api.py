@@ -14,12 +14,12 @@ from redis import RedisError
 
 from farm import limits
 from farm.coordinator.leadership import Coordinator
-from farm.coordinator.requests import CancelRun, SubmitRun
+from farm.coordinator.requests import CancelRun, Conflict, SubmitRun
 from farm.journal import queries
 from farm.presence import Presence
 from farm.report import RunReport, RunStatus, RunSummary, WorkerReport
 from farm.roster import Roster
-from farm.server.access import OWNER
+from farm.server.access import Operator, Viewer
 from farm.server.describe import describe_run, moment
 from farm.server.endings import Endings
 from farm.server.reading import NotFound, RunReader
@@ -48,7 +48,7 @@ class Api:
         router.get("/workers")(self.workers)
         router.get("/activity")(self.activity)
 
-    async def submit(self, request: Request) -> dict[str, str]:
+    async def submit(self, caller: Operator, request: Request) -> dict[str, str]:
         body = bytearray()
         async for chunk in request.stream():
             body += chunk
@@ -59,31 +59,36 @@ class Api:
         except ValidationError as error:
             causes = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
             raise HTTPException(422, "; ".join(causes)) from None
-        return {"id": await asyncio.wrap_future(self._coordinator.ask(SubmitRun(submission, OWNER)))}
+        run_id = await asyncio.wrap_future(self._coordinator.ask(SubmitRun(submission, caller.name)))
+        if run_id != submission.id:
+            await run_in_threadpool(self._require_own_key, run_id, caller.name)
+        return {"id": run_id}
 
     def runs(
-        self, limit: Annotated[int, Query(ge=1, le=limits.RUNS_LISTED)] = 20, status: RunStatus | None = None
+        self, _: Viewer, limit: Annotated[int, Query(ge=1, le=limits.RUNS_LISTED)] = 20, status: RunStatus | None = None
     ) -> list[RunSummary]:
         with self._coordinator.database.connect() as connection:
             return [RunSummary.model_validate(dict(row)) for row in queries.recent_runs(connection, limit, status)]
 
-    async def status(self, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, since: Count = 0) -> Response:
+    async def status(
+        self, caller: Viewer, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, since: Count = 0
+    ) -> Response:
         """Answers once the run has ended, or after `wait` seconds."""
         until = time.monotonic() + wait
-        run_id, report = await run_in_threadpool(self._look, run, since, until)
+        run_id, report = await run_in_threadpool(self._look, run, caller.name, since, until)
         with self._endings.watch(run_id) as ending:
             # It looks again once the watch is set, or an ending in between would be missed.
-            while not (report := report or (await run_in_threadpool(self._look, run_id, since, until))[1]):
+            while not (report := report or (await run_in_threadpool(self._look, run_id, caller.name, since, until))[1]):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(ending.wait(), min(until - time.monotonic(), _RECHECK_SECONDS))
         return _json(report)
 
-    async def cancel(self, run: str) -> dict[str, str]:
-        run_id = await run_in_threadpool(self._reader.find, run, OWNER)
+    async def cancel(self, caller: Operator, run: str) -> dict[str, str]:
+        run_id = await run_in_threadpool(self._reader.find, run, caller.name)
         return {"id": await asyncio.wrap_future(self._coordinator.ask(CancelRun(run_id)))}
 
-    def journal(self, run: str) -> Response:
-        run_id = self._reader.find(run, OWNER)
+    def journal(self, caller: Viewer, run: str) -> Response:
+        run_id = self._reader.find(run, caller.name)
         with self._coordinator.database.connect() as connection:
             entries = queries.entries_of(connection, run_id)
         listed = [
@@ -92,8 +97,10 @@ class Api:
         ]
         return _json(to_json(listed))
 
-    def log(self, run: str, step: str, attempt: Count, offset: Annotated[int, Query(ge=0, lt=2**62)] = 0) -> Response:
-        with self._reader.current(run, OWNER) as state:
+    def log(
+        self, caller: Viewer, run: str, step: str, attempt: Count, offset: Annotated[int, Query(ge=0, lt=2**62)] = 0
+    ) -> Response:
+        with self._reader.current(run, caller.name) as state:
             taken = state.by_id[step].taken if step in state.by_id else []
             if not 1 <= attempt <= len(taken):
                 raise NotFound(f"run {state.id} has no attempt {attempt} at a step {step!r}")
@@ -101,17 +108,24 @@ class Api:
         data = self._coordinator.logs.read(state.id, token, offset, _LOG_READ_BYTES)
         return Response(data, media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})
 
-    def workers(self) -> list[WorkerReport]:
+    def workers(self, _: Viewer) -> list[WorkerReport]:
         found = self._presence.workers(self._coordinator.lease_ms).values()
         listed = (WorkerReport.model_validate(dict(worker)) for worker in found if worker.state != "stopped")
         return sorted(listed, key=lambda worker: worker.name)
 
-    def activity(self) -> dict[str, Any]:
+    def activity(self, _: Viewer) -> dict[str, Any]:
         return asdict(self._coordinator.activity())
 
-    def _look(self, name: str, since: int, until: float) -> tuple[str, str | None]:
+    def _require_own_key(self, run_id: str, asker: str) -> None:
+        """Another token's run is neither passed off as the asker's nor started a second time."""
+        with self._coordinator.database.connect() as connection:
+            starter = queries.starter_of(connection, run_id)
+        if starter != asker:
+            raise Conflict(f"that key belongs to run {run_id}, which {starter} started; choose another key")
+
+    def _look(self, name: str, asker: str, since: int, until: float) -> tuple[str, str | None]:
         """The run's id and, if it has ended or the time is up, its report."""
-        with self._reader.current(name, OWNER) as run:
+        with self._reader.current(name, asker) as run:
             if not run.reason and time.monotonic() < until:
                 return run.id, None
             roster = Roster() if run.reason else self._roster()

@@ -11,15 +11,19 @@ from farm.journal.database import cause_of
 from farm.server.access import RequireToken
 from farm.server.api import Api
 from farm.server.reading import NotFound, RunReader
+from farm.server.tokens import Tokens
+from farm.tokens import BadName
 
-_STATUS_OF = {NotFound: 404, Conflict: 409, NotLeading: 503, RedisError: 503, DBAPIError: 503}
+_STATUS_OF = {NotFound: 404, Conflict: 409, BadName: 422, NotLeading: 503, RedisError: 503, DBAPIError: 503}
 
 
 def make_http_app(coordinator: Coordinator, token: str) -> FastAPI:
     app = FastAPI(title="farm", openapi_url=None)
     reader = RunReader(coordinator.database)
     app.include_router(Api(coordinator, reader).router)
-    app.add_middleware(RequireToken, token=token)
+    tokens = Tokens(coordinator.database)
+    app.include_router(tokens.router)
+    app.add_middleware(RequireToken, token=token, holder_of=tokens.holder_of)
     for kind in _STATUS_OF:
         app.add_exception_handler(kind, _explain)
 

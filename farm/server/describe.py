@@ -21,6 +21,7 @@ def describe_run(run: RunState, roster: Roster, logs: LogStore, since: int = 0) 
         flow=run.start.flow.name,
         status=run.status,
         reason=run.reason,
+        started_by=run.start.started_by,
         started_at=moment(run.start.at),
         ended_at=None if run.ended_at is None else moment(run.ended_at),
         waiting_for=_waiting_for(run_wait(run, roster)),

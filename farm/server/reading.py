@@ -42,7 +42,7 @@ class RunReader:
             if prefix == "last":
                 if last := queries.last_started_by(connection, asker):
                     return last
-                raise NotFound("no run has been started yet; start one with `farm run FLOW`")
+                raise NotFound("no run has been started with this token; start one with `farm run FLOW`")
             found = queries.ids_beginning(connection, prefix) if re.fullmatch("[a-z0-9]+", prefix) else []
         if not found:
             raise _no_such_run(name)

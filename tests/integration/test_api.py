@@ -1,11 +1,7 @@
-import re
-from types import SimpleNamespace
-
 import httpx
 import pytest
 
 from farm import limits
-from farm.server.api import Api
 from farm.submission import new_run_id
 from tests.support.cluster import TOKEN
 from tests.support.engine import step
@@ -19,17 +15,6 @@ def api(farm):
 
 def submission(*steps, **keys):
     return {"flow": {"name": "flow", "steps": steps}, **keys}
-
-
-@pytest.mark.parametrize("authorization", [None, "Bearer wrong", f"Basic {TOKEN}", f"Bearer {TOKEN}x", "Bearer"])
-def test_every_route_answers_401_before_any_other_check(farm, api, authorization):
-    routes = Api(SimpleNamespace(database=None, redis=farm.redis), None).router.routes
-    calls = [(method, re.sub(r"{\w+}", "nothing", route.path)) for route in routes for method in route.methods]
-    assert ("POST", "/api/runs") in calls
-    api.headers = {"Authorization": authorization} if authorization else {}
-
-    for method, path in [*calls, ("DELETE", "/api/runs"), ("GET", "/api/unknown"), ("GET", "/api/runs/")]:
-        assert api.request(method, f"{path}?limit=bad", content=b"{").status_code == 401, (method, path)
 
 
 def test_health_needs_no_token(farm):

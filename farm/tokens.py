@@ -1,0 +1,62 @@
+"""What the tokens of `farm token` look like, to the command that makes them and the coordinator that checks them."""
+
+import hashlib
+import re
+import secrets
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from farm.errors import FarmError
+from farm.records import Record
+
+OWNER = "owner"  # the name under which the farm's own token starts runs
+
+GrantedRole = Literal["viewer", "operator", "worker"]
+Role = GrantedRole | Literal["owner"]
+
+
+class NewToken(Record):
+    """The client makes the token and sends its digest, so the request can safely be sent again."""
+
+    name: str
+    role: GrantedRole
+    digest: str = Field(pattern="^[0-9a-f]{64}$")
+
+
+class TokenReport(Record):
+    name: str
+    role: str
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class BadName(FarmError):
+    pass
+
+
+def new_token() -> str:
+    return f"farm_{secrets.token_hex(24)}"
+
+
+def could_be_granted(token: str) -> bool:
+    return re.fullmatch("farm_[0-9a-f]{48}", token) is not None
+
+
+def digest_of(token: str) -> str:
+    # 192 random bits cannot be guessed, so a slow hash would add nothing but time.
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9._@-]{0,63}", name):
+        raise BadName(
+            f"{name[:80]!r} cannot name a token; use up to 64 letters, digits and . _ @ -, a letter or digit first"
+        )
+    if name.lower() == OWNER:
+        raise BadName(
+            f"{OWNER!r} is the farm's own token, which `farm token` neither makes nor revokes; "
+            "to replace it, restart `farm serve` with another FARM_TOKEN"
+        )
+    return name.lower()

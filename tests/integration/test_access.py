@@ -1,0 +1,152 @@
+import re
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import httpx
+import psycopg
+import pytest
+from fastapi.openapi.utils import get_openapi
+
+from farm import protocol
+from farm.server.app import make_http_app
+from farm.tokens import new_token
+from tests.support.cluster import TOKEN, answers, reserve_port
+from tests.support.tokens import ask, grant
+from tests.support.waiting import wait_for
+
+LOOK = {"viewer", "operator"}
+ACT = {"operator"}
+OWNER_ALONE = set()
+OPEN = {"GET /healthz", "GET /readyz"}
+# Who may, besides the owner.
+ROUTES = {
+    "GET /api/whoami": {"viewer", "operator", "worker"},
+    "GET /api/runs": LOOK,
+    "GET /api/runs/{run}": LOOK,
+    "GET /api/runs/{run}/journal": LOOK,
+    "GET /api/runs/{run}/log": LOOK,
+    "GET /api/workers": LOOK,
+    "GET /api/activity": LOOK,
+    "POST /api/runs": ACT,
+    "POST /api/runs/{run}/cancel": ACT,
+    "GET /api/tokens": OWNER_ALONE,
+    "POST /api/tokens": OWNER_ALONE,
+    "DELETE /api/tokens/{name}": OWNER_ALONE,
+}
+FLOW = [{"id": "a", "command": "true", "checkout": "none"}]
+
+
+def calls():
+    for route in ROUTES:
+        method, path = route.split()
+        yield route, method, re.sub(r"{.+?}", "nothing", path).removeprefix("/api")
+
+
+def test_the_table_of_roles_has_every_route_of_the_app(tmp_path):
+    app = make_http_app(MagicMock(home=tmp_path), TOKEN)
+    paths = get_openapi(title="farm", version="1", routes=app.routes)["paths"]
+    assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys() | OPEN
+
+
+def test_each_role_gets_past_the_routes_of_the_table_and_no_other(farm):
+    tokens = {role: grant(farm, role) for role in ("viewer", "operator", "worker")} | {"owner": TOKEN}
+
+    for route, method, path in calls():
+        statuses = {role: ask(farm, token, method, path).status_code for role, token in tokens.items()}
+        assert {role for role, status in statuses.items() if status != 403} == ROUTES[route] | {"owner"}, route
+        assert all(status != 401 and status < 500 for status in statuses.values()), route
+
+
+@pytest.mark.parametrize(
+    "authorization",
+    [None, "Bearer", "Bearer wrong", f"Basic {TOKEN}", f"Bearer {TOKEN}x", f"Bearer {new_token()}"],
+    ids=["none", "empty", "wrong", "basic", "longer", "never granted"],
+)
+def test_every_route_answers_401_before_any_other_check(farm, authorization):
+    headers = {protocol.HEADER: "999"} | ({"Authorization": authorization} if authorization else {})
+    strays = [("", "DELETE", "/runs"), ("", "GET", "/unknown"), ("", "GET", "/runs/")]
+
+    with httpx.Client(base_url=f"{farm.url}/api", headers=headers, trust_env=False) as client:
+        for _, method, path in [*calls(), *strays]:
+            assert client.request(method, f"{path}?limit=bad", content=b"{").status_code == 401, (method, path)
+
+
+def test_a_token_is_printed_once_stored_hashed_and_dead_once_revoked(farm):
+    token = farm.command("token", "create", "Night-Build", "--role", "Viewer").stdout.removesuffix("\n")
+    me = ask(farm, token, "GET", "/whoami").json()
+    assert (me["name"], me["role"], me["protocol"]) == ("night-build", "viewer", protocol.PROTOCOL)
+    with psycopg.connect(farm.database_url) as connection:
+        stored = str(connection.execute("SELECT * FROM farm_tokens").fetchall())
+    assert "night-build" in stored
+    assert token.removeprefix("farm_") not in stored + farm.log_of("coordinator")
+
+    assert farm.json("token", "revoke", "night-build")["revoked_at"]
+
+    assert ask(farm, token, "GET", "/whoami").status_code == 401
+    assert re.search(r"night-build +viewer +[-\d]+ [:\d]+ +[-\d]+ [:\d]+", farm.command("token", "list").stdout)
+    assert "is or was named" in farm.command("token", "create", "night-build", "--role", "worker", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ({"name": "Owner"}, "farm's own"),
+        ({"name": "a/b"}, "cannot name"),
+        ({"name": "a\0"}, "cannot name"),
+        ({"role": "owner"}, "role"),
+    ],
+)
+def test_no_token_can_be_made_that_passes_for_the_owner_or_cannot_be_named(farm, keys, complaint):
+    reply = ask(farm, TOKEN, "POST", "/tokens", json={"name": "a", "role": "viewer", "digest": "0" * 64} | keys)
+    assert reply.status_code == 422
+    assert complaint in reply.text
+
+
+def test_making_a_token_can_be_repeated_after_a_lost_answer(farm):
+    wanted = {"name": "twice", "role": "viewer", "digest": "1" * 64}
+    first, second = (ask(farm, TOKEN, "POST", "/tokens", json=wanted) for _ in range(2))
+    assert (second.status_code, second.json()) == (200, first.json())
+
+
+def test_runs_last_and_keys_belong_to_the_token_that_started_them(farm):
+    ci, bot = grant(farm, "operator", "ci"), grant(farm, "operator", "bot")
+    submit = ("submit", farm.write(FLOW), "--key", "release-7")
+    run = farm.command(*submit, env={"FARM_TOKEN": ci}).stdout.strip()
+    later = farm.submit(FLOW)
+
+    assert ask(farm, ci, "GET", "/runs/last").json()["id"] == run
+    assert ask(farm, bot, "GET", "/runs/last").status_code == 404
+    assert farm.command(*submit, env={"FARM_TOKEN": ci}).stdout.strip() == run
+    assert f"run {run}, which ci started" in farm.command(*submit, env={"FARM_TOKEN": bot}, status=2).stderr
+    assert [(it.id, it.started_by) for it in farm.remote.runs(2, None)] == [(later, "owner"), (run, "ci")]
+    assert farm.wait(run).started_by == "ci"
+    assert re.search(rf"^{run} .* ci$", farm.command("runs").stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "complaint"),
+    [
+        (protocol.PROTOCOL + 1, "upgrade the coordinator first"),
+        (protocol.OLDEST_SERVED - 1, "too old"),
+        ("x", "number"),
+    ],
+)
+def test_a_client_of_a_release_that_is_not_served_is_told_what_to_upgrade(farm, theirs, complaint):
+    reply = ask(farm, TOKEN, "GET", "/runs", headers={protocol.HEADER: str(theirs)})
+    assert reply.status_code == 400
+    assert complaint in reply.json()["detail"]
+
+
+def test_a_revocation_reaches_a_standby(cluster):
+    cluster.start_coordinator()
+    token = grant(cluster, "viewer", "guest")
+    with reserve_port() as reservation:
+        port = reservation.getsockname()[1]
+        standby = SimpleNamespace(url=f"http://127.0.0.1:{port}")
+        cluster.launch_coordinator("standby", port)
+        wait_for(lambda: answers(f"{standby.url}/healthz"), "the standby")
+    assert ask(standby, token, "GET", "/runs").status_code == 200
+
+    ask(cluster, TOKEN, "DELETE", "/tokens/guest").raise_for_status()
+
+    wait_for(lambda: ask(standby, token, "GET", "/runs").status_code == 401, "the standby to refuse it")
