@@ -25,5 +25,9 @@ REQUEST_BYTES = 64 * MIB
 RUNS_LISTED = 10_000
 SLOTS = 1024
 
+PACK_BYTES = 2048 * MIB  # what one submit or one step adds to the store, compressed
+OBJECTS_ASKED = 20_000  # git objects that one request names
+REPOSITORY_FETCH_SECONDS = 600
+
 LOCAL_WORKERS = 64
 LOCAL_LOG_BYTES = 16 * MIB

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from redis import RedisError
 
 from farm import limits
+from farm.checkouts.store import Store
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import CancelRun, Conflict, SubmitRun
 from farm.journal import queries
@@ -35,6 +36,7 @@ class Api:
     def __init__(self, coordinator: Coordinator, reader: RunReader) -> None:
         self._coordinator = coordinator
         self._reader = reader
+        self._store = Store(coordinator.home)
         self._presence = Presence(coordinator.redis)
         self._endings = Endings()
         coordinator.on_ended = self._endings.announce
@@ -59,6 +61,8 @@ class Api:
         except ValidationError as error:
             causes = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
             raise HTTPException(422, "; ".join(causes)) from None
+        if submission.snapshot:
+            await run_in_threadpool(self._store.require_start, submission.id, submission.snapshot)
         run_id = await asyncio.wrap_future(self._coordinator.ask(SubmitRun(submission, caller.name)))
         if run_id != submission.id:
             await run_in_threadpool(self._require_own_key, run_id, caller.name)

@@ -5,21 +5,35 @@ from fastapi.responses import JSONResponse
 from redis import RedisError
 from sqlalchemy.exc import DBAPIError
 
+from farm.checkouts.git import GitError
+from farm.checkouts.store import NotWhole, Store
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import Conflict, NotLeading
 from farm.journal.database import cause_of
 from farm.server.access import RequireToken
 from farm.server.api import Api
 from farm.server.reading import NotFound, RunReader
+from farm.server.snapshots import Snapshots
 from farm.server.tokens import Tokens
 from farm.tokens import BadName
 
-_STATUS_OF = {NotFound: 404, Conflict: 409, BadName: 422, NotLeading: 503, RedisError: 503, DBAPIError: 503}
+_STATUS_OF = {
+    NotFound: 404,
+    Conflict: 409,
+    BadName: 422,
+    NotWhole: 422,
+    GitError: 422,
+    NotLeading: 503,
+    RedisError: 503,
+    DBAPIError: 503,
+}
 
 
 def make_http_app(coordinator: Coordinator, token: str) -> FastAPI:
     app = FastAPI(title="farm", openapi_url=None)
     reader = RunReader(coordinator.database)
+    store = Store(coordinator.home)
+    app.include_router(Snapshots(store, coordinator.database, reader).router)
     app.include_router(Api(coordinator, reader).router)
     tokens = Tokens(coordinator.database)
     app.include_router(tokens.router)
