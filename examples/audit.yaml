@@ -1,5 +1,7 @@
 # Audits a Python project: four checks side by side, then one report.
-# The workers must see the project, and be started with: SOURCE=/path/to/it farm worker --pass-env SOURCE
+# Every worker must see the project, so start your own:
+#   farm up --workers 0
+#   SOURCE=/path/to/it farm worker --pass-env SOURCE
 name: audit
 defaults:
   checkout: none # any worker may take these steps

@@ -96,6 +96,7 @@ class Survey:
     """The epoch and the tokens' standings, read in one step."""
 
     epoch: str
+    now_ms: int  # by Redis's clock, on which leases lapse
     epoch_age_ms: int
     standings: dict[str, Standing]
 
@@ -116,7 +117,9 @@ class Grantor:
     def survey(self, tokens: Sequence[str]) -> Survey:
         epoch, now, standings = self._survey(self._term, *tokens)
         age = now - int(epoch.partition(b":")[2])
-        return Survey(epoch.decode(), age, {token: it.decode() for token, it in zip(tokens, standings, strict=True)})
+        return Survey(
+            epoch.decode(), now, age, {token: it.decode() for token, it in zip(tokens, standings, strict=True)}
+        )
 
     def recall(self, tokens: Iterable[str]) -> None:
         """Takes back the grants that nobody has claimed."""

@@ -71,6 +71,8 @@ class Link:
             with self._http.stream(method, f"{url}/api{path}", **options) as response:
                 if not response.is_success:
                     raise _complaint(url, response)
+                if response.headers.get("content-type", "").startswith("text/html"):
+                    raise FarmError(f"{url} answered with a web page, so it is not a coordinator; check FARM_URL")
                 yield response
         except httpx.LocalProtocolError:
             raise FarmError("FARM_TOKEN has characters that no token has; copy it again") from None
@@ -79,6 +81,8 @@ class Link:
             self._url = urls[(urls.index(url) + 1) % len(urls)] if url in urls else self._url
             if isinstance(error, Unreachable):
                 raise
+            if self.local and not control.is_running(self.settings):
+                raise Unreachable("the local farm has been stopped, and `farm up` starts it again") from None
             raise Unreachable(f"cannot reach the coordinator at {url}: {str(error) or 'no answer'}") from None
 
     def pause(self) -> None:

@@ -15,12 +15,13 @@ _NOTICES = "farm:notices:"
 _ANSWER = f"""
 lead(ARGV[1])
 local first_id = 3 + 2 * ARGV[2]
+-- Deleting comes first: a full Redis lets a script go on writing only once it has begun.
+for i = first_id, #ARGV do redis.call('XDEL', '{REPORTS}', ARGV[i]) end
 for i = 3, first_id - 1, 2 do
     redis.call('RPUSH', '{_NOTICES}' .. ARGV[i], ARGV[i + 1])
     redis.call('EXPIRE', '{_NOTICES}' .. ARGV[i], 600)
     for _, token in ipairs(cjson.decode(ARGV[i + 1]).acknowledged) do redis.call('DEL', 'farm:lease:' .. token) end
 end
-for i = first_id, #ARGV do redis.call('XDEL', '{REPORTS}', ARGV[i]) end
 """
 
 

@@ -9,6 +9,7 @@ from redis.retry import Retry
 from farm.errors import FarmError
 
 REPORTS = "farm:reports"
+TERM = "farm:term"
 
 _PRELUDE = f"""
 local function now_ms()
@@ -26,10 +27,10 @@ end
 
 -- Every script of the coordinator's calls this first.
 local function lead(term)
-    if tonumber(redis.call('GET', 'farm:term') or 0) > tonumber(term) then
+    if tonumber(redis.call('GET', '{TERM}') or 0) > tonumber(term) then
         error({{err = 'DEPOSED a later coordinator leads'}})
     end
-    redis.call('SET', 'farm:term', term)
+    redis.pcall('SET', '{TERM}', term)  -- a full Redis refuses this, and must still let the caller make room
 end
 """
 

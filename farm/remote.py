@@ -55,7 +55,8 @@ class Remote:
         return report
 
     def cancel(self, run: str) -> str:
-        run_id: str = self.link.request("POST", f"{path_of(run)}/cancel").json()["id"]
+        """By its id, since `last` may be another run by the time of a second try."""
+        run_id: str = self.link.request("POST", f"{path_of(self.status(run).id)}/cancel").json()["id"]
         return run_id
 
     def runs(self, limit: int, status: str | None) -> list[RunSummary]:

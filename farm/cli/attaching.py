@@ -77,7 +77,7 @@ def attached_worker(directory: Path, slots: int) -> Iterator[AttachedWorker]:
         complaints = stack.enter_context(tempfile.TemporaryFile())
         try:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "farm.tasks.attached"],
+                [sys.executable, "-Xutf8", "-P", "-m", "farm.tasks.attached"],
                 cwd=directory,
                 stdin=subprocess.PIPE,
                 stdout=complaints,

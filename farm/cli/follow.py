@@ -40,16 +40,22 @@ class LogCursor:
 def follow(remote: Remote, run_id: str, view: View, keep_going: Callable[[], bool] = lambda: True) -> RunReport:
     """Outlasts any outage. Returns the whole report once the run has ended, or `keep_going` says no."""
     since, cut_off = 0, False
+    known: RunReport | None = None
+    steps: dict[str, StepReport] = {}
     while True:
         try:
             changes = remote.changes(run_id, since=since, wait=_POLL_SECONDS if since else 0)
+            known = changes
+            steps.update((step.id, step) for step in changes.steps)
             view.show(changes)
         except Unreachable as outage:
             if not cut_off:
                 view.say(f"{outage}; still waiting")
             cut_off = True
             if not keep_going():
-                raise
+                if known is None:
+                    raise
+                return known.model_copy(update={"steps": list(steps.values())})
             remote.link.pause()
             continue
         since, cut_off = changes.entries, False

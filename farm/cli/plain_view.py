@@ -1,5 +1,6 @@
 """A run as plain lines, for pipes and for `farm logs`."""
 
+import os
 from datetime import UTC, datetime, timedelta
 from typing import TextIO
 
@@ -43,7 +44,17 @@ class PlainView:
         self._told: set[tuple[object, ...]] = set()
 
     def show(self, changes: RunReport) -> None:
-        self._once(("run",), f"run {changes.id} of {printable(changes.flow)}: {len(changes.steps):,} steps")
+        try:
+            self._show(changes)
+        except BrokenPipeError:
+            # The reader has seen enough, which is no reason to abandon the run.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._out.fileno())
+
+    def _show(self, changes: RunReport) -> None:
+        self._once(
+            ("run",),
+            f"run {changes.id} of {printable(changes.flow)}: {len(changes.steps):,} step{'s' * (len(changes.steps) != 1)}",
+        )
         attempts = [(attempt, step) for step in changes.steps for attempt in step.attempts]
         for attempt, step in sorted(attempts, key=lambda pair: pair[0].started_at):
             self._show_attempt(step, attempt)

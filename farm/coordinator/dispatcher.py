@@ -8,6 +8,7 @@ from queue import SimpleQueue
 
 from celery import Celery
 
+from farm import limits
 from farm.coordinator.reaper import Reaper
 from farm.engine.decision import Send
 from farm.engine.orders import order_for
@@ -18,6 +19,7 @@ from farm.tasks.chords import Call, Join, publish_chord, publish_task
 logger = logging.getLogger(__name__)
 
 _SLICE_SIZE = 100
+_PORTION_BYTES = 4 * limits.MIB  # Redis serves no heartbeat while it takes one
 
 _Wave = tuple[list[Call], Join | None]
 
@@ -46,9 +48,8 @@ class Dispatcher:
             return
         waves = [(wave, [token for token in wave.tokens if token in wave.run.open]) for wave in self._next_slice()]
         wanted = [(wave, may_start) for wave, tokens in waves if (may_start := _that_may_start(wave.run, tokens))]
-        epoch = self._grantor.grant(
-            {token: order_for(wave.run, token).model_dump_json() for wave, tokens in wanted for token in tokens}
-        )
+        # The first call's epoch, since after a change the earlier grants may be gone.
+        epoch, *_ = (self._grantor.grant(orders) for orders in _orders_in_portions(wanted))
         for wave, tokens in waves:
             self.backlog.popleft()
             self._reaper.watch(wave.run, tokens, epoch)
@@ -88,3 +89,16 @@ class Dispatcher:
 
 def _that_may_start(run: RunState, tokens: list[str]) -> list[str]:
     return [token for token in tokens if run.may_start(run.steps[run.open[token].step])]
+
+
+def _orders_in_portions(waves: list[tuple[Send, list[str]]]) -> Iterator[dict[str, str]]:
+    orders: dict[str, str] = {}
+    size = 0
+    for wave, tokens in waves:
+        for token in tokens:
+            if size >= _PORTION_BYTES:
+                yield orders
+                orders, size = {}, 0
+            orders[token] = order_for(wave.run, token).model_dump_json()
+            size += len(orders[token])
+    yield orders

@@ -5,11 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from celery import Celery
-from redis import Redis
+from redis import Redis, RedisError
 from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
 
@@ -19,7 +20,7 @@ from farm.coordinator.requests import NotLeading, Request
 from farm.errors import FarmError
 from farm.journal.database import cause_of
 from farm.journal.writer import Writer
-from farm.redis_link import Deposed
+from farm.redis_link import TERM, Deposed
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Coordinator:
         self._stopping = threading.Event()
         self._why_not_leading = "it is starting"
         self._last_active = time.monotonic()
+        self._least_term = 0
 
     @property
     def leads(self) -> bool:
@@ -77,7 +79,10 @@ class Coordinator:
             except DBAPIError as error:
                 self._stand_by(f"Postgres is out of reach ({cause_of(error)})")
             except Deposed:
-                self._stand_by("a later coordinator has taken over")
+                self._stand_by("a coordinator with a later term has written to Redis")
+                # Winning the lock after this proves that one gone, even if Postgres's clock has been set back.
+                with suppress(RedisError):
+                    self._least_term = int(self.redis.get(TERM) or 0) + 1
             except FarmError:
                 raise
             except Exception:
@@ -96,6 +101,7 @@ class Coordinator:
         if writer is None:
             self._stand_by("another coordinator leads")
             return
+        writer.term = max(writer.term, self._least_term)
         try:
             loop = Loop(writer, self.redis, self._app, self.logs, self.lease_ms, self._note_ended)
             with self._lock:

@@ -23,7 +23,6 @@ from farm.engine.placement import to_recall
 from farm.journal.writer import Writer
 from farm.leases import Grantor
 from farm.mail import Answerer, Letter, read_reports
-from farm.presence import Presence
 from farm.tasks.chords import Join
 
 logger = logging.getLogger(__name__)
@@ -48,7 +47,7 @@ class Loop:
         self._writer, self._redis, self._on_ended = writer, redis, on_ended
         self._grantor = Grantor(redis, writer.term, lease_ms)
         self._answerer = Answerer(redis, writer.term)
-        self._roll = Roll(self.runs, Presence(redis), self._answerer, writer.term, lease_ms)
+        self._roll = Roll(self.runs, redis, self._answerer, writer.term, lease_ms)
         self._reaper = Reaper(redis, self._grantor, lease_ms)
         self._dispatcher = Dispatcher(app, self._grantor, self._reaper)
         self._intake = Intake(self.runs, logs, self._reaper)
@@ -136,21 +135,25 @@ class Loop:
         if time.monotonic() < (self._redis_retry_at or 0):
             return
         try:
-            if revoked:
-                self._grantor.revoke(revoked, "lease_conflict")
-            self._dispatcher.work()
+            # What frees memory comes before what takes it, so that a full Redis recovers.
             if answers:
                 self._answerer.answer(answers.notices, answers.read)
-                if time.monotonic() >= self._patrol_at:
-                    self._patrol()
-            if self._joins:
-                self._check_joins()
+            if revoked:
+                self._grantor.revoke(revoked, "lease_conflict")
+            if answers and time.monotonic() >= self._patrol_at:
+                self._patrol()
+            self._dispatcher.work()
+            self._check_joins()
         except RedisError as error:
             if self._redis_retry_at is None:
-                logger.warning("Redis is out of reach, and runs wait for it: %s", error)
+                logger.warning("Redis cannot be used, and runs wait for it: %s", error)
             self._redis_retry_at = time.monotonic() + _REDIS_RETRY_SECONDS
             self._patrol_at = 0
             self._reaper.note_outage()
+        else:
+            if self._redis_retry_at is not None:
+                logger.info("Redis is back")
+            self._redis_retry_at = None
 
     def _patrol(self) -> None:
         if self._redis_retry_at is not None:
@@ -159,9 +162,6 @@ class Loop:
         self._take_back()
         self._reap(None)
         self._patrol_at = time.monotonic() + _PATROL_SECONDS
-        if self._redis_retry_at is not None:
-            logger.info("Redis is back")
-            self._redis_retry_at = None
 
     def _call_the_roll(self) -> None:
         self._intake.roster_changed = False

@@ -33,7 +33,8 @@ class Reaper:
         self._watches: dict[str, _Watch] = {}
         self._serials = count(1)
         self._last_claimed: dict[str, int] = {}  # by queue
-        self._wary_until = 0.0
+        self._surveyed_at: int | None = None
+        self.note_outage()  # nobody knows what happened before this term
 
     def watch(self, run: RunState, tokens: Iterable[str], epoch: str | None) -> None:
         for token in tokens:
@@ -51,6 +52,10 @@ class Reaper:
 
     def trusts(self, survey: Survey) -> bool:
         """Whether Redis has been sound for a lease, so that what is not in it does not exist."""
+        # A closed lid or a paused machine raises no error, but nobody could renew meanwhile.
+        if self._surveyed_at is not None and survey.now_ms - self._surveyed_at > self._lease_ms * 2 / 3:
+            self.note_outage()
+        self._surveyed_at = survey.now_ms
         return survey.epoch_age_ms >= self._lease_ms and time.monotonic() >= self._wary_until
 
     def sweep(self, tokens: Iterable[str] | None = None) -> Findings:

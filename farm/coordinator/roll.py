@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Mapping
 
+from redis import Redis
 from sqlalchemy import Connection
 
 from farm import protocol
@@ -12,7 +13,7 @@ from farm.journal import queries
 from farm.mail import Answerer
 from farm.messages import Notice
 from farm.presence import Presence
-from farm.roster import Needs, Worker
+from farm.roster import Needs, Worker, backlog_of, queue_of_attached_run, queue_of_worker
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +21,9 @@ _REMIND_SECONDS = 60
 
 
 class Roll:
-    def __init__(self, runs: Runs, presence: Presence, answerer: Answerer, term: int, lease_ms: int) -> None:
-        self._runs, self._presence, self._answerer = runs, presence, answerer
+    def __init__(self, runs: Runs, redis: Redis, answerer: Answerer, term: int, lease_ms: int) -> None:
+        self._runs, self._redis, self._presence, self._answerer = runs, redis, Presence(redis), answerer
+        self._private_queues: set[str] = set()
         self._term, self._lease_ms = term, lease_ms
         self._asked_for = {Needs()}
         self._told: set[tuple[str, str]] = set()  # (worker id, what), until the next reminder
@@ -41,6 +43,7 @@ class Roll:
             self.rouse(workers)
         self._asked_for = {Needs(), *self._runs.needs}
         self._name_ended_runs(workers, journal)
+        self._drop_dead_queues(workers)
         return workers
 
     def rouse(self, worker_ids: Iterable[str]) -> None:
@@ -65,6 +68,13 @@ class Roll:
             ended = queries.ended_among(journal, candidates)
             named = {id: [run for run in runs if run in ended] for id, runs in spare.items()}
             self._answerer.answer({id: Notice(ended=runs) for id, runs in named.items() if runs})
+
+    def _drop_dead_queues(self, workers: Mapping[str, Worker]) -> None:
+        """Their attempts have been recalled, and nobody will ever consume the messages."""
+        alive = {queue_of_attached_run(it.run) if it.run else queue_of_worker(it.id) for it in workers.values()}
+        if lanes := [lane for queue in self._private_queues - alive for lane in (queue, backlog_of(queue))]:
+            self._redis.delete(*lanes, *(f"_kombu.binding.{lane}" for lane in lanes))
+        self._private_queues = alive
 
     def _is_news(self, worker_id: str, what: str) -> bool:
         known = (worker_id, what) in self._told

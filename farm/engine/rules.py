@@ -81,7 +81,7 @@ def _on_last_word(decision: Decision, report: Finished | HandedBack) -> None:
                 step=step.id,
                 token=report.token,
                 reason=reason,
-                cause=report.cause,
+                cause=f"worker {report.worker.name} handed it back ({report.cause})",
                 handed_back=True,
                 spend=report.spend,
                 snapshot=report.snapshot if run.cancel_requested and not step.merging else None,

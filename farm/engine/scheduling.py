@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import takewhile
 
+from farm import limits
 from farm.engine import entries
 from farm.engine.decision import Decision, Send
 from farm.engine.placement import route_of
@@ -11,6 +12,7 @@ from farm.engine.state import RunState, StepState
 CHORD_SIZE = 100
 _QUEUED_AHEAD = 2 * CHORD_SIZE
 _QUEUED_IN_FRONT = 20
+_QUEUED_INPUT_BYTES = 16 * limits.MIB
 
 _Member = tuple[StepState, str, bool]  # the step, its queue, and whether it goes to that queue's backlog
 
@@ -23,7 +25,7 @@ def issue_what_can_start(decision: Decision) -> None:
         if not line or not (route := route_of(run, run.steps[line[0]], decision.roster)):
             continue
         idle = route.slots - run.open_by_queue[route.queue] - chosen[route.queue]
-        going = line[: _room(run, idle, len(line))]
+        going = _light_enough(run, line[: _room(run, idle, len(line))], idle)
         backlog = len(going) > idle + _QUEUED_IN_FRONT
         for step in (run.steps[index] for index in going):
             waves.setdefault(step.dependents, []).append((step, route.queue, backlog))
@@ -55,6 +57,15 @@ def _room(run: RunState, idle_slots: int, waiting: int) -> int:
     # A bounded backlog lets other runs into the queue. It is topped up by whole chords.
     room = idle_slots + _QUEUED_AHEAD
     return waiting if waiting <= room else max(room - room % CHORD_SIZE, 0)
+
+
+def _light_enough(run: RunState, going: list[int], idle_slots: int) -> list[int]:
+    """Each queued attempt holds a copy of its input in Redis, so fewer queue ahead when that is large."""
+    for position, index in enumerate(going):
+        weight = sum(run.by_id[binding.step].output_bytes for binding in run.steps[index].definition.input.values())
+        if (position + 1 - idle_slots) * weight > _QUEUED_INPUT_BYTES:
+            return going[:position]
+    return going
 
 
 def _issue(decision: Decision, members: list[_Member]) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar, assert_never
 
+from pydantic_core import to_json
+
 from farm.attempts import Outcome
 from farm.engine import entries
 from farm.engine.budget import Ledger
@@ -53,6 +55,7 @@ class StepState:
     taken: list[AttemptState] = field(default_factory=list)
     current: AttemptState | None = None
     outcome: Outcome | None = None  # of the last judged attempt
+    output_bytes: int = 0
     iterations: int = 0
     deaths: int = 0
     retry_at: int = 0
@@ -234,7 +237,7 @@ class RunState:
         if step.merging:
             self._note_merge(step, outcome, retried=entry.retry_at is not None)
         else:
-            step.outcome = outcome
+            step.outcome, step.output_bytes = outcome, len(to_json(outcome.output))
             step.iterations += 1
             self.ledger.charge(entry.at, outcome.spend, outcome.duration_ms)
             self._note_files(step, outcome.snapshot)

@@ -52,6 +52,8 @@ def check_programs(draft: Draft, report: Report, severity: Severity) -> None:
             # farm's form lets one step build what a later one runs.
             may_be_built = draft.form == "farm" and any(step.get(key) for key in ("dependsOn", "input"))
             advice = ", so an earlier step has to see to that" if may_be_built else ""
+            if draft.form == "farm" and not may_be_built and step is not draft.steps[0]:
+                advice = '; if another step makes it, name that one in "dependsOn"'
             report.add(
                 "warning" if may_be_built else severity, place, f"{quoted(word)} {cause}{advice}", "command_missing"
             )

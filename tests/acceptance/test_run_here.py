@@ -69,6 +69,27 @@ def test_a_flow_saved_as_people_save_them_gives_the_same_result(farm, encoding, 
     assert (report["flow"], outputs) == ("café", {"écrire": "16\n", "lire": "crème brûlée\n"})
 
 
+def test_accented_names_work_in_a_locale_that_is_not_utf_8(farm):
+    folder = farm.directory / "été"
+    (folder / "là").mkdir(parents=True)
+    flow = farm.write([{"id": "réparer", "cwd": "là", "command": "pwd -P"}])
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    farm.command("run", flow, cwd=folder, env=ascii_only)
+
+    assert farm.command("logs", "last", "réparer", env=ascii_only).stdout == f"{folder.resolve()}/là\n"
+
+
+def test_a_run_goes_on_when_the_reader_of_its_output_leaves(farm):
+    process = farm.start("run", farm.write([farm.held("only", "echo more")]))
+    assert process.stdout.readline().endswith(": 1 step\n")
+
+    process.stdout.close()
+    farm.release("only")
+
+    assert process.wait() == 0
+
+
 def test_a_failure_shows_the_step_the_cause_the_end_of_its_output_and_what_to_type(farm):
     gate = {"type": "subprocess_gate", "command": "seq 100; echo 'expected 5, got 6'; exit 7"}
     flow = farm.write([{"id": "the tests", "command": "true", "verification": gate, "maxIterations": 2}])

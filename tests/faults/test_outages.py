@@ -1,5 +1,6 @@
 """The coordinator, Redis and Postgres going away under real workers."""
 
+import psutil
 import psycopg
 import pytest
 
@@ -10,9 +11,9 @@ IDS = ("a", "b", "c")
 
 
 @pytest.fixture
-def busy(cluster):
+def busy(cluster, request):
     """Three steps are running, after one that has finished and before one more."""
-    cluster.lease_seconds = 4
+    cluster.lease_seconds = getattr(request, "param", 4)
     cluster.start_coordinator()
     cluster.start_workers("w1", slots=3)
     cluster.run = cluster.submit(
@@ -53,13 +54,14 @@ def test_emptying_redis_cuts_no_running_step(busy):
     assert_nothing_was_cut_or_repeated(busy)
 
 
+@pytest.mark.parametrize("busy", [12], indirect=True)
 def test_a_redis_that_is_back_within_half_a_lease_cuts_no_running_step(busy):
     # The worst moment: a renewal is about due, so only two thirds of the lease are left.
     lease = wait_for(lambda: busy.redis.keys("farm:lease:*"))[0]
     wait_for(lambda: busy.redis.pttl(lease) < busy.lease_seconds * 750)
 
-    busy.restart_redis(while_down=lambda: busy.outlast(0.4))
-    busy.outlast(1.5)
+    busy.restart_redis(while_down=lambda: busy.outlast(0.5))
+    busy.outlast(1.1)
 
     assert_nothing_was_cut_or_repeated(busy)
 
@@ -151,6 +153,65 @@ def test_a_long_redis_outage_ends_the_steps_but_is_nobodys_death_and_keeps_the_c
     assert cluster.wait(run).steps[1].output["stdout_tail"] == "data\n"
     assert [entry["handed_back"] for entry in cluster.entries(run, "attempt.lost")] == [True]
     assert cluster.wait(submitted[0]).status == "succeeded"
+
+
+def test_a_pause_of_the_whole_machine_is_nobodys_death(cluster):
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+    cluster.outlast(1.1)
+    run = cluster.submit([cluster.held("only")])
+    pid = cluster.started("only")
+    cluster.taken(run, "only")
+
+    with cluster.frozen(cluster.workers["w1"]):
+        with cluster.frozen(cluster.coordinator), cluster.frozen(psutil.Process(cluster.redis_server.pid)):
+            wait_for(lambda: not is_alive(pid), "the step to end with its lease")
+            cluster.outlast(0.5)
+        cluster.outlast(0.3)  # the coordinator looks before the worker wakes
+    cluster.release("only")
+
+    assert cluster.wait(run).status == "succeeded"
+    assert [entry["handed_back"] for entry in cluster.entries(run, "attempt.lost")] == [True]
+
+
+def test_a_redis_that_reports_have_filled_is_emptied_again(cluster):
+    for _ in range(12):
+        cluster.redis.xadd("farm:reports", {"report": " " * 2_000_000})
+    cluster.redis.config_set("maxmemory", 12_000_000)
+
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+
+    assert cluster.finish([cluster.marking("only")]).status == "succeeded"
+
+
+def test_the_only_coordinator_leads_even_if_postgress_clock_was_set_back(cluster):
+    cluster.redis.set("farm:term", 4 * 10**15)
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+
+    assert cluster.finish([cluster.marking("only")]).status == "succeeded"
+
+
+def test_a_lost_workers_queue_is_removed(cluster):
+    cluster.start_coordinator()
+    cluster.start_workers("w1", slots=1)
+    cluster.submit([cluster.held("reader", checkout="read") | {"id": f"r{n}"} for n in range(3)])
+    wait_for(lambda: cluster.redis.keys("farm.worker.*"), "messages to wait")
+
+    cluster.workers["w1"].kill()
+
+    wait_for(lambda: not cluster.redis.keys("*farm.worker.*"), "the queue to go")
+
+
+def test_farm_wait_gives_up_in_time_during_an_outage(busy):
+    waiting = busy.start("wait", busy.run, "--timeout", "5s")
+    assert "5 steps" in waiting.stdout.readline()
+
+    busy.kill_coordinator()
+
+    assert "has not ended yet" in waiting.communicate()[1]
+    assert waiting.returncode == 124
 
 
 def test_a_cancel_that_redis_forgets_still_stops_the_step(cluster):

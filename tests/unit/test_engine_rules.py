@@ -42,6 +42,14 @@ def test_a_huge_fan_out_queues_a_bounded_backlog_and_tops_it_up_by_whole_chords(
     assert waves == [100, 100]
 
 
+def test_few_attempts_queue_ahead_when_each_carries_a_large_input():
+    farm = Driver([step("source"), *(step(f"s{n:03}", input={"x": {"step": "source"}}) for n in range(200))])
+    farm.finish("source", output="x" * (limits.OUTPUT_BYTES - 2))
+    assert len(farm.out) == 4 + 16
+    farm.finish("s000")
+    assert len(farm.out) == 4 + 16
+
+
 def test_turns_go_in_file_order_with_readers_side_by_side_and_writers_alone():
     farm = Driver([reader("r1"), reader("r2"), shared("w"), reader("r3"), step("free")])
     seen = []
