@@ -39,6 +39,9 @@ def find_coordinator(settings: Settings) -> Address:
 
 def find_redis(settings: Settings) -> str:
     if settings.redis_url:
+        from farm.redis_link import require_access
+
+        require_access(settings.redis_url)
         return settings.redis_url
     if settings.url or settings.database_url:
         raise FarmError(

@@ -9,13 +9,14 @@ from sqlalchemy import Connection, Engine, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from farm.errors import FarmError
+from farm.urls import with_password_escaped
 
 _URL_HELP = "FARM_DATABASE_URL is not a Postgres URL; write postgresql://user:password@host:5432/database"
 
 
 def open_database(url: str) -> Engine:
     try:
-        parsed = make_url(url)
+        parsed = make_url(with_password_escaped(url))
     except (ArgumentError, ValueError):
         raise FarmError(_URL_HELP) from None
     if parsed.get_backend_name() not in ("postgres", "postgresql"):

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from farm.coordinator.leadership import Coordinator
 from farm.errors import FarmError
 from farm.journal.database import cause_of, open_database
-from farm.redis_link import connect
+from farm.redis_link import connect, lasting_cause
 from farm.server.app import make_http_app
 from farm.tasks.app import make_app
 
@@ -27,7 +27,7 @@ def make_coordinator(database_url: str, redis_url: str, home: Path, lease_second
     except DBAPIError as error:
         raise FarmError(f"cannot use the Postgres of FARM_DATABASE_URL: {cause_of(error)}") from None
     except RedisError as error:
-        raise FarmError(f"cannot use the Redis of FARM_REDIS_URL: {error}") from None
+        raise FarmError(f"cannot use the Redis of FARM_REDIS_URL: {lasting_cause(error) or error}") from None
     return Coordinator(database, redis, make_app(redis_url), home, round(lease_seconds * 1000))
 
 

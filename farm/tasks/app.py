@@ -1,10 +1,12 @@
 """The Celery app, as the coordinator, the workers and Flower all configure it."""
 
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import quote
 
 from celery import Celery
 from celery.backends.redis import RedisBackend
+
+from farm.redis_link import read_url
 
 ATTEMPT_TASK = "farm.attempt"
 JOIN_TASK = "farm.join"
@@ -40,17 +42,22 @@ class _FarmCelery(Celery):  # type: ignore[misc]
 
 
 def make_app(redis_url: str, *, task_events: bool = True) -> Celery:
-    url = _as_celery_spells_it(redis_url)
+    options = read_url(redis_url)
+    url = _as_celery_spells_it(options)
+    tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
     backend = f"{__name__}:ChordCounter+{url.removeprefix('redis+')}"
     app = _FarmCelery("farm", backend=backend, loader="app", fixups=[], set_as_current=False)
     app.broker = url
     app.conf.update(
         broker_url=url,
+        broker_use_ssl=tls,  # not in the URL, where Flower would miss it
+        redis_backend_use_ssl=tls,
         broker_transport_options={
             # The coordinator is the only source of redelivery. Emulated acks would start long steps a second
             # time, and can crash a busy worker when Redis restarts.
             "ack_emulation": False,
             "priority_steps": [0],
+            "health_check_interval": 5,  # a connection that a partition left half open is replaced within 11 s
             "socket_timeout": 10,
             "socket_connect_timeout": 5,
         },
@@ -79,13 +86,11 @@ def make_app(redis_url: str, *, task_events: bool = True) -> Celery:
     return app
 
 
-def _as_celery_spells_it(redis_url: str) -> str:
-    parts = urlsplit(redis_url)
-    query = dict(parse_qsl(parts.query))
-    if parts.scheme == "unix":
-        database = {"virtual_host": query.pop("db")} if "db" in query else {}
-        return f"redis+socket://{parts.netloc}{parts.path}?{urlencode(query | database)}".removesuffix("?")
-    if parts.scheme == "rediss":
-        # Celery verifies no certificate unless told to.
-        return parts._replace(query=urlencode({"ssl_cert_reqs": "required"} | query)).geturl()
-    return redis_url
+def _as_celery_spells_it(options: dict[str, Any]) -> str:
+    database = options.get("db", 0)
+    if "path" in options:
+        return f"redis+socket://{quote(options['path'])}?virtual_host={database}"
+    user, password = (quote(options.get(name, ""), safe="") for name in ("username", "password"))
+    login = f"{user}:{password}@" if user or password else ""
+    host = f"[{options['host']}]" if ":" in options["host"] else options["host"]
+    return f"{'rediss' if 'ssl_cert_reqs' in options else 'redis'}://{login}{host}:{options['port']}/{database}"
