@@ -51,10 +51,8 @@ class PlainView:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._out.fileno())
 
     def _show(self, changes: RunReport) -> None:
-        self._once(
-            ("run",),
-            f"run {changes.id} of {printable(changes.flow)}: {len(changes.steps):,} step{'s' * (len(changes.steps) != 1)}",
-        )
+        size = "1 step" if len(changes.steps) == 1 else f"{len(changes.steps):,} steps"
+        self._once(("run",), f"run {changes.id} of {printable(changes.flow)}: {size}")
         attempts = [(attempt, step) for step in changes.steps for attempt in step.attempts]
         for attempt, step in sorted(attempts, key=lambda pair: pair[0].started_at):
             self._show_attempt(step, attempt)

@@ -1,5 +1,6 @@
 """Celery's worker, run inside farm's: it consumes the queues and calls the attempt task on a thread for each slot."""
 
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ from farm.tasks.app import ATTEMPT_TASK
 from farm.tasks.attempt import Slots
 
 _EVENT_BATCH_SECONDS = 0.25
+_PROBATION_SECONDS = 1.5  # longer than one wait for a message
 
 
 class _BatchingConsumer(CeleryConsumer):  # type: ignore[misc]
@@ -35,11 +37,14 @@ class Consumer:
     ) -> None:
         self._app = app
         self._connected: Any = None  # Celery's consumer, while it has a connection
+        self._proven_at = 0.0
 
         def attempt(*, run: str, token: str, **_for_flower: str) -> str:
             return slots.attempt(run, token)
 
         def note_connection(consumer: Any) -> None:
+            if consumer and consumer.restart_count:
+                self._proven_at = time.monotonic() + _PROBATION_SECONDS
             self._connected = consumer
             on_change()
 
@@ -66,7 +71,8 @@ class Consumer:
 
     @property
     def connected(self) -> bool:
-        return self._connected is not None
+        """A connection that replaces a lost one counts only once it has lasted, or a flapping one would."""
+        return self._connected is not None and time.monotonic() >= self._proven_at
 
     def run(self) -> None:
         self._controller.start()
