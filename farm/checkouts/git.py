@@ -44,6 +44,7 @@ _ENVIRONMENT = {
 }
 # `info/attributes` outranks every .gitattributes among the files.
 _NO_CONVERSION = "* -text !eol !ident !filter !working-tree-encoding\n"
+_OMISSION = re.compile(rb"could not open directory .*|Ignoring path .*")  # of these git only warns
 
 Streams = tuple[IO[bytes], IO[bytes], IO[bytes]]  # stdin, stdout and stderr: real files
 Launch = Callable[[Sequence[str], Mapping[str, str], Path, Streams], int]
@@ -118,6 +119,9 @@ class Git:
                 stderr.seek(max(0, stderr.tell() - 2000))
                 cause = "; ".join(stderr.read().decode(errors="replace").strip().splitlines()[-3:])
                 raise GitError(f"git {arguments[0]} failed: {cause or f'exit code {code}'}")
+            stderr.seek(0)
+            if omission := _OMISSION.search(stderr.read()):
+                raise GitError(f"git {arguments[0]} would leave files out: {shown(omission[0])}")
             stdout.seek(0)
             return Answer(code, stdout.read())
 
@@ -137,7 +141,12 @@ class Git:
 
     def pack(self, wanted: Iterable[str], haves: Iterable[str], into: IO[bytes]) -> None:
         """Writes, from its start, a pack of all that `wanted` reach and `haves` do not. All must be present here."""
-        revisions = lines([*wanted, *(f"^{have}" for have in haves)])
+        known = list(haves)
+        if known:
+            # Snapshots do not descend from each other, so git must be told of their trees, and their kept files' too.
+            families = self.text("rev-list", "--no-walk", "--parents", "--stdin", input=lines(known)).splitlines()
+            known += [f"{commit}^{{tree}}" for family in families for commit in family.split()[:4]]
+        revisions = lines([*wanted, *(f"^{have}" for have in known)])
         self.run("pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", input=revisions, into=into)
         into.seek(0)
 

@@ -57,8 +57,8 @@ def read(git: Git, snapshot: str | None) -> State:
         raise GitError(f"commit {snapshot} is not a snapshot") from None
     if version != VERSION:
         raise GitError(f"snapshot {snapshot} was made by a later release; upgrade farm here")
-    known = {it.name: said[it.name] for it in fields(State) if it.name in said}
-    state = State(**known | {"tree": headers.split()[1].decode()})
+    known = {it.name: said[it.name] for it in fields(State) if it.name in said and it.name != "tree"}
+    state = State(tree=headers.split()[1].decode(), **known)
     parents = {line[len("parent ") :] for line in os.fsdecode(headers).split("\n") if line.startswith("parent ")}
     if not parents.issuperset(state.commits):
         raise GitError(f"snapshot {snapshot} names commits that it does not hold")

@@ -55,12 +55,19 @@ def take(private: Git, keep: Sequence[str] = (), *, all_refs: bool = True) -> Ta
     files = listing.tracked | listing.untracked
     state = replace(state, tree=_tree(private, FILES_INDEX, files, listing.absent))
     nested = tuple(sorted(listing.nested))
-    if keep and (kept := listing.walk(pathspecs_of(keep), ignoring=False) - files):
+    if keep and (kept := listing.walk(_pathspecs(keep), ignoring=False) - files):
         state = replace(state, kept=snapshot.commit_of(private, _tree(private, KEPT_INDEX, kept), "kept"))
     return Taken(snapshot.write(private, state), state, private, tuple(sorted(listing.untracked)), nested)
 
 
-def pathspecs_of(globs: Iterable[str]) -> list[str]:
+def index_kept_files(private: Git, keep: Sequence[str], files: set[bytes]) -> None:
+    """Has the index of kept files list those that are there now."""
+    assert private.work_tree
+    found = _Listing(private, private.work_tree).walk(_pathspecs(keep), ignoring=False) if keep else set()
+    _tree(private, KEPT_INDEX, found - files)
+
+
+def _pathspecs(globs: Iterable[str]) -> list[str]:
     """A glob that matches a folder matches all that is in it."""
     return [f":(glob){glob.rstrip('/')}{inside}" for glob in globs for inside in ("", "/**")]
 

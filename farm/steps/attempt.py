@@ -26,16 +26,31 @@ _ERROR_CHARACTERS = 1000
 
 
 def run_attempt(
-    order: Order, *, watch: Watch, directory: Path, inheritance: Inheritance, log: Callable[[str], None]
+    order: Order,
+    *,
+    watch: Watch,
+    directory: Path,
+    inheritance: Inheritance,
+    log: Callable[[str], None],
+    before_gates: Callable[[], None] | None = None,
 ) -> Outcome:
-    """Do the step's work in the checkout at `directory`, and judge it. Raises `Interrupted` if the watch ends first."""
+    """Do the step's work in the checkout at `directory`, and judge it. Raises `Interrupted` if the watch ends first.
+
+    `before_gates` is called once the step's processes have ended, whether or not it failed.
+    """
     started = time.monotonic()
     bench = Workbench(order, watch, log)
     failure = None
     try:
         try:
             bench.prepare(directory, inheritance)
-            _judge(_work(bench), bench)
+            try:
+                evidence = _work(bench)
+            finally:
+                if before_gates:
+                    watch.check()
+                    before_gates()
+            _judge(evidence, bench)
         except Failure as foreseen:
             failure = foreseen
         except OSError as error:  # such as a full disk, or too many open files

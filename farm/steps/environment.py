@@ -9,6 +9,7 @@ from functools import cached_property
 from farm import limits
 from farm.adapters.agents import registry
 from farm.steps.streams import Secrets
+from farm.steps.user import StepUser
 
 # What the wrapper protocol promises a wrapper, and no more.
 _WRAPPER_BASICS = frozenset(
@@ -39,10 +40,16 @@ _SHORTEST_KEY = 8
 class Inheritance:
     whole: bool
     pass_env: tuple[str, ...] = ()
+    user: StepUser | None = None
 
     @cached_property
     def offered(self) -> Mapping[str, str]:
-        return {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
+        offered = {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
+        if not self.user:
+            return offered
+        # The worker's XDG folders are in its own home.
+        shared = {name: value for name, value in offered.items() if name in self.pass_env or name[:4] != "XDG_"}
+        return shared | self.user.variables
 
     @cached_property
     def for_every_step(self) -> Mapping[str, str]:

@@ -7,15 +7,19 @@ class Interrupted(Exception):
     """The attempt was aborted, or its deadline passed. It has no outcome, and its processes are gone."""
 
     spend: Spend | None = None
+    snapshot: str | None = None  # of a canceled writer's partial files
 
 
 class Failure(Exception):
     """The attempt failed for a foreseen cause, which the text gives."""
 
-    def __init__(self, cause: str, reason: OutcomeReason = "worker_error", *, retryable: bool = True) -> None:
+    def __init__(
+        self, cause: str, reason: OutcomeReason = "worker_error", *, retryable: bool = True, excerpt: str = ""
+    ) -> None:
         super().__init__(cause)
         self.reason = reason
         self.retryable = retryable
+        self.excerpt = excerpt
 
 
 class LaunchFailure(Failure):

@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from farm.steps import guardian_main
 from farm.steps.failures import Failure, Interrupted, LaunchFailure
 from farm.steps.guardian_main import CONTROL, EXTEND, KILL, TERMINATE, Message
 from farm.steps.pipes import Listener, Pipes
+from farm.steps.user import StepUser
 
 # A guardian that has not reported this long after its tree should have ended is frozen.
 _OVERDUE_SECONDS = guardian_main.GRACE_SECONDS + guardian_main.PATIENCE_SECONDS + 10
@@ -29,6 +30,7 @@ class Program:
     env: Mapping[str, str]
     cwd: Path
     time_limit: float = math.inf
+    trusted: bool = False  # farm's own code, which runs as the worker even where steps do not
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,8 @@ class _Process:
 class Guardian:
     """One for each slot. Its process starts when first needed, and again if it has died."""
 
-    def __init__(self) -> None:
+    def __init__(self, user: StepUser | None = None) -> None:
+        self.user = user
         self._process: _Process | None = None
         self._watch: Watch | None = None
         self._in_use = threading.Lock()
@@ -177,12 +180,18 @@ class Watch:
             if time.monotonic() >= min(self._deadline, self._aborted_at):
                 raise Interrupted
 
-    def write_file(self, data: bytes, suffix: str = "") -> str:
+    def encore(self, deadline: float) -> AbstractContextManager["Watch"]:
+        """A new watch on the same guardian, for tidying up after an abort."""
+        return self._guardian.watch(deadline)
+
+    def write_file(self, data: bytes, suffix: str = "", *, trusted: bool = False) -> str:
         """Make a private temporary file, which goes with the attempt even if the worker is killed."""
         fd, path = tempfile.mkstemp(suffix, "farm-")
         self._files.append(path)
         with os.fdopen(fd, "wb") as file:
             file.write(data)
+            if (user := self._guardian.user) and not trusted:
+                os.fchown(fd, user.uid, user.gid)
         return path
 
     def remove_files(self) -> None:
@@ -217,7 +226,9 @@ class Watch:
                 self._running = (process, serial)
                 self.check()
                 request = {"serial": serial, "deadline": self._deadline, "time_limit": program.time_limit}
-            launch = {"argv": list(program.argv), "env": dict(program.env), "cwd": str(program.cwd)}
+            launch: Message = {"argv": list(program.argv), "env": dict(program.env), "cwd": str(program.cwd)}
+            if (user := self._guardian.user) and not program.trusted:
+                launch["user"] = (user.uid, user.gid, user.groups)
             with _surviving(process):
                 guardian_main.send(process.requests, request | launch | {"files": self._files}, pipes.far_ends)
             pipes.close_far_ends()

@@ -68,11 +68,41 @@ def _descendants() -> dict[int, int]:
     return found
 
 
+def _spawn_as_user(request: Message, fds: list[int]) -> int:
+    import subprocess
+
+    def heed_signals() -> None:
+        for number in _IGNORED:
+            signal.signal(number, signal.SIG_DFL)
+
+    uid, gid, groups = request["user"]
+    for fd in fds:
+        os.fchown(fd, uid, gid)  # or the program could not open /dev/stdout
+    child = subprocess.Popen(
+        request["argv"],
+        env=request["env"],
+        cwd=request["cwd"],
+        stdout=fds[0],
+        stderr=fds[1],
+        stdin=fds[2] if fds[2:] else None,
+        user=uid,
+        group=gid,
+        extra_groups=groups,
+        process_group=0,
+        preexec_fn=heed_signals,
+    )
+    child.returncode = 0  # so that only the tree reaps it
+    return child.pid
+
+
 class _Tree:
     """A program and all that it starts."""
 
     def __init__(self, request: Message, fds: list[int]) -> None:
         self.code: int | None = None
+        if "user" in request:
+            self._leader = _spawn_as_user(request, fds)
+            return
         os.chdir(request["cwd"])
         try:
             self._leader = os.posix_spawn(

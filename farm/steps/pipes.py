@@ -5,6 +5,7 @@ import os
 import select
 from collections.abc import Callable
 from contextlib import suppress
+from typing import IO
 
 _CHUNK_BYTES = 65536
 # A pipe holds 1 MiB at most. More than that comes from a writer outside the tree, which may never stop.
@@ -25,6 +26,13 @@ class Listener:
         """Hear the next bytes; none mean the end."""
 
 
+class Redirection(Listener):
+    """The program reads and writes these files, and nothing passes through the worker."""
+
+    def __init__(self, stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]) -> None:
+        self.files = (stdout, stderr, stdin)
+
+
 class Pipes:
     def __init__(self, listener: Listener, report: int) -> None:
         """`report` becomes readable when the program's whole tree has ended."""
@@ -37,6 +45,9 @@ class Pipes:
         self._events.register(report, select.POLLIN)
 
     def open(self) -> None:
+        if isinstance(self._listener, Redirection):
+            self.far_ends.extend(os.dup(file.fileno()) for file in self._listener.files)
+            return
         for hear in (self._listener.on_stdout, self._listener.on_stderr):
             near, far = os.pipe()
             self._readers[near] = hear

@@ -120,10 +120,11 @@ class Workbench:
 
             return mismatch(schema, value)
         # A thread cannot be stopped, and a backtracking pattern would hold up the heartbeats too.
-        argv = [sys.executable, "-Pm", "farm.steps.schemas", self.watch.write_file(f"[{rules},{data}]".encode())]
+        question = self.watch.write_file(f"[{rules},{data}]".encode(), trusted=True)
+        argv = [sys.executable, "-Pm", "farm.steps.schemas", question]
         env = {name: os.environ[name] for name in os.environ if name.startswith(("PYTHON", "LD_", "HOME"))}
         capture = Capture(lambda _: None, Secrets(), keep=limits.INPUT_BYTES)
-        ending = self.run(Program(argv, env, Path("/"), limits.SCHEMA_CHECK_SECONDS), capture)
+        ending = self.run(Program(argv, env, Path("/"), limits.SCHEMA_CHECK_SECONDS, trusted=True), capture)
         if ending.code:
             self.findings.excerpt = capture.excerpt()
             return f"the check against the schema {ending.describe(limits.SCHEMA_CHECK_SECONDS)}"

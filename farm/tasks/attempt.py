@@ -13,13 +13,16 @@ from queue import LifoQueue
 from celery.exceptions import Ignore
 from redis import RedisError
 
-from farm.attempts import Order, Outcome, Spend
+from farm.attempts import Order, Outcome
+from farm.checkouts.shelf import Shelf
 from farm.leases import Claimant
 from farm.messages import Finished, HandedBack, Holder, Started
 from farm.steps.attempt import Interrupted, run_attempt
 from farm.steps.environment import Inheritance
 from farm.steps.guardian import Guardian, Watch
+from farm.steps.user import hand_over
 from farm.tasks.courier import Courier
+from farm.tasks.files import AttemptWithFiles
 from farm.tasks.heartbeat import Heartbeat
 from farm.tasks.lease import Lease
 
@@ -30,17 +33,19 @@ logger = logging.getLogger(__name__)
 class Workplace:
     """Where, and with what environment, a worker's steps run."""
 
-    checkout_of: Callable[[str], Path]
+    files: Path | Shelf | None  # the directory of `farm run`, or checkouts, or none without a coordinator
     scratch: Path
     inheritance: Inheritance
 
     @contextmanager
     def directory_for(self, order: Order) -> Iterator[Path]:
-        if order.step.checkout == "none":
-            with tempfile.TemporaryDirectory(dir=self.scratch, prefix="", ignore_cleanup_errors=True) as empty:
-                yield Path(empty)
+        """For an order that names no files."""
+        if order.step.checkout != "none" and isinstance(self.files, Path):
+            yield self.files
         else:
-            yield self.checkout_of(order.run)
+            with tempfile.TemporaryDirectory(dir=self.scratch, prefix="", ignore_cleanup_errors=True) as empty:
+                hand_over(Path(empty), self.inheritance.user)
+                yield Path(empty)
 
 
 class Slots:
@@ -58,7 +63,7 @@ class Slots:
         self._claimant, self._heartbeat, self._courier = claimant, heartbeat, courier
         # Last in, first out: a quiet worker keeps using one guardian and never starts the others.
         self._free: LifoQueue[Guardian] = LifoQueue()
-        self._guardians = [Guardian() for _ in range(count)]
+        self._guardians = [Guardian(workplace.inheritance.user) for _ in range(count)]
         for guardian in self._guardians:
             self._free.put(guardian)
 
@@ -80,7 +85,7 @@ class Slots:
             with guardian.watch(lease.deadline) as watch:
                 lease.guard(watch)
                 self._heartbeat.keep(lease)
-                result = self._execute(order, watch, partial(self._courier.log, delivery))
+                result = self._execute(order, lease, watch, partial(self._courier.log, delivery))
             last_word = self._last_word(lease, result)
             self._courier.conclude(delivery, last_word)
         finally:
@@ -98,25 +103,33 @@ class Slots:
             raise Ignore
         return Lease(started, claim.lease_ms, asked_at), claim.order
 
-    def _execute(self, order_json: bytes, watch: Watch, log: Callable[[str], None]) -> Outcome | Spend | None:
-        """An outcome or, if the attempt was interrupted, what it had spent."""
+    def _execute(
+        self, order_json: bytes, lease: Lease, watch: Watch, log: Callable[[str], None]
+    ) -> Outcome | Interrupted:
+        shelf, inheritance = self._workplace.files, self._workplace.inheritance
         try:
             order = Order.model_validate_json(order_json)
+            if order.files:
+                if not isinstance(shelf, Shelf):
+                    cause = f"worker {self._holder.name} cannot fetch the run's files; give it FARM_URL and FARM_TOKEN"
+                    return Outcome(reason="worker_error", error=cause)
+                return AttemptWithFiles(order, order.files, shelf, lease, watch, inheritance, log).run()
             with self._workplace.directory_for(order) as directory:
-                inheritance = self._workplace.inheritance
                 return run_attempt(order, watch=watch, directory=directory, inheritance=inheritance, log=log)
         except Interrupted as interruption:
-            return interruption.spend
+            return interruption
         except Exception as error:
             logger.exception("an attempt met an error of the worker's")
             cause = ascii(error)[:500]
             return Outcome(reason="worker_error", error=f"worker {self._holder.name} could not run the step: {cause}")
 
-    def _last_word(self, lease: Lease, result: Outcome | Spend | None) -> Finished | HandedBack:
+    def _last_word(self, lease: Lease, result: Outcome | Interrupted) -> Finished | HandedBack:
         run, token = lease.started.run, lease.token
         if isinstance(result, Outcome) and lease.conclude():
             return Finished(run=run, token=token, worker=self._holder, outcome=result)
         lease.lose("renewal_expired")  # unless a cause is known: the guardian can see the deadline pass first
         assert lease.loss
-        spend = result.spend if isinstance(result, Outcome) else result
-        return HandedBack(run=run, token=token, worker=self._holder, cause=lease.loss, spend=spend)
+        snapshot = result.snapshot if lease.loss == "run_terminal" else None
+        return HandedBack(
+            run=run, token=token, worker=self._holder, cause=lease.loss, spend=result.spend, snapshot=snapshot
+        )

@@ -1,56 +1,62 @@
 """Starts a worker in this process: one that serves the farm, or the one that `farm run` attaches."""
 
-import itertools
+import logging
 import os
 import secrets
-import shutil
 import signal
 import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from farm.errors import FarmError
+from farm.checkouts.git import find_git
+from farm.checkouts.shelf import Shelf
+from farm.checkouts.supply import Supply
 from farm.roster import Worker
 from farm.steps.environment import Inheritance
+from farm.steps.user import StepUser
 from farm.tasks.attempt import Workplace
+from farm.tasks.premises import lasting_id, own_directory
 from farm.tasks.worker import WorkerProcess
+
+logger = logging.getLogger(__name__)
 
 
 def serve_farm(
     home: Path,
     redis_url: str,
+    supply: Supply | None,
     *,
+    user: StepUser | None,
     name: str | None,
     slots: int,
     labels: Sequence[str],
     pass_env: Sequence[str],
     task_events: bool,
 ) -> int:
-    with _own_directory(home / "workers", name) as directory:
-        checkouts, scratch = directory / "checkouts", directory / "scratch"
-        shutil.rmtree(scratch, ignore_errors=True)  # what a killed worker of this name left
-        scratch.mkdir(exist_ok=True)
-
-        def checkout_of(run: str) -> Path:
-            (checkouts / run).mkdir(parents=True, exist_ok=True)
-            return checkouts / run
-
+    if supply:
+        git = Path(find_git())
+        if user:
+            user.require_reach(git, "put a git that it may run first on the PATH")
+        supply.greet()
+    else:
+        logger.warning("without FARM_URL and FARM_TOKEN, this worker takes only steps with `checkout: none`")
+    with own_directory(home, name, user) as directory:
+        shelf = Shelf(directory, supply, user) if supply else None
         identity = Worker(
-            id=_lasting_id(directory),
+            id=lasting_id(directory),
             name=directory.name,
             host=socket.gethostname(),
             pid=os.getpid(),
             slots=slots,
             labels=tuple(sorted(set(labels))),
-            checkouts=str(checkouts),
+            checkouts=str(shelf.directory) if shelf else None,
         )
-        workplace = Workplace(checkout_of, scratch, Inheritance(whole=False, pass_env=tuple(pass_env)))
+        workplace = Workplace(
+            shelf, directory / "scratch", Inheritance(whole=False, pass_env=tuple(pass_env), user=user)
+        )
         return _serve(WorkerProcess(identity, workplace, redis_url, task_events=task_events))
 
 
@@ -60,7 +66,7 @@ def serve_one_run(run: str, directory: Path, redis_url: str, *, slots: int, task
         id=secrets.token_hex(8), name=f"run-{run}", host=socket.gethostname(), pid=os.getpid(), slots=slots, run=run
     )
     with tempfile.TemporaryDirectory(prefix="farm-", ignore_cleanup_errors=True) as scratch:
-        workplace = Workplace(lambda _: directory, Path(scratch), Inheritance(whole=True))
+        workplace = Workplace(directory, Path(scratch), Inheritance(whole=True))
         worker = WorkerProcess(identity, workplace, redis_url, task_events=task_events)
 
         def quit_with_parent() -> None:
@@ -76,28 +82,3 @@ def _serve(worker: WorkerProcess) -> int:
     signal.signal(signal.SIGINT, lambda *_: worker.drain())
     signal.signal(signal.SIGQUIT, lambda *_: worker.quit())
     return worker.serve()
-
-
-@contextmanager
-def _own_directory(parent: Path, name: str | None) -> Iterator[Path]:
-    parent.mkdir(mode=0o700, exist_ok=True)
-    host = socket.gethostname().partition(".")[0]
-    for candidate in [name] if name else itertools.chain([host], (f"{host}-{n}" for n in itertools.count(2))):
-        (parent / candidate).mkdir(exist_ok=True)
-        try:
-            held = FileLock(parent / candidate / "lock").acquire(blocking=False)
-        except Timeout:
-            continue
-        with held:
-            yield parent / candidate
-        return
-    raise FarmError(f"a worker named {name} already runs from this FARM_HOME; choose another --name")
-
-
-def _lasting_id(directory: Path) -> str:
-    """Kept among the checkouts, so that a worker that comes back without them is a different worker."""
-    path = directory / "checkouts" / ".worker-id"
-    if not path.exists() or not path.stat().st_size:
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(secrets.token_hex(8))
-    return path.read_text()

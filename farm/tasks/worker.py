@@ -11,6 +11,8 @@ from queue import Empty, SimpleQueue
 from redis import RedisError
 
 from farm.adapters.agents.registry import KNOWN_CLIS
+from farm.checkouts.shelf import Shelf
+from farm.errors import FarmError
 from farm.leases import Claimant
 from farm.mail import await_notice
 from farm.messages import Holder
@@ -48,6 +50,8 @@ class WorkerProcess:
         self._draining = False
         self._quit_by: float | None = None
         self._broken = False
+        self._refusal: str | None = None
+        self._shelf = workplace.files if isinstance(workplace.files, Shelf) else None
 
     def drain(self) -> None:
         """Takes no more attempts, and exits once the running ones are acknowledged. Asked twice, it quits."""
@@ -67,6 +71,8 @@ class WorkerProcess:
         consuming = self._start(self._consumer.run)
         for duty in (self._heartbeat.run, self._courier.run, self._listen):
             self._start(duty)
+        if self._shelf:
+            self._start(self._shelf.tidy)
         self._announce()
         while not self._finished():
             with suppress(Empty):
@@ -76,6 +82,8 @@ class WorkerProcess:
         self._consumer.stop()
         self._slots.close()
         consuming.join(timeout=1)
+        if self._refusal:
+            raise FarmError(f"the coordinator refuses this worker: {self._refusal}")
         return int(self._broken)
 
     def _nudge(self) -> None:
@@ -105,8 +113,9 @@ class WorkerProcess:
         state = "draining" if self._draining else "serving" if self._consumer.connected else "connecting"
         sought = {*KNOWN_CLIS, *(cli for needs in self._wanted for cli in needs.clis)}
         clis = tuple(sorted(cli for cli in sought if shutil.which(cli)))
+        held = self._shelf.some_held() if self._shelf else ()
         self._announced = now = before.model_copy(
-            update={"state": "stopped" if stopped else state, "clis": clis, "busy": self._slots.busy}
+            update={"state": "stopped" if stopped else state, "clis": clis, "busy": self._slots.busy, "held": held}
         )
         if now.state != before.state:
             logger.info("worker %s is %s", now.name, now.state)
@@ -133,6 +142,11 @@ class WorkerProcess:
             for token in notice.acknowledged:
                 self._heartbeat.drop(token)
                 self._courier.on_acknowledged(token)
+            if self._shelf:
+                self._shelf.release(notice.ended)
+            if notice.refusal:
+                self._refusal = notice.refusal
+                self.quit()
             if notice.look_again:
                 self._heartbeat.renew_now()
                 self._nudge()

@@ -32,7 +32,7 @@ class Bench:
         self.claimant = Claimant(self.redis)
         self.courier = Courier(self.redis, directory)
         self.heartbeat = Heartbeat(self.claimant, self.courier.resend)
-        workplace = Workplace(lambda _: directory, directory, Inheritance(whole=False))
+        workplace = Workplace(directory, directory, Inheritance(whole=False))
         self.slots = Slots(1, Holder(id="w", name="w"), workplace, self.claimant, self.heartbeat, self.courier)
         threading.Thread(target=self.heartbeat.run, daemon=True).start()
 

@@ -121,7 +121,7 @@ class Cluster:
 
     def start_workers(self, *names, slots=2, arguments=(), env=None, **options):
         for name in names:
-            own = {"FARM_HOME": str(self.root / name), "FARM_URL": "", "FARM_TOKEN": "", **(env or {})}
+            own = {"FARM_HOME": str(self.root / name), **(env or {})}
             self.workers[name] = self.start_logged(
                 name, "worker", "--name", name, "--slots", slots, *arguments, env=own, **options
             )

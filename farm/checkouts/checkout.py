@@ -1,0 +1,97 @@
+"""One directory that steps work in, what is known of its files, and who is in it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.checkouts.folders import make_git_directory, make_passage, remove_tree
+from farm.steps.user import StepUser, hand_over
+
+_IN_NO_SNAPSHOT = "in no snapshot"
+
+
+@dataclass(frozen=True)
+class Match:
+    """The directory stands for this snapshot."""
+
+    snapshot: str | None
+    looks: str | None  # a snapshot of it would have this id, which differs if `setup` wrote files that count
+    doubtful: bool = False  # a gate or a reader has run since, and may have written
+
+
+class Checkout:
+    def __init__(self, directory: Path, records: Path, user: StepUser | None) -> None:
+        self.directory, self._records, self._user = directory, records, user
+        self.private = records / "git"
+        self._setup = records / "setup"  # on disk, to outlast a restart of the worker
+        self.match: Match | None = None
+        self.claims = 0  # attempts that are inside or waiting; the shelf counts them
+        self._inside = 0
+        self._readers_welcome = False
+        self._changed = threading.Condition()
+
+    def make(self) -> bool:
+        """Says whether it had to."""
+        if self.directory.is_dir() and self.private.is_dir():
+            return False
+        self.remove()
+        make_passage(self._records.parent)
+        make_passage(self._records)
+        make_git_directory(self.private, self._user)
+        make_passage(self.directory.parent)
+        self.directory.mkdir()
+        hand_over(self.directory, self._user)
+        return True
+
+    def remove(self) -> None:
+        self.match = None
+        remove_tree(self._records)
+        remove_tree(self.directory)
+
+    def is_empty(self) -> bool:
+        return not any(self.directory.iterdir())
+
+    # `setup` runs once, and again only if restoring removes files of its making that git does not ignore.
+
+    def is_set_up(self) -> bool:
+        return self._setup.exists()
+
+    def note_setup(self, *, made_files: bool) -> None:
+        self._setup.write_text(_IN_NO_SNAPSHOT if made_files else "")
+
+    def note_saved(self, before: str | None) -> None:
+        if self.is_set_up() and self._setup.read_text() == _IN_NO_SNAPSHOT:
+            self._setup.write_text(f"not in {before}")
+
+    def note_restoring(self, snapshot: str | None) -> None:
+        if self.is_set_up() and self._setup.read_text() in (_IN_NO_SNAPSHOT, f"not in {snapshot}"):
+            self._setup.unlink()
+
+    @contextmanager
+    def entered(
+        self, snapshot: str | None, prepare: Callable[[], None], check: Callable[[], None], *, reading: bool
+    ) -> Iterator[None]:
+        """Readers of one snapshot share it, and the first prepares it. Others wait until a stale attempt is out."""
+
+        def may_join() -> bool:
+            return reading and self._readers_welcome and self.match is not None and self.match.snapshot == snapshot
+
+        with self._changed:
+            while not self._changed.wait_for(lambda: not self._inside or may_join(), 0.05):
+                check()
+            self._inside += 1
+            first = self._inside == 1
+        try:
+            if first:
+                prepare()
+                with self._changed:
+                    self._readers_welcome = reading
+                    self._changed.notify_all()
+            yield
+        finally:
+            with self._changed:
+                self._inside -= 1
+                self._readers_welcome &= self._inside > 0
+                self._changed.notify_all()

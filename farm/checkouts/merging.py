@@ -1,0 +1,98 @@
+"""Merges what a step made of its private copy into the run's snapshot, with no work tree."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from farm.checkouts.git import Git, records, shown
+from farm.checkouts.snapshot import EMPTY_TREE, State, commit_of
+
+T = TypeVar("T")
+
+
+class Conflict(Exception):
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+
+def merge(git: Git, base: State, ours: State, theirs: State, step: str) -> State:
+    if base in (ours, theirs):
+        return theirs if ours == base else ours
+    sides = (base, ours, theirs)
+    tree, in_files = _merge_trees(git, *(side.tree for side in sides))
+    kept, in_kept = _merge_trees(git, *(_tree_of(git, side.kept) for side in sides))
+    branch = _changed(base.branch, ours.branch, theirs.branch)
+    refs, in_refs = _merge_refs(base, ours, theirs, but=f"refs/heads/{branch}")
+    if conflicts := [*in_files, *in_kept, *in_refs]:
+        raise Conflict(conflicts)
+    merged = State(
+        tree=tree,
+        repository=_changed(base.repository, ours.repository, theirs.repository),
+        head=_merge_heads(git, base.head, ours.head, theirs.head, tree, f"Merge step {step}"),
+        branch=branch,
+        kept=None if kept == EMPTY_TREE else commit_of(git, kept, "kept"),
+        refs={name: commit for name, (commit, _) in refs.items()},
+        annotations={name: tag for name, (_, tag) in refs.items() if tag},
+    )
+    if not merged.repository:
+        return State(tree=tree, kept=merged.kept)
+    if ours.staged or theirs.staged:
+        staged, unsettled = _merge_trees(git, *(_tree_of(git, side.staged or side.head) for side in sides))
+        if not unsettled and staged != _tree_of(git, merged.head):
+            return replace(merged, staged=commit_of(git, staged, "staged"))
+    return merged
+
+
+def _changed(base: T, ours: T, theirs: T) -> T:
+    return theirs if ours == base else ours
+
+
+def _tree_of(git: Git, commit: str | None) -> str:
+    return git.text("rev-parse", f"{commit}^{{tree}}") if commit else EMPTY_TREE
+
+
+def _merge_trees(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
+    if base in (ours, theirs) or ours == theirs:
+        return _changed(base, ours, theirs), []
+    root = commit_of(git, base, "base")  # git 2.38 can be told a base only by ancestry
+    return _merge_commits(git, commit_of(git, ours, "ours", [root]), commit_of(git, theirs, "theirs", [root]))
+
+
+def _merge_commits(git: Git, ours: str, theirs: str) -> tuple[str, list[str]]:
+    options = ("--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories")
+    answer = git.ask("merge-tree", *options, ours, theirs)
+    tree, *paths = records(answer.stdout)
+    # Where a file meets a folder, git names the file after the side that it came from.
+    names = {shown(path.removesuffix(f"~{ours}".encode()).removesuffix(f"~{theirs}".encode())) for path in paths}
+    return tree.decode(), sorted(names or ["a renamed folder"]) if answer.code else []
+
+
+def _merge_heads(
+    git: Git, base: str | None, ours: str | None, theirs: str | None, files: str, message: str
+) -> str | None:
+    if base in (ours, theirs) or ours == theirs:
+        return _changed(base, ours, theirs)
+    if not ours or not theirs:
+        return ours or theirs
+    if len(tips := git.text("merge-base", "--independent", ours, theirs).split()) == 1:
+        return tips[0]
+    tree, conflicts = _merge_commits(git, ours, theirs)
+    # Commits can conflict where the files, edited since, do not. Then the files settle it.
+    return git.text("commit-tree", files if conflicts else tree, "-p", ours, "-p", theirs, "-m", message)
+
+
+def _merge_refs(
+    base: State, ours: State, theirs: State, but: str
+) -> tuple[dict[str, tuple[str, str | None]], list[str]]:
+    was, mine, yours = map(_all_refs, (base, ours, theirs))
+    merged, conflicts = {}, []
+    for name in sorted({*mine, *yours} - {but}):
+        if len({was.get(name), mine.get(name), yours.get(name)}) == 3:
+            conflicts.append(shown(name.encode(errors="surrogateescape")))
+        elif target := _changed(was.get(name), mine.get(name), yours.get(name)):
+            merged[name] = target
+    return merged, conflicts
+
+
+def _all_refs(state: State) -> dict[str, tuple[str, str | None]]:
+    current = {f"refs/heads/{state.branch}": state.head} if state.branch and state.head else {}
+    return {name: (commit, state.annotations.get(name)) for name, commit in {**state.refs, **current}.items()}

@@ -1,0 +1,112 @@
+"""Carries one attempt's snapshots between a directory, the worker's cache and the store.
+
+Every git that it starts runs under the attempt's guardian, so none outlives the lease, even on a frozen worker.
+"""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from farm.attempts import Files, Merge, Order
+from farm.checkouts import snapshot
+from farm.checkouts.cache import RECENT, ObjectCache
+from farm.checkouts.checkout import Checkout
+from farm.checkouts.git import Git, Launch, Streams
+from farm.checkouts.merging import merge
+from farm.checkouts.restoring import restore
+from farm.checkouts.snapshot import State
+from farm.checkouts.supply import Supply
+from farm.checkouts.taking import take
+from farm.steps.guardian import Program, Watch
+from farm.steps.pipes import Redirection
+
+
+def launch_under(watch: Watch) -> Launch:
+    return partial(_launch, watch)
+
+
+def _launch(watch: Watch, argv: Sequence[str], env: Mapping[str, str], cwd: Path, streams: Streams) -> int:
+    return watch.run(Program(argv, env, cwd), Redirection(*streams)).code
+
+
+@dataclass(frozen=True)
+class Porter:
+    order: Order
+    files: Files
+    watch: Watch
+    cache: ObjectCache
+    supply: Supply
+
+    def restore(self, checkout: Checkout, step_env: Mapping[str, str]) -> None:
+        if self.files.snapshot is None and checkout.is_empty():
+            return
+        with self._cache_with(self.files.snapshot) as cache:
+            state = snapshot.read(cache, self.files.snapshot)
+            restore(self._private(cache, checkout), cache, state, self.files.keep, step_env)
+
+    def look(self, checkout: Checkout) -> str | None:
+        """The id that a snapshot of the directory would have."""
+        if self.files.snapshot is None and checkout.is_empty():
+            return None
+        with self._cache_with(self.files.snapshot) as cache:
+            return self._named(take(self._private(cache, checkout), self.files.keep).id)
+
+    def save(self, checkout: Checkout) -> str | None:
+        """Takes a snapshot, and returns once the store has it."""
+        if self.files.snapshot is None and checkout.is_empty():
+            return None
+        with tempfile.TemporaryFile(dir=checkout.private.parent) as pack:
+            with self._cache_with(self.files.snapshot) as cache:
+                taken = take(self._private(cache, checkout), self.files.keep)
+                if self._named(taken.id) == self.files.snapshot:
+                    return self.files.snapshot
+                taken.git.pack([taken.id], filter(None, [self.files.snapshot]), pack)
+                self.cache.add(cache, taken.id, pack)
+            self.supply.push(self.order.run, self.order.token, taken.id, pack, self.watch.check)
+        return taken.id
+
+    def merge(self, wanted: Merge, scratch: Checkout) -> str | None:
+        """Raises `Conflict`, or returns once the store has the result."""
+        sides = (wanted.base, self.files.snapshot, wanted.theirs)
+        if wanted.base == self.files.snapshot:
+            return wanted.theirs
+        with tempfile.TemporaryFile(dir=scratch.private.parent) as pack:
+            with self._cache_with(*sides) as cache:
+                git = replace(self._private(cache, scratch), work_tree=None)
+                base, ours, theirs = (snapshot.read(git, side) for side in sides)
+                merged = snapshot.write(git, merge(git, base, ours, theirs, self.order.step.id))
+                if self._named(merged) in sides[1:]:
+                    return self._named(merged)
+                git.pack([merged], filter(None, sides[1:]), pack)
+                self.cache.add(cache, merged, pack)
+            self.supply.push(self.order.run, self.order.token, merged, pack, self.watch.check)
+        return merged
+
+    def _named(self, id: str) -> str | None:
+        """A run that began with no snapshot has none for as long as its directory holds nothing."""
+        return None if self.files.snapshot is None and id == State().id else id
+
+    def _private(self, cache: Git, checkout: Checkout) -> Git:
+        return Git(checkout.private, checkout.directory, borrowed=(self.cache.objects,), launch=cache.launch)
+
+    @contextmanager
+    def _cache_with(self, *snapshots: str | None) -> Iterator[Git]:
+        with self.cache.using(launch_under(self.watch), self.watch.check) as git:
+            for wanted in filter(None, snapshots):
+                if not self.cache.has(wanted):
+                    self._fetch(git, wanted)
+            yield git
+
+    def _fetch(self, git: Git, wanted: str) -> None:
+        while not self.cache.fetching.acquire(timeout=0.05):
+            self.watch.check()
+        try:
+            if not self.cache.has(wanted):
+                with tempfile.TemporaryFile(dir=git.git_dir.parent) as pack:
+                    self.supply.fetch(wanted, self.cache.newest_first()[: 2 * RECENT], pack, self.watch.check)
+                    self.cache.add(git, wanted, pack)
+        finally:
+            self.cache.fetching.release()

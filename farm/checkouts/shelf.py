@@ -1,0 +1,108 @@
+"""All the checkouts that one worker holds, and their removal."""
+
+import logging
+import math
+import random
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import NoReturn
+
+from farm.checkouts.cache import ObjectCache
+from farm.checkouts.checkout import Checkout
+from farm.checkouts.folders import make_passage, remove_tree
+from farm.checkouts.porter import launch_under
+from farm.checkouts.supply import Supply
+from farm.errors import FarmError
+from farm.steps.failures import Failure
+from farm.steps.guardian import Guardian
+from farm.steps.user import StepUser
+
+logger = logging.getLogger(__name__)
+
+_ANNOUNCED = 100
+_TIDY_SECONDS = 5
+
+
+class Shelf:
+    def __init__(self, root: Path, supply: Supply, user: StepUser | None) -> None:
+        """`root` is the worker's own directory, whose `scratch` is emptied when it starts."""
+        self.supply, self.cache = supply, ObjectCache(root / "cache", user)
+        self.directory = root / "checkouts"
+        self._root, self._user = root, user
+        self._held = {path.name: self._checkout_of(path.name) for path in self.directory.glob("[!.]*")}
+        self._ended: SimpleQueue[str] = SimpleQueue()
+        self._lock = threading.Lock()
+
+    def some_held(self) -> tuple[str, ...]:
+        """Chosen anew each time, so that live runs cannot hide the ended ones."""
+        with self._lock:
+            return tuple(sorted(random.sample(list(self._held), min(len(self._held), _ANNOUNCED))))
+
+    @contextmanager
+    def of_run(self, run: str) -> Iterator[Checkout]:
+        with self._lock:
+            checkout = self._held[run] = self._held.get(run) or self._checkout_of(run)
+            checkout.claims += 1
+        try:
+            yield checkout
+        finally:
+            with self._lock:
+                checkout.claims -= 1
+
+    @contextmanager
+    def private_copy(self) -> Iterator[Checkout]:
+        place = self._scratch_place()
+        try:
+            yield Checkout(place / "checkout", place / "records", self._user)
+        finally:
+            remove_tree(place)
+
+    def set_aside(self, checkout: Checkout, name: str) -> Path:
+        """Moves files that are in no snapshot to where nothing removes them."""
+        (self._root / "unsaved").mkdir(mode=0o700, exist_ok=True)
+        return checkout.directory.rename(self._root / "unsaved" / name)
+
+    def release(self, runs: Iterable[str]) -> None:
+        for run in runs:
+            self._ended.put(run)
+
+    def tidy(self) -> NoReturn:
+        in_use: set[str] = set()
+        while True:
+            ended = set(in_use)
+            with suppress(Empty):
+                ended.add(self._ended.get(timeout=0.1 if in_use else _TIDY_SECONDS))
+            try:
+                in_use = {run for run in ended if not self._remove(run)}
+                self._trim_cache()
+            except (OSError, FarmError, Failure) as error:
+                in_use = set()
+                logger.warning("could not tidy %s: %s", self._root, error)
+
+    def _remove(self, run: str) -> bool:
+        with self._lock:
+            if run not in self._held or self._held[run].claims:
+                return run not in self._held
+            # Moved away first, so that a late attempt never meets a half-removed one.
+            make_passage(bin := self._scratch_place())
+            for path in (self._root / "records" / run, self._held.pop(run).directory):
+                with suppress(FileNotFoundError):
+                    path.rename(bin / path.parent.name)
+        remove_tree(bin)
+        return True
+
+    def _trim_cache(self) -> None:
+        with self._lock:
+            needed = {match.snapshot for it in self._held.values() if (match := it.match) and match.snapshot}
+        with closing(Guardian(self._user)) as guardian, guardian.watch(math.inf) as watch:
+            self.cache.trim(needed, launch_under(watch))
+
+    def _checkout_of(self, run: str) -> Checkout:
+        return Checkout(self.directory / run, self._root / "records" / run, self._user)
+
+    def _scratch_place(self) -> Path:
+        return self._root / "scratch" / secrets.token_hex(8)

@@ -1,0 +1,93 @@
+"""A worker's way to the snapshot store. An outage is waited out for as long as the attempt lives."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import BinaryIO
+
+from farm.checkouts import transfer
+from farm.errors import FarmError
+from farm.home import home_of
+from farm.link import Link, Refused, Unreachable
+from farm.local import control
+from farm.local.addresses import foreign_variables
+from farm.local.layout import Layout
+from farm.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+Check = Callable[[], None]  # raises once the attempt may not go on
+
+_GLANCE_SECONDS = 0.05
+_RETRY_SECONDS = 0.25
+_GREETING_SECONDS = 3
+
+
+class Supply:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._link = Link(settings) if settings.url else None
+
+    @classmethod
+    def find(cls, settings: Settings) -> "Supply | None":
+        """None if the settings lead to no coordinator."""
+        if not settings.url and foreign_variables(settings, Layout(home_of(settings))):
+            return None
+        return cls(settings)
+
+    def greet(self) -> None:
+        """Raises if the coordinator turns this worker away. The local farm is not asked: it may be waiting for us."""
+        if not self._link:
+            return
+        for _ in (self._settings.url or "").split(","):
+            try:
+                role = self._link.request_once("GET", "/whoami", timeout=_GREETING_SECONDS).json()["role"]
+            except Unreachable as outage:
+                logger.warning("%s; steps that need files will wait for it", outage)
+                continue
+            except Refused as refusal:
+                raise FarmError(f"the coordinator refuses this worker: {refusal}") from None
+            if role not in ("worker", "owner"):
+                raise FarmError(f"FARM_TOKEN has the role {role}; make a worker's token with `farm token`")
+            return
+
+    def fetch(self, snapshot: str, haves: Sequence[str], into: BinaryIO, check: Check) -> None:
+        self._persist(lambda link: transfer.fetch(link, snapshot, haves, into), check)
+
+    def push(self, run: str, token: str, snapshot: str, pack: BinaryIO, check: Check) -> None:
+        self._persist(lambda link: transfer.push(link, run, token, snapshot, pack), check)
+
+    def _persist(self, request: Callable[[Link], None], check: Check) -> None:
+        """Each try has a thread of its own, which is left behind if the attempt ends while the connection hangs."""
+        while True:
+            check()
+            result: Future[None] = Future()
+            threading.Thread(target=partial(self._try, request, result), daemon=True).start()
+            while not wait([result], _GLANCE_SECONDS).done:
+                check()
+            if not isinstance(result.exception(), Unreachable):
+                return result.result()
+            if not self._settings.url:
+                self._link = None  # the local coordinator may come back at another address
+            time.sleep(_RETRY_SECONDS)
+
+    def _try(self, request: Callable[[Link], None], result: Future[None]) -> None:
+        try:
+            self._link = link = self._link or self._link_to_local_farm()
+            request(link)
+            result.set_result(None)
+        except Exception as error:
+            result.set_exception(error)
+
+    def _link_to_local_farm(self) -> Link:
+        """Unlike a command, a worker never starts the farm: that would undo `farm down`."""
+        try:
+            reply = control._exchange(Layout(home_of(self._settings)), {"need": "api"})
+        except OSError:
+            reply = None
+        if not reply or "error" in reply:
+            raise Unreachable("the local farm is not running")
+        return Link(self._settings.model_copy(update={"url": reply["url"], "token": reply["token"]}))

@@ -1,0 +1,31 @@
+"""A flow's `setup`, which runs once in each checkout that farm makes."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from farm import limits
+from farm.attempts import Order
+from farm.steps.environment import Environment, Inheritance
+from farm.steps.failures import Failure, LaunchFailure
+from farm.steps.guardian import Watch
+from farm.steps.streams import Capture
+from farm.steps.workbench import Workbench
+
+
+def run_setup(
+    command: str, order: Order, *, watch: Watch, directory: Path, inheritance: Inheritance, log: Callable[[str], None]
+) -> None:
+    """It serves every step of the run, so it gets nothing of the one that happens to come first."""
+    bench = Workbench(order, watch, log)
+    bench.directory = directory
+    bench.environment = Environment(inheritance, {"PWD": str(directory), "FARM_RUN_ID": order.run})
+    bench.secrets = bench.environment.secrets
+    capture = Capture(bench.log, bench.secrets)
+    bench.note("[farm] Running setup.")
+    try:
+        ending = bench.run_shell(command, {}, limits.SETUP_SECONDS, capture)
+    except LaunchFailure as failure:
+        raise Failure(f"setup {failure}") from None
+    if ending.code or ending.timed_out:
+        raise Failure(f"setup {ending.describe(limits.SETUP_SECONDS)}", excerpt=bench.secrets.clean(capture.excerpt()))
+    bench.note("[farm] Setup is done.")

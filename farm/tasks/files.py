@@ -1,0 +1,184 @@
+"""An attempt that has files: restore them, run `setup` and the step, and put what came of them in the store."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+
+from farm import limits
+from farm.attempts import Files, Merge, Order, Outcome
+from farm.checkouts.checkout import Checkout, Match
+from farm.checkouts.git import GitError
+from farm.checkouts.merging import Conflict
+from farm.checkouts.porter import Porter
+from farm.checkouts.shelf import Shelf
+from farm.errors import FarmError
+from farm.flows.model import ExitCode
+from farm.link import Refused
+from farm.steps.attempt import run_attempt
+from farm.steps.environment import Inheritance
+from farm.steps.failures import Failure, Interrupted
+from farm.steps.guardian import Watch
+from farm.steps.setup import run_setup
+from farm.steps.streams import last_bytes
+from farm.tasks.lease import Lease
+
+logger = logging.getLogger(__name__)
+
+_NAMED_CONFLICTS = 10
+_HAND_BACK_SECONDS = 0.3  # of the lease, left for the hand-back to reach Redis
+
+
+class AttemptWithFiles:
+    def __init__(
+        self,
+        order: Order,
+        files: Files,
+        shelf: Shelf,
+        lease: Lease,
+        watch: Watch,
+        inheritance: Inheritance,
+        log: Callable[[str], None],
+    ) -> None:
+        self._order, self._files, self._shelf = order, files, shelf
+        self._lease, self._watch, self._inheritance, self._log = lease, watch, inheritance, log
+        self._porter = Porter(order, files, watch, shelf.cache, shelf.supply)
+        self._saved: Match | None = None
+
+    def run(self) -> Outcome:
+        files, started = self._files, time.monotonic()
+        try:
+            with self._place() as checkout:
+                if not files.merge:
+                    with checkout.entered(
+                        files.snapshot, lambda: self._prepare(checkout), self._watch.check, reading=self._reads
+                    ):
+                        return self._run_step(checkout, None) if self._reads else self._write(checkout)
+                outcome = self._merge(files.merge, checkout)
+        except Failure as failure:
+            self._log(f"[farm] {failure}\n")
+            outcome = Outcome(reason=failure.reason, error=str(failure), excerpt=failure.excerpt)
+        return outcome.model_copy(update={"duration_ms": round((time.monotonic() - started) * 1000)})
+
+    @property
+    def _reads(self) -> bool:
+        return self._files.checkout == "read"
+
+    def _place(self) -> AbstractContextManager[Checkout]:
+        if self._files.merge or self._files.checkout == "own":
+            return self._shelf.private_copy()
+        return self._shelf.of_run(self._order.run)
+
+    def _prepare(self, checkout: Checkout) -> None:
+        wanted = self._files.snapshot
+        with self._failing_as("cannot restore the run's files"):
+            checkout.make()
+            match, checkout.match = checkout.match, None
+            if not (match and match.snapshot == wanted and self._still_holds(match, checkout)):
+                self._restore(checkout)
+                match = Match(wanted, wanted)
+        if self._files.setup and not checkout.is_set_up():
+            where, watch = checkout.directory.resolve(), self._watch
+            run_setup(
+                self._files.setup,
+                self._order,
+                watch=watch,
+                directory=where,
+                inheritance=self._inheritance,
+                log=self._log,
+            )
+            with self._failing_as("cannot read the files that setup left"):
+                match = Match(wanted, self._porter.look(checkout))
+                checkout.note_setup(made_files=match.looks != wanted)
+        checkout.match = replace(match, doubtful=True)
+
+    def _still_holds(self, match: Match, checkout: Checkout) -> bool:
+        with suppress(GitError):
+            return not match.doubtful or self._porter.look(checkout) == match.looks
+        return False
+
+    def _restore(self, checkout: Checkout) -> None:
+        checkout.note_restoring(self._files.snapshot)
+        fresh = checkout.is_empty()
+        try:
+            self._porter.restore(checkout, self._inheritance.for_every_step)
+        except GitError as error:
+            if fresh:
+                raise
+            self._log(f"[farm] Making the checkout anew, since it cannot be restored in place: {error}\n")
+            checkout.remove()
+            checkout.make()
+            self._porter.restore(checkout, self._inheritance.for_every_step)
+
+    def _write(self, checkout: Checkout) -> Outcome:
+        before, checkout.match = checkout.match, None
+        try:
+            outcome = self._run_step(checkout, lambda: self._save(checkout))
+        except Interrupted as interruption:
+            if self._lease.loss == "run_terminal":
+                interruption.snapshot = self._saved.snapshot if self._saved else self._save_partial(checkout)
+            raise
+        if self._saved:
+            gated = any(not isinstance(gate, ExitCode) for gate in self._order.step.gates)
+            checkout.match = replace(self._saved, doubtful=gated)
+        else:
+            checkout.match = before  # doubtful, so it is looked at before it is used
+        return outcome.model_copy(update={"snapshot": self._saved.snapshot if self._saved else self._files.snapshot})
+
+    def _run_step(self, checkout: Checkout, before_gates: Callable[[], None] | None) -> Outcome:
+        return run_attempt(
+            self._order,
+            watch=self._watch,
+            directory=checkout.directory,
+            inheritance=self._inheritance,
+            log=self._log,
+            before_gates=before_gates,
+        )
+
+    def _save(self, checkout: Checkout) -> None:
+        try:
+            with self._failing_as("cannot save the step's files"):
+                snapshot = self._porter.save(checkout)
+        except Failure:
+            self._set_aside(checkout)
+            raise
+        self._saved = Match(snapshot, snapshot)
+        checkout.note_saved(self._files.snapshot)
+
+    def _save_partial(self, checkout: Checkout) -> str | None:
+        """Nothing renews a canceled attempt's lease, and nobody else gets the directory until that has run out."""
+        try:
+            with self._watch.encore(self._lease.deadline - _HAND_BACK_SECONDS) as watch:
+                return replace(self._porter, watch=watch).save(checkout)
+        except (Interrupted, Failure, FarmError, OSError):
+            self._set_aside(checkout)
+            return None
+
+    def _set_aside(self, checkout: Checkout) -> None:
+        with suppress(FileNotFoundError):
+            place = self._shelf.set_aside(checkout, f"{self._order.run}-{self._order.token}")
+            self._log(f"[farm] The step's files could not be saved. They are on its worker, in {place}\n")
+            logger.warning("the files of attempt %s could not be saved, and are left in %s", self._order.token, place)
+
+    def _merge(self, merge: Merge, scratch: Checkout) -> Outcome:
+        try:
+            with self._failing_as("cannot merge the step's files"):
+                scratch.make()
+                return Outcome(reason="success", snapshot=self._porter.merge(merge, scratch))
+        except Conflict as conflict:
+            names, more = conflict.names[:_NAMED_CONFLICTS], conflict.names[_NAMED_CONFLICTS:]
+            listed = ", ".join(names) + (f" and {len(more):,} more" if more else "")
+            excerpt = last_bytes("\n".join(conflict.names).encode(), limits.DIAGNOSTIC_BYTES)
+            cause = f"its changes conflict with another step's in {listed}"
+            raise Failure(cause, "verification_failed", excerpt=excerpt) from None
+
+    @contextmanager
+    def _failing_as(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (FarmError, OSError, Failure) as error:
+            if isinstance(error, Refused) and error.status == 409:
+                self._lease.lose("lease_conflict")
+            self._watch.check()
+            raise Failure(f"{what}: {error}") from None
