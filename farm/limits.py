@@ -25,6 +25,7 @@ DEATHS_PER_STEP = 5
 REQUEST_BYTES = 64 * MIB
 RUNS_LISTED = 10_000
 SLOTS = 1024
+RETENTION_DAYS = 36_500
 
 PACK_BYTES = 2048 * MIB  # what one submit or one step adds to the store, compressed
 OBJECTS_ASKED = 20_000  # git objects that one request names

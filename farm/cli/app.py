@@ -6,14 +6,24 @@ from typing import Annotated
 
 import typer
 
-from farm.cli import authoring, inspecting, local, processes, running, tokens, worker
+from farm.cli import authoring, changes, doctor, gc, inspecting, local, processes, repositories, running, tokens, worker
 from farm.errors import FarmError
 
 _VERBS = {
     "Write flows": (authoring.init, authoring.check, authoring.schema),
     "Run them": (running.run, running.resume, running.submit, running.wait, running.cancel),
     "Look at runs": (inspecting.status, inspecting.runs, inspecting.logs, inspecting.journal),
-    "Operate the farm": (local.up, local.down, processes.serve, worker.worker, processes.flower, inspecting.workers),
+    "Bring their files out": (changes.diff, changes.pull, changes.get),
+    "Operate the farm": (
+        local.up,
+        local.down,
+        processes.serve,
+        worker.worker,
+        processes.flower,
+        inspecting.workers,
+        doctor.doctor,
+        gc.gc,
+    ),
 }
 
 app = typer.Typer(
@@ -26,6 +36,7 @@ app = typer.Typer(
 for group, verbs in _VERBS.items():
     for verb in verbs:
         app.command(rich_help_panel=group)(verb)
+app.add_typer(repositories.app, name="repo", rich_help_panel="Operate the farm")
 app.add_typer(tokens.app, name="token", rich_help_panel="Operate the farm")
 
 

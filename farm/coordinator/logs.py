@@ -2,9 +2,14 @@
 
 import logging
 import os
+import re
+import shutil
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from farm.messages import LogPart
+from farm.submission import RUN_ID
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +45,15 @@ class LogStore:
                 return file.read(count)
         except FileNotFoundError:
             return b""
+
+    def run_ids(self) -> dict[str, datetime]:
+        """The runs that have logs, each with the time at which its last one began."""
+        folders = (folder for folder in self._directory.iterdir() if re.fullmatch(RUN_ID, folder.name))
+        return {folder.name: datetime.fromtimestamp(folder.stat().st_mtime, UTC) for folder in folders}
+
+    def remove(self, run: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._directory / run)
 
     def _path(self, run: str, token: str) -> Path:
         return self._directory / run / f"{token}.log"

@@ -15,7 +15,7 @@ from farm.coordinator.intake import Answers, Intake
 from farm.coordinator.listeners import REPORTS_AT_ONCE, Listeners
 from farm.coordinator.logs import LogStore
 from farm.coordinator.reaper import Reaper
-from farm.coordinator.requests import CancelRun, Conflict, Request, SubmitRun
+from farm.coordinator.requests import CancelRun, Conflict, RemoveRuns, Request, SubmitRun
 from farm.coordinator.roll import Roll
 from farm.coordinator.runs import Runs
 from farm.engine.decision import Cancel, Halt, Revoke, Send, Vanished
@@ -100,6 +100,9 @@ class Loop:
                 if run := self.runs.live.get(item.id):
                     self.runs.tell(run, Cancel())
                 self._promised.append((item.answer, item.id))
+            case RemoveRuns():
+                self.runs.remove(item.ids)
+                self._promised.append((item.answer, ""))
             case Join():
                 logger.debug("the body of chord %d of run %s has arrived", item.join, item.run)
                 self._joins.append(item)

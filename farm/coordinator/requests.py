@@ -28,4 +28,10 @@ class CancelRun:
     answer: Future[str] = field(default_factory=Future)
 
 
-Request = SubmitRun | CancelRun
+@dataclass(frozen=True)
+class RemoveRuns:
+    ids: list[str]  # of ended runs
+    answer: Future[str] = field(default_factory=Future)
+
+
+Request = SubmitRun | CancelRun | RemoveRuns

@@ -11,7 +11,7 @@ from farm.engine import entries
 from farm.engine.decision import Command, Event, Tick
 from farm.engine.rules import decide
 from farm.engine.state import RunState
-from farm.journal import queries
+from farm.journal import queries, retention
 from farm.journal.writer import Addition, Writer
 from farm.roster import Needs, Roster, Worker
 from farm.submission import Submission
@@ -80,6 +80,10 @@ class Runs:
         self._add(run, [start])
         self.tell(run, Tick())
         return run.id
+
+    def remove(self, run_ids: list[str]) -> None:
+        """It spares an ended run that a late report has just touched, whose new entries are not committed yet."""
+        retention.remove_ended(self._writer.connection, [id for id in run_ids if id not in self._ended])
 
     def tell(self, run: RunState, event: Event) -> None:
         home = _home(run)

@@ -18,6 +18,7 @@ _ENTRIES = (
     .order_by(journal.c.seq)
 )
 _SAME_SUBMISSION = select(runs.c.id).where(or_(runs.c.id == bindparam("id"), runs.c.key == bindparam("key")))
+_POSITION = select(runs.c.position).where(runs.c.id == bindparam("run"))
 _BY_PREFIX = (
     select(runs.c.id)
     .where(runs.c.id >= bindparam("prefix"), runs.c.id < bindparam("past"))
@@ -61,6 +62,11 @@ def last_started_by(connection: Connection, starter: str) -> str | None:
 
 def starter_of(connection: Connection, run_id: str) -> str | None:
     found: str | None = connection.scalar(select(runs.c.started_by).where(runs.c.id == run_id))
+    return found
+
+
+def position_of(connection: Connection, run_id: str) -> int | None:
+    found: int | None = connection.scalar(_POSITION, {"run": run_id})
     return found
 
 

@@ -12,7 +12,11 @@ from farm.coordinator.requests import Conflict, NotLeading
 from farm.journal.database import cause_of
 from farm.server.access import RequireToken
 from farm.server.api import Api
+from farm.server.changes import Changes
+from farm.server.doctor import Doctor
 from farm.server.reading import NotFound, RunReader
+from farm.server.repositories import Repositories
+from farm.server.retention import Retention
 from farm.server.snapshots import Snapshots
 from farm.server.tokens import Tokens
 from farm.tokens import BadName
@@ -29,14 +33,18 @@ _STATUS_OF = {
 }
 
 
-def make_http_app(coordinator: Coordinator, token: str) -> FastAPI:
+def make_http_app(coordinator: Coordinator, token: str, retention_days: float) -> FastAPI:
     app = FastAPI(title="farm", openapi_url=None)
     reader = RunReader(coordinator.database)
     store = Store(coordinator.home)
     app.include_router(Snapshots(store, coordinator.database, reader).router)
+    app.include_router(Changes(store, reader).router)
+    app.include_router(Repositories(store, coordinator.database).router)
     app.include_router(Api(coordinator, reader).router)
-    tokens = Tokens(coordinator.database)
+    tokens = Tokens(coordinator)
     app.include_router(tokens.router)
+    app.include_router(Retention(coordinator, store, retention_days).router)
+    app.include_router(Doctor(coordinator, store).router)
     app.add_middleware(RequireToken, token=token, holder_of=tokens.holder_of)
     for kind in _STATUS_OF:
         app.add_exception_handler(kind, _explain)

@@ -24,6 +24,7 @@ class NotFound(FarmError):
 @dataclass
 class _Replica:
     run: RunState | None = None
+    position: int | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -60,6 +61,9 @@ class RunReader:
                 self._replicas.popitem(last=False)
         with replica.lock:
             with self._database.connect() as connection:
+                # `farm gc` may have removed it, through any coordinator, and its id may even have been used again.
+                if (position := queries.position_of(connection, run_id)) != replica.position or position is None:
+                    replica.run, replica.position = None, position
                 added = queries.entries_of(connection, run_id, replica.run.size if replica.run else 0)
             if replica.run is None:
                 if not added:

@@ -31,9 +31,9 @@ def make_coordinator(database_url: str, redis_url: str, home: Path, lease_second
     return Coordinator(database, redis, make_app(redis_url), home, round(lease_seconds * 1000))
 
 
-def serve(coordinator: Coordinator, listener: socket.socket, token: str) -> None:
+def serve(coordinator: Coordinator, listener: socket.socket, token: str, retention_days: float) -> None:
     config = uvicorn.Config(
-        make_http_app(coordinator, token),
+        make_http_app(coordinator, token, retention_days),
         log_config=None,
         access_log=False,
         lifespan="off",

@@ -5,9 +5,10 @@ from importlib.metadata import version
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter
-from sqlalchemy import Engine, RowMapping
+from sqlalchemy import RowMapping
 
 from farm import protocol
+from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import Conflict
 from farm.journal import tokens
 from farm.server.access import Anyone, Caller, Owner
@@ -18,8 +19,8 @@ _TRUSTED_SECONDS = 1  # so long may another coordinator go on accepting a revoke
 
 
 class Tokens:
-    def __init__(self, database: Engine) -> None:
-        self._database = database
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator, self._database = coordinator, coordinator.database
         self._trusted: dict[str, tuple[float, Caller]] = {}
         self._threads = CapacityLimiter(4)  # its own, so a Postgres that hangs does not use up the routes' threads
         self._version = version("stepfarm")
@@ -42,8 +43,14 @@ class Tokens:
         trusted[digest] = (asked_at + _TRUSTED_SECONDS, caller)
         return caller
 
-    async def whoami(self, caller: Anyone) -> dict[str, str | int]:
-        return {"name": caller.name, "role": caller.role, "version": self._version, "protocol": protocol.PROTOCOL}
+    async def whoami(self, caller: Anyone) -> dict[str, object]:
+        return {
+            "name": caller.name,
+            "role": caller.role,
+            "version": self._version,
+            "protocol": protocol.PROTOCOL,
+            "leading": self._coordinator.leads,
+        }
 
     def listed(self, _: Owner) -> list[TokenReport]:
         with self._database.connect() as connection:

@@ -29,6 +29,12 @@ ROUTES = {
     "GET /api/activity": LOOK,
     "POST /api/runs": ACT,
     "POST /api/runs/{run}/cancel": ACT,
+    "POST /api/snapshots/known": ACT,
+    "PUT /api/runs/{run}/start/{snapshot}": ACT,
+    "POST /api/snapshots/{snapshot}/pack": {"viewer", "operator", "worker"},
+    "PUT /api/runs/{run}/attempts/{token}/snapshots/{snapshot}": {"worker"},
+    "GET /api/doctor": LOOK,
+    "POST /api/gc": OWNER_ALONE,
     "GET /api/tokens": OWNER_ALONE,
     "POST /api/tokens": OWNER_ALONE,
     "DELETE /api/tokens/{name}": OWNER_ALONE,
@@ -43,7 +49,7 @@ def calls():
 
 
 def test_the_table_of_roles_has_every_route_of_the_app(tmp_path):
-    app = make_http_app(MagicMock(home=tmp_path), TOKEN)
+    app = make_http_app(MagicMock(home=tmp_path), TOKEN, retention_days=30)
     paths = get_openapi(title="farm", version="1", routes=app.routes)["paths"]
     assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys() | OPEN
 
@@ -52,7 +58,8 @@ def test_each_role_gets_past_the_routes_of_the_table_and_no_other(farm):
     tokens = {role: grant(farm, role) for role in ("viewer", "operator", "worker")} | {"owner": TOKEN}
 
     for route, method, path in calls():
-        statuses = {role: ask(farm, token, method, path).status_code for role, token in tokens.items()}
+        query = "?dry_run=true" if path == "/gc" else ""
+        statuses = {role: ask(farm, token, method, path + query).status_code for role, token in tokens.items()}
         assert {role for role, status in statuses.items() if status != 403} == ROUTES[route] | {"owner"}, route
         assert all(status != 401 and status < 500 for status in statuses.values()), route
 

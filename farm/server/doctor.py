@@ -1,0 +1,56 @@
+"""GET /api/doctor: the checks that only the coordinator can make."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from fastapi import APIRouter
+from redis import RedisError
+from sqlalchemy.exc import DBAPIError
+
+from farm import protocol
+from farm.checkouts.store import Store
+from farm.coordinator.leadership import Coordinator
+from farm.doctor.findings import Examination, Finding, run_checks
+from farm.doctor.servers import check_disk, check_postgres, check_redis, identity_of
+from farm.doctor.work import check_runs, check_workers
+from farm.journal import queries
+from farm.presence import Presence
+from farm.roster import Roster
+from farm.server.access import Viewer
+
+_PATIENCE_SECONDS = 12  # longer than a connection to either server takes to fail, since that names the cause
+
+
+class Doctor:
+    def __init__(self, coordinator: Coordinator, store: Store) -> None:
+        self._coordinator, self._store = coordinator, store
+        self.router = APIRouter(prefix="/api")
+        self.router.get("/doctor")(self.examine)
+
+    def examine(self, _: Viewer) -> Examination:
+        coordinator = self._coordinator
+        coordinator.database.dispose()  # or an idle connection from before a restart would pass for an outage
+        identities = []
+
+        def redis() -> Iterator[Finding]:
+            yield from check_redis(coordinator.redis)
+            with suppress(RedisError):
+                identities.append(identity_of(coordinator.redis))
+
+        checks = {
+            "postgres": lambda: check_postgres(coordinator.database),
+            "redis": redis,
+            "disk": lambda: check_disk(coordinator.home),
+            "runs": self._work,
+        }
+        return Examination(findings=run_checks(checks, _PATIENCE_SECONDS), redis=next(iter(identities), None))
+
+    def _work(self) -> Iterator[Finding]:
+        coordinator = self._coordinator
+        with suppress(RedisError, DBAPIError):  # which their own checks report
+            workers = Presence(coordinator.redis).workers(coordinator.lease_ms)
+            yield from check_workers(workers)
+            served = {id: it for id, it in workers.items() if not protocol.objection(it.protocol, "worker")}
+            with coordinator.database.connect() as connection:
+                loaded = (queries.load_run(connection, id) for id in queries.live_run_ids(connection))
+                yield from check_runs(filter(None, loaded), Roster(served, settled=True), self._store)
