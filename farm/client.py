@@ -1,6 +1,8 @@
 """`farm.Client`: farm from Python."""
 
+import logging
 import os
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -9,20 +11,33 @@ from farm.remote import Remote
 from farm.report import RunReport
 from farm.settings import read_settings
 
+logger = logging.getLogger(__name__)
+
 
 class Client:
     """Reads the same FARM_* settings as the `farm` command. Whatever is refused raises `farm.FarmError`."""
 
     def __init__(self) -> None:
         self._remote = Remote(read_settings())
+        self._last_warnings: deque[str] = deque(maxlen=8)
 
     def submit(
-        self, path: str | os.PathLike[str], params: Mapping[str, object] | None = None, key: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        params: Mapping[str, object] | None = None,
+        key: str | None = None,
+        *,
+        repo: str | None = None,
+        ref: str | None = None,
     ) -> str:
-        """Hands the flow file to the farm's workers and returns the run's id. The same key gives the same run."""
-        from farm.submitting import read_submission
+        """Hands the flow file to the farm's workers and returns the run's id. The same key gives the same run.
+
+        The run starts from the git working tree that holds the current directory, or from `repo` at `ref`.
+        """
+        from farm.submitting import read_submission, with_files
 
         submission, _ = read_submission(Path(path), params or {}, key=key)
+        submission = with_files(submission, self._remote.link, repo, ref, warn=self._warn, tell=logger.info)
         return self._remote.submit(submission)
 
     def status(self, id: str) -> RunReport:
@@ -35,6 +50,12 @@ class Client:
 
     def close(self) -> None:
         self._remote.close()
+
+    def _warn(self, text: str) -> None:
+        """Once, though a loop submits many runs."""
+        if text not in self._last_warnings:
+            self._last_warnings.append(text)
+            logger.warning("%s", text)
 
     def __enter__(self) -> Self:
         return self

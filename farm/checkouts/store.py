@@ -23,7 +23,6 @@ START = "start"  # stands where an attempt's token would, for the files that a r
 
 _PACK_HEADER = struct.Struct("!4sII")
 _MOST_LOOSE = 100  # a pack for each small push would slow every later one
-_TREES_COMPARED = 8
 _DURABLE = {"core.fsync": "all", "core.fsyncMethod": "batch"}
 
 
@@ -42,6 +41,8 @@ class Store:
         if not self._arrivals.exists():
             with self.locked("making"):
                 make_bare(self.path)
+                with (self.path / "info/attributes").open("a") as attributes:
+                    attributes.write("* -export-ignore -export-subst\n")  # an archive is of the files as they are
                 self._arrivals.mkdir(exist_ok=True)
                 for part in ("HEAD", "info/attributes", "info", "objects", ".", ".."):
                     _sync(self.path / part)
@@ -54,15 +55,9 @@ class Store:
         self, run: str, token: str, snapshot: str, pack: IO[bytes], bases: Collection[str] | None = None
     ) -> None:
         """`bases` are snapshots that are kept already, whose files need no check. By default all are."""
-        pack.seek(0)
-        magic, _, count = _PACK_HEADER.unpack(pack.read(_PACK_HEADER.size).ljust(_PACK_HEADER.size))
-        if magic != b"PACK":
-            raise NotWhole("what was sent is not a git pack")
-        pack.seek(0)
-        unpacking = ("unpack-objects", "-q") if count <= _MOST_LOOSE else ("index-pack", "--stdin", "--fix-thin")
         with self.unpruned():
             try:
-                self.git.run(*unpacking, input=pack)
+                unpack(self.git, pack)
             except GitError as error:
                 raise NotWhole(f"cannot store snapshot {snapshot}: {error}") from None
             self.keep(run, token, snapshot, bases)
@@ -95,10 +90,8 @@ class Store:
 
     def pack(self, wanted: Sequence[str], haves: Sequence[str], into: IO[bytes]) -> None:
         """Of all that `wanted` reach, less what those of `haves` reach that are here."""
-        # One snapshot is no ancestor of the next, and git compares files only with those of ancestors.
-        trees = [f"{have}{parent}^{{tree}}" for have in haves[:_TREES_COMPARED] for parent in ("", "^1", "^2", "^3")]
         with self.unpruned():
-            self.git.pack(wanted, self.known([*haves, *trees]) if haves else (), into)
+            self.git.pack(wanted, self.known(haves) if haves else (), into)
 
     def run_ids(self) -> dict[str, datetime]:
         """The runs that have snapshots, each with the time of its last."""
@@ -149,6 +142,17 @@ class Store:
         if not (mark := self._arrivals / run).exists():
             mark.touch()
         return datetime.fromtimestamp(mark.stat().st_mtime, UTC)
+
+
+def unpack(git: Git, pack: IO[bytes]) -> None:
+    pack.seek(0)
+    magic, _, count = _PACK_HEADER.unpack(pack.read(_PACK_HEADER.size).ljust(_PACK_HEADER.size))
+    if magic != b"PACK":
+        raise GitError("what was sent is not a git pack")
+    pack.seek(0)
+    git.run(
+        *(("unpack-objects", "-q") if count <= _MOST_LOOSE else ("index-pack", "--stdin", "--fix-thin")), input=pack
+    )
 
 
 def _sync(path: Path) -> None:

@@ -8,6 +8,7 @@ import httpx
 
 from farm import limits
 from farm.link import Link, Refused
+from farm.records import Record
 
 TOO_LARGE = (
     f"the files to send are over the limit of {limits.PACK_BYTES // limits.MIB:,} MiB, compressed; "
@@ -16,6 +17,20 @@ TOO_LARGE = (
 PATIENCE = httpx.Timeout(120, connect=5, read=900)  # the coordinator is silent while git works on a large pack
 
 _CHUNK_BYTES = 256 * limits.KIB
+
+
+class Span(Record):
+    """The snapshots between which a run, or one of its steps, worked."""
+
+    run: str
+    flow: str
+    live: bool
+    changed: bool  # whether the working files differ between the two
+    before: str | None
+    after: str | None
+    why_none: str | None  # if there is no `after`
+    head: str | None  # these two are of `after`
+    tree: str
 
 
 def fetch(link: Link, snapshot: str, haves: Iterable[str], into: IO[bytes]) -> None:

@@ -17,24 +17,28 @@ _DETAILS = ("worker", "queue", "join", "reason", "cause", "said", "error", "dire
 
 def status(run: Run, as_json: AsJson = False) -> None:
     """Show how a run and each of its steps stand."""
+    from farm.cli.changes import ways_to_changes
     from farm.cli.watching import print_json
     from farm.cli.wording import explain_failure, headline, step_note, step_time
     from farm.flows.problems import printable
 
-    report = connect().status(run)
+    remote = connect()
+    report = remote.status(run)
     if as_json:
         print_json(report)
         return
     typer.echo(headline(report))
     if report.waiting_for:
         typer.echo(f"waiting: {printable(report.waiting_for.detail)}")
-    if report.checkout:
+    if report.checkout and not report.checkout.worker:
         typer.echo(printable(f"files: {report.checkout.directory} on {report.checkout.host}"))
     typer.echo()
     rows = [(step.id, step.status, step_time(step), step_note(step)) for step in report.steps]
     print_table(("STEP", "STATUS", "TIME", "NOTE"), rows)
     if report.status == "failed":
         typer.echo(f"\n{explain_failure(report)}")
+    if hints := ways_to_changes(remote.link, report):
+        typer.echo("\n".join(hints if report.status == "failed" else ["", *hints]))
 
 
 def runs(

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -12,6 +12,8 @@ from farm.errors import FarmError
 
 if TYPE_CHECKING:
     from farm.flows.problems import Problem
+    from farm.remote import Remote
+    from farm.report import RunReport
 
 _CANCEL_SECONDS = 10
 
@@ -52,7 +54,7 @@ def resume(run: Run, slots: Slots = DEFAULT_SLOTS, as_json: AsJson = False) -> N
     remote = Remote(settings)
     report = remote.status(run)
     if report.ended_at or not report.checkout or report.checkout.worker:
-        conclude(watch(remote, report.id, on_stderr=as_json), as_json=as_json)
+        _conclude(remote, watch(remote, report.id, on_stderr=as_json), as_json)
     if report.checkout.host != this_host():
         raise FarmError(
             f"run {report.id} works in {report.checkout.directory} on {report.checkout.host}; resume it there"
@@ -69,25 +71,29 @@ def submit(
     params: Params = None,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the run to its end.")] = False,
     key: Annotated[str | None, typer.Option(metavar="K", help="The same key gives the same run.")] = None,
+    repo: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Start from this repository (see `farm repo`) instead.")
+    ] = None,
+    ref: Annotated[
+        str | None, typer.Option("--ref", metavar="REF", help="With --repo: a branch, a tag or a commit's full id.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Hand a flow to the farm's workers, and print the run's id."""
-    from farm.cli.watching import conclude, print_json, watch
+    """Hand a flow to the farm's workers, with a copy of this git working tree, and print the run's id."""
+    from farm.cli.watching import print_json, watch
     from farm.flows.problems import printable
-    from farm.submitting import read_submission
+    from farm.submitting import read_submission, with_files
 
     submission, warnings = read_submission(flow, params or (), key=key)
     _warn(warnings)
     remote = connect()
-    run_id = remote.submit(submission)
+    run_id = remote.submit(with_files(submission, remote.link, repo, ref, warn=_tell, tell=_tell))
     if not as_json:
         typer.echo(run_id)
     if run_id != submission.id:
         typer.echo("This key has been used before, so no new run was started.", err=True)
-    elif any(step.checkout != "none" for step in submission.flow.steps):
-        typer.echo("The run's checkout starts empty. To work on the files here, use `farm run`.", err=True)
     if wait:
-        conclude(watch(remote, run_id, on_stderr=True), as_json=as_json)
+        _conclude(remote, watch(remote, run_id, on_stderr=True), as_json)
     report = remote.status(run_id)
     # A local farm without a serving worker is just starting one.
     if report.waiting_for and report.waiting_for.kind == "worker" and (not remote.link.local or remote.workers()):
@@ -104,12 +110,12 @@ def wait(
     as_json: AsJson = False,
 ) -> None:
     """Follow a run to its end, and exit as it did."""
-    from farm.cli.watching import conclude, watch
+    from farm.cli.watching import watch
 
     until = time.monotonic() + (float("inf") if timeout is None else _seconds(timeout))
     remote = connect()
     report = watch(remote, remote.status(run).id, on_stderr=as_json, keep_going=lambda: time.monotonic() < until)
-    conclude(report, as_json=as_json)
+    _conclude(remote, report, as_json)
 
 
 def cancel(run: Run, as_json: AsJson = False) -> None:
@@ -136,6 +142,17 @@ def _this_directory() -> Path:
     except UnicodeError:
         raise FarmError("the current directory's name is not valid UTF-8; rename it, or run from another") from None
     return directory
+
+
+def _conclude(remote: "Remote", report: "RunReport", as_json: bool) -> NoReturn:
+    from farm.cli.changes import ways_to_changes
+    from farm.cli.watching import conclude
+
+    conclude(report, as_json=as_json, hints=ways_to_changes(remote.link, report))
+
+
+def _tell(text: str) -> None:
+    typer.echo(text, err=True)
 
 
 def _warn(warnings: "list[Problem]") -> None:

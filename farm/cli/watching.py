@@ -1,7 +1,7 @@
 """Shows a run until it ends, in the way that suits the output, and turns its ending into an exit code."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn, TextIO
 
@@ -21,12 +21,14 @@ def watch(remote: Remote, run_id: str, *, on_stderr: bool, keep_going: Callable[
         return follow(remote, run_id, view, keep_going)
 
 
-def conclude(report: RunReport, *, as_json: bool) -> NoReturn:
+def conclude(report: RunReport, *, as_json: bool, hints: Sequence[str] = ()) -> NoReturn:
     if report.status == "failed":
         typer.echo(f"\n{explain_failure(report)}", err=True)
     elif report.ended_at is None:
         why = f" ({report.waiting_for.detail})" if report.waiting_for else ""
         typer.echo(f"Run {report.id} has not ended yet{why}. Wait on with `farm wait {report.id}`.", err=True)
+    for hint in hints:
+        typer.echo(hint, err=True)
     if as_json:
         print_json(report)
     raise typer.Exit(_EXIT_CODES[report.status])

@@ -64,6 +64,10 @@ def tally(steps: list[StepReport]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in Counter(step.status for step in steps).items())
 
 
+def as_argument(step: str) -> str:
+    return f"{'-- ' if step.startswith('-') else ''}{printable(shlex.quote(step))}"
+
+
 def explain_failure(run: RunReport) -> str:
     """The step, the true cause, the end of its output, and what to type next."""
     step = next((step for step in run.steps if step.id == run.failed_step), None)
@@ -75,9 +79,6 @@ def explain_failure(run: RunReport) -> str:
         lines += ["", *(f"    {output_line(line)}" for line in excerpt)]
     lines.append("")
     if any(attempt.log_bytes for attempt in step.attempts):
-        name = printable(shlex.quote(step.id))
-        lines.append(f"Its whole output:  farm logs {run.id} {'-- ' if step.id.startswith('-') else ''}{name}")
+        lines.append(f"Its whole output:  farm logs {run.id} {as_argument(step.id)}")
     lines.append(f"What happened:     farm journal {run.id}")
-    if run.checkout and run.checkout.worker and step.reason != "crashed":
-        lines.append(f"The run's files:   {printable(run.checkout.directory)} on {printable(run.checkout.host)}")
     return "\n".join(lines)

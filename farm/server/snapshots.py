@@ -70,9 +70,7 @@ class Snapshots:
             return streamed(pack)
 
     def _store_start(self, run: str, snapshot: str, pack: IO[bytes]) -> None:
-        with self._database.connect() as connection:
-            if queries.same_submission(connection, run, None):
-                raise Conflict(f"run {run} has started already, and the files that it began with cannot change")
+        require_new_run(self._database, run)
         self._store.receive(run, START, snapshot, pack)
 
     def _store_attempt(self, asker: str, run: str, token: str, snapshot: str, pack: IO[bytes]) -> None:
@@ -94,6 +92,12 @@ class Snapshots:
                     raise HTTPException(413, TOO_LARGE)
                 pack.write(chunk)
             yield pack
+
+
+def require_new_run(database: Engine, run: str) -> None:
+    with database.connect() as connection:
+        if queries.same_submission(connection, run, None):
+            raise Conflict(f"run {run} has started already, and the files that it began with cannot change")
 
 
 @contextmanager

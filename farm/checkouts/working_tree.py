@@ -1,0 +1,74 @@
+"""The git working tree that a person stands in, and git as they have set it up."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from farm.checkouts.git import Git, GitError, find_git, records, shown
+from farm.checkouts.taking import Taken, take_working_tree
+
+# Git sets these for its hooks, and they would point it away from the directory that is meant.
+_PLACING = frozenset(
+    f"GIT_{name}"
+    for name in ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "NAMESPACE", "QUARANTINE_PATH")
+)
+
+
+class UsersGit(Git):
+    """With this user's own configuration, filters and credentials."""
+
+    def environment(self) -> dict[str, str]:
+        place = {"GIT_DIR": str(self.git_dir)} | ({"GIT_WORK_TREE": str(self.work_tree)} if self.work_tree else {})
+        env = _users_environment()
+        count = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for key, value in self.config.items():
+            env |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
+            count += 1
+        return env | place | {"GIT_CONFIG_COUNT": str(count)} | dict(self.env)
+
+
+def find_root(directory: Path) -> Path | None:
+    """The top of the working tree that holds the directory."""
+    if not any(os.path.lexists(folder / ".git") for folder in (directory, *directory.parents)):
+        return None
+    asking = [find_git(), "rev-parse", "--show-toplevel"]
+    said = subprocess.run(
+        asking, cwd=directory, env=_users_environment(), stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    if said.returncode == 0:
+        return Path(os.fsdecode(said.stdout.removesuffix(b"\n")))
+    if b"not a git repository (or any" in said.stderr:
+        return None
+    raise GitError(f"git cannot use the repository here: {' '.join(said.stderr.decode(errors='replace').split())}")
+
+
+def git_of(root: Path) -> UsersGit:
+    git = UsersGit(root / ".git", root, env={"GIT_OPTIONAL_LOCKS": "0"})
+    if (object_format := git.text("rev-parse", "--show-object-format")) != "sha1":
+        raise GitError(
+            f"this is a {object_format.upper().replace('SHA', 'SHA-')} repository, and farm carries only SHA-1 ones; "
+            "use `farm run`, or a copy made with `git fast-export` and `git fast-import`"
+        )
+    return git
+
+
+def take(root: Path, private: Path) -> Taken:
+    """Refuses what would not arrive as it is here."""
+    git = git_of(root)
+    promising = r"^(extensions\.partialclone|remote\..*\.promisor)$"
+    if git.ask("config", "--local", "--get-regexp", promising).stdout:
+        raise GitError(
+            "this repository is a partial clone, so a part of its history is not here to send; "
+            "clone it without --filter, or use `farm repo add` and `farm submit --repo`"
+        )
+    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if large := records(git.run(*listing, "--", ":(attr:filter=lfs)")):
+        raise GitError(
+            f"{shown(large[0])} is stored with Git LFS, which farm does not carry; "
+            "use `farm run`, or submit from outside the repository and clone it in `setup`"
+        )
+    return take_working_tree(root, private)
+
+
+def _users_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _PLACING} | {"LC_ALL": "C"}

@@ -1,0 +1,134 @@
+"""`farm pull`: puts a run's files on a branch of a person's repository, and touches no file of theirs."""
+
+import os
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from farm.checkouts.git import EMAIL, NAME, Git, GitError, make_bare, records
+from farm.checkouts.snapshot import EMPTY_TREE
+from farm.checkouts.store import unpack
+from farm.checkouts.transfer import download
+from farm.checkouts.working_tree import UsersGit
+from farm.link import Link
+
+_HAVES = 300
+_PULLED = "farm pull of snapshot "  # in the branch's reflog, which is how a person's commits are told from a run's
+_GITLINK = b"160000"
+_AS_FARM = {
+    f"GIT_{who}_{what}": it for who in ("AUTHOR", "COMMITTER") for what, it in (("NAME", NAME), ("EMAIL", EMAIL))
+}
+_PLAIN_INDEX = {
+    "core.fileMode": "true",
+    "core.symlinks": "true",
+    "core.ignoreCase": "false",
+    "core.safecrlf": "false",
+    "core.fsmonitor": "false",
+    "core.splitIndex": "false",
+    "core.sparseCheckout": "false",
+    "core.protectNTFS": "false",
+    "core.hooksPath": os.devnull,
+}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    branch: str
+    snapshot: str
+    head: str | None
+    tree: str
+    message: str  # of the commit for what was left uncommitted
+
+
+@dataclass(frozen=True)
+class Pulled:
+    commit: str
+    was: str | None
+    submodules: tuple[bytes, ...] = ()  # their files stay off the branch
+
+
+def pull(link: Link, git: UsersGit, wanted: Wanted) -> Pulled:
+    """The branch only ever moves forward, so whatever was on it stays on it."""
+    ref = f"refs/heads/{wanted.branch}"
+    tip = git.ask("rev-parse", "--quiet", "--verify", ref).stdout.decode().strip() or None
+    pulled_commit, pulled_snapshot = _last_pull(git, ref) if tip else (None, None)
+    if tip and pulled_commit and pulled_snapshot == wanted.snapshot and _reaches(git, tip, pulled_commit):
+        return Pulled(tip, tip)
+    _fetch(link, git, wanted.snapshot)
+    behind = tip is None or (wanted.head is not None and _reaches(git, wanted.head, tip))
+    if not behind and tip != pulled_commit:
+        raise GitError(
+            f"the branch {wanted.branch} has commits that `farm pull` did not put there, so it is left as it is; "
+            f"rename it (`git branch -m {wanted.branch} NAME`), pull again, and merge the two"
+        )
+    parents = [wanted.head] if wanted.head else []
+    if tip and not behind:
+        parents = [tip, *(head for head in parents if not _reaches(git, tip, head))]
+    tree, submodules = _as_git_would_add(git, wanted)
+    if len(parents) == 1 and git.text("rev-parse", f"{parents[0]}^{{tree}}") == tree:
+        commit = parents[0]
+    else:
+        following = (part for parent in parents for part in ("-p", parent))
+        as_farm = replace(git, env={**git.env, **_AS_FARM})
+        commit = as_farm.text("commit-tree", *following, tree, input=wanted.message.encode(errors="replace"))
+    if commit != tip:
+        _require_not_checked_out(git, wanted.branch)
+        git.run("update-ref", "--create-reflog", "-m", _PULLED + wanted.snapshot, ref, commit, tip or "")
+    return Pulled(commit, tip, submodules)
+
+
+def _last_pull(git: Git, ref: str) -> tuple[str | None, str | None]:
+    for line in git.text("log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", ref, "--").splitlines():
+        commit, _, why = line.partition(" ")
+        if why.startswith(_PULLED):
+            return commit, why.removeprefix(_PULLED)
+    return None, None
+
+
+def _reaches(git: Git, commit: str, ancestor: str) -> bool:
+    return git.ask("merge-base", "--is-ancestor", ancestor, commit).code == 0
+
+
+def _fetch(link: Link, git: Git, snapshot: str) -> None:
+    haves = git.text("rev-list", f"--max-count={_HAVES}", "--all").split()
+    with tempfile.TemporaryFile() as pack:
+        download(link, "POST", f"/snapshots/{snapshot}/pack", pack, json={"haves": haves, "for_branch": True})
+        unpack(git, pack)
+
+
+def _require_not_checked_out(git: Git, branch: str) -> None:
+    if f"branch refs/heads/{branch}".encode() in records(git.run("worktree", "list", "--porcelain", "-z")):
+        raise GitError(
+            f"the branch {branch} is checked out, and `farm pull` touches no file; "
+            "leave it (`git switch --detach`), and pull again"
+        )
+
+
+def _as_git_would_add(git: UsersGit, wanted: Wanted) -> tuple[str, tuple[bytes, ...]]:
+    """A snapshot holds raw bytes. A commit must have been through the repository's filters and line-ending rules."""
+    base = wanted.head or EMPTY_TREE
+    fields = records(git.run("diff-tree", "-rz", "--no-renames", "--ignore-submodules=none", base, wanted.tree))
+    changes = {path: about[1:].split() for about, path in zip(fields[::2], fields[1::2], strict=True)}
+    submodules: list[bytes] = []
+    if git.run("ls-tree", base, ".gitmodules"):
+        gone = [path for path, (old, *_) in changes.items() if old == _GITLINK]
+        submodules = [path for path in gone if any(inner.startswith(path + b"/") for inner in changes)]
+        inside = tuple(path + b"/" for path in submodules)
+        changes = {path: about for path, about in changes.items() if not (path + b"/").startswith(inside)}
+    files = b"".join(path + b"\0" for path, (_, new, *_) in changes.items() if int(new) and new != _GITLINK)
+    others = b"".join(
+        b"%s %s\t%s\0" % (new, id, path) for path, (_, new, _, id, _) in changes.items() if new in (b"000000", _GITLINK)
+    )
+    objects = Path(git.text("rev-parse", "--path-format=absolute", "--git-path", "objects"))
+    with tempfile.TemporaryDirectory(prefix="farm-pull-") as name:
+        scratch = Path(name)
+        make_bare(scratch / "git")
+        (scratch / "files").mkdir()
+        raw = Git(scratch / "git", scratch / "files", borrowed=(objects,))
+        raw.run("read-tree", wanted.tree)
+        raw.run("checkout-index", "-z", "--stdin", input=files)
+        adding = replace(git, work_tree=scratch / "files", config=_PLAIN_INDEX).with_index(scratch / "index")
+        adding.run("read-tree", base)
+        adding.run("update-index", "-z", "--index-info", input=others)
+        adding.run("update-index", "--add", "--replace", "-z", "--stdin", input=files)
+        return adding.text("write-tree"), tuple(submodules)
