@@ -1,0 +1,192 @@
+"""The farm that is drilled: its own Postgres and Redis, two coordinators and three workers, all in one directory."""
+
+import secrets
+import signal
+import socket
+import subprocess
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from drill.ledger import Ledger
+from drill.members import FARM, Member, environment
+from drill.relay import Relay
+from drill.waiting import until, within
+from farm.errors import FarmError
+from farm.flows.model import Flow
+from farm.home import cache_of
+from farm.local import sockets
+from farm.local.builds import ensure_builds
+from farm.local.servers import Postgres, Redis
+from farm.remote import Remote
+from farm.settings import Settings, read_settings
+from farm.submission import Submission
+
+LEASE_SECONDS = 3
+WORKERS = ("w1", "w2", "w3")
+
+_SLOTS = 4
+
+
+class Ground:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.ledger = Ledger(directory / "ledger")
+        programs = ensure_builds(cache_of(read_settings()))
+        self.postgres, self.redis = Postgres(programs, directory / "postgres"), Redis(programs, directory / "redis")
+        self.coordinators: dict[str, Member] = {}  # by address
+        self.workers: dict[str, Member] = {}
+        self.relays: dict[str, Relay] = {}
+        self.runs: list[str] = []  # those that the farm said it had taken
+        self._token = secrets.token_hex(24)
+        self._closing = threading.Event()
+        self._keeper = threading.Thread(target=self._keep_members_running)
+        self._stack = ExitStack()
+        self._http = self._stack.enter_context(httpx.Client(trust_env=False, verify=False, timeout=5))
+        self._ports = [self._reserve_port() for _ in range(2)]
+        self._url = ",".join(f"http://127.0.0.1:{port}" for port in self._ports)
+        self.remote = Remote(Settings(url=self._url, token=self._token))
+
+    @property
+    def members(self) -> list[Member]:
+        return [*self.workers.values(), *self.coordinators.values()]
+
+    def start(self) -> None:
+        for server in (self.postgres, self.redis):
+            self._stack.callback(server.stop)
+            server.start()
+        self._start_coordinators()
+        self._start_workers()
+        self._keeper.start()
+
+    def close(self) -> None:
+        self.stop_members()
+        for process in self.step_processes() + self.orphans():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.remote.close()
+        self._stack.close()
+
+    def stop_members(self) -> None:
+        self._closing.set()
+        if self._keeper.is_alive():
+            self._keeper.join()
+        for worker in self.workers.values():
+            worker.stop(signal.SIGQUIT)
+        for coordinator in self.coordinators.values():
+            coordinator.stop(signal.SIGTERM)
+
+    def submit(self, flow: Flow) -> str:
+        submission = Submission(flow=flow)
+        run = until("a coordinator to take a run", lambda: self.remote.submit(submission))
+        self.runs.append(run)
+        return run
+
+    def leader(self) -> Member:
+        def leading() -> Member | None:
+            return next((it for url, it in self.coordinators.items() if self._answers(f"{url}/readyz")), None)
+
+        return until("a coordinator to lead", leading)
+
+    def await_worker(self, worker: Member) -> None:
+        def serving() -> bool:
+            return any(it.pid == worker.pid and it.state == "serving" for it in self.remote.workers())
+
+        until(f"{worker.name} to serve", serving)
+
+    def step_processes(self) -> list[psutil.Process]:
+        """Every process of a step names this drill's ledger among its arguments."""
+        ledger = str(self.ledger.directory)
+        return [it for it in psutil.process_iter(["cmdline"]) if ledger in " ".join(it.info["cmdline"] or ())]
+
+    def orphans(self) -> list[psutil.Process]:
+        """What is still alive of the processes that a member had when it was killed or stopped."""
+        return [process for member in self.members for process in member.offspring if _is_alive(process)]
+
+    def leftovers(self) -> list[str]:
+        """Stops the farm. Steps' processes must be gone before that, and all others after it."""
+        within(10 * LEASE_SECONDS, lambda: not self.step_processes())
+        left = _describe(self.step_processes())
+        self.stop_members()
+        within(10 * LEASE_SECONDS, lambda: not self.orphans())
+        return sorted(left | _describe(self.orphans()))
+
+    def _start_coordinators(self) -> None:
+        settings = {
+            "FARM_HOME": str(self.directory / "coordinators"),
+            "FARM_DATABASE_URL": self.postgres.url,
+            "FARM_REDIS_URL": self.redis.url,
+            "FARM_TOKEN": self._token,
+            "FARM_LEASE_SECONDS": str(LEASE_SECONDS),
+        }
+        for number, (url, port) in enumerate(zip(self._url.split(","), self._ports, strict=True), 1):
+            self.coordinators[url] = self._member(f"c{number}", ["serve", "--port", str(port)], settings)
+        self.leader()
+
+    def _start_workers(self) -> None:
+        token = self._make_worker_token()
+        sockets.link(self.directory)
+        self._stack.callback(sockets.unlink, self.directory)
+        for name in WORKERS:
+            relay = Relay(sockets.short_name(self.directory) / f"{name}.sock", self.redis.url.removeprefix("unix://"))
+            self._stack.callback(relay.close)
+            settings = {
+                "FARM_HOME": str(self.directory / name),
+                "FARM_URL": self._url,
+                "FARM_TOKEN": token,
+                "FARM_REDIS_URL": relay.url,
+                "DRILL_WORKER": name,
+            }
+            arguments = ["worker", "--name", name, "--slots", str(_SLOTS), "--pass-env", "DRILL_WORKER"]
+            self.relays[name], self.workers[name] = relay, self._member(name, arguments, settings)
+        for worker in self.workers.values():
+            self.await_worker(worker)
+
+    def _make_worker_token(self) -> str:
+        settings = {"FARM_HOME": str(self.directory / "client"), "FARM_URL": self._url, "FARM_TOKEN": self._token}
+        command = [*FARM, "token", "create", "workers", "--role", "worker"]
+        made = subprocess.run(command, env=environment(settings), capture_output=True, text=True)
+        if made.returncode:
+            raise FarmError(f"cannot make the workers' token: {made.stderr.strip()}")
+        return made.stdout.strip()
+
+    def _member(self, name: str, arguments: list[str], settings: dict[str, str]) -> Member:
+        return Member(name, arguments, settings, self.directory / f"{name}.log")
+
+    def _keep_members_running(self) -> None:
+        # A coordinator refuses to start while one of its servers is down, as it may be here.
+        while not self._closing.wait(0.5):
+            for member in self.members:
+                member.restart_if_exited()
+
+    def _reserve_port(self) -> int:
+        """Bound but not listening, so that nothing else is given the port while its coordinator is dead."""
+        reservation = self._stack.enter_context(socket.socket())
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        port: int = reservation.getsockname()[1]
+        if not psutil.LINUX:  # elsewhere the coordinator could not bind beside it
+            reservation.close()
+        return port
+
+    def _answers(self, url: str) -> bool:
+        with suppress(httpx.TransportError):
+            return self._http.get(url).is_success
+        return False
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _describe(processes: list[psutil.Process]) -> set[str]:
+    described = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            described.add(f"{process.pid}: {' '.join(process.cmdline())}")
+    return described

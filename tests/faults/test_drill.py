@@ -1,0 +1,66 @@
+"""`make drill`, in short, and the proof that its audit can fail."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from drill.faults import KINDS
+
+ROOT = Path(__file__).parents[2]
+
+TOKEN_CHECK = "    if report.token not in run.open:\n"
+# Merely deleting the check would crash the coordinator. This takes a report for its step, whatever token it names.
+NO_TOKEN_CHECK = """\
+    if step.current:
+        attempt, report = step.current, report.model_copy(update={"token": step.current.token})
+    else:
+"""
+
+pytestmark = [pytest.mark.timeout(600), pytest.mark.usefixtures("server_programs")]
+
+
+@pytest.fixture
+def drill(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+
+    def run(*arguments, packages=ROOT):
+        monkeypatch.setenv("PYTHONPATH", str(packages))
+        command = [sys.executable, "-P", "-m", "drill", *arguments]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                printed, _ = process.communicate()
+            finally:
+                process.terminate()  # on which it stops its farm
+        print(printed, *(f"--- {log.name}\n{log.read_text()[-3000:]}" for log in tmp_path.glob("*/*.log")), sep="\n")
+        counts = {name: int(count) for name, count in re.findall(r"^ *(\S.*?) {2,}(\d+)$", printed, re.MULTILINE)}
+        return process.returncode, counts, printed
+
+    return run
+
+
+def test_a_short_drill_with_every_kind_of_fault_finds_nothing(drill):
+    status, counts, _ = drill("--seed", "1", "--runs", "40", "--faults", str(len(KINDS)))
+    assert (status, counts["findings"]) == (0, 0)
+    assert [counts[kind] for kind in KINDS] == [1] * len(KINDS)
+    assert counts["runs"] > 40
+    assert counts["late outcomes refused"] >= 1
+
+
+def test_the_audit_finds_a_stale_outcome_when_the_token_check_is_taken_out(drill, tmp_path):
+    packages = tmp_path / "packages"
+    for package in ("farm", "drill"):
+        shutil.copytree(ROOT / package, packages / package)
+    rules = packages / "farm/engine/rules.py"
+    assert rules.read_text().count(TOKEN_CHECK) == 1
+    rules.write_text(rules.read_text().replace(TOKEN_CHECK, NO_TOKEN_CHECK))
+
+    arguments = ("--seed", "1", "--runs", "1", "--faults", "1", "--only", "outcome-delayed")
+    status, counts, printed = drill(*arguments, packages=packages)
+
+    assert status == 1
+    assert counts["stale outcomes accepted"] >= 1
+    assert re.search(r"FINDING \(stale outcomes accepted\) in run \w+: step wait: .* its outcome is that of", printed)
