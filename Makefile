@@ -1,24 +1,32 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench drill
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: lint
 	$(BIN)/python -m tests.support.agent_clis
+	$(BIN)/python -m tests.support.compose
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy --strict farm
+	$(BIN)/mypy --strict farm drill
 	$(BIN)/lint-imports
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.snapshots
+	$(BIN)/python -m benchmarks.submits
+	$(BIN)/python -m benchmarks.scaling
+
+# For example: make drill ARGS='--seed 7 --runs 100 --faults 20'
+drill: .venv/installed
+	$(BIN)/python -m drill $(ARGS)
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
