@@ -13,7 +13,6 @@ from pathlib import Path
 from farm.errors import FarmError
 from farm.local import ports
 from farm.local.files import end_of_log
-from farm.local.holds import foreground_coordinators
 from farm.local.layout import Layout
 from farm.local.processes import RecordedProcess
 from farm.local.servers import Postgres, Redis
@@ -112,7 +111,6 @@ class Parts:
         self.flower = self._part("flower", self._start_flower)
         self.flower_port = 0
         self._workers: dict[int, Part] = {}
-        self._told: dict[Part, list[str]] = {}  # the coordinators that each worker knows of
         self._listener: socket.socket | None = None
 
     @property
@@ -130,11 +128,6 @@ class Parts:
     def workers_past(self, count: int) -> list[Part]:
         return [worker for number, worker in self._workers.copy().items() if number > count]
 
-    def a_worker_lacks_a_coordinator(self) -> bool:
-        """Whether `farm serve` now runs only at addresses that a worker was not told, so it cannot move snapshots."""
-        offered = set(foreground_coordinators(self._layout))
-        return bool(offered) and any(worker.running and offered.isdisjoint(urls) for worker, urls in self._told.items())
-
     def all(self) -> list[Part]:
         return [*self.workers_past(0), self.flower, self.coordinator, *self.servers]
 
@@ -142,10 +135,7 @@ class Parts:
         name = f"local-{number}"
 
         def start() -> None:
-            urls = self._told[worker] = [*foreground_coordinators(self._layout), self.coordinator_url]
-            # The farm's own token, which a step could read from the home in any case.
-            variables = {"FARM_URL": ",".join(urls), "FARM_TOKEN": self._launch.token}
-            self._spawn(worker, ["worker", "--name", name], variables)
+            self._spawn(worker, ["worker", "--name", name], {})
 
         worker = self._part(name, start)
         return self._workers.setdefault(number, worker)

@@ -101,8 +101,6 @@ class Supervisor:
         if not all(server.running for server in parts.servers):
             return
         count = self.worker_count
-        if not self.coordinator_wanted and parts.a_worker_lacks_a_coordinator():
-            self.coordinator_wanted = True
         if self.coordinator_wanted:
             parts.coordinator.keep_running()
         for worker in parts.workers(count):
