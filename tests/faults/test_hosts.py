@@ -1,173 +1,154 @@
-"""Workers far from Redis, runs that compete for them, and releases that do not match."""
+"""The farm of compose.yaml on hosts that share only a network: one loses its disk, and one is cut off."""
 
-import socket
-import struct
-import threading
-from contextlib import suppress
+import json
+import shutil
 
 import pytest
 
-from farm import protocol
-from farm.mail import await_notice
-from farm.presence import Presence
-from farm.remote import Remote
-from farm.roster import Needs, Worker, backlog_of
-from farm.settings import Settings
-from tests.support.cluster import TOKEN, answers, reasons, reserve_port
+from tests.support import compose
+from tests.support.deployment import HOSTS, Deployment
+from tests.support.hosts import STEP_USER, Network, require_namespaces
 from tests.support.waiting import wait_for
 
+pytestmark = [pytest.mark.xdist_group("hosts"), pytest.mark.timeout(400)]
 
-class Relay:
-    """TCP on loopback in front of the test's Redis. It can reset its connections, or those that wait for work."""
+# `second` changes everything that `first` left, and goes on writing until the test lets it finish on its host.
+FLOW = """
+steps:
+  - id: first
+    command: echo first >> tracked.txt; echo new > untracked.txt; chmod +x untracked.txt; rm doomed.txt; id -un
+  - id: second
+    dependsOn: [first]
+    command: |
+      set -e
+      me="$(hostname) $FARM_ATTEMPT"
+      grep -r "" --exclude-dir=.git . | sort > /tmp/$FARM_RUN_ID.found-$FARM_ATTEMPT
+      test -x untracked.txt
+      echo "$me" | tee -a tracked.txt untracked.txt > "only-$FARM_ATTEMPT.txt"
+      until [ -e /tmp/$FARM_RUN_ID.go ]; do
+        echo "$me" >> chatter.txt
+        echo "$FARM_ATTEMPT" >> /tmp/$FARM_RUN_ID.writing
+        sleep 0.1
+      done
+  - id: third
+    dependsOn: [second]
+    command: ls; sort -u chatter.txt
+"""
+AS_FIRST_LEFT_THEM = [
+    "./tracked.txt:committed",
+    "./tracked.txt:first",
+    "./tracked.txt:uncommitted",
+    "./untracked.txt:new",
+]
 
-    def __init__(self, redis_url):
-        self._path = redis_url.removeprefix("unix://")
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self._sockets = []
-        self.refusing = None  # bytes that make it reset the connection that sends them
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
-        threading.Thread(target=self._accept, daemon=True).start()
 
-    def reset(self):
-        while self._sockets:
-            self._cut(self._sockets.pop())
-
-    def close(self):
-        self._cut(self._listener)
-        self.reset()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                near, far = self._listener.accept()[0], socket.socket(socket.AF_UNIX)
-                far.connect(self._path)
-                self._sockets += [near, far]
-                for ends in ((near, far), (far, near)):
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
-
-    def _pump(self, source, sink):
-        with suppress(OSError):
-            while (data := source.recv(65536)) and not (self.refusing and self.refusing in data):
-                sink.sendall(data)
-        self._cut(source)
-        self._cut(sink)
-
-    @staticmethod
-    def _cut(connection):
-        with suppress(OSError), connection:
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            connection.shutdown(socket.SHUT_RDWR)
+@pytest.fixture(scope="module")
+def _deployment(server_programs, tmp_path_factory):
+    require_namespaces()
+    compose.require("curl")
+    with Network(tmp_path_factory.mktemp("hosts"), HOSTS) as network:
+        deployment = Deployment(network, server_programs)
+        deployment.bring_up()
+        project = """
+            set -e; mkdir /tmp/project; cd /tmp/project; git init --quiet
+            echo committed | tee tracked.txt > doomed.txt; git add .
+            git -c user.name=test -c user.email=test@example.invalid commit --quiet --message start
+            echo uncommitted >> tracked.txt
+        """
+        deployment.client.run("sh", "-c", project)
+        (deployment.client.tmp / "flow.yaml").write_text(FLOW)
+        yield deployment
 
 
 @pytest.fixture
-def relay(cluster):
-    relay = Relay(cluster.redis_server.url)
-    cluster.start_coordinator()
-    cluster.start_workers("far", env={"FARM_REDIS_URL": relay.url})
-    yield relay
-    relay.close()
+def deployment(_deployment):
+    yield _deployment
+    print(_deployment.logs())
 
 
-def test_a_worker_whose_connections_are_reset_ten_times_takes_every_run(cluster, relay):
-    for number in range(10):
-        relay.reset()
-        assert cluster.finish([cluster.marking(f"s{number}")]).status == "succeeded"
-    assert cluster.workers["far"].poll() is None
+def writes(host, run):
+    """The attempt's number, once for each time that `second` has written on this host."""
+    path = host.tmp / f"{run}.writing"
+    return path.read_text().split() if path.exists() else []
 
 
-def test_a_worker_that_can_announce_itself_but_not_consume_is_not_listed_as_serving(cluster, relay):
-    def state():
-        return cluster.remote.workers()[0].state
-
-    relay.refusing = b"BRPOP"
-    wait_for(lambda: state() == "connecting", "the worker to notice")
-    run = cluster.submit([cluster.marking("only")])
-    seen = set()
-    for _ in range(20):
-        seen.add(state())
-        cluster.outlast(0.05)
-    assert "serving" not in seen
-
-    relay.refusing = None
-    assert cluster.wait(run).status == "succeeded"
+def writer_of(deployment, run, *, other_than=None):
+    hosts = [host for host in deployment.workers if host is not other_than]
+    return wait_for(lambda: next((host for host in hosts if writes(host, run)), None), "`second` to write", 120)
 
 
-def test_a_run_submitted_with_no_worker_survives_an_empty_redis_and_runs_once(cluster):
-    cluster.start_coordinator()
-    run = cluster.submit([cluster.marking("only", checkout="shared")])
-
-    cluster.restart_redis()
-    cluster.start_workers("w1")
-
-    assert (reasons(cluster.wait(run).steps[0]), len(cluster.marks("only"))) == (["success"], 1)
-
-
-def test_a_small_run_gets_past_a_huge_ones_backlog(cluster):
-    cluster.start_coordinator()
-    cluster.start_workers("w1", slots=1)
-    crowd = cluster.held("crowd")
-    huge = cluster.submit([crowd | {"id": f"s{n}"} for n in range(300)])
-    cluster.started("crowd")
-    wait_for(lambda: cluster.redis.llen(backlog_of(Needs().queue)) > 100, "the backlog")
-    small = cluster.submit([cluster.marking("small", f"wc -l < '{cluster.directory}/crowd.marks'")])
-    wait_for(lambda: cluster.redis.llen(Needs().queue), "the small run's message")
-
-    cluster.release("crowd")
-
-    assert int(cluster.wait(small).steps[0].output["stdout_tail"]) <= 2
-    assert cluster.wait(huge).status == "succeeded"
+def finish_on(deployment, run, host):
+    """Lets `second` end, and checks that the result is that of its one attempt there, on top of `first`."""
+    for worker in deployment.workers:
+        (worker.tmp / f"{run}.go").touch()
+    first, second, third = json.loads(deployment.farm("wait", run, "--json"))["steps"]
+    assert first["output"]["stdout_tail"] == f"{STEP_USER}\n"
+    assert [attempt["reason"] for attempt in first["attempts"]].count("success") == 1
+    *lost, last = second["attempts"]
+    assert lost
+    assert (last["worker"], last["reason"]) == (host.name, "success")
+    number, me = last["number"], f"{host.name} {last['number']}"
+    assert (host.tmp / f"{run}.found-{number}").read_text().splitlines() == AS_FIRST_LEFT_THEM
+    files = ["chatter.txt", f"only-{number}.txt", "tracked.txt", "untracked.txt"]
+    assert third["output"]["stdout_tail"].splitlines() == [*files, me]
+    added = {line[1:] for line in deployment.farm("diff", run).splitlines() if line[:1] == "+" and line[:3] != "+++"}
+    assert added == {"first", "new", me}
+    deployment.client.run("mkdir", f"/tmp/{run}")
+    deployment.farm("get", run, "tracked.txt", directory=f"/tmp/{run}")
+    assert (deployment.client.tmp / run / "tracked.txt").read_text() == f"committed\nuncommitted\nfirst\n{me}\n"
 
 
-def test_runs_spread_over_the_workers_and_over_those_that_join_late(cluster):
-    cluster.lease_seconds = 30
-    cluster.start_coordinator()
-    cluster.start_workers("early", slots=1)
-    runs = [cluster.submit([cluster.held("only", checkout="shared")]) for _ in range(9)]
-    cluster.started("only")
-
-    cluster.start_workers("late", slots=1)
-    cluster.started("only", times=2)
-    wait_for(lambda: [cluster.remote.status(run).checkout.worker for run in runs].count("late") >= 3, "a fair share")
-    cluster.release("only")
-
-    assert [reasons(cluster.wait(run).steps[0]) for run in runs] == [["success"]] * 9
+def test_hosts_share_no_folder(deployment):
+    one, *others = deployment.workers
+    paths = ["/tmp/private", "/var/lib/farm-worker/private"]
+    one.run("touch", *paths)
+    for host in (*others, deployment.hosts["coordinator"]):
+        for path in (*paths, one.disk):
+            host.run("test", "-e", path, status=1)
 
 
-def test_a_client_that_knows_both_coordinators_follows_the_lead(cluster):
-    cluster.start_coordinator()
-    with reserve_port() as reservation:
-        standby = f"http://127.0.0.1:{reservation.getsockname()[1]}"
-        cluster.launch_coordinator("standby", reservation.getsockname()[1])
-        wait_for(lambda: answers(f"{standby}/healthz"), "the standby")
-    both = f"{cluster.url}, {standby}"
-    cluster.start_workers("w1", env={"FARM_URL": both})
-    cluster.remote = Remote(Settings(url=f"{standby},{cluster.url}", token=TOKEN))
-    write = cluster.held("write", "echo data > file", checkout="shared")
-    run = cluster.submit([write, {"id": "read", "dependsOn": ["write"], "command": "cat file"}])
-    cluster.started("write")
-
-    cluster.kill_coordinator()
-    cluster.release("write")
-
-    report = cluster.wait(run)
-    assert (reasons(report.steps[0]), report.steps[1].output["stdout_tail"]) == (["success"], "data\n")
-    assert cluster.finish([cluster.marking("after")]).status == "succeeded"
+def test_the_servers_want_their_passwords(deployment, server_programs):
+    client = deployment.client
+    assert "NOAUTH" in client.run(server_programs / "redis-cli", "-h", "redis", "ping").stdout
+    refused = client.run(server_programs / "psql", "postgresql://farm:wrong@postgres/farm", "-c", "", status=2)
+    assert "password authentication failed" in refused.stderr
+    flower = ["curl", "-s", "-o", "/dev/null", "-w", "%{http_code}", "http://flower:5555/"]
+    assert client.run(*flower).stdout == "401"
+    assert client.run(*flower, "--user", f"farm:{compose.SECRETS['FLOWER_PASSWORD']}").stdout == "200"
+    assert "worker token" in deployment.execute(deployment.workers[0].name, "farm", "runs", status=2).stderr
 
 
-@pytest.mark.parametrize(
-    ("theirs", "remedy"),
-    [(protocol.PROTOCOL + 1, "upgrade the coordinator first"), (protocol.OLDEST_SERVED - 1, "too old")],
-)
-def test_a_worker_of_a_release_that_cannot_be_served_is_told_so_and_given_nothing(cluster, theirs, remedy):
-    cluster.start_coordinator()
-    run = cluster.submit([cluster.marking("only")])
+@pytest.mark.parametrize("service", ["postgres", "redis", "coordinator", "flower", "worker"])
+def test_a_health_check_fails_where_its_service_is_not_running(deployment, service):
+    assert wait_for(lambda: deployment.is_healthy(deployment.workers[0].name if service == "worker" else service))
+    check = deployment.services[service]["healthcheck"]["test"][1:]
+    assert deployment.client.run(*check, env=deployment.variables(service), status=None).returncode in (1, 2, 7)
 
-    stranger = Worker(id="stranger", name="stranger", host="here", pid=1, slots=1, protocol=theirs)
-    Presence(cluster.redis).announce(stranger, changed=True)
 
-    def refusal():
-        notice = await_notice(cluster.redis, "stranger", 1)
-        return notice and notice.refusal
+def test_nothing_that_a_worker_writes_while_it_is_cut_off_is_in_the_result(deployment):
+    run = deployment.farm("submit", "/tmp/flow.yaml").strip()
+    cut = writer_of(deployment, run)
+    cut.cut_off()
+    try:
+        at_the_cut = len(writes(cut, run))
+        wait_for(lambda: len(writes(cut, run)) > at_the_cut, "more writing")
+        (cut.tmp / f"{run}.go").touch()  # so it also has a finished step's files, and tries to send them
+        heir = writer_of(deployment, run, other_than=cut)
+    finally:
+        cut.heal()
 
-    assert remedy in wait_for(refusal, "the refusal")
-    assert cluster.entries(run, "attempt.issued") == []
+    def refused():
+        journal = deployment.api(f"/runs/{run}/journal")
+        return [entry["worker"] for entry in journal if entry["kind"] == "report.refused"]
+
+    wait_for(lambda: cut.name in refused(), "the last word of the worker that was cut off", 120)
+    finish_on(deployment, run, heir)
+    assert wait_for(lambda: deployment.is_healthy(cut.name), "the worker to serve again")
+
+
+def test_a_run_goes_on_elsewhere_when_its_worker_dies_with_its_disk(deployment):
+    run = deployment.farm("submit", "/tmp/flow.yaml").strip()
+    victim = writer_of(deployment, run)
+    victim.power_off()
+    shutil.rmtree(victim.disk)
+    finish_on(deployment, run, writer_of(deployment, run))
