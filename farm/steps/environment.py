@@ -75,6 +75,10 @@ class Environment:
         elif cli:
             available = {**offered, **own}
             settings, cli_keys = registry.variables_of(cli, available)
+            if inheritance.user:
+                # A step can edit that user's settings, and so could name any of the worker's variables as a key.
+                named = registry.adapter_for(cli).provider_keys(available)
+                settings -= {name for name in named if not registry.is_key(name)}
             self.for_cli = self.for_commands | {name: available[name] for name in settings}
             keys |= cli_keys
         values = (env.get(name, "").strip() for env in (self.for_commands, self.for_cli) for name in keys)

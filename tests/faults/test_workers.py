@@ -75,20 +75,20 @@ def test_a_frozen_workers_step_dies_meanwhile_nothing_it_sends_counts_and_it_kee
     assert pair.finish([pair.marking("next")]).steps[0].attempts[0].worker == victim
 
 
-def test_losing_the_worker_that_holds_the_checkout_fails_the_run_by_name(pair):
+def test_losing_the_worker_that_holds_the_checkout_moves_the_run(pair):
     run = pair.submit(
         [
             {"id": "write", "command": "echo data > file"},
-            pair.held("use", checkout="shared", dependsOn=["write"]),
+            pair.held("use", "cat file", checkout="shared", dependsOn=["write"]),
         ]
     )
     victim = pair.taken(run, "use").worker
     pair.workers[victim].kill()
+    assert pair.taken(run, "use", 2).worker != victim
+    pair.release("use")
 
-    report = pair.wait(run)
-    assert (report.reason, report.failed_step, report.steps[1].reason) == ("step_failed", "use", "crashed")
-    assert report.error == f"worker {victim} was lost, and the run's checkout with it"
-    assert len(pair.marks("use")) == 1
+    write, use = pair.wait(run).steps
+    assert (reasons(write), use.output["stdout_tail"]) == (["success"], "data\n")
 
 
 def test_a_worker_that_restarts_in_time_goes_on_with_its_checkout(cluster):
@@ -107,7 +107,7 @@ def test_a_worker_that_restarts_in_time_goes_on_with_its_checkout(cluster):
     assert cluster.workers["w1"].wait() == 0
     assert not is_alive(pid)
     waiting = wait_for(lambda: (it := cluster.remote.status(run).waiting_for) and it.kind == "worker" and it)
-    assert waiting.detail == "worker w1, which holds the run's checkout, is not serving"
+    assert "no worker is running" in waiting.detail
     cluster.release("use")
     cluster.start_workers("w1")
 

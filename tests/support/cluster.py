@@ -10,7 +10,7 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 
 import httpx
 import psutil
@@ -18,7 +18,7 @@ import redis
 
 from farm.remote import Remote
 from farm.settings import Settings
-from farm.submitting import read_submission
+from farm.submitting import read_submission, with_files
 from tests.support.waiting import wait_for
 
 TOKEN = "a-token-for-tests"
@@ -167,6 +167,12 @@ class Cluster:
 
     def submit(self, flow):
         return self.remote.submit(read_submission(self.write(flow), ())[0])
+
+    def submit_tree(self, flow):
+        """As `farm submit` does: with the working tree of the cluster's directory."""
+        submission = read_submission(self.write(flow), ())[0]
+        with chdir(self.directory):
+            return self.remote.submit(with_files(submission, self.remote.link, None, None, warn=print, tell=print))
 
     def wait(self, run):
         report = self.remote.wait(run, timeout=120)

@@ -1,0 +1,94 @@
+"""What a snapshot of a small change costs on a repository of 5,000 files, beside `git status`."""
+
+import math
+import random
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks.rig import throw_away_farm
+from farm.attempts import Files, Order
+from farm.checkouts.checkout import Checkout
+from farm.checkouts.porter import Porter
+from farm.checkouts.shelf import Shelf
+from farm.checkouts.supply import Supply
+from farm.remote import Remote
+from farm.settings import Settings
+from farm.steps.guardian import Guardian
+from farm.submitting import read_submission
+
+FILES, FILE_BYTES, ROUNDS = 5000, 4096, 21
+COMMIT = "git init -q && git add -A && git -c user.name=farm -c user.email=farm@localhost -c gc.auto=0 commit -qm first"
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return (time.perf_counter() - started) * 1000
+
+
+def fill(directory: Path) -> None:
+    chance = random.Random(0)
+    for number in range(FILES):
+        (directory / f"folder-{number % 100}").mkdir(exist_ok=True)
+        (directory / f"folder-{number % 100}/file-{number}").write_text(chance.randbytes(FILE_BYTES // 2).hex())
+    time.sleep(1)  # git reads again any file that is as new as its index
+    subprocess.run(COMMIT, shell=True, cwd=directory, check=True)
+
+
+def open_attempt(directory: Path) -> Order:
+    """Of a step that only waits. The store takes snapshots under its token."""
+    (directory / "flow.yaml").write_text("steps: [{id: wait, command: sleep 600}]")
+    submission, remote = read_submission(directory / "flow.yaml", ())[0], Remote(Settings())
+    run = remote.submit(submission)
+    while not remote.status(run).steps[0].attempts:
+        time.sleep(0.1)
+    token = next(entry["token"] for entry in remote.journal(run) if "token" in entry)
+    return Order(token=str(token), run=run, form="farm", step=submission.flow.steps[0], number=1)
+
+
+def measure(order: Order, shelf: Shelf, checkout: Checkout) -> dict[str, list[float]]:
+    with closing(Guardian()) as guardian, guardian.watch(math.inf) as watch:
+        snapshot = None
+
+        def save() -> None:
+            nonlocal snapshot
+            files = Files(checkout="shared", snapshot=snapshot)
+            snapshot = Porter(order, files, watch, shelf.cache, shelf.supply).save(checkout)
+
+        def status() -> None:
+            subprocess.run(["git", "status"], cwd=checkout.directory, stdout=subprocess.DEVNULL, check=True)
+
+        times = {"first": [milliseconds(save)], "status": [], "changed": [], "unchanged": []}
+        for number in range(ROUNDS):
+            (checkout.directory / "folder-0/file-0").write_text(f"change {number}")
+            before = snapshot
+            for name, work in (("status", status), ("changed", save), ("unchanged", save)):
+                times[name].append(milliseconds(work))
+            if snapshot == before:
+                raise SystemExit("the snapshot missed the change")
+    return times
+
+
+def main() -> None:
+    with throw_away_farm() as rig:
+        order, shelf = open_attempt(rig.directory), Shelf(rig.directory / "worker", Supply(Settings()), None)
+        with shelf.of_run(order.run) as checkout:
+            checkout.make()
+            fill(checkout.directory)
+            median = {name: statistics.median(times) for name, times in measure(order, shelf, checkout).items()}
+        Remote(Settings()).cancel(order.run)
+    print(f"\nMilliseconds on {FILES:,} files of {FILE_BYTES:,} bytes, median of {ROUNDS}\n")
+    print("| What | ms |\n|---|---|")
+    print(f"| `git status` | {median['status']:.0f} |")
+    print(f"| A snapshot of one changed file: take, pack and push | {median['changed']:.0f} |")
+    print(f"| The target for it: 3x `git status` plus 100 ms | {3 * median['status'] + 100:.0f} |")
+    print(f"| A snapshot of no change | {median['unchanged']:.0f} |")
+    print(f"| The first snapshot, of every file (once) | {median['first']:.0f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,233 @@
+"""Taking, restoring and merging snapshots, with real git and no farm."""
+
+import itertools
+import os
+import tempfile
+
+import pytest
+
+from farm.checkouts import cache as cache_module
+from farm.checkouts import snapshot
+from farm.checkouts.cache import ObjectCache
+from farm.checkouts.git import Git, GitError, launch_here, make_bare
+from farm.checkouts.merging import Conflict, merge
+from farm.checkouts.restoring import restore
+from farm.checkouts.taking import take, take_working_tree
+from tests.support.checkouts import REPOSITORY, files_in, history_of, shell
+
+ODD_FILES = r"""
+printf 'a\r\nb\n' > mixed.txt; echo '$Id$' > id.txt; echo '* text eol=crlf ident' > .gitattributes
+echo x > run.sh; chmod +x run.sh; ln -s nowhere dangling; mkdir 'a dir'; ln -s 'a dir' link; : > 'a dir/empty'
+for name in 'new
+line' '-rf' ':(glob)*' 'quo"te\' 'café' "$(printf 'bad\377')" 'git~1' ' '; do echo odd > "./$name"; done
+"""
+
+
+class Bench:
+    def __init__(self, root):
+        self.root = root
+        make_bare(root / "cache")
+        self.cache = Git(root / "cache")
+
+    def private(self, name):
+        make_bare(self.root / f"{name}.private")
+        (self.root / name).mkdir(exist_ok=True)
+        return Git(self.root / f"{name}.private", self.root / name, borrowed=(self.root / "cache/objects",))
+
+    def take(self, name, script="", keep=()):
+        shell(self.root / name, script)
+        taken = take(self.private(name), keep)
+        with tempfile.TemporaryFile() as pack:
+            taken.git.pack([taken.id], [], pack)
+            self.cache.run("index-pack", "--stdin", input=pack)
+        return snapshot.read(self.cache, taken.id)
+
+    def restore(self, name, state, keep=()):
+        restore(self.private(name), self.cache, state, keep, {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"})
+        return self.root / name
+
+    def merged(self, ours, theirs, keep=()):
+        base = self.take("ours", REPOSITORY, keep)
+        self.restore("theirs", base, keep)
+        state = merge(self.cache, base, self.take("ours", ours, keep), self.take("theirs", theirs, keep), "step")
+        return self.restore("merged", state, keep)
+
+
+@pytest.fixture
+def bench(tmp_path):
+    (tmp_path / "odd: place").mkdir()
+    return Bench(tmp_path / "odd: place")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{REPOSITORY}; {ODD_FILES}",
+        f"{REPOSITORY}; rm tracked; mkdir tracked; echo inner > tracked/file",
+        f"{REPOSITORY}; mkdir d; echo f > d/f; git add d; git commit -qm d; mv d e; ln -s e d",
+        f"{REPOSITORY}; echo a > a.log; git add -f a.log; git commit -qm log; echo b > a.log; rm tracked",
+        f"{REPOSITORY}; echo staged > tracked; echo a > a.log; git add -f tracked a.log; echo later > tracked",
+        f"{REPOSITORY}; git tag light; git tag -am é v1; git switch -qc topic/x; git commit -qm two --allow-empty",
+        f"{REPOSITORY}; git checkout -q --detach; git commit -qm two --allow-empty",
+        f"{REPOSITORY}; echo more >> tracked; git stash -q",
+        "git init -q -b trunk; echo a > a",
+    ],
+    ids=["odd", "file-to-folder", "folder-to-link", "ignored", "staged", "refs", "detached", "stash", "unborn"],
+)
+def test_a_restored_repository_is_as_the_original(bench, script):
+    state = bench.take("first", script)
+
+    first, second = bench.root / "first", bench.restore("second", state)
+
+    assert bench.take("second") == state
+    assert files_in(second) == files_in(first)
+    assert history_of(second) == history_of(first)
+
+
+def test_a_directory_with_no_repository_comes_back_with_none(bench):
+    state = bench.take("first", f"{ODD_FILES} echo '*.log' > .gitignore; echo a > a.log")
+    shell(bench.root / "second", REPOSITORY)
+
+    second = bench.restore("second", state)
+
+    assert not (second / ".git").exists()
+    assert files_in(second) == {name: it for name, it in files_in(bench.root / "first").items() if name != "a.log"}
+
+
+def test_a_nested_repository_travels_as_ordinary_files_less_what_anyone_ignores(bench):
+    state = bench.take(
+        "first",
+        f"""{REPOSITORY}; git init -q new; echo a > new/a; echo a > new/a.log; git init -q new/deeper
+        echo b > new/deeper/b; echo secret > new/.git/info/exclude; echo s > new/secret
+        mkdir old; (cd old; {REPOSITORY}); git add old; git commit -qm linked; echo edited > old/tracked""",
+    )
+
+    files = files_in(bench.restore("second", state))
+
+    assert set(files) == {".gitignore", "tracked", "new/a", "new/deeper/b", "old/.gitignore", "old/tracked"}
+    assert files["old/tracked"][0] == b"edited\n"
+    assert bench.take("second") == state
+
+
+def test_restoring_removes_all_that_a_lost_attempt_left_but_ignored_files(bench):
+    keep = ["*.log"]
+    state = bench.take("here", f"{REPOSITORY}; mkdir deps; echo lib > deps/lib; echo good > kept.log", keep)
+    here = bench.root / "here"
+    before = files_in(here), history_of(here)
+    shell(
+        here,
+        """git switch -qc lost; echo 1 > tracked; git commit -qam 1; git switch -q main; echo 2 > tracked
+        git commit -qam 2; git merge lost || true; touch .git/index.lock; git init -q clone; echo a > clone/a
+        echo hidden > .gitignore; echo a > hidden; mkdir sub; echo x > sub/.gitignore; echo a > sub/x
+        echo bad > kept.log; echo bad > more.log""",
+    )
+
+    bench.restore("here", state, keep)
+
+    assert (files_in(here), history_of(here)) == before
+    assert not (here / ".git/MERGE_HEAD").exists()
+
+
+def test_a_snapshot_depends_on_the_files_alone_and_not_on_earlier_ones(bench):
+    bench.take("here", f"{REPOSITORY}; echo a > soon-ignored; echo a > b")
+
+    state = bench.take("here", "echo soon-ignored >> .gitignore; rm b; mkdir b; echo c > b/c")
+
+    assert take_working_tree(bench.root / "here", bench.root / "fresh").id == state.id
+
+
+def test_taking_a_users_tree_changes_nothing_runs_nothing_and_heeds_their_ignore_file(tmp_path, monkeypatch):
+    (tmp_path / "ignore").write_text(".env\n")
+    (tmp_path / "config").write_text(f"[core]\nexcludesFile = {tmp_path}/ignore\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    tree = tmp_path / "tree"
+    shell(
+        tree,
+        f"""{REPOSITORY}; git branch private; git update-index --assume-unchanged tracked; echo hidden > tracked
+        echo secret > .env; echo new > new; echo '* filter=f' > .gitattributes
+        git config filter.f.clean 'touch ran'; git config core.fsmonitor 'touch ran'""",
+    )
+    before = {path: path.read_bytes() for path in tree.rglob("*") if path.is_file()}
+
+    taken = take_working_tree(tree, tmp_path / "private")
+
+    assert {path: path.read_bytes() for path in tree.rglob("*") if path.is_file()} == before
+    assert (taken.untracked, taken.state.refs) == ((b".gitattributes", b"new"), {})
+    assert taken.git.text("show", f"{taken.id}:tracked") == "hidden"
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (f"{REPOSITORY}; git rev-parse HEAD > .git/shallow", "shallow clone"),
+        ("git init -q --object-format=sha256", "sha256"),
+        (f"{REPOSITORY}; git tag blob HEAD:tracked", "refs/tags/blob"),
+        ("mkdir .GIT; echo a > .GIT/a", ".GIT/a"),
+    ],
+)
+def test_what_cannot_be_carried_is_refused_by_name(bench, script, cause):
+    with pytest.raises(GitError, match=cause):
+        bench.take("here", script)
+
+
+def test_a_pack_holds_only_what_changed_even_among_uncommitted_and_kept_files(bench):
+    noise = "head -c 99999 /dev/urandom"
+    before = bench.take("here", f"{REPOSITORY}; {noise} > untracked; {noise} > a.log", ["*.log"])
+    after = bench.take("here", "echo more >> tracked; echo b > b.log", ["*.log"])
+
+    with tempfile.TemporaryFile() as pack:
+        bench.cache.pack([after.id], [before.id], pack)
+        assert len(pack.read()) < 2000
+
+
+def test_a_merge_keeps_both_sides_commits_edits_and_kept_files(bench):
+    merged = bench.merged(
+        "sed -i.log 1s/1/one/ tracked; git commit -qam ours; echo a > loose",
+        "sed -i.bak 9s/9/nine/ tracked; rm *.bak; git commit -qam theirs; git tag v1; echo b > b.log; echo c > c",
+        keep=["b.log"],
+    )
+
+    assert (merged / "tracked").read_text().split() == ["one", *"2345678", "nine"]
+    assert set(shell(merged, "git log --format=%s").splitlines()) == {"Merge step step", "ours", "theirs", "first"}
+    assert shell(merged, "git status --porcelain --branch; git tag; cat b.log") == "## main\n?? c\n?? loose\nv1\nb\n"
+
+
+def test_a_conflict_names_every_file_and_ref(bench):
+    with pytest.raises(Conflict) as conflict:
+        bench.merged(
+            "echo 1 > tracked; echo 1 > clash; echo 1 > a.log; echo 1 > fine; git tag v1",
+            "rm tracked; mkdir clash; echo 2 > clash/a; echo 2 > a.log; git commit -qam gone; git tag v1",
+            keep=["*.log"],
+        )
+
+    assert conflict.value.names == ["clash", "tracked", "a.log", "refs/tags/v1"]
+
+
+def test_the_cache_drops_old_snapshots_and_keeps_needed_and_recent_ones_whole(bench, monkeypatch):
+    monkeypatch.setattr(cache_module, "RECENT", 1)
+    monkeypatch.setattr(cache_module, "SLACK", 1)
+    cache, clock = ObjectCache(bench.root / "worker-cache", None), itertools.count(1)
+    states = [bench.take("here", f"echo {number} > file") for number in range(4)]
+    with cache.using(launch_here, lambda: None) as git:
+        for state in states:
+            with tempfile.TemporaryFile() as pack:
+                bench.cache.pack([state.id], [], pack)
+                cache.add(git, state.id, pack)
+            os.utime(bench.root / "worker-cache/whole" / state.id, (0, next(clock)))
+
+    cache.trim({states[0].id}, launch_here)
+
+    assert [cache.has(state.id) for state in states] == [True, False, False, True]
+    assert [git.ask("show", f"{state.id}:file", codes=(0, 128)).stdout for state in states] == [
+        b"0\n",
+        b"",
+        b"",
+        b"3\n",
+    ]
+
+
+def test_a_snapshot_of_a_later_format_is_refused(bench):
+    later = snapshot.commit_of(bench.cache, snapshot.EMPTY_TREE, '{"farm_snapshot": 2}')
+
+    with pytest.raises(GitError, match="upgrade farm"):
+        snapshot.read(bench.cache, later)
