@@ -101,7 +101,7 @@ OPTIONAL_KEYS: dict[str, Mapping[str, Key]] = {
         "recoveryMode": Key(
             choice("reset", "inspect", "manual"),
             "No effect in this version.",
-            no_effect="in this version: the next attempt starts by itself, on the files as they were left",
+            no_effect="in this version: the next attempt starts by itself, and a failed one's files stay",
         ),
         "surfaces": Key(
             _SURFACES,
