@@ -5,7 +5,7 @@ from unittest.mock import MagicMock
 import httpx
 import psycopg
 import pytest
-from fastapi.openapi.utils import get_openapi
+from fastapi.routing import iter_route_contexts
 
 from farm import protocol
 from farm.server.app import make_http_app
@@ -33,6 +33,13 @@ ROUTES = {
     "PUT /api/runs/{run}/start/{snapshot}": ACT,
     "POST /api/snapshots/{snapshot}/pack": {"viewer", "operator", "worker"},
     "PUT /api/runs/{run}/attempts/{token}/snapshots/{snapshot}": {"worker"},
+    "GET /api/runs/{run}/snapshots": LOOK,
+    "GET /api/snapshots/{snapshot}/diff": LOOK,
+    "GET /api/snapshots/{snapshot}/archive": LOOK,
+    "GET /api/repositories": LOOK,
+    "PUT /api/repositories/{name}": ACT,
+    "DELETE /api/repositories/{name}": ACT,
+    "POST /api/repositories/{name}/snapshots": ACT,
     "GET /api/doctor": LOOK,
     "POST /api/gc": OWNER_ALONE,
     "GET /api/tokens": OWNER_ALONE,
@@ -50,8 +57,8 @@ def calls():
 
 def test_the_table_of_roles_has_every_route_of_the_app(tmp_path):
     app = make_http_app(MagicMock(home=tmp_path), TOKEN, retention_days=30)
-    paths = get_openapi(title="farm", version="1", routes=app.routes)["paths"]
-    assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys() | OPEN
+    routes = iter_route_contexts(app.routes)
+    assert {f"{method} {route.path_format}" for route in routes for method in route.methods} == ROUTES.keys() | OPEN
 
 
 def test_each_role_gets_past_the_routes_of_the_table_and_no_other(farm):
