@@ -16,9 +16,11 @@ from farm.checkouts.git import GitError, Streams, records, shown
 from farm.checkouts.snapshot import State
 from farm.checkouts.store import START, Store
 from farm.checkouts.working_tree import UsersGit
+from farm.flows.problems import printable
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*")
 _NAME_CHARACTERS = 64
+_CAUSE_BYTES = 2000
 _LOGIN = re.compile(r"([a-z][a-z0-9+.-]*://)([^/]*)@(.*)", re.IGNORECASE)
 _NEVER_ASKING = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -160,7 +162,12 @@ def _launch_without_terminal(argv: Sequence[str], env: Mapping[str, str], cwd: P
         argv, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
     ) as process:
         try:
-            return process.wait(limits.REPOSITORY_FETCH_SECONDS)
+            code = process.wait(limits.REPOSITORY_FETCH_SECONDS)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGTERM)
             raise GitError(f"git took more than the limit of {limits.REPOSITORY_FETCH_SECONDS} s") from None
+    if code:
+        stderr.seek(0)  # the cause comes first, and general advice after a blank line
+        cause = stderr.read(_CAUSE_BYTES).decode(errors="replace").strip().partition("\n\n")[0]
+        raise GitError(printable("; ".join(cause.splitlines())) or f"git ended with exit code {code}")
+    return code

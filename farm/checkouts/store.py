@@ -23,7 +23,12 @@ START = "start"  # stands where an attempt's token would, for the files that a r
 
 _PACK_HEADER = struct.Struct("!4sII")
 _MOST_LOOSE = 100  # a pack for each small push would slow every later one
-_DURABLE = {"core.fsync": "all", "core.fsyncMethod": "batch"}
+_CONFIGURATION = {
+    "core.fsync": "all",
+    "core.fsyncMethod": "batch",
+    "core.filesRefLockTimeout": "10000",  # a push may meet its own repeat
+    "core.packedRefsTimeout": "10000",
+}
 
 
 class NotWhole(FarmError):
@@ -35,16 +40,17 @@ class Store:
 
     def __init__(self, home: Path) -> None:
         self.path = home.absolute() / "snapshots.git"
-        self.git = Git(self.path, config=_DURABLE)
+        self.git = Git(self.path, config=_CONFIGURATION)
         self._arrivals = self.path / "arrivals"  # a file for each run, since a packed ref has no age
         self.path.mkdir(mode=0o700, exist_ok=True)
         if not self._arrivals.exists():
             with self.locked("making"):
                 make_bare(self.path)
+                (self.path / "config").write_text("[core]\n\tbare = true\n")
                 with (self.path / "info/attributes").open("a") as attributes:
                     attributes.write("* -export-ignore -export-subst\n")  # an archive is of the files as they are
                 self._arrivals.mkdir(exist_ok=True)
-                for part in ("HEAD", "info/attributes", "info", "objects", ".", ".."):
+                for part in ("HEAD", "config", "info/attributes", "info", "objects", ".", ".."):
                     _sync(self.path / part)
 
     def spool(self) -> IO[bytes]:
@@ -63,21 +69,21 @@ class Store:
             self.keep(run, token, snapshot, bases)
 
     def keep(self, run: str, token: str, snapshot: str, bases: Collection[str] | None = None) -> None:
-        """Gives a ref to a snapshot whose objects are here already."""
+        """Gives a ref to a snapshot whose objects are here already. The caller holds `unpruned`."""
         ref = f"refs/runs/{run}/{token}/{snapshot}"
-        with self.unpruned():
-            if not self._is_whole(snapshot, bases):
-                raise NotWhole(f"the farm lacks snapshot {snapshot}, or a part of it")
-            (self._arrivals / run).touch()
-            self.git.run("-c", "core.filesRefLockTimeout=10000", "update-ref", ref, snapshot)
-            # Git syncs files, and not the folders that name them.
-            for folder in (*Path(ref).parents[:-1], Path("objects/pack"), Path("objects", snapshot[:2])):
-                _sync(self.path / folder)
+        if not self._is_whole(snapshot, bases):
+            raise NotWhole(f"the farm lacks snapshot {snapshot}, or a part of it")
+        (self._arrivals / run).touch()
+        self.git.run("update-ref", ref, snapshot)
+        # Git syncs files, and not the folders that name them.
+        for folder in (*Path(ref).parents[:-1], Path("objects/pack"), Path("objects", snapshot[:2])):
+            _sync(self.path / folder)
 
     def require_start(self, run: str, snapshot: str) -> None:
         """Raises `NotWhole` unless the run can start from it. If it can, the snapshot lasts as long as the run."""
         if not (self.path / f"refs/runs/{run}/{START}/{snapshot}").exists():
-            self.keep(run, START, snapshot)
+            with self.unpruned():
+                self.keep(run, START, snapshot)
 
     def has(self, snapshot: str) -> bool:
         """Whether it is here with all that it reaches."""

@@ -107,7 +107,7 @@ def _require_not_checked_out(git: Git, branch: str) -> None:
 def _as_git_would_add(git: UsersGit, wanted: Wanted) -> tuple[str, tuple[bytes, ...]]:
     """A snapshot holds raw bytes. A commit must have been through the repository's filters and line-ending rules."""
     base = wanted.head or EMPTY_TREE
-    fields = records(git.run("diff-tree", "-rz", "--no-renames", "--ignore-submodules=none", base, wanted.tree))
+    fields = records(git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", base, wanted.tree))
     changes = {path: about[1:].split() for about, path in zip(fields[::2], fields[1::2], strict=True)}
     submodules: list[bytes] = []
     if git.run("ls-tree", base, ".gitmodules"):

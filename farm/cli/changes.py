@@ -43,7 +43,7 @@ def diff(
     with _diff(link, span, "stat" if stat else "readable" if sys.stdout.isatty() else "patch") as text:
         if not os.fstat(text.fileno()).st_size:
             typer.echo(f"No changes{f': {span.why_none}' if span.why_none else ''}.", err=True)
-        elif sys.stdout.isatty():
+        elif stat or sys.stdout.isatty():
             for line in text:
                 typer.echo(printable(line.decode(errors="replace").removesuffix("\n").expandtabs()))
         else:

@@ -10,6 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import Field, ValidationError
 from sqlalchemy import Engine
+from starlette.requests import ClientDisconnect
 
 from farm import limits
 from farm.checkouts import snapshot as snapshots
@@ -86,12 +87,17 @@ class Snapshots:
     async def _received(self, request: Request) -> AsyncIterator[IO[bytes]]:
         if int(request.headers.get("content-length", 0)) > limits.PACK_BYTES:
             raise HTTPException(413, TOO_LARGE)
-        with self._store.spool() as pack:
-            async for chunk in request.stream():
-                if pack.tell() + len(chunk) > limits.PACK_BYTES:
-                    raise HTTPException(413, TOO_LARGE)
-                pack.write(chunk)
-            yield pack
+        try:
+            with self._store.spool() as pack:
+                async for chunk in request.stream():
+                    if pack.tell() + len(chunk) > limits.PACK_BYTES:
+                        raise HTTPException(413, TOO_LARGE)
+                    pack.write(chunk)
+                yield pack
+        except ClientDisconnect:
+            raise HTTPException(400, "the pack was cut short") from None
+        except OSError as error:
+            raise HTTPException(507, f"the coordinator cannot write to its snapshot store: {error.strerror}") from None
 
 
 def require_new_run(database: Engine, run: str) -> None:

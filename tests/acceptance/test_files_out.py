@@ -1,0 +1,147 @@
+"""`farm diff`, `farm pull` and `farm get`."""
+
+import os
+
+from tests.support.checkouts import REPOSITORY, files_in, shell
+from tests.support.projects import Project
+from tests.support.tokens import grant
+
+COMMIT = "git -c user.name=step -c user.email=step@localhost commit -q"
+ODD_CHANGES = (
+    "mv tracked moved; printf '\\0\\377' > binary; printf 'a\\r\\n\\351' > \"$(printf 'odd\\n\\377 *')\"; "
+    "echo true > run.sh; chmod +x run.sh; ln -s /nowhere link"
+)
+
+
+def paused_between(farm, first, second):
+    release = farm.directory / "release"
+    return [
+        {"id": "first", "command": first},
+        {"id": "second", "dependsOn": ["first"], "command": f"until [ -e {release} ]; do sleep 0.05; done; {second}"},
+    ], release
+
+
+def test_a_diff_applies_and_gives_the_runs_files_without_those_that_it_keeps(farm):
+    project, by_hand = Project(farm), Project(farm, f"{REPOSITORY}; {ODD_CHANGES}", "by-hand")
+    run = project.finish([{"id": "work", "command": f"{ODD_CHANGES}; echo k > a.log", "keep": ["*.log"]}])
+    viewer = {"FARM_TOKEN": grant(farm, "viewer")}
+
+    with (farm.directory / "patch").open("wb") as patch:
+        assert farm.start("diff", run.id, stdout=patch, env=viewer).wait() == 0
+    project.shell("git apply ../patch")
+
+    assert files_in(project.directory) == files_in(by_hand.directory)
+    assert "5 files changed" in project.command("diff", run.id, "--stat").stdout
+    files = {it.pop("path"): tuple(it.values()) for it in project.json("diff", run.id)["files"]}
+    assert files["moved"] == ("renamed", "tracked", 0, 0)
+    assert files["binary"] == ("added", None, None, None)
+    assert files["run.sh"] == ("added", None, 1, 0)
+
+
+def test_a_failed_private_copy_is_found_by_the_hint_and_is_no_part_of_the_run(farm):
+    project = Project(farm)
+    steps = [{"id": "try it", "checkout": "own", "command": "echo half > done; exit 1"}]
+
+    failed = project.submit(steps, "--wait", status=1)
+
+    run = failed.stdout.strip()
+    assert f"farm diff {run} 'try it'" in failed.stderr
+    assert "+half" in project.command("diff", run, "try it").stdout
+    assert project.command("diff", run).stdout == ""
+    assert project.command("get", run, "done", "--step", "try it", "-o", "-").stdout == "half\n"
+    assert project.shell(f"git show {project.json('pull', run, 'try it')['commit']}:done") == "half"
+    assert "did you mean 'try it'" in project.command("diff", run, "try", status=2).stderr
+
+
+def test_pull_makes_a_branch_of_the_steps_commits_and_one_more_and_touches_no_file(farm):
+    project = Project(farm)
+    command = f"echo 1 > one; git add one; {COMMIT} -m 'by the step'; echo 2 > two; echo k > a.log; rm tracked"
+    run = project.finish([{"id": "work", "command": command, "keep": ["*.log"]}]).id
+    before = files_in(project.directory), (project.directory / ".git/index").read_bytes()
+
+    pulled = project.json("pull", run)
+
+    assert (files_in(project.directory), (project.directory / ".git/index").read_bytes()) == before
+    assert pulled["branch"] == f"farm/{run}"
+    assert project.shell(f"git log --format=%an main..farm/{run}") == "farm\nstep"
+    assert project.shell(f"git ls-tree --name-only farm/{run}") == ".gitignore\none\ntwo"
+    assert project.shell("git fsck --no-progress --unreachable; git branch --show-current") == "main"
+    assert "up to date" in project.command("pull", run).stdout
+    assert f"farm pull {run}" in project.command("status", run).stdout
+
+
+def test_a_second_pull_moves_the_branch_forward_but_not_under_a_person(farm):
+    project, other = Project(farm), Project(farm, "git init -q", "other")
+    steps, release = paused_between(farm, "echo 1 > one", f"git add one; {COMMIT} -m one; echo 2 > two")
+    run = project.submit(steps).stdout.strip()
+    farm.taken(run, "second")
+    early = project.json("pull", run)["commit"]
+    assert "has not ended" in other.command("pull", run).stderr
+    mine = other.shell(f"git switch -q farm/{run}; git commit -q --allow-empty -m mine; git rev-parse HEAD")
+    project.shell(f"git switch -q farm/{run}")
+    release.touch()
+    farm.wait(run)
+
+    assert "is checked out" in project.command("pull", run, status=2).stderr
+    project.shell("git switch -q main")
+    assert "forward" in project.command("pull", run).stdout
+    assert "git branch -m" in other.command("pull", run, status=2).stderr
+
+    assert project.shell(f"git merge-base --is-ancestor {early} farm/{run}; git show farm/{run}:two") == "2"
+    assert project.shell(f"git log --format=%s --author=step farm/{run}") == "one"
+    assert other.shell(f"git rev-parse farm/{run}") == mine
+
+
+def test_a_pulled_commit_has_been_through_the_repositorys_filters_and_line_ending_rules(farm):
+    project = Project(
+        farm,
+        "git init -q; git config filter.hide.clean 'tr a-z A-Z'; git config filter.hide.smudge 'tr A-Z a-z'; "
+        "printf 'secret filter=hide\\n*.bat text eol=crlf\\n' > .gitattributes; "
+        "echo plain > secret; printf 'a\\r\\n' > x.bat; git add -A; git commit -qm first",
+    )
+    run = project.finish("cp secret seen; echo more >> secret").id
+
+    project.command("pull", run)
+
+    assert project.shell(f"git diff --name-only HEAD farm/{run}") == "secret\nseen"
+    assert project.shell(f"git show farm/{run}:secret farm/{run}:seen") == "PLAIN\nMORE\nplain"
+
+
+def test_a_canceled_steps_partial_files_can_be_got(farm):
+    project = Project(farm)
+    run = project.submit(f"echo half > part; {farm.held('work')['command']}").stdout.strip()
+    farm.started("work")
+    farm.wait(farm.remote.cancel(run))
+
+    assert project.command("get", run, "part", "-o", "-").stdout == "half\n"
+
+
+def test_get_copies_a_folder_with_modes_links_and_kept_files_and_overwrites_only_when_asked(farm):
+    making = (
+        f"mkdir out; cd out; echo '* export-ignore' > .gitattributes; seq 3 > tracked; {ODD_CHANGES}; echo k > a.log"
+    )
+    project, here = Project(farm), farm.directory / "here"
+    shell(farm.directory / "by-hand", making)
+    expected = files_in(farm.directory / "by-hand")
+    run = project.finish([{"id": "work", "command": making, "keep": ["**/*.log"]}]).id
+    shell(here, "mkdir out; echo mine > ../mine; ln -s ../../mine out/moved")
+
+    assert "out/moved exists" in project.command("get", run, "out", cwd=here, status=2).stderr
+    assert list(files_in(here)) == ["out/moved"]
+    project.command("get", run, "./out/", "--force", cwd=here)
+
+    assert files_in(here) == expected
+    assert (farm.directory / "mine").read_text() == "mine\n"
+    assert project.json("get", run, "out/a.log", "-o", "new/name")["files"] == ["new/name"]
+    assert project.command("get", run, os.fsdecode(b"out/odd\n\xff *"), "-o", "new").stdout.startswith("Copied 1 file")
+    project.command("get", run, ".", "-o", farm.directory / "all")
+    assert set(files_in(farm.directory / "all")) == {*expected, ".gitignore", "tracked"}
+    assert "names it in `keep`" in project.command("get", run, "out/*", status=2).stderr
+    assert "leads out of the checkout" in project.command("get", run, "../x", status=2).stderr
+
+
+def test_a_run_that_was_run_here_says_where_its_files_are(farm):
+    run = farm.json("run", farm.write([{"id": "work", "command": "touch made"}]))["id"]
+
+    for arguments in (("diff", run), ("pull", run), ("get", run, "made")):
+        assert f"its files are in {farm.directory}" in farm.command(*arguments, status=2).stderr
