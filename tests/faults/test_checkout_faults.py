@@ -7,6 +7,7 @@ import psutil
 
 from farm.mail import _NOTICES
 from farm.messages import Notice
+from farm.presence import Presence
 from tests.support.checkouts import REPOSITORY, shell
 from tests.support.cluster import is_alive, reasons, reserve_port
 from tests.support.waiting import wait_for
@@ -120,8 +121,9 @@ def test_a_canceled_steps_files_stay_on_the_worker_if_the_store_is_out_of_reach(
 def test_a_worker_that_is_told_of_a_refusal_prints_it_and_exits_with_2(cluster):
     cluster.start_coordinator()
     cluster.start_workers("w1")
+    (worker_id,) = Presence(cluster.redis).workers(within_ms=60_000)
 
-    cluster.redis.rpush(_NOTICES + cluster.remote.workers()[0].id, Notice(refusal="it is too old").model_dump_json())
+    cluster.redis.rpush(_NOTICES + worker_id, Notice(refusal="it is too old").model_dump_json())
 
     assert cluster.workers["w1"].wait() == 2
     assert "refuses this worker: it is too old" in cluster.log_of("w1")

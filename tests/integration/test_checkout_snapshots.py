@@ -3,16 +3,21 @@
 import itertools
 import os
 import tempfile
+import time
+from contextlib import closing
 
 import pytest
 
 from farm.checkouts import cache as cache_module
 from farm.checkouts import snapshot
 from farm.checkouts.cache import ObjectCache
-from farm.checkouts.git import Git, GitError, launch_here, make_bare
+from farm.checkouts.git import Git, GitError, find_git, launch_here, make_bare
 from farm.checkouts.merging import Conflict, merge
+from farm.checkouts.porter import launch_under
 from farm.checkouts.restoring import restore
 from farm.checkouts.taking import take, take_working_tree
+from farm.steps.failures import Interrupted
+from farm.steps.guardian import Guardian
 from tests.support.checkouts import REPOSITORY, files_in, history_of, shell
 
 ODD_FILES = r"""
@@ -224,6 +229,23 @@ def test_the_cache_drops_old_snapshots_and_keeps_needed_and_recent_ones_whole(be
         b"",
         b"3\n",
     ]
+
+
+def test_an_attempts_git_ends_with_its_lease_and_no_other_starts(bench):
+    reading, writing = os.pipe()
+    with closing(Guardian()) as guardian, guardian.watch(time.monotonic() + 1) as watch:
+        git = Git(bench.cache.git_dir, launch=launch_under(watch))
+        with os.fdopen(reading, "rb") as never_ending, tempfile.TemporaryFile() as said, pytest.raises(Interrupted):
+            git.launch(
+                [find_git(), "hash-object", "--stdin"], git.environment(), bench.root, (never_ending, said, said)
+            )
+        with pytest.raises(Interrupted):
+            git.run("init", bench.root / "late")
+
+    with pytest.raises(BrokenPipeError):
+        os.write(writing, b"nobody reads this")
+    os.close(writing)
+    assert not (bench.root / "late").exists()
 
 
 def test_a_snapshot_of_a_later_format_is_refused(bench):
