@@ -17,6 +17,7 @@ REPORTS = "farm:reports"
 
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
+_WANTS_CLIENT_CERTIFICATE = ("TLSV13_ALERT_CERTIFICATE_REQUIRED", "TLSV1_ALERT_UNKNOWN_CA")
 TERM = "farm:term"
 
 _PRELUDE = f"""
@@ -97,6 +98,8 @@ def lasting_cause(error: RedisError) -> str | None:
             f"its certificate is not trusted ({error.__context__.verify_message}); use the host name that the "
             "certificate has, and name its authority with ?ssl_ca_certs=FILE"
         )
+    if isinstance(error.__context__, ssl.SSLError) and error.__context__.reason in _WANTS_CLIENT_CERTIFICATE:
+        return "it wants a client certificate that it trusts; name one with ?ssl_certfile=FILE&ssl_keyfile=FILE"
     return None
 
 

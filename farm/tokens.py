@@ -6,7 +6,7 @@ import secrets
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from farm.errors import FarmError
 from farm.records import Record
@@ -19,6 +19,8 @@ Role = GrantedRole | Literal["owner"]
 
 class NewToken(Record):
     """The client makes the token and sends its digest, so the request can safely be sent again."""
+
+    model_config = ConfigDict(defer_build=False)  # or FastAPI warns about it in the log
 
     name: str
     role: GrantedRole

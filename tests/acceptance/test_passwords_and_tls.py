@@ -3,6 +3,8 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
+from farm.redis_link import connect
+from farm.tasks.app import make_app
 from tests.support.cluster import TOKEN, Cluster, answers, reserve_port
 from tests.support.secured import PASSWORD, SecuredPostgres, SecuredRedis, make_certificates
 from tests.support.waiting import wait_for
@@ -96,3 +98,22 @@ def test_a_wrong_password_or_certificate_of_postgres_is_refused_by_name(secured,
 
     assert complaint in said
     assert "Zq" not in said
+
+
+@pytest.mark.parametrize(
+    ("mistake", "option"),
+    [
+        ({}, ""),
+        ({"host": "localhost"}, "&ssl_check_hostname=false"),
+        ({"authority": "stranger"}, "&ssl_cert_reqs=none"),
+    ],
+)
+def test_a_client_certificate_and_the_other_options_of_tls_reach_every_client(servers, mistake, option):
+    server, own = servers[1], servers[1].certificates / "server"
+    url = f"{server.url_with(**mistake)}&ssl_certfile={own}.crt&ssl_keyfile={own}.key{option}"
+    with connect(url) as redis, make_app(url) as app, app.connection_for_write() as broker:
+        redis.config_set("tls-auth-clients", "yes")
+        try:
+            assert [client.ping() for client in (app.backend.client, broker.default_channel.client)] == [True, True]
+        finally:
+            redis.config_set("tls-auth-clients", "no")

@@ -43,6 +43,7 @@ class SecuredRedis(Redis):
     def _spawn(self):
         options = ["--port", "0", "--bind", "127.0.0.1", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
         options += ["--tls-cert-file", "../server.crt", "--tls-key-file", "../server.key", "--save", ""]
+        options += ["--tls-ca-cert-file", "../ca.crt"]
         options += ["--user", "default", "off", "--user", "farm", "on", f">{PASSWORD}", "~*", "&*", "+@all"]
         self.process.spawn([self.bin / "redis-server", *options], self.log, cwd=self.directory)
 
