@@ -1,5 +1,6 @@
 """A connection to Redis, and the Lua that the scripts of both sides share."""
 
+import logging
 import os
 import ssl
 from typing import Any
@@ -12,6 +13,8 @@ from redis.retry import Retry
 
 from farm.errors import FarmError
 from farm.urls import with_password_escaped
+
+logger = logging.getLogger(__name__)
 
 REPORTS = "farm:reports"
 
@@ -111,6 +114,7 @@ def require_access(url: str) -> None:
     except RedisError as error:
         if cause := lasting_cause(error):
             raise FarmError(f"cannot use the Redis of FARM_REDIS_URL: {cause}") from None
+        logger.warning("waiting for the Redis of FARM_REDIS_URL: %s", error)
 
 
 class Script:
