@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from farm.journal import queries
 from farm.submission import RUN_ID
 
 _RUNS_KEPT = 16
+_WATCHED_SECONDS = 5  # a run that was looked at this lately is kept however many there are
 
 
 class NotFound(FarmError):
@@ -25,6 +27,7 @@ class NotFound(FarmError):
 class _Replica:
     run: RunState | None = None
     position: int | None = None
+    looked_at: float = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -57,8 +60,8 @@ class RunReader:
         with self._lock:
             replica = self._replicas.setdefault(run_id, _Replica())
             self._replicas.move_to_end(run_id)
-            if len(self._replicas) > _RUNS_KEPT:
-                self._replicas.popitem(last=False)
+            replica.looked_at = time.monotonic()
+            self._forget_unwatched(replica.looked_at)
         with replica.lock:
             with self._database.connect() as connection:
                 # `farm gc` may have removed it, through any coordinator, and its id may even have been used again.
@@ -73,6 +76,12 @@ class RunReader:
                 for entry in added:
                     replica.run.apply(entry)
             yield replica.run
+
+    def _forget_unwatched(self, now: float) -> None:
+        while (
+            len(self._replicas) > _RUNS_KEPT and now - next(iter(self._replicas.values())).looked_at > _WATCHED_SECONDS
+        ):
+            self._replicas.popitem(last=False)
 
 
 def _no_such_run(name: str) -> NotFound:
