@@ -169,5 +169,8 @@ def _launch_without_terminal(argv: Sequence[str], env: Mapping[str, str], cwd: P
     if code:
         stderr.seek(0)  # the cause comes first, and general advice after a blank line
         cause = stderr.read(_CAUSE_BYTES).decode(errors="replace").strip().partition("\n\n")[0]
-        raise GitError(printable("; ".join(cause.splitlines())) or f"git ended with exit code {code}")
+        if "promisor remote" in cause:
+            raise GitError("it is a partial clone, and lacks a part of its history; add its origin instead")
+        causes = (line.strip() for line in cause.splitlines() if not line.startswith("warning:"))
+        raise GitError(printable("; ".join(causes)) or f"git ended with exit code {code}")
     return code

@@ -78,6 +78,11 @@ def test_ten_runs_that_start_at_once_each_get_the_ref_that_they_asked_for(farm, 
         ("true", "does not appear to be a git repository"),
         ("git init -q", "no commit on its default branch"),
         (f"(mkdir ../o; cd ../o; {BRANCHES}); git clone -qb dev --depth 1 file://$PWD/../o .", "shallow clone"),
+        (
+            f"(mkdir ../o; cd ../o; {REPOSITORY}; git config uploadpack.allowFilter 1; echo $PWD > tracked; "
+            "git commit -qam x); git clone -qn --filter=blob:none file://$PWD/../o .; rm -rf ../o",
+            "partial clone",
+        ),
         ("git init -q --object-format=sha256; git commit -qm x --allow-empty", "SHA-256"),
         (
             f"{REPOSITORY}; git update-index --add --cacheinfo 160000,{'1' * 40},a/lib; git commit -qm x",

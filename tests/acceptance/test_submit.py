@@ -19,6 +19,7 @@ HELLO = Path(__file__).parents[2] / "examples/hello.yaml"
 
 @pytest.fixture
 def client(farm, monkeypatch):
+    monkeypatch.chdir(farm.directory)
     for name, value in farm.settings.items():
         monkeypatch.setenv(name, value)
     with package.Client() as client:
@@ -221,7 +222,7 @@ def test_a_run_names_the_missing_label_and_wrapper_and_goes_on_when_a_worker_has
         (["wait", "last", "--timeout", "soon"], {}, "write it like 90, 90s or 10m"),
         (["submit", HELLO, "--key", ""], {}, "a key is 1 to"),
         (["submit", HELLO, "-p", "a=b"], {}, "no parameters in this version"),
-        (["runs"], {"FARM_TOKEN": "wrong é"}, "the token is missing or wrong"),
+        (["runs"], {"FARM_TOKEN": "wrong é"}, "the token is missing, wrong or revoked"),
         (["runs"], {"FARM_TOKEN": "", "FARM_HOME": "another-home"}, "FARM_URL is set but FARM_TOKEN is not"),
         (["runs"], {"FARM_URL": "localhost:8765"}, "FARM_URL is not a coordinator's address"),
         (["runs"], {"FARM_LEASE_SECONDS": "1"}, "FARM_LEASE_SECONDS: input should be greater than or equal to 2"),
