@@ -84,10 +84,6 @@ class Supply:
 
     def _link_to_local_farm(self) -> Link:
         """Unlike a command, a worker never starts the farm: that would undo `farm down`."""
-        try:
-            reply = control._exchange(Layout(home_of(self._settings)), {"need": "api"})
-        except OSError:
-            reply = None
-        if not reply or "error" in reply:
+        if not (farm := control.find_running(self._settings)):
             raise Unreachable("the local farm is not running")
-        return Link(self._settings.model_copy(update={"url": reply["url"], "token": reply["token"]}))
+        return Link(self._settings.model_copy(update={"url": farm.url, "token": farm.token}))

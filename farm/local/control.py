@@ -46,6 +46,15 @@ def ensure_running(settings: "Settings", *, coordinator: bool = True) -> LocalFa
     return _ask(settings, {"need": "api" if coordinator else "servers"})
 
 
+def find_running(settings: "Settings") -> LocalFarm | None:
+    """As `ensure_running`, but None where that would start the farm or fail."""
+    try:
+        reply = _exchange(Layout(home_of(settings)), {"need": "api"})
+    except OSError:
+        return None
+    return LocalFarm(**reply) if reply and "error" not in reply else None
+
+
 def ensure_worker(settings: "Settings") -> None:
     """Have one worker started, unless `up` set their number. It does not wait for the worker."""
     _ask(settings, {"need": "worker"})
