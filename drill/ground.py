@@ -106,12 +106,12 @@ class Ground:
         """What is still alive of the processes that a member had when it was killed or stopped."""
         return [process for member in self.members for process in member.offspring if _is_alive(process)]
 
-    def leftovers(self) -> list[str]:
+    def leftovers(self, patience: float = 10 * LEASE_SECONDS) -> list[str]:
         """Stops the farm. Steps' processes must be gone before that, and all others after it."""
-        within(10 * LEASE_SECONDS, lambda: not self.step_processes())
+        within(patience, lambda: not self.step_processes())
         left = _describe(self.step_processes())
         self.stop_members()
-        within(10 * LEASE_SECONDS, lambda: not self.orphans())
+        within(patience, lambda: not self.orphans())
         return sorted(left | _describe(self.orphans()))
 
     def _start_coordinators(self) -> None:
@@ -154,7 +154,9 @@ class Ground:
         return made.stdout.strip()
 
     def _member(self, name: str, arguments: list[str], settings: dict[str, str]) -> Member:
-        return Member(name, arguments, settings, self.directory / f"{name}.log")
+        scratch = self.directory / "tmp"  # a killed process cannot clear up after itself
+        scratch.mkdir(exist_ok=True)
+        return Member(name, arguments, settings | {"TMPDIR": str(scratch)}, self.directory / f"{name}.log")
 
     def _keep_members_running(self) -> None:
         # A coordinator refuses to start while one of its servers is down, as it may be here.

@@ -25,7 +25,7 @@ def lines(result: Result) -> Iterator[str]:
         "executions of steps": len(result.executions),
         "  cut short": sum(not execution.ended for execution in result.executions),
         "outcomes accepted": kinds["attempt.finished"],
-        "attempts lost": kinds["attempt.lost"],
+        "attempts lost, queued ones too": kinds["attempt.lost"],
         "late outcomes refused": sum(entry.get("said") in ("success", "verification_failed") for entry in entries),
         "processes that exited and were restarted": result.own_exits,
         "tracebacks in their logs": result.tracebacks,

@@ -4,11 +4,14 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from drill.faults import KINDS
+from drill.ground import Ground
+from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 
@@ -64,3 +67,13 @@ def test_the_audit_finds_a_stale_outcome_when_the_token_check_is_taken_out(drill
     assert status == 1
     assert counts["stale outcomes accepted"] >= 1
     assert re.search(r"FINDING \(stale outcomes accepted\) in run \w+: step wait: .* its outcome is that of", printed)
+
+
+def test_a_process_that_a_step_left_is_found_and_then_ended(tmp_path):
+    with closing(Ground(tmp_path)) as ground:
+        note = ground.ledger.directory / "note"
+        note.touch()
+        litter = subprocess.Popen(["tail", "-f", note])
+        wait_for(ground.step_processes)
+        assert ground.leftovers(patience=0) == [f"{litter.pid}: tail -f {note}"]
+    assert litter.wait(60) == -9
