@@ -123,7 +123,7 @@ class Roster:
         if labels or clis:
             return f"no live worker has {_spell(Needs(labels, clis))}"
         if not workers:
-            return "no worker is running; start one with `farm worker`"
+            return "no worker is serving yet; `farm worker` starts one"
         if needs.store and all(worker.checkouts is None for worker in workers):
             return "no live worker can fetch the run's files; start one with FARM_URL and FARM_TOKEN set"
         return f"no single live worker has {_spell(needs)}"

@@ -8,6 +8,7 @@ from farm.flows.problems import printable
 from farm.report import RunReport, RunSummary, StepReport
 
 _EXCERPT_LINES = 20
+_OTHERS_NAMED = 5
 
 
 def elapsed(start: datetime, end: datetime | None) -> str:
@@ -77,6 +78,9 @@ def explain_failure(run: RunReport) -> str:
     lines = [f'Step "{printable(step.id)}" failed{tries} ({step.reason}): {printable(step.error or "")}']
     if excerpt := step.excerpt.rstrip().split("\n")[-_EXCERPT_LINES:] if step.excerpt.strip() else []:
         lines += ["", *(f"    {output_line(line)}" for line in excerpt)]
+    if others := [it.id for it in run.steps if it.status == "failed" and it is not step]:
+        more = f" and {len(others) - _OTHERS_NAMED:,} more" if len(others) > _OTHERS_NAMED else ""
+        lines += ["", f"Also failed: {printable(', '.join(others[:_OTHERS_NAMED]))}{more}"]
     lines.append("")
     if any(attempt.log_bytes for attempt in step.attempts):
         lines.append(f"Its whole output:  farm logs {run.id} {as_argument(step.id)}")

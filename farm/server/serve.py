@@ -3,10 +3,12 @@
 import gc
 import signal
 import socket
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import uvicorn
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 from redis import RedisError
 from sqlalchemy.exc import DBAPIError
 
@@ -43,6 +45,8 @@ def serve(coordinator: Coordinator, listener: socket.socket, token: str, retenti
         timeout_graceful_shutdown=1,  # those who wait for a run ask again
     )
     server = uvicorn.Server(config)
+    # FastAPI hides this warning about its own doing, but not for models that are built at their first use.
+    warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
 
     def exit_soon(*_: object) -> None:
         server.should_exit = True

@@ -1,10 +1,12 @@
 """The Celery app, as the coordinator, the workers and Flower all configure it."""
 
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 from celery import Celery
 from celery.backends.redis import RedisBackend
+from redis import RedisError
 
 from farm.redis_link import read_url
 
@@ -24,6 +26,10 @@ class ChordCounter(RedisBackend):  # type: ignore[misc]
 
     def remove_pending_result(self, result: Any) -> Any:
         return result
+
+    def on_chord_part_return(self, *arguments: Any, **options: Any) -> None:
+        with suppress(RedisError):  # then the body never comes, which changes no outcome
+            super().on_chord_part_return(*arguments, **options)
 
 
 class _FarmCelery(Celery):  # type: ignore[misc]

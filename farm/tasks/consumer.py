@@ -7,6 +7,7 @@ from typing import Any
 from celery import Celery, bootsteps
 from celery.worker import state as celery_state
 from celery.worker.consumer import Consumer as CeleryConsumer
+from kombu.transport.redis import Channel as RedisChannel
 
 from farm.roster import backlog_of
 from farm.tasks.app import ATTEMPT_TASK
@@ -57,6 +58,8 @@ class Consumer:
             def stop(self, consumer: Any) -> None:
                 note_connection(None)
 
+        # Kombu would put running attempts' messages back when a connection is lost, or else dump them to a file.
+        RedisChannel.do_restore = False
         app.task(name=ATTEMPT_TASK, shared=False, typing=False)(attempt)
         app.steps["consumer"].add(ConnectionWatch)
         app.set_default()

@@ -181,6 +181,16 @@ def test_after_a_failure_the_running_step_finishes_and_its_dependent_never_start
     assert (report.reason, report.error) == ("step_failed", "exited with code 3")
 
 
+def test_a_failure_names_the_other_steps_that_failed(farm):
+    run = farm.submit([farm.held("first", "exit 1"), farm.held("second", "exit 1")])
+    farm.started("second")
+    farm.release("first")
+    wait_for(lambda: farm.step(run, "first").status == "failed")
+    farm.release("second")
+
+    assert "\nAlso failed: second\n" in farm.command("wait", run, status=1).stderr
+
+
 def test_a_run_names_the_missing_label_and_wrapper_and_goes_on_when_a_worker_has_them(cluster):
     cluster.start_coordinator()
     cluster.start_workers("plain")

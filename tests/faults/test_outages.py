@@ -64,6 +64,7 @@ def test_a_redis_that_is_back_within_half_a_lease_cuts_no_running_step(busy):
     busy.outlast(1.1)
 
     assert_nothing_was_cut_or_repeated(busy)
+    assert "EMERGENCY DUMP" not in busy.log_of("w1")
 
 
 def test_redis_restarting_while_the_coordinator_is_dead_loses_no_step_outcome_or_log(busy):

@@ -107,7 +107,7 @@ def test_a_worker_that_restarts_in_time_goes_on_with_its_checkout(cluster):
     assert cluster.workers["w1"].wait() == 0
     assert not is_alive(pid)
     waiting = wait_for(lambda: (it := cluster.remote.status(run).waiting_for) and it.kind == "worker" and it)
-    assert "no worker is running" in waiting.detail
+    assert "no worker is serving" in waiting.detail
     cluster.release("use")
     cluster.start_workers("w1")
 
