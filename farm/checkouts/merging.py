@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from farm.checkouts.git import Git, records, shown
+from farm.checkouts.git import Git, lines, records, shown
 from farm.checkouts.snapshot import EMPTY_TREE, State, commit_of
 
 T = TypeVar("T")
@@ -24,22 +24,68 @@ def merge(git: Git, base: State, ours: State, theirs: State, step: str) -> State
     refs, in_refs = _merge_refs(base, ours, theirs, but=f"refs/heads/{branch}")
     if conflicts := [*in_files, *in_kept, *in_refs]:
         raise Conflict(conflicts)
-    merged = State(
+    files = State(tree=tree, kept=None if kept == EMPTY_TREE else commit_of(git, kept, "kept"))
+    if not _changed(base.repository, ours.repository, theirs.repository):
+        return files
+    here, away = (ours, theirs) if ours.branch == branch else (theirs, ours)
+    tree, conflicts = _catch_up(git, tree, base, here, away)
+    if conflicts:
+        raise Conflict(conflicts)
+    was, mine, yours = (_tip(side, branch, base) for side in sides)
+    merged = replace(
+        files,
         tree=tree,
-        repository=_changed(base.repository, ours.repository, theirs.repository),
-        head=_merge_heads(git, base.head, ours.head, theirs.head, tree, f"Merge step {step}"),
+        repository=True,
+        head=_merge_heads(git, was, mine, yours, tree, f"Merge step {step}"),
         branch=branch,
-        kept=None if kept == EMPTY_TREE else commit_of(git, kept, "kept"),
         refs={name: commit for name, (commit, _) in refs.items()},
         annotations={name: tag for name, (_, tag) in refs.items() if tag},
     )
-    if not merged.repository:
-        return State(tree=tree, kept=merged.kept)
+    if away.branch != branch and not _can_leave(git, base, away, merged):
+        raise Conflict(["HEAD"])
     if ours.staged or theirs.staged:
         staged, unsettled = _merge_trees(git, *(_tree_of(git, side.staged or side.head) for side in sides))
-        if not unsettled and staged != _tree_of(git, merged.head):
+        staged, behind = _catch_up(git, staged, base, here, away)
+        if not (unsettled or behind) and staged != _tree_of(git, merged.head):
             return replace(merged, staged=commit_of(git, staged, "staged"))
     return merged
+
+
+def _tip(side: State, branch: str | None, base: State) -> str | None:
+    """Where one side has the branch, or a detached HEAD if that is none."""
+    if side.branch == branch:
+        return side.head
+    return side.refs.get(f"refs/heads/{branch}") if branch else base.head
+
+
+def _catch_up(git: Git, tree: str, base: State, here: State, away: State) -> tuple[str, list[str]]:
+    """The files of a side that ended on another branch lack what it committed on this one, and would undo that."""
+    was, moved = _tip(base, here.branch, base), _tip(away, here.branch, base)
+    if away.branch == here.branch or moved in (was, here.head):
+        return tree, []
+    if not (was and moved and here.head):
+        return tree, [_shown_ref(f"refs/heads/{here.branch}")]
+    return _merge_trees(git, _tree_of(git, was), tree, _tree_of(git, moved))
+
+
+def _can_leave(git: Git, base: State, away: State, merged: State) -> bool:
+    """Not if that side's commits would be on no ref, or its switch took the base's commits out of the files."""
+    if not away.head or away.head == base.head:
+        return True
+    if away.branch != base.branch and _has_more(git, base.head, [away.head]):
+        return away.head == merged.head
+    return bool(away.branch) or not _has_more(git, away.head, [merged.head, *merged.refs.values()])
+
+
+def _has_more(git: Git, commit: str | None, others: list[str | None]) -> bool:
+    if not commit:
+        return False
+    revisions = lines([commit, *(f"^{other}" for other in others if other)])
+    return bool(git.run("rev-list", "--max-count=1", "--stdin", input=revisions))
+
+
+def _shown_ref(name: str) -> str:
+    return shown(name.encode(errors="surrogateescape"))
 
 
 def _changed(base: T, ours: T, theirs: T) -> T:
@@ -87,7 +133,7 @@ def _merge_refs(
     merged, conflicts = {}, []
     for name in sorted({*mine, *yours} - {but}):
         if len({was.get(name), mine.get(name), yours.get(name)}) == 3:
-            conflicts.append(shown(name.encode(errors="surrogateescape")))
+            conflicts.append(_shown_ref(name))
         elif target := _changed(was.get(name), mine.get(name), yours.get(name)):
             merged[name] = target
     return merged, conflicts

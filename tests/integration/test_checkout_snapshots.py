@@ -51,8 +51,8 @@ class Bench:
         restore(self.private(name), self.cache, state, keep, {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"})
         return self.root / name
 
-    def merged(self, ours, theirs, keep=()):
-        base = self.take("ours", REPOSITORY, keep)
+    def merged(self, ours, theirs, keep=(), start=REPOSITORY):
+        base = self.take("ours", start, keep)
         self.restore("theirs", base, keep)
         state = merge(self.cache, base, self.take("ours", ours, keep), self.take("theirs", theirs, keep), "step")
         return self.restore("merged", state, keep)
@@ -206,6 +206,50 @@ def test_a_conflict_names_every_file_and_ref(bench):
         )
 
     assert conflict.value.names == ["clash", "tracked", "a.log", "refs/tags/v1"]
+
+
+WITH_FEAT = f"{REPOSITORY}; git branch feat; echo m > m; git add m; git commit -qm on-main"
+COMMIT_ON_FEAT = "git switch -q feat; echo 1 > new; git add new; git commit -qm visit; git switch -q main"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("then", "status", "commits"),
+    [
+        ("", "", set()),
+        ("echo s > s; git add s", "A  s\n", set()),
+        ("echo s > s; git add s; git commit -qm stay", "", {"stay", "Merge step step"}),
+    ],
+)
+def test_a_commit_on_the_branch_that_the_other_side_switched_to_stays(bench, order, then, status, commits):
+    merged = bench.merged(*[f"git switch -q feat; {then}", COMMIT_ON_FEAT][::order], start=WITH_FEAT)
+
+    assert shell(merged, "git status --porcelain --branch; cat new") == f"## feat\n{status}1\n"
+    assert set(shell(merged, "git log --format=%s").splitlines()) == {"first", "visit", *commits}
+    assert shell(merged, "git log --format=%s main") == "on-main\nfirst\n"
+
+
+def test_commits_on_two_branches_stay_each_on_its_own(bench):
+    merged = bench.merged(*(f"git switch -qc {it}; echo 1 > {it}; git add {it}; git commit -qm {it}" for it in "ab"))
+
+    assert shell(merged, "git log --format=%s a --; git log --format=%s b --").split() == ["a", "first", "b", "first"]
+    assert shell(merged, "git status --porcelain --branch") == "## a\n?? b\n"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "name"),
+    [
+        ("git switch -q feat; echo 2 > new; git add new; git commit -qm stay", COMMIT_ON_FEAT, "new"),
+        ("git switch -q feat", "git branch -D feat", "refs/heads/feat"),
+        ("git switch -qc new", "git switch -q --detach; git commit -qm loose --allow-empty", "HEAD"),
+        ("git switch -qc new", "git switch -q feat", "HEAD"),
+    ],
+)
+def test_a_merge_that_would_lose_or_undo_a_commit_is_a_conflict(bench, ours, theirs, name):
+    with pytest.raises(Conflict) as conflict:
+        bench.merged(ours, theirs, start=WITH_FEAT)
+
+    assert conflict.value.names == [name]
 
 
 def test_the_cache_drops_old_snapshots_and_keeps_needed_and_recent_ones_whole(bench, monkeypatch):
