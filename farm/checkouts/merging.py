@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from farm.checkouts.git import Git, lines, records, shown
-from farm.checkouts.snapshot import EMPTY_TREE, State, commit_of
+from farm.checkouts.snapshot import CARRIED_CONFIG, EMPTY_TREE, State, as_excludes, commit_of
 
 T = TypeVar("T")
 
@@ -40,6 +40,8 @@ def merge(git: Git, base: State, ours: State, theirs: State, step: str) -> State
         branch=branch,
         refs={name: commit for name, (commit, _) in refs.items()},
         annotations={name: tag for name, (_, tag) in refs.items() if tag},
+        excludes=_merge_excludes(*(side.excludes for side in sides)),
+        config={key: it for key in CARRIED_CONFIG if (it := _changed(*(side.config.get(key) for side in sides)))},
     )
     if away.branch != branch and not _can_leave(git, base, away, merged):
         raise Conflict(["HEAD"])
@@ -49,6 +51,15 @@ def merge(git: Git, base: State, ours: State, theirs: State, step: str) -> State
         if not (unsettled or behind) and staged != _tree_of(git, merged.head):
             return replace(merged, staged=commit_of(git, staged, "staged"))
     return merged
+
+
+def _merge_excludes(base: str, ours: str, theirs: str) -> str:
+    if base in (ours, theirs):
+        return _changed(base, ours, theirs)
+    was = set(base.split("\n"))
+    dropped = was.difference(theirs.split("\n"))
+    added = (line for line in theirs.split("\n") if line not in was)
+    return as_excludes(*(line for line in ours.split("\n") if line not in dropped), *added)
 
 
 def _tip(side: State, branch: str | None, base: State) -> str | None:

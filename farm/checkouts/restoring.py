@@ -6,13 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from farm.checkouts.git import EMAIL, NAME, Git, GitError, find_git, lines, records
-from farm.checkouts.snapshot import EMPTY_TREE, State
+from farm.checkouts.snapshot import CARRIED_CONFIG, EMPTY_TREE, State
 from farm.checkouts.taking import FILES_INDEX, KEPT_INDEX, index_kept_files
 
 # Objects are never wrong, and `setup` may have made the settings and hooks. All else is some attempt's state.
 _FORGET_STATE = """
 if [ -L .git ] || [ ! -d .git ]; then rm -f .git; exit; fi
 find .git -mindepth 1 -maxdepth 1 ! -name objects ! -name config ! -name hooks ! -name info -exec rm -rf {} +
+"""
+_WRITE_EXCLUDES = """
+if [ -L .git/info ] || [ ! -d .git/info ]; then rm -f .git/info; mkdir -p .git/info; fi
+rm -rf .git/info/exclude; cat > .git/info/exclude
 """
 _LEND_IDENTITY = f"""
 "$0" config user.name || "$0" config user.name {NAME}
@@ -27,6 +31,8 @@ def restore(private: Git, cache: Git, state: State, keep: Sequence[str], step_en
     for lock in private.git_dir.glob("*.lock"):  # of a git that was killed with its attempt
         lock.unlink()
     _shell(private, _FORGET_STATE if state.repository else "rm -rf .git", private.environment())
+    if state.repository:
+        _shell(private, _WRITE_EXCLUDES, private.environment(), os.fsencode(state.excludes))
 
     files = replace(private, config={"core.excludesFile": str(git_dir / "info/exclude")})
     files = files.with_index(private.git_dir / FILES_INDEX)
@@ -41,6 +47,9 @@ def restore(private: Git, cache: Git, state: State, keep: Sequence[str], step_en
         own = replace(private, git_dir=git_dir, borrowed=())
         own.run("init", "--quiet", "--initial-branch=main")
         _shell(private, _LEND_IDENTITY, {**step_env, "GIT_DIR": str(git_dir)})
+        for key in CARRIED_CONFIG:
+            change = ("--replace-all", key, state.config[key]) if key in state.config else ("--unset-all", key)
+            own.ask("config", "--local", *change, codes=(0, 5))  # 5: it was not set
         _restore_history(own, cache, state)
         # By way of the private index, whose file times spare `git status` from reading every file.
         if index := state.staged or state.head:
@@ -65,10 +74,12 @@ def _restore_history(own: Git, cache: Git, state: State) -> None:
     own.run("update-ref", "--create-reflog", "-m", "restored by farm", "--stdin", input=updates)
 
 
-def _shell(private: Git, script: str, env: Mapping[str, str]) -> None:
+def _shell(private: Git, script: str, env: Mapping[str, str], input: bytes = b"") -> None:
     """Launched as git is: as the directory's owner, and only while the attempt lives."""
     assert private.work_tree
-    with tempfile.TemporaryFile(buffering=0) as said:
-        if private.launch(["/bin/sh", "-ec", script, find_git()], env, private.work_tree, (said, said, said)):
+    with tempfile.TemporaryFile(buffering=0) as said, tempfile.TemporaryFile() as given:
+        given.write(input)
+        given.seek(0)
+        if private.launch(["/bin/sh", "-ec", script, find_git()], env, private.work_tree, (given, said, said)):
             said.seek(0)
             raise GitError(f"cannot reset .git: {said.read(500).decode(errors='replace').strip()}")

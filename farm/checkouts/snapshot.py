@@ -15,6 +15,7 @@ from farm.checkouts.git import EMAIL, NAME, Git, GitError
 
 VERSION = 1
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+CARRIED_CONFIG = {"core.autocrlf": ("true", "input"), "core.eol": ("lf", "crlf")}  # other values are git's default
 
 _SIGNATURE = f"{NAME} <{EMAIL}> 946684800 +0000"
 
@@ -29,6 +30,8 @@ class State:
     kept: str | None = None  # a commit of the ignored files that `keep` names
     refs: Mapping[str, str] = field(default_factory=dict)  # full name to commit, for all but the current branch
     annotations: Mapping[str, str] = field(default_factory=dict)  # full name to tag object, for annotated tags
+    excludes: str = ""  # the patterns of `info/exclude`, each on a line
+    config: Mapping[str, str] = field(default_factory=dict)  # of CARRIED_CONFIG
 
     @property
     def commits(self) -> list[str]:
@@ -39,6 +42,13 @@ class State:
     def id(self) -> str:
         body = _body(self)
         return hashlib.sha1(b"commit %d\0%s" % (len(body), body), usedforsecurity=False).hexdigest()
+
+
+def as_excludes(*lists: str) -> str:
+    """One form for equal patterns. As in git, a later one outranks an earlier one."""
+    found = [line.removesuffix("\r") for text in lists for line in text.removeprefix("\ufeff").split("\n")]
+    patterns = dict.fromkeys(line for line in reversed(found) if line.strip(" ") and not line.startswith("#"))
+    return "".join(f"{pattern}\n" for pattern in reversed(patterns))
 
 
 def write(git: Git, state: State) -> str:

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from farm.checkouts import snapshot
 from farm.checkouts.git import Git, GitError, find_git, make_bare, records, shown
-from farm.checkouts.snapshot import EMPTY_TREE, State
+from farm.checkouts.snapshot import CARRIED_CONFIG, EMPTY_TREE, State, as_excludes
 
 FILES_INDEX, KEPT_INDEX = "index", "kept-index"
 
 _SCRATCH_INDEX = "scratch-index"
+_ASKING_CONFIG = ("--null", "--type=bool-or-str", "--get-regexp", f"^({'|'.join(CARRIED_CONFIG)})$")
 _GITLINK = b"160000"
 # An entry with no file times, so git reads the file anew.
 _PLACEHOLDER = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t%s\0"
@@ -31,13 +32,15 @@ class Taken:
 
 
 def take_working_tree(directory: Path, private: Path) -> Taken:
-    """For a person's own repository, from its top: their ignore file counts, and their other branches stay at home."""
+    """For a person's own repository, from its top: their settings count, and their other branches stay at home."""
     make_bare(private)
-    git = Git(private, directory, config={"core.excludesFile": _ignore_file_of_user(directory)})
-    return take(git, all_refs=False)
+    ignore_file = _ignore_file_of_user(directory)
+    git = Git(private, directory, config={"core.excludesFile": ignore_file})
+    config = _carried(_ask_users_config(directory, *_ASKING_CONFIG))
+    return take(git, user=State(excludes=_text_of(git, directory / ignore_file), config=config))
 
 
-def take(private: Git, keep: Sequence[str] = (), *, all_refs: bool = True) -> Taken:
+def take(private: Git, keep: Sequence[str] = (), *, user: State | None = None) -> Taken:
     """Of `private.work_tree`. Used again, the same private directory spares reading the files that did not change."""
     assert private.work_tree
     listing = _Listing(private, private.work_tree)
@@ -46,7 +49,11 @@ def take(private: Git, keep: Sequence[str] = (), *, all_refs: bool = True) -> Ta
         own = replace(private, git_dir=private.work_tree / ".git")
         objects, listing.excludes = _locate(own)
         listing.git = private = replace(private, borrowed=(*private.borrowed, objects))
-        state = _history(own, all_refs)
+        state = replace(
+            _history(own, all_refs=not user),
+            excludes=as_excludes(user.excludes if user else "", _text_of(private, listing.excludes)),
+            config=user.config if user else _carried(own.ask("config", "--local", *_ASKING_CONFIG).stdout),
+        )
         listing.read_repository(own)
         if own.ask("diff-index", "--cached", "--quiet", "--ignore-submodules=none", state.head or EMPTY_TREE).code:
             state = replace(state, staged=_staged(private, listing.index))
@@ -68,8 +75,9 @@ def index_kept_files(private: Git, keep: Sequence[str], files: set[bytes]) -> No
 
 
 def _pathspecs(globs: Iterable[str]) -> list[str]:
-    """A glob that matches a folder matches all that is in it."""
-    return [f":(glob){glob.rstrip('/')}{inside}" for glob in globs for inside in ("", "/**")]
+    """As in .gitignore: one with no slash matches at any depth, and one that matches a folder matches all in it."""
+    placed = (glob if "/" in glob else f"**/{glob}" for glob in (glob.rstrip("/") for glob in globs))
+    return [f":(glob){glob}{inside}" for glob in placed for inside in ("", "/**")]
 
 
 class _Listing:
@@ -215,10 +223,28 @@ def _update(git: Git, entries: Iterable[bytes]) -> None:
         git.run("update-index", "-z", "--index-info", input=changes)
 
 
+def _text_of(private: Git, file: Path) -> str:
+    """Git reads it, since git has only the rights of the directory's owner."""
+    if not os.path.isfile(file):  # noqa: PTH113 - it raises nothing
+        return ""
+    blob = private.text("hash-object", "-w", "--no-filters", "--", file)
+    return os.fsdecode(private.run("cat-file", "blob", blob))
+
+
+def _carried(listed: bytes) -> dict[str, str]:
+    last = dict(os.fsdecode(record).lower().partition("\n")[::2] for record in records(listed))
+    return {key: value for key, value in last.items() if value in CARRIED_CONFIG.get(key, ())}
+
+
 def _ignore_file_of_user(directory: Path) -> str:
-    asking = [find_git(), "config", "--path", "--null", "core.excludesFile"]
+    said = _ask_users_config(directory, "--path", "--null", "core.excludesFile")
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+    return os.fsdecode(said[:-1]) if said else str(default)
+
+
+def _ask_users_config(directory: Path, *arguments: str) -> bytes:
+    asking = [find_git(), "config", *arguments]
     said = subprocess.run(asking, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if said.returncode > 1:
-        raise GitError(f"cannot tell which files git ignores: {said.stderr.decode(errors='replace').strip()}")
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
-    return str(default) if said.returncode else os.fsdecode(said.stdout[:-1])
+        raise GitError(f"cannot read git's configuration: {said.stderr.decode(errors='replace').strip()}")
+    return said.stdout

@@ -41,7 +41,9 @@ class Bench:
 
     def take(self, name, script="", keep=()):
         shell(self.root / name, script)
-        taken = take(self.private(name), keep)
+        return self.store(take(self.private(name), keep))
+
+    def store(self, taken):
         with tempfile.TemporaryFile() as pack:
             taken.git.pack([taken.id], [], pack)
             self.cache.run("index-pack", "--stdin", input=pack)
@@ -133,7 +135,9 @@ def test_restoring_removes_all_that_a_lost_attempt_left_but_ignored_files(bench)
     assert not (here / ".git/MERGE_HEAD").exists()
 
 
-def test_a_snapshot_depends_on_the_files_alone_and_not_on_earlier_ones(bench):
+def test_a_snapshot_depends_on_the_files_alone_and_not_on_earlier_ones(bench, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(bench.root))
     bench.take("here", f"{REPOSITORY}; echo a > soon-ignored; echo a > b")
 
     state = bench.take("here", "echo soon-ignored >> .gitignore; rm b; mkdir b; echo c > b/c")
@@ -250,6 +254,61 @@ def test_a_merge_that_would_lose_or_undo_a_commit_is_a_conflict(bench, ours, the
         bench.merged(ours, theirs, start=WITH_FEAT)
 
     assert conflict.value.names == [name]
+
+
+def test_a_users_ignore_patterns_hold_in_every_later_checkout(bench, monkeypatch):
+    (bench.root / "git").mkdir()
+    (bench.root / "git/ignore").write_bytes(b"\xef\xbb\xbf.venv/\r\n# mine\r\n\r\n*.secret\r\ncaf\xe9")
+    shell(bench.root / "user", f"{REPOSITORY}; printf 'local\\n!open.secret' >> .git/info/exclude")
+    with monkeypatch.context() as user:
+        user.setenv("XDG_CONFIG_HOME", str(bench.root))
+        user.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        base = bench.store(take_working_tree(bench.root / "user", bench.root / "fresh"))
+    making = "mkdir -p .venv; touch .venv/lib a.secret local \"$(printf 'caf\\351')\""
+    for name in ("ours", "theirs"):
+        bench.restore(name, base)
+        assert bench.take(name, making).id == base.id
+
+    ours = bench.take("ours", "touch open.secret; echo one >> .git/info/exclude")
+    theirs = bench.take("theirs", "touch made; echo two >> .git/info/exclude")
+    state = merge(bench.cache, base, ours, theirs, "step")
+    merged = bench.restore("merged", state)
+
+    assert bench.take("merged", f"{making}; touch one two").id == state.id
+    assert shell(merged, "git status --porcelain") == "?? made\n?? open.secret\n"
+    assert set(files_in(bench.restore("ours", base))) >= {".venv/lib", "a.secret"}
+    assert bench.take("ours").id == base.id
+
+
+@pytest.mark.parametrize("setting", ["autocrlf = True", "autocrlf", "autocrlf = input", "eol = crlf"])
+def test_a_users_line_ending_settings_hold_in_every_later_checkout(bench, monkeypatch, setting):
+    (bench.root / "config").write_text(f"[core]\n{setting}\n")
+    attributes = "echo 'dos text' > .gitattributes" if "eol" in setting else "true"
+    committing = "git -c core.autocrlf=true add -A; git commit -qm dos"
+    shell(bench.root / "user", f"{REPOSITORY}; {attributes}; printf 'a\\r\\n' > dos; {committing}")
+    with monkeypatch.context() as user:
+        user.setenv("GIT_CONFIG_GLOBAL", str(bench.root / "config"))
+        base = bench.store(take_working_tree(bench.root / "user", bench.root / "fresh"))
+    for name in ("ours", "theirs"):
+        assert shell(bench.restore(name, base), "git status --porcelain") == ""
+        assert bench.take(name).id == base.id
+
+    state = merge(bench.cache, base, bench.take("ours", "touch a"), bench.take("theirs", "touch b"), "step")
+
+    merged = bench.restore("merged", state)
+    assert shell(merged, "git add -A; git status --porcelain") == "A  a\nA  b\n"
+    shell(merged, "rm dos; git checkout -q dos")
+    assert (merged / "dos").read_bytes() == (b"a\n" if "input" in setting else b"a\r\n")
+
+
+def test_a_kept_glob_with_no_slash_matches_at_any_depth(bench):
+    keep = ["*.log", "deps", "out/*.o"]
+    files = "a.log sub/b.log sub/deps/lib out/c.o sub/out/d.o"
+    state = bench.take(
+        "here", f"{REPOSITORY}; echo '*.o' >> .gitignore; mkdir -p out sub/out sub/deps; touch {files}", keep
+    )
+
+    assert set(files_in(bench.restore("there", state, keep))) == {".gitignore", "tracked", *files.split()[:-1]}
 
 
 def test_the_cache_drops_old_snapshots_and_keeps_needed_and_recent_ones_whole(bench, monkeypatch):
