@@ -15,7 +15,7 @@ from farm.checkouts import snapshot
 from farm.checkouts.git import GitError, Streams, records, shown
 from farm.checkouts.snapshot import State
 from farm.checkouts.store import START, Store
-from farm.checkouts.working_tree import UsersGit
+from farm.checkouts.working_tree import CLONE_IN_SETUP, UsersGit
 from farm.flows.problems import printable
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*")
@@ -134,14 +134,14 @@ class Repository:
         return name, name.removeprefix("refs/heads/") if name.startswith("refs/heads/") else None
 
     def _require_complete(self, tree: str) -> None:
-        git, remedy = self._store.git, "clone it in the flow's `setup` instead"
+        git = self._store.git
         for entry in records(git.run("ls-tree", "-rdz", tree)):
             if entry.startswith(b"160000"):
                 path = shown(entry.partition(b"\t")[2])
                 raise GitError(f"{path} is a submodule, which farm does not fetch; submit from a working tree instead")
         uses_lfs = git.ask("grep", "-qF", "filter=lfs", tree, "--", ":(glob)**/.gitattributes").code == 0
         if uses_lfs and git.ask("grep", "-qI", "^oid sha256:", tree).code == 0:
-            raise GitError(f"it stores files with Git LFS, which farm does not fetch; {remedy}")
+            raise GitError(f"it stores files with Git LFS, which farm does not fetch; {CLONE_IN_SETUP}")
 
 
 def forget(store: Store, name: str) -> None:

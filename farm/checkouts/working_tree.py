@@ -12,6 +12,16 @@ _PLACING = frozenset(
     f"GIT_{name}"
     for name in ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "NAMESPACE", "QUARANTINE_PATH")
 )
+# What git leaves in its directory while a command is unfinished. The first that is there names the command.
+_UNFINISHED = {
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "rebase-merge": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+CLONE_IN_SETUP = "clone it in `setup` (`test -d src || git clone URL src`)"
 
 
 class UsersGit(Git):
@@ -55,6 +65,7 @@ def git_of(root: Path) -> UsersGit:
 def take(root: Path, private: Path) -> Taken:
     """Refuses what would not arrive as it is here."""
     git = git_of(root)
+    _require_settled(git)
     promising = r"^(extensions\.partialclone|remote\..*\.promisor)$"
     if git.ask("config", "--local", "--get-regexp", promising).stdout:
         raise GitError(
@@ -65,9 +76,21 @@ def take(root: Path, private: Path) -> Taken:
     if large := records(git.run(*listing, "--", ":(attr:filter=lfs)")):
         raise GitError(
             f"{shown(large[0])} is stored with Git LFS, which farm does not carry; "
-            "use `farm run`, or submit from outside the repository and clone it in `setup`"
+            f"use `farm run`, or submit from outside the repository and {CLONE_IN_SETUP}"
         )
     return take_working_tree(root, private)
+
+
+def _require_settled(git: Git) -> None:
+    git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
+    if command := next((it for mark, it in _UNFINISHED.items() if (git_dir / mark).exists()), None):
+        raise GitError(
+            f"this repository is in the middle of `git {command}`, which farm cannot carry; "
+            f"finish it (`git {command} --continue`) or give it up (`git {command} --abort`), and submit again"
+        )
+    if unmerged := records(git.run("ls-files", "-z", "--unmerged")):
+        path = shown(unmerged[0].partition(b"\t")[2])
+        raise GitError(f"{path} has an unresolved conflict; resolve it, `git add` the file, and submit again")
 
 
 def _users_environment() -> dict[str, str]:

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm.checkouts.git import EMAIL, NAME, Git, GitError, make_bare, records
+from farm.checkouts.git import EMAIL, NAME, Git, GitError, make_bare, records, shown
 from farm.checkouts.snapshot import EMPTY_TREE
 from farm.checkouts.store import unpack
 from farm.checkouts.transfer import download
@@ -54,6 +54,8 @@ def pull(link: Link, git: UsersGit, wanted: Wanted) -> Pulled:
     pulled_commit, pulled_snapshot = _last_pull(git, ref) if tip else (None, None)
     if tip and pulled_commit and pulled_snapshot == wanted.snapshot and _reaches(git, tip, pulled_commit):
         return Pulled(tip, tip)
+    if not tip:
+        _require_free_name(git, wanted.branch)
     _fetch(link, git, wanted.snapshot)
     behind = tip is None or (wanted.head is not None and _reaches(git, wanted.head, tip))
     if not behind and tip != pulled_commit:
@@ -94,6 +96,17 @@ def _fetch(link: Link, git: Git, snapshot: str) -> None:
     with tempfile.TemporaryFile() as pack:
         download(link, "POST", f"/snapshots/{snapshot}/pack", pack, json={"haves": haves, "for_branch": True})
         unpack(git, pack)
+
+
+def _require_free_name(git: Git, branch: str) -> None:
+    """To git a branch's name is a path, so none can lie inside another."""
+    for other in git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n"):
+        if branch.startswith(f"{other}/") or other.startswith(f"{branch}/"):
+            name = shown(os.fsencode(other))
+            raise GitError(
+                f"git cannot make the branch {branch} while there is a branch named {name}; "
+                f"rename that one (`git branch -m {name} NAME`), and pull again"
+            )
 
 
 def _require_not_checked_out(git: Git, branch: str) -> None:

@@ -12,6 +12,10 @@ SUBMODULE = (
     "git init -q ../lib; (cd ../lib; echo code > lib.c; git add -A; git commit -qm lib); "
     f"{REPOSITORY}; git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm submodule"
 )
+DIVERGED = (
+    f"{REPOSITORY}; git switch -qc side; echo 1 > tracked; git commit -qam 1; "
+    "git switch -q main; echo 2 > tracked; git commit -qam 2"
+)
 
 
 def objects_sent(submitted):
@@ -112,6 +116,13 @@ def test_a_submodules_files_travel_and_it_stays_a_submodule_on_the_pulled_branch
         ("git clone -q --filter=blob:none file://$PWD/../origin .", "partial clone.*without --filter"),
         ("git init -q --object-format=sha256", "SHA-256 repository.*farm run"),
         ("git init -q; echo '*.bin filter=lfs' > .gitattributes; touch a.bin", "a.bin is stored with Git LFS"),
+        (f"{DIVERGED}; git merge side || git add tracked", "middle of `git merge`.*git merge --abort"),
+        (f"{DIVERGED}; git rebase side || true", "middle of `git rebase`.*git rebase --continue"),
+        (f"{DIVERGED}; git cherry-pick side || true", "middle of `git cherry-pick`"),
+        (
+            f"{DIVERGED}; echo 3 > tracked; git stash -q; git switch -q side; git stash pop || true",
+            "tracked has an unresolved conflict.*git add",
+        ),
     ],
 )
 def test_what_cannot_travel_is_refused_by_name_and_starts_no_run(farm, script, words):

@@ -92,6 +92,27 @@ def test_a_second_pull_moves_the_branch_forward_but_not_under_a_person(farm):
     assert other.shell(f"git rev-parse farm/{run}") == mine
 
 
+def test_pull_names_a_branch_that_is_in_the_way_and_the_remedy_works(farm):
+    project = Project(farm, f"{REPOSITORY}; git branch farm")
+    run = project.finish("echo 1 > one").id
+
+    assert "`git branch -m farm NAME`" in project.command("pull", run, status=2).stderr
+    project.shell(f"git branch -m farm farm/{run}/mine")
+    assert f"a branch named farm/{run}/mine;" in project.command("pull", run, status=2).stderr
+    project.shell(f"git branch -m farm/{run}/mine farm/mine")
+
+    assert project.shell(f"git show {project.json('pull', run)['commit']}:one") == "1"
+
+
+def test_what_the_submitter_ignores_stays_off_the_pulled_branch(farm):
+    project = Project(farm, f"{REPOSITORY}; echo '*.secret' >> .git/info/exclude")
+    run = project.finish("touch made a.secret").id
+
+    project.command("pull", run)
+
+    assert project.shell(f"git diff --name-only HEAD farm/{run}") == "made"
+
+
 def test_a_pulled_commit_has_been_through_the_repositorys_filters_and_line_ending_rules(farm):
     project = Project(
         farm,
