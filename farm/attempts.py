@@ -27,6 +27,7 @@ class Files(Record):
     checkout: Literal["shared", "read", "own"]  # after a conflict, an `own` step is told "shared"
     snapshot: Snapshot | None
     setup: str | None = None
+    past_setup: bool = False  # steps have worked on what `setup` wrote, so it may not write over the snapshot again
     keep: tuple[str, ...] = ()  # the globs of all the flow's steps, so that what one keeps, the next does not drop
     merge: Merge | None = None  # if set, the attempt only merges this into `snapshot`, and runs nothing
 

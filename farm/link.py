@@ -23,6 +23,10 @@ class Unreachable(FarmError):
     """Worth trying again."""
 
 
+class NotNow(Unreachable):
+    """The coordinator, or a proxy, did answer."""
+
+
 class Refused(FarmError):
     def __init__(self, cause: str, status: int) -> None:
         super().__init__(cause)
@@ -115,4 +119,5 @@ def _complaint(url: str, response: httpx.Response) -> FarmError:
         cause = str(response.json().get("detail"))
     else:
         cause = f"{url} answered {response.status_code} {response.reason_phrase}"
-    return Unreachable(cause) if response.is_server_error else Refused(cause, response.status_code)
+    passing = response.is_server_error or response.status_code in (408, 429)
+    return NotNow(cause) if passing else Refused(cause, response.status_code)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from redis import Redis
+from redis import Redis, RedisError
 
 from farm.messages import RosterChanged
 from farm.redis_link import Script
@@ -35,6 +35,7 @@ return found
 _ASK_FOR = """
 lead(ARGV[1])
 redis.call('DEL', 'farm:needs')
+redis.call('SET', 'farm:leading', 1, 'PX', 2000)
 for i = 2, #ARGV do redis.call('SADD', 'farm:needs', ARGV[i]) end
 """
 
@@ -42,7 +43,7 @@ for i = 2, #ARGV do redis.call('SADD', 'farm:needs', ARGV[i]) end
 class Presence:
     def __init__(self, redis: Redis) -> None:
         self._announce, self._workers = Script(redis, _ANNOUNCE), Script(redis, _WORKERS)
-        self._ask_for = Script(redis, _ASK_FOR)
+        self._redis, self._ask_for = redis, Script(redis, _ASK_FOR)
 
     def announce(self, worker: Worker, *, changed: bool) -> list[Needs]:
         """Returns what the steps of live runs need."""
@@ -57,6 +58,12 @@ class Presence:
                 worker = worker.model_copy(update={"state": "silent"})
             found[worker.id] = worker
         return found
+
+    def a_coordinator_leads(self) -> bool:
+        try:
+            return bool(self._redis.exists("farm:leading"))
+        except RedisError:
+            return False
 
     def ask_for(self, term: int, wanted: Iterable[Needs]) -> None:
         self._ask_for(term, *(needs.to_json() for needs in wanted))

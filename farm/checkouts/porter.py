@@ -18,7 +18,7 @@ from farm.checkouts.git import Git, Launch, Streams
 from farm.checkouts.merging import merge
 from farm.checkouts.restoring import restore
 from farm.checkouts.snapshot import State
-from farm.checkouts.supply import Supply
+from farm.checkouts.supply import OnOutage, Supply
 from farm.checkouts.taking import take
 from farm.steps.guardian import Program, Watch
 from farm.steps.pipes import Redirection
@@ -39,6 +39,7 @@ class Porter:
     watch: Watch
     cache: ObjectCache
     supply: Supply
+    on_outage: OnOutage = lambda _: None
 
     def restore(self, checkout: Checkout, step_env: Mapping[str, str]) -> None:
         if self.files.snapshot is None and checkout.is_empty():
@@ -65,7 +66,7 @@ class Porter:
                     return self.files.snapshot
                 taken.git.pack([taken.id], filter(None, [self.files.snapshot]), pack)
                 self.cache.add(cache, taken.id, pack)
-            self.supply.push(self.order.run, self.order.token, taken.id, pack, self.watch.check)
+            self.supply.push(self.order.run, self.order.token, taken.id, pack, self.watch.check, self.on_outage)
         return taken.id
 
     def merge(self, wanted: Merge, scratch: Checkout) -> str | None:
@@ -82,7 +83,7 @@ class Porter:
                     return self._named(merged)
                 git.pack([merged], filter(None, sides[1:]), pack)
                 self.cache.add(cache, merged, pack)
-            self.supply.push(self.order.run, self.order.token, merged, pack, self.watch.check)
+            self.supply.push(self.order.run, self.order.token, merged, pack, self.watch.check, self.on_outage)
         return merged
 
     def _named(self, id: str) -> str | None:
@@ -106,7 +107,9 @@ class Porter:
         try:
             if not self.cache.has(wanted):
                 with tempfile.TemporaryFile(dir=git.git_dir.parent) as pack:
-                    self.supply.fetch(wanted, self.cache.newest_first()[: 2 * RECENT], pack, self.watch.check)
+                    self.supply.fetch(
+                        wanted, self.cache.newest_first()[: 2 * RECENT], pack, self.watch.check, self.on_outage
+                    )
                     self.cache.add(git, wanted, pack)
         finally:
             self.cache.fetching.release()

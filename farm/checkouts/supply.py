@@ -20,6 +20,7 @@ from farm.settings import Settings
 logger = logging.getLogger(__name__)
 
 Check = Callable[[], None]  # raises once the attempt may not go on
+OnOutage = Callable[[Unreachable], None]
 
 _GLANCE_SECONDS = 0.05
 _RETRY_SECONDS = 0.25
@@ -30,6 +31,9 @@ class Supply:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._link = Link(settings) if settings.url else None
+        # The worker sets these two.
+        self.a_coordinator_leads: Callable[[], bool] = lambda: False
+        self.give_up: Callable[[str], None] = lambda _: None
 
     @classmethod
     def find(cls, settings: Settings) -> "Supply | None":
@@ -54,13 +58,13 @@ class Supply:
                 raise FarmError(f"FARM_TOKEN has the role {role}; make a worker's token with `farm token`")
             return
 
-    def fetch(self, snapshot: str, haves: Sequence[str], into: BinaryIO, check: Check) -> None:
-        self._persist(lambda link: transfer.fetch(link, snapshot, haves, into), check)
+    def fetch(self, snapshot: str, haves: Sequence[str], into: BinaryIO, check: Check, on_outage: OnOutage) -> None:
+        self._persist(lambda link: transfer.fetch(link, snapshot, haves, into), check, on_outage)
 
-    def push(self, run: str, token: str, snapshot: str, pack: BinaryIO, check: Check) -> None:
-        self._persist(lambda link: transfer.push(link, run, token, snapshot, pack), check)
+    def push(self, run: str, token: str, snapshot: str, pack: BinaryIO, check: Check, on_outage: OnOutage) -> None:
+        self._persist(lambda link: transfer.push(link, run, token, snapshot, pack), check, on_outage)
 
-    def _persist(self, request: Callable[[Link], None], check: Check) -> None:
+    def _persist(self, request: Callable[[Link], None], check: Check, on_outage: OnOutage) -> None:
         """Each try has a thread of its own, which is left behind if the attempt ends while the connection hangs."""
         while True:
             check()
@@ -68,8 +72,9 @@ class Supply:
             threading.Thread(target=partial(self._try, request, result), daemon=True).start()
             while not wait([result], _GLANCE_SECONDS).done:
                 check()
-            if not isinstance(result.exception(), Unreachable):
+            if not isinstance(outage := result.exception(), Unreachable):
                 return result.result()
+            on_outage(outage)
             if not self._settings.url:
                 self._link = None  # the local coordinator may come back at another address
             time.sleep(_RETRY_SECONDS)

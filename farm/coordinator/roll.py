@@ -18,6 +18,7 @@ from farm.roster import Needs, Worker, backlog_of, queue_of_attached_run, queue_
 logger = logging.getLogger(__name__)
 
 _REMIND_SECONDS = 60
+_KOMBU_KEYS = ("binding", "binding_permanent")  # what a consumer leaves for each queue
 
 
 class Roll:
@@ -73,7 +74,7 @@ class Roll:
         """Their attempts have been recalled, and nobody will ever consume the messages."""
         alive = {queue_of_attached_run(it.run) if it.run else queue_of_worker(it.id) for it in workers.values()}
         if lanes := [lane for queue in self._private_queues - alive for lane in (queue, backlog_of(queue))]:
-            self._redis.delete(*lanes, *(f"_kombu.binding.{lane}" for lane in lanes))
+            self._redis.delete(*lanes, *(f"_kombu.{kind}.{lane}" for lane in lanes for kind in _KOMBU_KEYS))
         self._private_queues = alive
 
     def _is_news(self, worker_id: str, what: str) -> bool:

@@ -38,10 +38,12 @@ def order_for(run: RunState, token: str) -> Order:
 def _files(run: RunState, step: StepState) -> Files | None:
     if run.start.attachment or step.checkout == "none":
         return None
+    snapshot = (step.after or step.before) if step.checkout == "own" else run.snapshot
     return Files(
         checkout=step.checkout,
-        snapshot=(step.after or step.before) if step.checkout == "own" else run.snapshot,
+        snapshot=snapshot,
         setup=run.start.flow.setup,
+        past_setup=run.start.flow.setup is not None and snapshot != run.start.snapshot,
         keep=run.keep,
         merge=Merge(base=step.before, theirs=step.after) if step.merging and step.after else None,
     )

@@ -13,6 +13,7 @@ from farm.engine.state import AttemptState, RunState, StepState
 from farm.messages import Finished, HandBackCause, HandedBack, Holder, Started
 from farm.roster import Roster
 
+_MERGE_RETRIES = 3
 _LOSS_REASONS: dict[HandBackCause, LossReason] = {"run_terminal": "canceled", "worker_stopped": "crashed"}
 
 
@@ -68,7 +69,14 @@ def _on_last_word(decision: Decision, report: Finished | HandedBack) -> None:
         )
         return
     _note_taken(decision, attempt, report.worker)
-    if isinstance(report, Finished):
+    if isinstance(report, Finished) and _merge_deserves_another_try(step, report.outcome):
+        cause = report.outcome.error or ""
+        decision.record(
+            entries.AttemptLost(
+                at=now, step=step.id, token=report.token, reason="crashed", cause=cause, handed_back=True
+            )
+        )
+    elif isinstance(report, Finished):
         retry_at = _retry_at(decision, step, report.outcome)
         decision.record(
             entries.AttemptFinished(at=now, step=step.id, token=report.token, outcome=report.outcome, retry_at=retry_at)
@@ -87,6 +95,11 @@ def _on_last_word(decision: Decision, report: Finished | HandedBack) -> None:
                 snapshot=report.snapshot if run.cancel_requested and not step.merging else None,
             )
         )
+
+
+def _merge_deserves_another_try(step: StepState, outcome: Outcome) -> bool:
+    """A worker's trouble in merging is no conflict, and should not cost the finished work."""
+    return step.merging and outcome.reason == "worker_error" and step.lost_merges < _MERGE_RETRIES
 
 
 def _note_taken(decision: Decision, attempt: AttemptState, worker: Holder) -> None:

@@ -62,6 +62,8 @@ class StepState:
     reason: str | None = None
     error: str | None = None
     merging: bool = False  # it has succeeded in its private copy, which is yet to be merged back
+    unmerged: bool = False  # `after` is a copy whose merge failed, and stands until another attempt leaves files
+    lost_merges: int = 0
     before: str | None = None  # the snapshot that its first attempt started from
     after: str | None = None  # the last that it left, whether it succeeded, failed or was canceled
     changed: int = 0  # the run's `size` when this step last changed
@@ -235,7 +237,7 @@ class RunState:
         outcome = entry.outcome
         step = self._close(entry.token, outcome.reason, outcome.error, entry.at, heard_out=True)
         if step.merging:
-            self._note_merge(step, outcome, retried=entry.retry_at is not None)
+            self._note_merge(step, outcome)
         else:
             step.outcome, step.output_bytes = outcome, len(to_json(outcome.output))
             step.iterations += 1
@@ -256,21 +258,22 @@ class RunState:
 
     def _note_files(self, step: StepState, snapshot: str | None) -> None:
         if snapshot and step.checkout in ("shared", "own"):
+            if step.unmerged:
+                step.before, step.unmerged = self.snapshot, False
             step.after = snapshot
             self.snapshot = snapshot if step.checkout == "shared" else self.snapshot
 
-    def _note_merge(self, step: StepState, merge: Outcome, *, retried: bool) -> None:
+    def _note_merge(self, step: StepState, merge: Outcome) -> None:
         """A conflict is the failure of the attempt whose copy it was."""
         self._stop_merging(step)
         if merge.reason == "success":
             self.snapshot = merge.snapshot or self.snapshot
             return
         assert step.outcome
+        step.unmerged = True
         step.taken[-1].reason, step.taken[-1].error = merge.reason, merge.error
         failure = {"reason": merge.reason, "error": merge.error, "excerpt": merge.excerpt, "made": ()}
         step.outcome = step.outcome.model_copy(update=failure)
-        if retried:
-            step.before, step.after = self.snapshot, None
 
     def _stop_merging(self, step: StepState) -> None:
         self.merges -= step.merging
@@ -279,6 +282,7 @@ class RunState:
     def _lose(self, entry: entries.AttemptLost) -> None:
         taken = self.open[entry.token].worker is not None
         step = self._close(entry.token, entry.reason, entry.cause, entry.at, heard_out=entry.handed_back)
+        step.lost_merges += step.merging and entry.reason == "crashed"
         step.deaths += taken and not entry.handed_back
         self.ledger.charge(entry.at, entry.spend)
         self._note_files(step, entry.snapshot)

@@ -15,7 +15,7 @@ from farm.checkouts.porter import Porter
 from farm.checkouts.shelf import Shelf
 from farm.errors import FarmError
 from farm.flows.model import ExitCode
-from farm.link import Refused
+from farm.link import NotNow, Refused, Unreachable
 from farm.steps.attempt import run_attempt
 from farm.steps.environment import Inheritance
 from farm.steps.failures import Failure, Interrupted
@@ -27,6 +27,7 @@ from farm.tasks.lease import Lease
 logger = logging.getLogger(__name__)
 
 _NAMED_CONFLICTS = 10
+_CUT_OFF_LEASES = 2
 _HAND_BACK_SECONDS = 0.3  # of the lease, left for the hand-back to reach Redis
 
 
@@ -43,7 +44,9 @@ class AttemptWithFiles:
     ) -> None:
         self._order, self._files, self._shelf = order, files, shelf
         self._lease, self._watch, self._inheritance, self._log = lease, watch, inheritance, log
-        self._porter = Porter(order, files, watch, shelf.cache, shelf.supply)
+        self._porter = Porter(order, files, watch, shelf.cache, shelf.supply, self._on_outage)
+        self._told_of_outage = False
+        self._cut_off_since: float | None = None
         self._saved: Match | None = None
 
     def run(self) -> Outcome:
@@ -73,8 +76,10 @@ class AttemptWithFiles:
     def _prepare(self, checkout: Checkout) -> None:
         wanted = self._files.snapshot
         with self._failing_as("cannot restore the run's files"):
-            checkout.make()
             match, checkout.match = checkout.match, None
+            if match is None:
+                checkout.remove()  # a writer may have been cut short here, among ignored files too
+            checkout.make()
             if not (match and match.snapshot == wanted and self._still_holds(match, checkout)):
                 self._restore(checkout)
                 match = Match(wanted, wanted)
@@ -90,8 +95,35 @@ class AttemptWithFiles:
             )
             with self._failing_as("cannot read the files that setup left"):
                 match = Match(wanted, self._porter.look(checkout))
+                if match.looks != wanted:
+                    match = self._deal_with_setups_files(checkout, match)
                 checkout.note_setup(made_files=match.looks != wanted)
         checkout.match = replace(match, doubtful=True)
+
+    def _deal_with_setups_files(self, checkout: Checkout, match: Match) -> Match:
+        if not self._files.past_setup:
+            self._log("[farm] setup wrote files that git does not ignore, so they count among the run's changes.\n")
+            return match
+        self._log("[farm] setup wrote files that git does not ignore. They are put back as the steps left them.\n")
+        self._porter.restore(checkout, self._inheritance.for_every_step)
+        return Match(match.snapshot, match.snapshot)
+
+    def _on_outage(self, outage: Unreachable) -> None:
+        """A coordinator that is away is waited for. One that runs, but not where this worker looks, is not."""
+        if not self._told_of_outage:
+            self._log(f"[farm] Waiting to move the run's files: {outage}\n")
+        self._told_of_outage = True
+        if isinstance(outage, NotNow) or not self._shelf.supply.a_coordinator_leads():
+            self._cut_off_since = None
+            return
+        self._cut_off_since = self._cut_off_since or time.monotonic()
+        if time.monotonic() - self._cut_off_since > _CUT_OFF_LEASES * self._lease.lease_ms / 1000:
+            self._give_up(f"{outage}, although a coordinator is running; check FARM_URL")
+
+    def _give_up(self, cause: str) -> None:
+        """It is this worker's fault and not the step's, so the attempt goes to another."""
+        self._shelf.supply.give_up(cause)
+        self._lease.lose("worker_stopped")
 
     def _still_holds(self, match: Match, checkout: Checkout) -> bool:
         with suppress(GitError):
@@ -180,5 +212,7 @@ class AttemptWithFiles:
         except (FarmError, OSError, Failure) as error:
             if isinstance(error, Refused) and error.status == 409:
                 self._lease.lose("lease_conflict")
+            elif isinstance(error, Refused) and error.status in (401, 403):
+                self._give_up(f"the coordinator refuses this worker: {error}")
             self._watch.check()
             raise Failure(f"{what}: {error}") from None

@@ -52,6 +52,9 @@ class WorkerProcess:
         self._broken = False
         self._refusal: str | None = None
         self._shelf = workplace.files if isinstance(workplace.files, Shelf) else None
+        if self._shelf:
+            self._shelf.supply.give_up = self._give_up
+            self._shelf.supply.a_coordinator_leads = self._presence.a_coordinator_leads
 
     def drain(self) -> None:
         """Takes no more attempts, and exits once the running ones are acknowledged. Asked twice, it quits."""
@@ -83,8 +86,12 @@ class WorkerProcess:
         self._slots.close()
         consuming.join(timeout=1)
         if self._refusal:
-            raise FarmError(f"the coordinator refuses this worker: {self._refusal}")
+            raise FarmError(self._refusal)
         return int(self._broken)
+
+    def _give_up(self, cause: str) -> None:
+        self._refusal = cause
+        self.quit()
 
     def _nudge(self) -> None:
         self._nudges.put(None)
@@ -145,8 +152,7 @@ class WorkerProcess:
             if self._shelf:
                 self._shelf.release(notice.ended)
             if notice.refusal:
-                self._refusal = notice.refusal
-                self.quit()
+                self._give_up(f"the coordinator refuses this worker: {notice.refusal}")
             if notice.look_again:
                 self._heartbeat.renew_now()
                 self._nudge()

@@ -1,5 +1,6 @@
 """The real `claude` and `codex` on real workers. Only the model is scripted."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -57,6 +58,7 @@ def test_a_submitted_agent_step_waits_for_a_worker_with_its_cli_whose_key_is_sto
     env = clean_environment(cluster.root / "agent-home", model)
     model.script = lambda request: Say("Done.") if request.tool_results else Run("env; echo made > file")
     cluster.start_coordinator()
+    (cluster.root / "git").symlink_to(shutil.which("git"))
     cluster.start_workers("bare", env={"PATH": str(cluster.root)})
     run = cluster.submit(
         [

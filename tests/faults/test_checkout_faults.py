@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import psutil
+import pytest
 
 from farm.mail import _NOTICES
 from farm.messages import Notice
@@ -53,7 +54,7 @@ def test_a_run_moves_when_its_worker_and_disk_are_lost_and_setup_runs_again(clus
     ]
 
 
-def test_a_lost_attempts_files_and_commits_go_and_what_setup_installed_stays(cluster):
+def test_a_lost_attempts_files_and_commits_go_and_what_setup_installs_is_there_once(cluster):
     cluster.start_coordinator()
     cluster.start_workers("w1")
     shell(cluster.directory, REPOSITORY)
@@ -140,3 +141,48 @@ def test_a_worker_with_a_wrong_token_is_refused_and_one_with_no_coordinator_take
     assert "takes only steps with `checkout: none`" in cluster.log_of("w1")
     wait_for(lambda: (it := cluster.step(run, "files").waiting_for) and "FARM_URL" in it.detail, "the step to wait")
     assert (len(cluster.marks("free")), cluster.marks("files")) == (1, [])
+
+
+def test_setup_in_a_new_checkout_does_not_undo_what_steps_did_to_its_files(cluster):
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+    steps = [
+        {"id": "edit", "command": "echo precious >> conf; rm generated"},
+        {"id": "copy", "dependsOn": ["edit"], "checkout": "own", "command": "touch other"},
+        {"id": "look", "dependsOn": ["copy"], "command": "cat conf; ls"},
+    ]
+
+    report = cluster.finish({"setup": "echo default > conf; touch generated", "steps": steps})
+
+    assert report.steps[2].output["stdout_tail"] == "default\nprecious\nconf\nother\n"
+
+
+def test_ignored_files_of_a_lost_attempt_do_not_reach_the_next_on_the_same_worker(cluster):
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+    write = cluster.held("write", "cat out.log", checkout="shared", dependsOn=["ignore"])
+    write["command"] = f"echo try $FARM_ATTEMPT >> out.log; {write['command']}"
+    run = cluster.submit([{"id": "ignore", "command": "echo '*.log' > .gitignore"}, write])
+    pid = cluster.started("write")
+
+    with cluster.frozen(cluster.workers["w1"]):
+        wait_for(lambda: not is_alive(pid), "the step to end with its lease")
+    cluster.release("write")
+
+    assert cluster.wait(run).steps[1].output["stdout_tail"] == "try 2\n"
+
+
+@pytest.mark.parametrize("fault", ["revoked token", "wrong address"])
+def test_a_worker_that_is_shut_out_of_the_store_leaves_and_fails_no_run(cluster, fault):
+    cluster.start_coordinator()
+    token = cluster.command("token", "create", "bad", "--role", "worker").stdout.strip()
+    with reserve_port() as nobody_listens:
+        url = cluster.url if fault == "revoked token" else f"http://127.0.0.1:{nobody_listens.getsockname()[1]}"
+        cluster.start_workers("bad", env={"FARM_TOKEN": token, "FARM_URL": url})
+        cluster.command("token", "revoke", "bad")
+        run = cluster.submit([{"id": "write", "command": "touch file"}])
+
+        assert cluster.workers["bad"].wait() == 2
+    assert ("revoked" if fault == "revoked token" else "check FARM_URL") in cluster.log_of("bad")
+    cluster.start_workers("good")
+    assert reasons(cluster.wait(run).steps[0]) == ["crashed", "success"]

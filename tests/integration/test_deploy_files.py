@@ -1,4 +1,4 @@
-"""compose.yaml, the Dockerfile and the systemd units. tests/faults/test_hosts.py runs the commands that they hold."""
+"""compose.yaml, the Dockerfile and the systemd units. test_separate_hosts.py runs the commands that they hold."""
 
 import re
 import shlex

@@ -132,6 +132,22 @@ def test_a_conflict_uses_an_iteration_and_the_next_attempt_takes_an_ordinary_tur
     order = order_for(farm.run, farm.token("x"))
     assert (order.files, order.number) == (Files(checkout="shared", snapshot=A), 2)
     assert order.feedback == farm.run.by_id["x"].taken[0].error == "conflict in a.txt"
+    x = farm.run.by_id["x"]
+    assert (x.before, x.after) == (None, B)
+    farm.finish("x", snapshot=C)
+    assert (x.before, x.after) == (A, C)
+
+
+@pytest.mark.parametrize(("errors", "ending"), [(3, "success"), (4, "step_failed")])
+def test_a_workers_error_in_merging_repeats_only_the_merge_a_few_times(errors, ending):
+    farm = Driver([own("x")])
+    farm.finish("x", snapshot=A)
+    for _ in range(errors):
+        assert files(farm, "x").merge
+        farm.finish("x", "worker_error")
+    if farm.out:
+        farm.finish("x", snapshot=A)
+    assert (farm.run.reason, len(farm.run.by_id["x"].taken)) == (ending, 1)
 
 
 def test_a_copy_that_failed_or_conflicts_for_good_is_kept_unmerged_and_a_good_one_is_still_merged():
