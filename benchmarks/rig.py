@@ -55,5 +55,7 @@ def throw_away_farm(workers: int = 1, slots: int = SLOTS) -> Iterator[Rig]:
                         raise SystemExit("a worker did not start")
                     time.sleep(0.1)
                 yield Rig(Path(directory), layout, started[0].pid)
+                if len(remote.workers()) != workers:
+                    raise SystemExit("another worker joined, so the figures are not those of the stated slots")
         finally:
             stop_farm(layout)

@@ -44,8 +44,10 @@ class Watch(threading.Thread):
         if activity:
             self._round = _ROUND_SECONDS
             supervisor.note_need(ago=0 if activity["live_runs"] else activity["idle_seconds"])
-            if activity["submitted_runs"]:
-                supervisor.worker_wanted = True
+            if url and activity["submitted_runs"] and not supervisor.worker_wanted:
+                # These runs are from before a restart, or came by FARM_URL. A worker of the user's own will do.
+                workers = probes.read_api(url, "/api/workers", supervisor.launch.token, _PROBE_SECONDS)
+                supervisor.worker_wanted |= workers is not None and all(worker["run"] for worker in workers)
         elif supervisor.coordinator_wanted:
             period += _SILENCE_SECONDS  # It may have work, and be restarting.
         if live_holds(supervisor.layout):
