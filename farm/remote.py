@@ -1,7 +1,6 @@
 """The coordinator's API from the client's side, for the commands and for `farm.Client`."""
 
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -39,9 +38,7 @@ class Remote:
         response = self.link.request_once("GET", path_of(run_id), params={"since": since, "wait": wait})
         return RunReport.model_validate_json(response.content)
 
-    def wait(
-        self, run: str, timeout: float | None = None, on_outage: Callable[[Unreachable], None] = lambda _: None
-    ) -> RunReport:
+    def wait(self, run: str, timeout: float | None = None) -> RunReport:
         """The report once the run has ended, or as it stands after `timeout`. It outlasts any outage."""
         until = time.monotonic() + (float("inf") if timeout is None else timeout)
         first = self.link.request("GET", f"{path_of(run)}?wait={_span(until, 1)}")
@@ -49,8 +46,7 @@ class Remote:
         while report.ended_at is None and time.monotonic() < until:
             try:
                 report = self.changes(report.id, since=0, wait=_span(until, _LONG_POLL_SECONDS))
-            except Unreachable as outage:
-                on_outage(outage)
+            except Unreachable:
                 self.link.pause()
         return report
 

@@ -21,6 +21,7 @@ from farm.presence import Presence
 from farm.report import RunReport, RunStatus, RunSummary, WorkerReport
 from farm.roster import Roster
 from farm.server.access import Operator, Viewer
+from farm.server.bodies import read_body
 from farm.server.describe import describe_run, moment
 from farm.server.endings import Endings
 from farm.server.reading import NotFound, RunReader
@@ -51,11 +52,8 @@ class Api:
         router.get("/activity")(self.activity)
 
     async def submit(self, caller: Operator, request: Request) -> dict[str, str]:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limits.REQUEST_BYTES:
-                raise HTTPException(413, f"the flow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON")
+        too_large = f"the flow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON"
+        body = await read_body(request, limits.REQUEST_BYTES, too_large)
         try:
             submission = Submission.model_validate_json(body)
         except ValidationError as error:

@@ -21,6 +21,7 @@ from farm.flows.model import Snapshot
 from farm.journal import queries
 from farm.records import Record
 from farm.server.access import Anyone, Operator, Worker
+from farm.server.bodies import read_body
 from farm.server.reading import NotFound, RunReader
 from farm.submission import RUN_ID
 
@@ -131,11 +132,7 @@ def streamed(file: IO[bytes]) -> Response:
 
 
 async def _question(request: Request) -> _Question:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _QUESTION_BYTES:
-            raise HTTPException(413, f"a request names at most {limits.OBJECTS_ASKED:,} objects")
+    body = await read_body(request, _QUESTION_BYTES, f"a request names at most {limits.OBJECTS_ASKED:,} objects")
     try:
         return _Question.model_validate_json(body)
     except ValidationError as error:

@@ -16,7 +16,8 @@ from farm.flows.model import SubprocessGate
 from farm.steps import guardian
 from farm.steps.attempt import Interrupted, run_attempt
 from tests.support import attempts
-from tests.support.attempts import command, is_alive, linux_only, order_for
+from tests.support.attempts import command, linux_only, order_for
+from tests.support.cluster import is_alive
 from tests.support.waiting import wait_for
 
 slot = attempts.slot

@@ -20,7 +20,8 @@ from farm.steps.attempt import Interrupted
 from farm.steps.probes import probe_cli
 from tests.support import attempts
 from tests.support.agent_clis import KEYS, clean_environment
-from tests.support.attempts import Slot, agent, is_alive, linux_only, llm
+from tests.support.attempts import Slot, agent, linux_only, llm
+from tests.support.cluster import is_alive
 from tests.support.model_server import TOKENS_IN, TOKENS_OUT, Call, ModelServer, Refuse, Run, Say, in_turn
 
 slot = attempts.slot

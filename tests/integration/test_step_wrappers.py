@@ -10,7 +10,8 @@ from farm.attempts import Spend
 from farm.flows.model import JsonSchema, OutputContains
 from farm.steps import dialogue
 from tests.support import attempts
-from tests.support.attempts import HANDSHAKE, agent, is_alive, llm
+from tests.support.attempts import HANDSHAKE, agent, llm
+from tests.support.cluster import is_alive
 
 slot = attempts.slot
 

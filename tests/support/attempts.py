@@ -4,9 +4,8 @@ import math
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
-import psutil
 import pytest
 
 from farm.attempts import Order, Outcome
@@ -33,12 +32,6 @@ def llm(cli, prompt="Answer.", **keys):
 
 def order_for(step, **keys):
     return Order(**{"token": "token", "run": "run-1", "form": "farm", "number": 1, "step": step} | keys)
-
-
-def is_alive(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 class Slot:
