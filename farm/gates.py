@@ -15,6 +15,7 @@ from farm.flows.model import (
     OutputContains,
     ReferencesInput,
     RegexMatch,
+    Review,
     Schema,
     StepsGreen,
     SubprocessGate,
@@ -62,6 +63,8 @@ def objection(gate: Gate, evidence: Evidence, examiner: Examiner) -> str | None:
                 return _artifact_exists(gate, evidence)
             case StepsGreen():
                 return _steps_green(gate, evidence)
+            case Review():
+                return "the review gate is not available in this version"
             case _:
                 assert_never(gate)
     except NoSuchPath as path:

@@ -18,6 +18,26 @@ class WaitingFor(Record):
     until: datetime | None = None
 
 
+class SpendReport(Record):
+    tokens_in: int
+    tokens_out: int
+    dollars: Decimal
+    unmetered: bool
+
+    @field_serializer("dollars", when_used="json")
+    def _without_exponent(self, dollars: Decimal) -> str:
+        return f"{dollars:f}"
+
+
+class AgentReport(Record):
+    cli: str
+    version: str | None
+    model: str | None
+    conversation: str | None
+    host: str
+    directory: str
+
+
 class AttemptReport(Record):
     number: int
     worker: str
@@ -26,6 +46,7 @@ class AttemptReport(Record):
     started_at: datetime
     ended_at: datetime | None
     log_bytes: int
+    agent: AgentReport | None = None
 
 
 class GateReport(Record):
@@ -44,17 +65,6 @@ class StepReport(Record):
     error: str | None
     excerpt: str
     gates: list[GateReport]
-
-
-class SpendReport(Record):
-    tokens_in: int
-    tokens_out: int
-    dollars: Decimal
-    unmetered: bool
-
-    @field_serializer("dollars", when_used="json")
-    def _without_exponent(self, dollars: Decimal) -> str:
-        return f"{dollars:f}"
 
 
 class CheckoutReport(Record):

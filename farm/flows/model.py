@@ -17,6 +17,7 @@ Schema = dict[str, JsonValue] | bool
 ValuePath = tuple[str | int, ...]
 Form = Literal["farm", "relayflows"]
 Checkout = Literal["shared", "read", "own", "none"]
+Recovery = Literal["reset", "inspect", "manual"]
 Snapshot = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]  # the id of a commit in the snapshot store
 
 
@@ -65,6 +66,14 @@ class StepsGreen(Record):
     ids: tuple[str, ...]
 
 
+class Review(Record):
+    type: Literal["review"] = "review"
+    instruction: str
+    cli: str
+    model: str | None = None
+    args: tuple[str, ...] = ()
+
+
 class ExitCode(Record):
     type: Literal["exit_code"] = "exit_code"
 
@@ -78,7 +87,8 @@ Gate = Annotated[
     | WordCountBounds
     | RegexMatch
     | ArtifactExists
-    | StepsGreen,
+    | StepsGreen
+    | Review,
     Field(discriminator="type"),
 ]
 
@@ -110,6 +120,13 @@ class _Step(Record):
     labels: tuple[str, ...] = ()
     checkout: Checkout = "shared"
     keep: tuple[str, ...] = ()
+    budget: Budget | None = None
+
+    @property
+    def clis(self) -> tuple[str, ...]:
+        """The agent CLIs that the step and its gates run."""
+        own = (self.cli,) if isinstance(self, ModelStep) else ()
+        return (*own, *(gate.cli for gate in self.gates if isinstance(gate, Review)))
 
     @property
     def green_ids(self) -> tuple[str, ...]:
@@ -135,6 +152,12 @@ class ModelStep(_Step):
     prompt: str
     cli: str  # a bare name, or an absolute path
     model: str | None = None
+    args: tuple[str, ...] = ()
+    idle_ms: int | None = Field(default=None, ge=1)  # how long its CLI may print nothing
+    protect: tuple[str, ...] = ()  # globs, from the checkout's top, of what it must leave as it was
+    may_change: tuple[str, ...] | None = None  # globs of all that it may change; empty for a read-only agent
+    recovery: Recovery | None = None
+    surfaces: tuple[str, ...] = ()  # each is `workspace:`, `stream:` or `external:`, then what was declared
 
 
 Step = Annotated[CommandStep | ModelStep, Field(discriminator="type")]
@@ -146,6 +169,7 @@ class Flow(Record):
     description: str = ""
     budget: Budget | None = None
     setup: str | None = None
+    secrets: tuple[str, ...] = ()  # names of variables
     steps: tuple[Step, ...] = Field(min_length=1, max_length=limits.STEPS)
 
     @model_validator(mode="after")

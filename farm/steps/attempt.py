@@ -15,8 +15,9 @@ from farm.gates import Evidence, objection
 from farm.steps.artifacts import Baseline
 from farm.steps.commands import run_command
 from farm.steps.environment import Inheritance
-from farm.steps.failures import Failure, Interrupted, LaunchFailure
+from farm.steps.failures import Failure, Interrupted, LaunchFailure, RateLimited
 from farm.steps.guardian import Watch
+from farm.steps.liaison import Liaison
 from farm.steps.streams import last_bytes
 from farm.steps.workbench import Workbench
 
@@ -32,6 +33,7 @@ def run_attempt(
     directory: Path,
     inheritance: Inheritance,
     log: Callable[[str], None],
+    liaison: Liaison | None = None,
     before_gates: Callable[[], None] | None = None,
 ) -> Outcome:
     """Do the step's work in the checkout at `directory`, and judge it. Raises `Interrupted` if the watch ends first.
@@ -39,7 +41,7 @@ def run_attempt(
     `before_gates` is called once the step's processes have ended, whether or not it failed.
     """
     started = time.monotonic()
-    bench = Workbench(order, watch, log)
+    bench = Workbench(order, watch, log, liaison)
     failure = None
     try:
         try:
@@ -111,6 +113,8 @@ def _outcome(bench: Workbench, failure: Failure | None, duration_ms: int) -> Out
         made=findings.made,
         duration_ms=duration_ms,
         spend=findings.spend,
+        agent=findings.agent,
+        heard=findings.heard,
     )
     if failure is None:
         return outcome(reason="success", output=findings.output)
@@ -122,6 +126,7 @@ def _outcome(bench: Workbench, failure: Failure | None, duration_ms: int) -> Out
         error=error,
         excerpt=last_bytes(bench.secrets.clean(findings.excerpt).encode(), limits.DIAGNOSTIC_BYTES),
         retryable=failure.retryable,
+        resets_at=failure.resets_at if isinstance(failure, RateLimited) else None,
     )
 
 

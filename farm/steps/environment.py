@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -62,27 +62,34 @@ class Inheritance:
 
 
 class Environment:
-    """The variables for a step's commands and for its CLI, and the secrets among them."""
+    """The variables for a step's commands and for each of its CLIs, and the secrets among them."""
 
-    def __init__(self, inheritance: Inheritance, own: Mapping[str, str], cli: str | None = None) -> None:
+    def __init__(
+        self, inheritance: Inheritance, own: Mapping[str, str], clis: Iterable[str] = (), secrets: Iterable[str] = ()
+    ) -> None:
         """`own` holds the variables that the step sets, which win over inherited ones."""
-        offered = inheritance.offered
-        self.for_commands = self.for_cli = {**inheritance.for_every_step, **own}
-        keys = set(filter(registry.is_key, self.for_commands))
-        if cli and registry.is_wrapper(cli):
+        self._inheritance = inheritance
+        declared = {name: inheritance.offered[name] for name in secrets if name in inheritance.offered}
+        self._own = {**declared, **own}
+        self.for_commands = {**inheritance.for_every_step, **self._own}
+        self._keys = set(filter(registry.is_key, self.for_commands))
+        self.for_cli = {cli: self._for_cli(cli) for cli in clis}
+        keys = (env.get(name, "").strip() for env in (self.for_commands, *self.for_cli.values()) for name in self._keys)
+        self.secrets = Secrets([*filter(None, declared.values()), *(key for key in keys if len(key) >= _SHORTEST_KEY)])
+
+    def _for_cli(self, cli: str) -> dict[str, str]:
+        inheritance, offered = self._inheritance, self._inheritance.offered
+        if registry.is_wrapper(cli):
             names = _WRAPPER_BASICS.union(inheritance.pass_env) & offered.keys()
-            self.for_cli = {**{name: offered[name] for name in names}, **own}
-        elif cli:
-            available = {**offered, **own}
-            settings, cli_keys = registry.variables_of(cli, available)
-            if inheritance.user:
-                # A step can edit that user's settings, and so could name any of the worker's variables as a key.
-                named = registry.adapter_for(cli).provider_keys(available)
-                settings -= {name for name in named if not registry.is_key(name)}
-            self.for_cli = self.for_commands | {name: available[name] for name in settings}
-            keys |= cli_keys
-        values = (env.get(name, "").strip() for env in (self.for_commands, self.for_cli) for name in keys)
-        self.secrets = Secrets(value for value in values if len(value) >= _SHORTEST_KEY)
+            return {**{name: offered[name] for name in names}, **self._own}
+        available = {**offered, **self._own}
+        settings, cli_keys = registry.variables_of(cli, available)
+        if inheritance.user:
+            # A step can edit that user's settings, and so could name any of the worker's variables as a key.
+            named = registry.adapter_for(cli).provider_keys(available)
+            settings -= {name for name in named if not registry.is_key(name)}
+        self._keys |= cli_keys
+        return self.for_commands | {name: available[name] for name in settings}
 
 
 def misfit(name: str, value: str) -> str | None:

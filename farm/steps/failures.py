@@ -22,5 +22,13 @@ class Failure(Exception):
         self.excerpt = excerpt
 
 
+class RateLimited(Failure):
+    """The model's provider will not answer for now."""
+
+    def __init__(self, cause: str, resets_at: int | None = None) -> None:
+        super().__init__(cause, "rate_limited")
+        self.resets_at = resets_at  # in ms since the epoch
+
+
 class LaunchFailure(Failure):
     """A program could not be started."""

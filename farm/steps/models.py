@@ -5,7 +5,7 @@ from pathlib import PurePath
 from pydantic import JsonValue
 
 from farm import limits
-from farm.adapters.agents.conversation import Request
+from farm.adapters.agents.conversation import Access, Request
 from farm.attempts import Order
 from farm.flows.model import ArtifactExists, JsonSchema, ModelStep, Schema
 from farm.outputs import compact
@@ -24,7 +24,7 @@ _SCHEMA_DEMANDS = {
 
 def ask_model(step: ModelStep, bench: Workbench) -> str:
     """Have the step's CLI answer, note its output and spend, and return the reply."""
-    path = find_cli(step.cli, bench.environment.for_cli)
+    path = find_cli(step.cli, bench.environment.for_cli[step.cli])
     if step.type == "llm":
         reply = _reply(_converse(path, step, bench), bench)
         bench.findings.output = reply if _schema(step) is None else _required_json(reply, bench)
@@ -41,10 +41,11 @@ def ask_model(step: ModelStep, bench: Workbench) -> str:
 
 def _converse(path: str, step: ModelStep, bench: Workbench) -> Dialogue:
     order, name = bench.order, PurePath(path).name
-    env = bench.environment.for_cli | bench.input_variable()
+    env = bench.environment.for_cli[step.cli] | bench.input_variable()
     env |= {"RELAYFLOW_RUN_ID": order.run, "RELAYFLOW_STEP_ID": step.id, "RELAYFLOW_ATTEMPT": str(order.number)}
     narrated = order.form == "relayflows" and _schema(step) is None
-    request = Request(_prompt(step, order), step.model, step.type == "agent", str(bench.directory), env, narrated)
+    access: Access = "write" if step.type == "agent" else "none"
+    request = Request(_prompt(step, order), step.model, access, str(bench.directory), env, narrated)
     dialogue = Dialogue(path, request, bench.log, bench.secrets)
     conversation = dialogue.conversation
     try:

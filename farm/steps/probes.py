@@ -32,11 +32,11 @@ class ProbeFailure:
 
 def probe_cli(cli: str, model: str | None) -> ProbeFailure | None:
     """Try the CLI in this process's environment. A named model is asked one short question."""
-    environment = Environment(Inheritance(whole=True), {}, cli)
+    environment = Environment(Inheritance(whole=True), {}, [cli])
     if "/" not in cli and not os.environ.get("PATH"):
         return ProbeFailure("probe_failed", f"{cli} cannot be looked up, since PATH is empty; set PATH")
     try:
-        path = find_cli(cli, environment.for_cli)
+        path = find_cli(cli, environment.for_cli[cli])
     except Failure as missing:
         remedy = "correct the path, or make it executable" if "/" in cli else "install it, or correct the name"
         return ProbeFailure("cli_missing", f"{missing}; {remedy}")
@@ -72,7 +72,7 @@ class _Probe:
         )
 
     def login(self) -> ProbeFailure | None:
-        if not self._adapter.needs_login(self._environment.for_cli):
+        if not self._adapter.needs_login(self._environment.for_cli[self._cli]):
             return None
         ending, capture = self._ask(self._adapter.check_login, CHECK_SECONDS)
         return self._not_logged_in(self._account(ending, capture)) if ending.code else None
@@ -85,7 +85,7 @@ class _Probe:
             # Away from the repository, whose instructions would only add to the cost.
             with tempfile.TemporaryDirectory(prefix="farm-") as directory:
                 request = Request(
-                    PROMPT, model, has_tools=False, directory=directory, environ=self._environment.for_cli
+                    PROMPT, model, access="none", directory=directory, environ=self._environment.for_cli[self._cli]
                 )
                 dialogue = Dialogue(self._path, request, lambda _: None, self._environment.secrets)
                 self.doing = f"{self._cli} with model {model}"
@@ -102,7 +102,7 @@ class _Probe:
     def _ask(self, arguments: tuple[str, ...], time_limit: float, **variables: str) -> tuple[Ending, Capture]:
         self.doing = f"`{' '.join((self._cli, *arguments))}`"
         capture = Capture(lambda _: None, self._environment.secrets)
-        env = self._environment.for_cli | variables
+        env = self._environment.for_cli[self._cli] | variables
         ending = self._watch.run(Program([self._path, *arguments], env, Path.cwd(), time_limit), capture)
         _require_an_exit(ending, time_limit, capture)
         return ending, capture

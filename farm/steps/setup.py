@@ -18,7 +18,7 @@ def run_setup(
     """It serves every step of the run, so it gets nothing of the one that happens to come first."""
     bench = Workbench(order, watch, log)
     bench.directory = directory
-    bench.environment = Environment(inheritance, {"PWD": str(directory), "FARM_RUN_ID": order.run})
+    bench.environment = Environment(inheritance, {"PWD": str(directory), "FARM_RUN_ID": order.run}, (), order.secrets)
     bench.secrets = bench.environment.secrets
     capture = Capture(bench.log, bench.secrets)
     bench.note("[farm] Running setup.")

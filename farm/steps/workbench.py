@@ -12,12 +12,13 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from farm import limits
-from farm.attempts import Order, Spend, Verdict, idempotency_key
-from farm.flows.model import ModelStep, Schema
+from farm.attempts import Agent, Order, Spend, Verdict, Work, idempotency_key
+from farm.flows.model import Schema
 from farm.outputs import compact
 from farm.steps.environment import Environment, Inheritance, misfit
 from farm.steps.failures import Failure, LaunchFailure
 from farm.steps.guardian import Ending, Program, Watch
+from farm.steps.liaison import Liaison
 from farm.steps.pipes import Listener
 from farm.steps.streams import Capture, Secrets
 
@@ -36,13 +37,17 @@ class Findings:
         self.excerpt = ""
         self.verdicts: list[Verdict] = []
         self.made: tuple[str, ...] = ()
-        self.spend: Spend | None = None
+        self.spend: Spend | None = None  # of the step's agent and its gates' together
+        self.agent: Agent | None = None
+        self.heard = 0
+        self.work: Work | None = None
 
 
 class Workbench:
-    def __init__(self, order: Order, watch: Watch, log: Callable[[str], None]) -> None:
+    def __init__(self, order: Order, watch: Watch, log: Callable[[str], None], liaison: Liaison | None = None) -> None:
         self.order = order
         self.watch = watch
+        self.liaison = liaison or Liaison()
         self.findings = Findings()
         self.secrets = Secrets()
         self.time_limit = order.step.timeout_ms / 1000 if order.step.timeout_ms else math.inf
@@ -66,7 +71,7 @@ class Workbench:
         for name, value in own.items():
             if cause := misfit(name, value):
                 raise LaunchFailure(f"could not be started: {cause}", retryable=False)
-        self.environment = Environment(inheritance, own, step.cli if isinstance(step, ModelStep) else None)
+        self.environment = Environment(inheritance, own, step.clis, order.secrets)
         self.secrets = self.environment.secrets
 
     def log(self, text: str) -> None:

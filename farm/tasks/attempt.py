@@ -20,6 +20,7 @@ from farm.messages import Finished, HandedBack, Holder, Started
 from farm.steps.attempt import Interrupted, run_attempt
 from farm.steps.environment import Inheritance
 from farm.steps.guardian import Guardian, Watch
+from farm.steps.liaison import Liaison
 from farm.steps.user import hand_over
 from farm.tasks.courier import Courier
 from farm.tasks.files import AttemptWithFiles
@@ -85,7 +86,7 @@ class Slots:
             with guardian.watch(lease.deadline) as watch:
                 lease.guard(watch)
                 self._heartbeat.keep(lease)
-                result = self._execute(order, lease, watch, partial(self._courier.log, delivery))
+                result = self._execute(order, lease, watch, partial(self._courier.log, delivery), delivery.liaison)
             last_word = self._last_word(lease, result)
             self._courier.conclude(delivery, last_word)
         finally:
@@ -104,7 +105,7 @@ class Slots:
         return Lease(started, claim.lease_ms, asked_at), claim.order
 
     def _execute(
-        self, order_json: bytes, lease: Lease, watch: Watch, log: Callable[[str], None]
+        self, order_json: bytes, lease: Lease, watch: Watch, log: Callable[[str], None], liaison: Liaison
     ) -> Outcome | Interrupted:
         shelf, inheritance = self._workplace.files, self._workplace.inheritance
         try:
@@ -113,9 +114,11 @@ class Slots:
                 if not isinstance(shelf, Shelf):
                     cause = f"worker {self._holder.name} cannot fetch the run's files; give it FARM_URL and FARM_TOKEN"
                     return Outcome(reason="worker_error", error=cause)
-                return AttemptWithFiles(order, order.files, shelf, lease, watch, inheritance, log).run()
+                return AttemptWithFiles(order, order.files, shelf, lease, watch, inheritance, log, liaison).run()
             with self._workplace.directory_for(order) as directory:
-                return run_attempt(order, watch=watch, directory=directory, inheritance=inheritance, log=log)
+                return run_attempt(
+                    order, watch=watch, directory=directory, inheritance=inheritance, log=log, liaison=liaison
+                )
         except Interrupted as interruption:
             return interruption
         except Exception as error:

@@ -10,6 +10,7 @@ from redis import Redis, RedisError
 from farm import limits
 from farm.mail import send_report
 from farm.messages import AttemptReport, Finished, HandedBack, Logged, LogPart, Started
+from farm.steps.liaison import Liaison
 from farm.tasks.spool import Spool
 
 _PART_BYTES = 256 * limits.KIB
@@ -25,6 +26,7 @@ class Delivery:
 
     def __init__(self, started: Started, spool: Spool) -> None:
         self.started, self.spool = started, spool
+        self.liaison = Liaison()
         self.received = 0
         self.last_word: Finished | HandedBack | None = None
         self.posted = False  # the last word has reached Redis

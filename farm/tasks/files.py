@@ -20,6 +20,7 @@ from farm.steps.attempt import run_attempt
 from farm.steps.environment import Inheritance
 from farm.steps.failures import Failure, Interrupted
 from farm.steps.guardian import Watch
+from farm.steps.liaison import Liaison
 from farm.steps.setup import run_setup
 from farm.steps.streams import last_bytes
 from farm.tasks.lease import Lease
@@ -41,7 +42,9 @@ class AttemptWithFiles:
         watch: Watch,
         inheritance: Inheritance,
         log: Callable[[str], None],
+        liaison: Liaison,
     ) -> None:
+        self._liaison = liaison
         self._order, self._files, self._shelf = order, files, shelf
         self._lease, self._watch, self._inheritance, self._log = lease, watch, inheritance, log
         self._porter = Porter(order, files, watch, shelf.cache, shelf.supply, self._on_outage)
@@ -165,6 +168,7 @@ class AttemptWithFiles:
             directory=checkout.directory,
             inheritance=self._inheritance,
             log=self._log,
+            liaison=self._liaison,
             before_gates=before_gates,
         )
 

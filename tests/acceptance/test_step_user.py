@@ -70,7 +70,7 @@ def test_the_users_own_settings_cannot_ask_for_a_variable_of_the_workers(tmp_pat
     user = StepUser("steps", 1000, 1000, (), str(tmp_path))
 
     def given(*pass_env):
-        return Environment(Inheritance(whole=False, pass_env=pass_env, user=user), {}, "codex").for_cli
+        return Environment(Inheritance(whole=False, pass_env=pass_env, user=user), {}, ["codex"]).for_cli["codex"]
 
     assert "PRIVATE" not in given()
     assert "PRIVATE" in given("PRIVATE")

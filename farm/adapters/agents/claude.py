@@ -44,7 +44,7 @@ class Claude(EventConversation):
         arguments = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
         if self.request.model:
             arguments.append(f"--model={self.request.model}")
-        if self.request.has_tools:
+        if self.request.access != "none":
             # Claude refuses to skip its permission checks as root, so farm answers them, whoever runs it.
             arguments += ["--permission-mode", "acceptEdits", "--permission-prompt-tool", "stdio"]
             return [*arguments, "--disallowedTools", _UNUSABLE_TOOLS]
@@ -66,7 +66,8 @@ class Claude(EventConversation):
 
     def _on_message(self, event: Event) -> None:
         message = event["message"]
-        self.unauthenticated |= event.get("error") == "authentication_failed"
+        if event.get("error") == "authentication_failed":
+            self.trouble = "key"
         # Until the result gives the true totals. Each block of a message repeats the message's usage.
         if message.get("id") != self._last_message and message.get("usage") and not self.finished:
             self._last_message, so_far, more = message.get("id"), self.usage or Usage(0, 0), _usage(message["usage"])
@@ -101,7 +102,7 @@ class Claude(EventConversation):
         cause = f"{event.get('error')} ({event.get('error_status') or 'no response'})"
         # Claude would try a bad key for minutes. Its first retry is left to it, since that renews a login.
         if event.get("error") == "authentication_failed" and event["attempt"] > 1:
-            self.error, self.unauthenticated = cause, True
+            self.error, self.trouble = cause, "key"
         else:
             self.tell_line(f"retrying after {cause}")
 

@@ -80,8 +80,8 @@ class Codex(EventConversation):
     def _start_thread(self) -> None:
         request = self.request
         # Under `workspace-write`, .git is read-only and an agent cannot commit.
-        sandbox = "danger-full-access" if request.has_tools else "read-only"
-        thread = {"cwd": request.directory, "model": request.model, "ephemeral": not request.has_tools}
+        sandbox = "danger-full-access" if request.access == "write" else "read-only"
+        thread = {"cwd": request.directory, "model": request.model, "ephemeral": request.access == "none"}
         self._ask("thread/start", thread | {"approvalPolicy": "never", "sandbox": sandbox})
 
     def _on_notification(self, method: str, params: Event) -> None:
@@ -129,7 +129,7 @@ class Codex(EventConversation):
         self.error = str(error.get("message") or f"its turn ended as {turn['status']}")
         info = error.get("codexErrorInfo")
         statuses = [detail.get("httpStatusCode") for detail in info.values()] if isinstance(info, dict) else []
-        self.unauthenticated = info == "unauthorized" or 401 in statuses
+        self.trouble = "key" if info == "unauthorized" or 401 in statuses else None
 
 
 def _configuration(environ: Mapping[str, str]) -> Event:

@@ -8,11 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from farm import limits
 
 Event = dict[str, Any]
+Access = Literal["none", "read", "write"]  # an llm step only answers; a reader must change no file
+Trouble = Literal[
+    "key", "model", "rate", "quota"
+]  # a bad key or login, an unknown model, a limit that passes, or none left
 
 _MOST_TOKENS = 2**53 - 1
 
@@ -21,10 +25,13 @@ _MOST_TOKENS = 2**53 - 1
 class Request:
     prompt: str
     model: str | None
-    has_tools: bool  # an agent may edit, run commands and commit; an llm step only answers
+    access: Access
     directory: str
     environ: Mapping[str, str] = field(repr=False)  # the CLI's
     with_narration: bool = False  # the reply is all that the model said, where the CLI leaves the choice
+    args: tuple[str, ...] = ()  # the user's own, for the CLI
+    resume: str | None = None  # the id of a conversation to go on with
+    totals: Event = field(default_factory=dict)  # that conversation's `totals` when it was left
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class Usage:
     tokens_out: int
     dollars: Decimal | None = None  # the CLI's own figure
     model: str | None = None  # the one that the CLI chose
+    cache_read: int = 0  # these two are among `tokens_in`
+    cache_write: int = 0
 
 
 class Breach(Exception):
@@ -50,6 +59,7 @@ class Conversation(ABC):
     identify: ClassVar[tuple[str, ...]]
     check_login: ClassVar[tuple[str, ...]]
     how_to_log_in: ClassVar[str]
+    tell_version: ClassVar[tuple[str, ...]] = ("--version",)  # none if it has no way to
 
     def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
         """`tell` takes a readable account of the work, piece by piece."""
@@ -60,8 +70,27 @@ class Conversation(ABC):
         self.in_handshake = False  # the CLI is expected to get past this at once
         self.reply: str | None = None
         self.error: str | None = None  # the CLI's own account of why there is no reply
-        self.unauthenticated = False
-        self.usage: Usage | None = None  # so far
+        self.trouble: Trouble | None = None  # the kind of `error`, where the provider's answer was its cause
+        self.resets_at: float | None = None  # when a limit lifts, if that was stated; in seconds since the epoch
+        self.usage: Usage | None = None  # so far, in this process alone, even after a resume
+        self.goes_on = False  # the last call in `usage` asked for a tool, so another call will follow
+        self.id: str | None = None  # by which it can be resumed
+        self.model: str | None = None  # the one that answers
+        self.totals: Event = {}  # whatever a resumed conversation needs, to count only its own usage
+        self.steered = 0  # how many texts given to `steer` are known to have reached the model's conversation
+
+    @property
+    def unauthenticated(self) -> bool:
+        return self.trouble == "key"
+
+    @classmethod
+    def by_hand(cls, id: str, model: str | None) -> list[str] | None:
+        """The arguments with which a person goes on with that conversation in the CLI's own interface."""
+        return None
+
+    def steer(self, text: str) -> bool:
+        """Queue a person's words for the running turn. False if that is not possible, now or at all."""
+        return False
 
     @classmethod
     def setting_prefixes(cls, environ: Mapping[str, str]) -> tuple[str, ...]:
