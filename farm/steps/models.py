@@ -6,8 +6,8 @@ from pydantic import JsonValue
 
 from farm import limits
 from farm.adapters.agents.conversation import Access, Request
-from farm.attempts import Order
-from farm.flows.model import ArtifactExists, JsonSchema, ModelStep, Schema
+from farm.attempts import Order, Spend
+from farm.flows.model import ArtifactExists, JsonSchema, ModelStep, Review, Schema
 from farm.outputs import compact
 from farm.steps.artifacts import Baseline
 from farm.steps.dialogue import Dialogue, find_cli
@@ -39,13 +39,26 @@ def ask_model(step: ModelStep, bench: Workbench) -> str:
     return reply
 
 
+def consult(bench: Workbench, review: Review, prompt: str, schema: Schema) -> str:
+    """Put a question to a gate's own agent, in a fresh conversation and read-only, and return its masked reply."""
+    path = find_cli(review.cli, bench.environment.for_cli[review.cli])
+    prompt = f"{prompt}\n\n{_SCHEMA_DEMANDS['agent']}\n{compact(schema)}"
+    request = Request(prompt, review.model, "read", str(bench.directory), bench.environment.for_cli[review.cli])
+    return _reply(_hold(path, request, bench), bench)
+
+
 def _converse(path: str, step: ModelStep, bench: Workbench) -> Dialogue:
-    order, name = bench.order, PurePath(path).name
+    order = bench.order
     env = bench.environment.for_cli[step.cli] | bench.input_variable()
     env |= {"RELAYFLOW_RUN_ID": order.run, "RELAYFLOW_STEP_ID": step.id, "RELAYFLOW_ATTEMPT": str(order.number)}
     narrated = order.form == "relayflows" and _schema(step) is None
     access: Access = "write" if step.type == "agent" else "none"
     request = Request(_prompt(step, order), step.model, access, str(bench.directory), env, narrated)
+    return _hold(path, request, bench)
+
+
+def _hold(path: str, request: Request, bench: Workbench) -> Dialogue:
+    name, before = PurePath(path).name, bench.findings.spend or Spend()
     dialogue = Dialogue(path, request, bench.log, bench.secrets)
     conversation = dialogue.conversation
     try:
@@ -53,15 +66,16 @@ def _converse(path: str, step: ModelStep, bench: Workbench) -> Dialogue:
     except LaunchFailure as failure:
         raise LaunchFailure(f"{name} {failure}") from None
     finally:
-        bench.findings.spend = spend_of(conversation.usage, step.model) if conversation.usage else None
+        if conversation.usage:
+            bench.findings.spend = before + spend_of(conversation.usage, request.model)
         bench.findings.excerpt = dialogue.excerpt()
 
     if ending.timed_out and (conversation.ends_by_exiting or not conversation.finished):
         raise Failure(ending.describe(bench.time_limit), "timeout")
     if cause := dialogue.failure(ending):
         raise Failure(f"{name} {cause}" + (f" ({conversation.how_to_log_in})" if conversation.unauthenticated else ""))
-    if conversation.usage is None and is_priced(path, step.model):
-        raise Failure(f"{name} reported no token counts, so the cost of {step.model or 'its model'} is unknown")
+    if conversation.usage is None and is_priced(path, request.model):
+        raise Failure(f"{name} reported no token counts, so the cost of {request.model or 'its model'} is unknown")
     return dialogue
 
 
