@@ -1,4 +1,4 @@
-"""A scripted model, for the real agent CLIs. It speaks Anthropic's Messages API and OpenAI's Responses API.
+"""A scripted model, for the real agent CLIs. It speaks Anthropic's Messages API and both of OpenAI's.
 
     def script(request):
         if request.tool_results:
@@ -13,7 +13,9 @@ It is also the CLIs' proxy, which refuses everything and notes in `strays` where
 
 import itertools
 import json
+import math
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -51,11 +53,28 @@ class Refuse:
 
     status: int
     message: str = "refused by the script"
+    headers: dict = field(default_factory=dict)
+    code: str | None = None  # the provider's name for the error, where the status does not imply it
+
+
+@dataclass(frozen=True)
+class SpentQuota:
+    """Answer as the provider does when an account's credit is gone."""
+
+
+@dataclass(frozen=True)
+class UsageLimit:
+    """Answer as the provider does when a subscription's limit is reached.
+
+    Chat completions have no such form, and get a 429 with `retry-after`.
+    """
+
+    resets_at: int  # in seconds since the epoch
 
 
 @dataclass(frozen=True)
 class ModelRequest:
-    api: str  # "anthropic" or "openai"
+    api: str  # "anthropic", "openai" (the Responses API) or "chat"
     model: str
     prompt: str  # all the text of the user's side, with whatever the CLI added
     tool_results: list[str]
@@ -115,16 +134,22 @@ class _Handler(BaseHTTPRequestHandler):
         key = self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
         request = read(json.loads(data), key)
         action = self.server.answer(request)
-        if isinstance(action, Refuse):
-            kind = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
-            error = {"type": kind.get(action.status, "invalid_request_error"), "message": action.message}
-            return self._send(action.status, "application/json", json.dumps({"type": "error", "error": error}))
+        if isinstance(action, Refuse | SpentQuota | UsageLimit):
+            status, error, headers = (_anthropic_error if request.api == "anthropic" else _openai_error)(
+                request, action
+            )
+            return self._send(status, "application/json", json.dumps(error), headers)
         events = write(request, action, next(self.server.serials))
-        stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+        if request.api == "chat":
+            stream = "".join(f"data: {data}\n\n" for data in (*map(json.dumps, events), "[DONE]"))
+        else:
+            stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
         return self._send(200, "text/event-stream", stream)
 
-    def _send(self, status, content_type, text):
+    def _send(self, status, content_type, text, headers=None):
         self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, str(value))
         self.send_header("content-type", content_type)
         self.send_header("content-length", str(len(text.encode())))
         self.send_header("connection", "close")
@@ -133,6 +158,44 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def _retry_after(limit):
+    return {"retry-after": math.ceil(limit.resets_at - time.time())}
+
+
+def _anthropic_error(_request, action):
+    if isinstance(action, SpentQuota):
+        remedy = "Please go to Plans & Billing to upgrade or purchase credits."
+        action = Refuse(400, f"Your credit balance is too low to access the Anthropic API. {remedy}")
+    elif isinstance(action, UsageLimit):
+        limit = {"status": "rejected", "reset": action.resets_at, "representative-claim": "five_hour"}
+        headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limit.items()} | _retry_after(action)
+        action = Refuse(429, "This request would exceed your account's rate limit. Please try again later.", headers)
+    kinds = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"}
+    error = {"type": action.code or kinds.get(action.status, "invalid_request_error"), "message": action.message}
+    return action.status, {"type": "error", "error": error}, action.headers
+
+
+def _openai_error(request, action):
+    if isinstance(action, UsageLimit) and request.api == "openai":
+        error = {"type": "usage_limit_reached", "message": "The usage limit has been reached", "plan_type": "plus"}
+        reset = {"resets_at": action.resets_at, "resets_in_seconds": _retry_after(action)["retry-after"]}
+        return 429, {"error": error | reset}, {}
+    if isinstance(action, UsageLimit):
+        action = Refuse(429, "Rate limit reached for requests per day.", _retry_after(action))
+    elif isinstance(action, SpentQuota):
+        message = "You exceeded your current quota, please check your plan and billing details."
+        action = Refuse(429, message, code="insufficient_quota")
+    code = action.code or {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}.get(
+        action.status
+    )
+    kind = action.code or ("requests" if action.status == 429 else "invalid_request_error")
+    return (
+        action.status,
+        {"error": {"message": action.message, "type": kind, "param": None, "code": code}},
+        action.headers,
+    )
 
 
 def _text(content):
@@ -149,7 +212,7 @@ def _read_anthropic(body, key):
 
 def _write_anthropic(request, action, serial):
     if isinstance(action, Run):
-        action = Call("Bash", {"command": action.command})
+        action = Call("bash" if "bash" in request.tools else "Bash", {"command": action.command})
     if isinstance(action, Say):
         block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": action.text}, "end_turn"
     else:
@@ -195,4 +258,38 @@ def _write_openai(_request, action, serial):
     ]
 
 
-_APIS = {"/v1/messages": (_read_anthropic, _write_anthropic), "/v1/responses": (_read_openai, _write_openai)}
+def _read_chat(body, key):
+    prompt = "\n".join(_text(message["content"]) for message in body["messages"] if message["role"] == "user")
+    results = [_text(message["content"]) for message in body["messages"] if message["role"] == "tool"]
+    tools = [tool["function"]["name"] for tool in body.get("tools", ())]
+    return ModelRequest("chat", body["model"], prompt, results, tools, key, body)
+
+
+def _write_chat(request, action, serial):
+    if isinstance(action, Run):
+        action = Call("bash", {"command": action.command})
+    if isinstance(action, Say):
+        delta, stop = {"content": action.text}, "stop"
+    else:
+        function = {"name": action.tool, "arguments": json.dumps(action.arguments)}
+        call = {"index": 0, "id": f"call_{serial}", "type": "function", "function": function}
+        delta, stop = {"tool_calls": [call]}, "tool_calls"
+    usage = {
+        "prompt_tokens": TOKENS_IN,
+        "prompt_tokens_details": {"cached_tokens": TOKENS_CACHED},
+        "completion_tokens": TOKENS_OUT,
+        "total_tokens": TOKENS_IN + TOKENS_OUT,
+    }
+    chunk = {"id": f"chatcmpl-{serial}", "object": "chat.completion.chunk", "created": 1, "model": request.model}
+    return [
+        chunk | {"choices": [{"index": 0, "delta": {"role": "assistant"} | delta, "finish_reason": None}]},
+        chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": stop}]},
+        chunk | {"choices": [], "usage": usage},
+    ]
+
+
+_APIS = {
+    "/v1/messages": (_read_anthropic, _write_anthropic),
+    "/v1/responses": (_read_openai, _write_openai),
+    "/v1/chat/completions": (_read_chat, _write_chat),
+}
