@@ -1,15 +1,19 @@
 """Judging a flow file before anything is journaled: its format, then as much of its surroundings as applies."""
 
+import os
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.adapters.agents.registry import KNOWN_CLIS, is_wrapper
 from farm.flows.draft import Draft, read_draft
 from farm.flows.model import Flow
 from farm.flows.problems import FlowError, Problem, Report, Severity, quoted
 from farm.flows.programs import check_programs
-from farm.flows.project import Choice, choose_clis
+from farm.flows.project import Choice, Choices, choose_clis
 from farm.flows.resolve import resolve
+from farm.flows.shapes import Entry
 from farm.flows.spelling import Speller
 
 
@@ -29,7 +33,7 @@ def prepare(path: Path, *, probe: bool) -> Prepared:
     problems = [problem for problem in report.problems if problem.severity != "note"]
     if draft is None or report.failed:
         raise FlowError(problems)
-    return Prepared(resolve(draft, choices), problems)
+    return Prepared(resolve(draft, choices, is_wrapper), problems)
 
 
 def examine(path: Path, *, probe: bool) -> list[Problem]:
@@ -44,47 +48,61 @@ def examine(path: Path, *, probe: bool) -> list[Problem]:
     return [problem for problem in report.problems if probe or problem.severity != "note"]
 
 
-def _judge(draft: Draft, report: Report, severity: Severity) -> dict[str, Choice]:
+def _judge(draft: Draft, report: Report, severity: Severity) -> Choices:
     choices = choose_clis(draft, report, severity)
-    budget = draft.top.get("budget")
-    if choices and budget is not None and budget.dollars is not None:
-        from farm.steps.prices import is_priced
-
-        for choice in _distinct(choices):
-            if not is_priced(choice.cli, choice.model):
-                model = (
-                    f"the model {quoted(choice.model)}"
-                    if choice.model
-                    else f"the default model of {quoted(choice.cli)}"
-                )
-                message = f"{model} has no known price, so the dollar budget does not bind it; limit tokens too"
-                report.warn(choice.model_place, message, "budget_unmetered")
+    _check_prices(draft, choices, report)
     return choices
 
 
-def _look_around(draft: Draft, choices: dict[str, Choice], report: Report) -> None:
+def _check_prices(draft: Draft, choices: Choices, report: Report) -> None:
+    limited = {step.get("id") for step in draft.steps if _limits_dollars(step) or _limits_dollars(draft.top)}
+    for choice in _distinct(choice for (step, _), choice in choices.items() if step in limited):
+        from farm.steps.prices import is_priced
+
+        if not is_priced(choice.cli, choice.model):
+            model = (
+                f"the model {quoted(choice.model)}" if choice.model else f"the default model of {quoted(choice.cli)}"
+            )
+            message = f"{model} has no known price, so THE DOLLAR LIMIT DOES NOT BIND IT; limit tokens too"
+            report.warn(choice.model_place, message, "budget_unmetered")
+
+
+def _limits_dollars(holder: Entry) -> bool:
+    return "budget" in holder and holder["budget"].dollars is not None
+
+
+def _check_secrets(draft: Draft, report: Report, severity: Severity) -> None:
+    for name, place in draft.top.each("secrets"):
+        if not os.environ.get(name, "").strip():
+            cause = "is empty" if name in os.environ else "is not set"
+            report.add(severity, place, f"the secret {quoted(name)} {cause} here; export it", "secret_missing")
+
+
+def _look_around(draft: Draft, choices: Choices, report: Report) -> None:
     check_programs(draft, report, "warning")
-    for choice in _distinct(choices):
+    _check_secrets(draft, report, "warning")
+    for choice in _distinct(choices.values()):
         if not shutil.which(choice.cli):
             cause = "is not an executable file" if "/" in choice.cli else "is not on this machine's PATH"
-            hint = Speller(("claude", "codex")).hint(choice.cli)
+            hint = Speller(KNOWN_CLIS).hint(choice.cli)
             report.warn(choice.cli_place, f"the CLI {quoted(choice.cli)} {cause}{hint}", "cli_missing")
 
 
-def _probe(draft: Draft, choices: dict[str, Choice], report: Report) -> None:
+def _probe(draft: Draft, choices: Choices, report: Report) -> None:
+    _check_secrets(draft, report, "error")
     # A probe may call a model, which costs time and money, so a flow that is refused already gets none.
     if choices and not report.failed:
         from farm.steps.probes import probe_cli
 
-        for choice in _distinct(choices):
+        for choice in _distinct(choices.values()):
             if failure := probe_cli(choice.cli, choice.model):
                 place = choice.model_place if failure.code == "model_unavailable" else choice.cli_place
                 report.error(place, failure.message, failure.code)
     check_programs(draft, report, "error")
 
 
-def _distinct(choices: dict[str, Choice]) -> list[Choice]:
+def _distinct(choices: Iterable[Choice]) -> list[Choice]:
     first: dict[tuple[str, str | None], Choice] = {}
-    for choice in choices.values():
+    for choice in choices:
         first.setdefault((choice.cli, choice.model), choice)
     return list(first.values())

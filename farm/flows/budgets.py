@@ -39,7 +39,7 @@ _LONG = {
     "maxTokensOut": Key(COUNT, "Most output tokens."),
     "maxDollars": Key(Scalar({"type": "string", "pattern": _DECIMAL}, _dollars_as_text), "Most dollars, in quotes."),
     "maxWallclockMs": Key(COUNT, "Most milliseconds, summed over all attempts."),
-    "window": Key(choice("day"), "Count each UTC day of the run by itself."),
+    "window": Key(choice("day"), "Count each UTC day by itself, over all runs of the flow's name."),
     "pricing": Key(choice("frozen"), "Prices come from the table in this release of farm, as they always do."),
 }
 _MAP = Keys("budget", _SHORT | _LONG)

@@ -12,6 +12,7 @@ _OVERRIDDEN_BY = {
     "model": ("agent",),
     "transport": ("checkout", "cwd"),
 }
+_DEPEND_ON_OTHER_KEYS = ("cwd", "keep", "protect", "permissions", "budget")
 
 
 def checkout_of(step: Entry) -> str:
@@ -20,11 +21,18 @@ def checkout_of(step: Entry) -> str:
     return str(step.get("checkout", "read" if step.get("type") == "llm" else "shared"))
 
 
+def reviews_of(step: Entry) -> list[Entry]:
+    return [gate for gate in step.get("verification", ()) if gate["type"] == "review"]
+
+
+def calls_a_model(step: Entry) -> bool:
+    return step.get("type") != "deterministic" or bool(reviews_of(step))
+
+
 def apply_defaults(step: Entry, defaults: Entry) -> None:
     own = set(step.nodes)
     keys = OPTIONAL_KEYS.get(step.get("type", ""), {})
-    # `cwd` and `keep` come last, since whether a step can take them depends on its checkout.
-    for key in sorted(defaults.nodes, key=lambda key: key in ("cwd", "keep")):
+    for key in sorted(defaults.nodes, key=lambda key: key in _DEPEND_ON_OTHER_KEYS):
         if (
             key in keys
             and key not in own
@@ -35,15 +43,26 @@ def apply_defaults(step: Entry, defaults: Entry) -> None:
             if key in defaults:
                 step[key] = defaults[key]
     if "env" in own and "env" in defaults:
-        step["env"] = defaults["env"] | step.get("env", {})
+        step["env"] = _merged(defaults["env"], step.get("env", Entry(step.node)))
+
+
+def _merged(default: Entry, own: Entry) -> Entry:
+    merged = Entry(own.node)
+    merged.update(default | own)
+    merged.nodes = default.nodes | own.nodes
+    return merged
 
 
 def _suits(step: Entry, key: str, defaults: Entry) -> bool:
     match key:
-        case "cwd":
+        case "cwd" | "protect":
             return checkout_of(step) != "none"
         case "keep":
             return checkout_of(step) in ("shared", "own")
+        case "permissions":
+            return checkout_of(step) != "read"
+        case "budget":
+            return calls_a_model(step) or (key in defaults and defaults[key].wallclock_ms is not None)
         case "checkout":
             return step.get("transport") != "relay"
         case "dependsOn":

@@ -10,12 +10,13 @@ from farm.flows.model import Form
 RELAYFLOWS_VERSION = "0.1.0"
 
 # Any one of these makes a Relayflows file a snake_case one throughout.
-_SNAKE_STEP_KEYS = ("depends_on", "max_iterations", "retry", "timeout_ms", "recovery_mode")
+_SNAKE_STEP_KEYS = ("depends_on", "max_iterations", "retry", "timeout_ms", "recovery_mode", "idle_timeout")
+_SNAKE_BUDGET_KEYS = ("max_tokens_in", "max_tokens_out", "max_dollars")
 _SNAKE_KEYS_UNDER = {
-    "verification": ("output_contains", "json_schema"),
+    "budget": _SNAKE_BUDGET_KEYS,
+    "verification": ("output_contains", "json_schema", "review"),
     "permissions": ("file_globs", "network_allowlist", "access_preset"),
 }
-_SNAKE_BUDGET_KEYS = ("max_tokens_in", "max_tokens_out", "max_dollars")
 
 
 @dataclass(frozen=True)

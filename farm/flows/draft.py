@@ -57,6 +57,7 @@ def read_draft(path: Path, report: Report) -> Draft | None:
     rules.check_unique_ids(steps, "step", report)
     rules.check_unique_ids(triggers, "trigger", report)
     rules.check_agent_names(steps, top, report)
+    rules.check_secrets(steps, top, report)
     check_graph(steps, reading)
     return Draft(path, reading.dialect.form, top, steps, triggers)
 

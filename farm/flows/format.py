@@ -51,6 +51,7 @@ FLOW = Keys(
         "agents": Key(MapOf(values.TRIMMED_NAME, _AGENT), "Named pairs of a CLI and a model."),
         "budget": Key(BudgetShape(), "What a run may spend, such as $5/run.", code="budget_syntax_invalid"),
         "setup": Key(values.BODY, "A command for each checkout that farm makes, such as installing dependencies."),
+        "secrets": Key(values.SECRETS, "Variables of the worker's environment that steps get, and that show as ***."),
         "defaults": Key(DEFAULTS, "Step keys, for every step that can take them."),
         "triggers": Key(
             ListOf(_TRIGGER),
@@ -60,8 +61,11 @@ FLOW = Keys(
         "steps": Key(ListOf(StepShape(), filled=True), "The steps.", required=True),
     },
     {
-        **dict.fromkeys(("params", "secrets", "concurrency", "cron"), LATER),
-        **dict.fromkeys(("env", "model", "timeout", "labels"), Refused('is a step key; put it under "defaults"')),
+        **dict.fromkeys(("params", "concurrency", "cron"), LATER),
+        **dict.fromkeys(
+            ("env", "model", "timeout", "idleTimeout", "labels", "protect", "permissions", "args"),
+            Refused('is a step key; put it under "defaults"'),
+        ),
         "nodes": Refused("belongs to ticket workflows, which are not available in this version"),
         "communication": Refused(
             "needs Relayflows' hosted service; let the agents take turns, and pass each one's output on with \"input\""

@@ -2,15 +2,18 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from farm.flows.document import Node
 from farm.flows.problems import either, quoted
 from farm.flows.shapes import Entry, Invalid, Json, Key, Keys, ListOf, Reading, Writing, entries_of
 from farm.flows.spelling import Speller
 from farm.flows.values import (
+    ARGUMENTS,
     BODY,
+    CLI,
     COUNT,
+    MODEL,
     NAME,
     VALUE_PATH,
     RelativePath,
@@ -65,6 +68,13 @@ def _gate(kind: str, doc: str, **keys: Key) -> tuple[str, Keys]:
 
 _SUBSTRING = Text(blank=True, templates=True)
 _AT = Key(VALUE_PATH, "The keys and indexes that lead to the part of the output to judge.")
+_REVIEW_KEYS = {
+    "instruction": Key(BODY, "What the reviewer is to judge.", required=True),
+    "cli": Key(CLI, "The reviewer's CLI; by default the step's, then the flow's."),
+    "model": Key(MODEL, "The reviewer's model; by default the step's, if the CLI is the step's."),
+    "agent": Key(NAME, "One of the flow's agents, whose CLI and model the reviewer uses."),
+    "args": Key(ARGUMENTS, "More arguments for the reviewer's CLI."),
+}
 _GATES = dict(
     (
         _gate("exit_code", "The command exits with 0.", expect=Key(exactly(0), "Always 0.")),
@@ -114,6 +124,7 @@ _GATES = dict(
             "Other commands exited with 0.",
             ids=Key(ListOf(NAME, filled=True, distinct=True), "Their ids.", required=True, code="gate_ids_invalid"),
         ),
+        _gate("review", "A second agent, which may change nothing, approves of the change.", **_REVIEW_KEYS),
     )
 )
 _SNAKE_GATE = Keys(
@@ -121,6 +132,7 @@ _SNAKE_GATE = Keys(
     {
         "output_contains": Key(_SUBSTRING, "A text that the output must hold."),
         "json_schema": Key(SchemaShape(boolean=True), "A JSON Schema that the whole output must fit."),
+        "review": Key(Keys("review", _REVIEW_KEYS), "A second agent must approve of the change."),
     },
 )
 _FIELD_OF = {"output_contains": "value", "json_schema": "schema"}
@@ -150,10 +162,10 @@ class _Gate:
             for key in entries:
                 if key in _FIELD_OF:
                     message = f'a gate needs "type"; write {{type: {key}, {_FIELD_OF[key]}: ...}}'
+                elif key == "review":
+                    message = 'a gate needs "type"; write {type: review, instruction: ...}'
                 elif Speller(["type"]).nearest(key):
                     message = f'unknown key {quoted(key)}; did you mean "type"?'
-        elif kind.text == "review":
-            message = 'the "review" gate is not available in this version'
         else:
             message = f"unknown gate type {quoted(kind.text)}"
             message += Speller(_GATES).hint(kind.text) or f"; use {either(_GATES)}"
@@ -168,12 +180,15 @@ class _SnakeGate:
     def read(self, node: Node, name: str, reading: Reading) -> Entry:
         if "type" in node.entries:
             raise Invalid(
-                'is written {output_contains: ...} or {json_schema: ...} here, with no "type"'
+                'is written {output_contains: ...}, {json_schema: ...} or {review: {...}} here, with no "type"'
                 f" ({reading.dialect.why_snake})"
             )
         written = _SNAKE_GATE.read(node, name, reading)
         if len(written.nodes) > 1:
-            raise Invalid('has "output_contains" or "json_schema", never both')
+            raise Invalid(f"has {either(list(written.nodes)[:2])}, never both")
+        if review := written.get("review"):
+            review["type"] = "review"
+            return cast(Entry, review)
         gate = Entry(node)
         for kind, value in written.items():
             gate.update({"type": kind, _FIELD_OF[kind]: value})

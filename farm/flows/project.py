@@ -28,22 +28,35 @@ _PROJECT = Keys(
 
 @dataclass(frozen=True)
 class Choice:
-    """A step's CLI and model, and where each was chosen."""
+    """The CLI and model of a step or a reviewer, and where each was chosen."""
 
     cli: str
     model: str | None
     cli_place: Place
     model_place: Place
+    args: tuple[str, ...]
 
 
-def choose_clis(draft: Draft, report: Report, severity: Severity) -> dict[str, Choice]:
-    """The choice for each model step that has a CLI, by id. What `flows.json` could mend is reported at `severity`."""
+# By a step's id, and the number of a review among its gates; None stands for the step itself.
+Choices = dict[tuple[str, int | None], Choice]
+
+
+def choose_clis(draft: Draft, report: Report, severity: Severity) -> Choices:
+    """The choice for each model step and review that has a CLI. What `flows.json` could mend comes at `severity`."""
     directory = draft.path.parent.resolve()
     project = _Project(directory, report, severity)
-    choices = {}
-    for step in draft.steps:
-        if step.get("type") in ("llm", "agent") and "id" in step and (choice := project.choose(step, draft)):
-            choices[step["id"]] = choice
+    choices: Choices = {}
+    for step in (step for step in draft.steps if "id" in step):
+        has_a_model = step.get("type") in ("llm", "agent")
+        if has_a_model and (choice := project.choose([step], f"the step {quoted(step['id'])}", draft)):
+            choices[step["id"], None] = choice
+        for number, gate in enumerate(step.get("verification", ())):
+            if gate["type"] == "review":
+                # A model goes with its CLI, so a reviewer that names its own CLI takes nothing from the step.
+                lender = step if has_a_model else draft.top.get("defaults", step)
+                users = [gate] if {"cli", "agent"} & gate.nodes.keys() else [gate, lender]
+                if choice := project.choose(users, f"the review of {quoted(step['id'])}", draft):
+                    choices[step["id"], number] = choice
     named = [
         (agent["model"], agent.nodes["model"]) for agent in draft.top.get("agents", {}).values() if "model" in agent
     ]
@@ -73,14 +86,16 @@ class _Project:
             severity = self._severity if problem.severity == "error" else problem.severity
             self._report.add(severity, Place(problem.file, problem.line, problem.column), problem.message, problem.code)
 
-    def choose(self, step: Entry, draft: Draft) -> Choice | None:
-        agent = draft.top.get("agents", {}).get(step.get("agent"))
-        holders = [holder for holder in (step, agent, draft.top, self._settings) if holder is not None]
+    def choose(self, users: list[Entry], who: str, draft: Draft) -> Choice | None:
+        """For the first of `users`, which borrows from the others."""
+        agents, args = draft.top.get("agents", {}), tuple(arg for arg, _ in users[0].each("args"))
+        own = (holder for user in users for holder in (user, agents.get(user.get("agent"))))
+        holders = [holder for holder in (*own, draft.top, self._settings) if holder is not None]
         with_cli = next((holder for holder in holders if "cli" in holder.nodes), None)
         if with_cli is None:
-            if "agent" not in step.nodes and not any("cli" in holder.excused for holder in holders):
-                message = f'the step {quoted(step["id"])} has no CLI; set "cli" on it, on the flow or in {FILE_NAME}'
-                self._refuse(step.node, message, "cli_unresolved")
+            if not any("agent" in holder.nodes or "cli" in holder.excused for holder in holders):
+                message = f'{who} has no CLI; set "cli" on it, on the flow or in {FILE_NAME}'
+                self._refuse(users[0].node, message, "cli_unresolved")
             return None
         if "cli" not in with_cli:
             return None
@@ -92,9 +107,9 @@ class _Project:
             if cli.encode(errors="replace").decode() != cli:
                 self._report.error(cli_place, f"the path {quoted(cli)} is not UTF-8, so a run cannot store it")
         if with_model := next((holder for holder in holders if "model" in holder), None):
-            return Choice(cli, with_model["model"], cli_place, with_model.nodes["model"])
+            return Choice(cli, with_model["model"], cli_place, with_model.nodes["model"], args)
         model = _RELAYFLOWS_MODELS.get(Path(cli).name) if draft.form == "relayflows" else None
-        return Choice(cli, model, cli_place, cli_place)
+        return Choice(cli, model, cli_place, cli_place, args)
 
     def check_models(self, uses: list[tuple[str, Place]]) -> None:
         if "models" in self._settings:

@@ -1,20 +1,22 @@
 """Turning a draft that has no errors into the model, with every default resolved."""
 
+from collections.abc import Callable
 from typing import Any
 
 from farm.flows.defaults import checkout_of
 from farm.flows.draft import Draft
 from farm.flows.model import Flow, Form
-from farm.flows.project import Choice
+from farm.flows.project import Choice, Choices
 from farm.flows.shapes import Entry
 from farm.flows.step_format import TEXT_KEYS
 
 _FARM_TIMEOUT_MS = 3_600_000
 _RELAYFLOWS_COMMAND_TIMEOUT_MS = 30_000
+_IDLE_MS = 1_200_000
 _GATE_FIELDS = {"schema": "json_schema", "in_output_at": "at", "from_output": "at"}
 
 
-def resolve(draft: Draft, choices: dict[str, Choice]) -> Flow:
+def resolve(draft: Draft, choices: Choices, is_wrapper: Callable[[str], bool]) -> Flow:
     return Flow.model_validate(
         {
             "name": draft.top.get("name") or draft.path.stem.encode(errors="replace").decode(),
@@ -22,19 +24,20 @@ def resolve(draft: Draft, choices: dict[str, Choice]) -> Flow:
             "description": draft.top.get("description", ""),
             "budget": draft.top.get("budget"),
             "setup": draft.top.get("setup"),
-            "steps": [_step(step, draft.form, choices) for step in draft.steps],
+            "secrets": draft.top.get("secrets", ()),
+            "steps": [_step(step, draft.form, choices, is_wrapper) for step in draft.steps],
         }
     )
 
 
-def _step(step: Entry, form: Form, choices: dict[str, Choice]) -> dict[str, Any]:
+def _step(step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str], bool]) -> dict[str, Any]:
     fields = {
         "id": step["id"],
         "type": step["type"],
         "depends_on": tuple(dict.fromkeys(step.get("dependsOn", ()))),
         "input": step.get("input", {}),
         "gates": [
-            {_GATE_FIELDS.get(key, key): value for key, value in gate.items()} for gate in step.get("verification", ())
+            _gate(gate, choices.get((step["id"], number))) for number, gate in enumerate(step.get("verification", ()))
         ],
         "output": step.get("output"),
         "max_iterations": step.get("maxIterations", 1),
@@ -44,12 +47,48 @@ def _step(step: Entry, form: Form, choices: dict[str, Choice]) -> dict[str, Any]
         "labels": tuple(dict.fromkeys(step.get("labels", ()))),
         "checkout": checkout_of(step),
         "keep": step.get("keep", ()),
+        "budget": step.get("budget"),
     }
     text = step[TEXT_KEYS[step["type"]]]
     if step["type"] == "deterministic":
         return fields | {"command": text, "on_non_zero": step.get("onNonZero", "fail")}
-    choice = choices[step["id"]]
-    return fields | {"prompt": text, "cli": choice.cli, "model": choice.model}
+    choice = choices[step["id"], None]
+    return fields | {
+        "prompt": text,
+        "cli": choice.cli,
+        "model": choice.model,
+        "args": choice.args,
+        # A wrapper may rightly be silent until it replies.
+        "idle_ms": step.get("idleTimeout", None if is_wrapper(choice.cli) else _IDLE_MS),
+        "protect": tuple(dict.fromkeys(step.get("protect", ()))),
+        "may_change": _may_change(step["permissions"]) if "permissions" in step else None,
+        "recovery": step.get("recoveryMode"),
+        "surfaces": _surfaces(step.get("surfaces", {})),
+    }
+
+
+def _gate(gate: Entry, reviewer: Choice | None) -> dict[str, Any]:
+    if reviewer is None:
+        return {_GATE_FIELDS.get(key, key): value for key, value in gate.items()}
+    chosen = {"cli": reviewer.cli, "model": reviewer.model, "args": reviewer.args}
+    return {"type": "review", "instruction": gate["instruction"], **chosen}
+
+
+def _may_change(permissions: Entry) -> tuple[str, ...] | None:
+    if permissions.get("accessPreset") == "readonly":
+        return ()
+    if "fileGlobs" not in permissions:
+        return None
+    return tuple(dict.fromkeys(glob for glob, _ in permissions.each("fileGlobs")))
+
+
+def _surfaces(declared: dict[str, Any]) -> tuple[str, ...]:
+    surfaces = (
+        *(f"workspace:{item['surface']}" for item in declared.get("workspace", ())),
+        *(f"stream:{item['stream']}" for item in declared.get("streams", ())),
+        *(f"external:{path}" for path in declared.get("external", ())),
+    )
+    return tuple(dict.fromkeys(surfaces))
 
 
 def _timeout_ms(step: Entry, form: Form) -> int | None:

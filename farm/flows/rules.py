@@ -1,6 +1,6 @@
 """The rules between the keys of one step, gate or trigger."""
 
-from farm.flows.defaults import checkout_of
+from farm.flows.defaults import calls_a_model, checkout_of, reviews_of
 from farm.flows.problems import Report, quoted
 from farm.flows.shapes import Entry, Reading
 from farm.flows.spelling import Speller
@@ -33,10 +33,18 @@ def check_agent_names(steps: list[Entry], flow: Entry, report: Report) -> None:
         return
     names = flow["agents"].nodes if "agents" in flow else {}
     speller = Speller(names)
-    for step in steps:
-        if "agent" in step and step["agent"] not in names:
-            advice = speller.hint(step["agent"]) or '; declare it under "agents", or name a program with "cli"'
-            report.error(step.nodes["agent"], f"unknown agent {quoted(step['agent'])}{advice}")
+    for user in (user for step in steps for user in (step, *reviews_of(step))):
+        if "agent" in user and user["agent"] not in names:
+            advice = speller.hint(user["agent"]) or '; declare it under "agents", or name a program with "cli"'
+            report.error(user.nodes["agent"], f"unknown agent {quoted(user['agent'])}{advice}")
+
+
+def check_secrets(steps: list[Entry], flow: Entry, report: Report) -> None:
+    secrets = {name for name, _ in flow.each("secrets")}
+    for env in (step["env"] for step in steps if "env" in step):
+        for name in secrets.intersection(env):
+            message = f"{quoted(name)} is a secret, so its value comes from the worker's environment"
+            report.error(env.nodes[name], f'{message}; remove it from "env" or from "secrets"')
 
 
 def check_step(step: Entry, reading: Reading) -> None:
@@ -53,9 +61,37 @@ def check_step(step: Entry, reading: Reading) -> None:
     if step.get("cwd") and checkout_of(step) == "none":
         cause = "transport: relay" if step.get("transport") == "relay" else "checkout: none"
         report.error(nodes["cwd"], f'"cwd" cannot be used with "{cause}", which starts in an empty directory')
+    _check_guards(step, reading)
+    _check_budget(step, report)
     inputs = Speller(step["input"].nodes if "input" in step else ())
     for gate in step.get("verification", ()):
         _check_gate(gate, step, inputs, reading)
+
+
+def _check_guards(step: Entry, reading: Reading) -> None:
+    report, permissions = reading.report, step.get("permissions", {})
+    if step.get("protect") and checkout_of(step) == "none":
+        report.error(step.nodes["protect"], 'a step with "checkout: none" has no files to "protect"')
+    if permissions.get("fileGlobs") and is_read_only(step):
+        spell, place = reading.dialect.spell, permissions.nodes["fileGlobs"]
+        cause = "checkout: read" if checkout_of(step) == "read" else f"{spell('accessPreset')}: readonly"
+        message = f'"{spell("fileGlobs")}" lists what the agent may change, but with "{cause}" it may change nothing'
+        if reading.dialect.form == "relayflows":
+            report.warn(place, message, "no_effect")
+        else:
+            report.error(place, f"{message}; remove one of the two")
+
+
+def is_read_only(step: Entry) -> bool:
+    return checkout_of(step) == "read" or step.get("permissions", {}).get("accessPreset") == "readonly"
+
+
+def _check_budget(step: Entry, report: Report) -> None:
+    # A default is meant for the steps that it suits.
+    if (budget := step.get("budget")) and "budget" in step.node.entries and not calls_a_model(step):  # noqa: SIM102
+        if {budget.tokens, budget.tokens_in, budget.tokens_out, budget.dollars} != {None}:
+            message = "a limit on tokens or dollars has no effect on a step that calls no model"
+            report.warn(step.nodes["budget"], message, "no_effect")
 
 
 def _check_gate(gate: Entry, step: Entry, inputs: Speller, reading: Reading) -> None:
@@ -79,3 +115,5 @@ def _check_gate(gate: Entry, step: Entry, inputs: Speller, reading: Reading) -> 
         case "artifact_exists" if reading.dialect.form == "relayflows" and kind in ("deterministic", "llm"):
             message = f"in a Relayflows file only agents list artifacts, so this gate fails on {kind} steps"
             report.warn(gate.node, message, "gate_cannot_pass")
+        case "artifact_exists" if kind == "agent" and is_read_only(step):
+            report.warn(gate.node, "this gate fails, since the agent may change no file", "gate_cannot_pass")

@@ -23,6 +23,7 @@ _SYNONYMS = {
     **dict.fromkeys(("retry", "retries", "attempts"), "maxIterations"),
     **dict.fromkeys(("dir", "workdir", "workingdirectory"), "cwd"),
     **dict.fromkeys(("jobs", "tasks"), "steps"),
+    **dict.fromkeys(("arguments", "flags"), "args"),
     "environment": "env",
     "name": "id",
 }
@@ -156,6 +157,7 @@ class Key:
     snake_only: bool = False
     no_effect: str | None = None  # why the key is accepted but does nothing
     warning_code: str = "no_effect"
+    empty_counts: bool = False  # an empty value asks for something too, so it is warned of
 
 
 @dataclass(frozen=True)
@@ -185,7 +187,7 @@ class Keys:
             entry.nodes[key_name] = child
             if (value := reading.coded(key.code).read(key.shape, child, f'"{written}"')) is not None:
                 entry[key_name] = value
-            if value and key.no_effect:
+            if key.no_effect and (value is not None if key.empty_counts else value):
                 reading.report.warn(node.key(written), f'"{written}" has no effect {key.no_effect}', key.warning_code)
         for written, key_name in known.items():
             key = self.keys[key_name]

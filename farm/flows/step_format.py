@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 
 from farm.flows import values
+from farm.flows.budgets import BudgetShape
 from farm.flows.document import Node
 from farm.flows.gate_format import SchemaShape, Verification
+from farm.flows.globs import GuardGlob
 from farm.flows.shapes import Entry, Json, Key, Keys, ListOf, MapOf, Reading, Refused, Writing
 from farm.flows.values import BODY, BOOLEAN, NAME, POSITIVE, Text, choice, exactly
 
@@ -46,18 +48,25 @@ _SURFACES = Keys(
     "surfaces map",
     {
         "workspace": Key(
-            ListOf(Keys("workspace surface", {"surface": Key(values.SURFACE, "A path.", required=True)})), "No effect."
+            ListOf(Keys("workspace surface", {"surface": Key(values.SURFACE, "A path.", required=True)})),
+            "Parts of the workspace.",
         ),
-        "streams": Key(ListOf(Keys("stream surface", {"stream": Key(Text(), "A name.", required=True)})), "No effect."),
-        "external": Key(ListOf(values.SURFACE), "No effect."),
+        "streams": Key(ListOf(Keys("stream surface", {"stream": Key(Text(), "A name.", required=True)})), "Streams."),
+        "external": Key(ListOf(values.SURFACE), "Things outside the checkout, such as pr://github/shop."),
     },
 )
 _PERMISSIONS = Keys(
     "permissions map",
     {
-        "fileGlobs": Key(ListOf(Text()), "Not enforced."),
-        "networkAllowlist": Key(ListOf(Text()), "Not enforced."),
-        "accessPreset": Key(choice("readonly", "readwrite"), "Not enforced."),
+        "fileGlobs": Key(ListOf(GuardGlob(upstream=True)), "Globs of all that the agent may change."),
+        "networkAllowlist": Key(
+            ListOf(Text()),
+            "Not enforced.",
+            no_effect="in farm: the agent can reach any host that its worker can",
+            warning_code="permissions_unenforced",
+            empty_counts=True,
+        ),
+        "accessPreset": Key(choice("readonly", "readwrite"), "readonly: the agent may change no file."),
     },
 )
 
@@ -79,12 +88,15 @@ _SHARED_KEYS = {
         " own: a private copy, merged back. none: an empty directory.",
     ),
     "keep": Key(ListOf(values.GLOB), "Globs of ignored files, such as builds, that follow the run."),
+    "budget": Key(BudgetShape(), "What the step may spend, over all its attempts.", code="budget_syntax_invalid"),
     "requirements": Key(_REQUIREMENTS, "No effect.", no_effect='in farm; choose workers with "labels"'),
     "retry": Key(_RETRY, "The back-off between attempts, which is fixed.", snake_only=True),
 }
 _MODEL_KEYS = {
-    "cli": Key(values.CLI, "claude, codex or a wrapper: a name on PATH, or a path from this file."),
+    "cli": Key(values.CLI, "claude, codex, opencode, pi or a wrapper: a name on PATH, or a path from this file."),
     "model": Key(values.MODEL, "The model that the CLI is asked for."),
+    "args": Key(values.ARGUMENTS, "More arguments for the CLI."),
+    "idleTimeout": Key(values.duration(least_ms=1), "How long the CLI may print nothing before it is stopped."),
 }
 OPTIONAL_KEYS: dict[str, Mapping[str, Key]] = {
     "deterministic": {
@@ -100,20 +112,12 @@ OPTIONAL_KEYS: dict[str, Mapping[str, Key]] = {
         "transport": Key(choice("direct", "relay"), "relay means checkout: none."),
         "recoveryMode": Key(
             choice("reset", "inspect", "manual"),
-            "No effect in this version.",
-            no_effect="in this version: the next attempt starts by itself, and a failed one's files stay",
+            "reset: every attempt starts from the step's first files. inspect: the next attempt keeps the files and"
+            " is told what happened. manual: after a lost attempt, a person decides.",
         ),
-        "surfaces": Key(
-            _SURFACES,
-            "No effect in this version.",
-            no_effect='in this version: "checkout" alone decides which steps may overlap',
-        ),
-        "permissions": Key(
-            _PERMISSIONS,
-            "Not enforced in this version.",
-            no_effect="in this version: the agent can change any file and reach any host that its worker can",
-            warning_code="permissions_unenforced",
-        ),
+        "surfaces": Key(_SURFACES, "What the step works on. Steps that declare the same surface never overlap."),
+        "permissions": Key(_PERMISSIONS, "What the agent may change."),
+        "protect": Key(ListOf(GuardGlob()), "Globs of files that the agent must leave as they were."),
     },
 }
 _ALL_OPTIONAL_KEYS = {name: key for keys in OPTIONAL_KEYS.values() for name, key in keys.items()}
@@ -123,10 +127,7 @@ _TEXT_DOCS = {
     "prompt": "The question for a model that only answers.",
 }
 
-_LATER_KEYS = (
-    *("when", "forEach", "maxParallel", "allowFailure", "always", "approval", "flow", "params", "pullRequest"),
-    *("protect", "args", "secrets", "budget"),
-)
+_LATER_KEYS = ("when", "forEach", "maxParallel", "allowFailure", "always", "approval", "flow", "params", "pullRequest")
 _HELPERS = ("slack", "github", "linear")
 _REFUSED = {
     **dict.fromkeys(_LATER_KEYS, LATER),
@@ -134,6 +135,7 @@ _REFUSED = {
         _HELPERS,
         Refused("steps need Relayflows' hosted service; call the provider from a command", "helper_unsupported"),
     ),
+    "secrets": Refused("belongs at the top of the flow, and holds for all its steps"),
     "memory": Refused('needs Relayflows\' hosted service; keep notes in a file, or pass them with "input"'),
     "resume": Refused('is not supported; pass what the earlier step found with "input"'),
     "transportRetries": Refused('is not supported: a lost attempt restarts by itself; see also "maxIterations"'),

@@ -11,10 +11,10 @@ from farm.flows.document import Node
 from farm.flows.problems import either, quoted, shortened
 from farm.flows.shapes import Entry, Invalid, Json, ListOf, MapOf, Reading, Scalar, Writing
 from farm.flows.spelling import Speller
+from farm.flows.variables import SET_BY_FARM, WITHHELD
 
 SAFE_INTEGER = 2**53 - 1
 
-_SET_BY_FARM = re.compile("FARM_(RUN_ID|STEP_ID|ATTEMPT|IDEMPOTENCY_KEY|INPUT_FILE|GATE_INPUT_FILE)|FLOWS_INPUT")
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
 _DURATION = f"^(?:{_DURATION_PART} ?)+$"
@@ -198,12 +198,21 @@ def _path_part(node: Node) -> str | int:
 def _variable_name(node: Node) -> str:
     if not re.fullmatch(_VARIABLE, node.text):
         raise Invalid('must be made of letters, digits and "_", and not start with a digit')
-    if _SET_BY_FARM.fullmatch(node.text):
+    if SET_BY_FARM.fullmatch(node.text):
         raise Invalid("is a variable that farm sets itself; choose another name")
     return node.text
 
 
-class _VariableValue:
+def _secret_name(node: Node) -> str:
+    # The text is not quoted, since it may be the secret itself.
+    if not re.fullmatch(_VARIABLE, text_of(node)):
+        raise Invalid("must be a variable's name alone, such as NPM_TOKEN; its value comes from the environment")
+    if SET_BY_FARM.fullmatch(node.text) or WITHHELD.fullmatch(node.text):
+        raise Invalid(f"cannot be {quoted(node.text)}, which is farm's own and never passed on; choose another name")
+    return node.text
+
+
+class _TypedText:
     """`3.10`, `010` and `true` keep the characters that were typed."""
 
     def read(self, node: Node, name: str, reading: Reading) -> str:
@@ -214,6 +223,17 @@ class _VariableValue:
 
     def schema(self, writing: Writing) -> Json:
         return {"type": ["string", "number", "boolean"]}
+
+
+class _Argument(_TypedText):
+    def read(self, node: Node, name: str, reading: Reading) -> str:
+        argument = super().read(node, name, reading)
+        if (size := len(argument.encode())) >= limits.ARGUMENT_BYTES:
+            raise Invalid(f"takes {size:,} bytes, more than the limit of {limits.ARGUMENT_BYTES - 1:,}")
+        if re.match(r"--?[A-Za-z][\w-]* ", argument):
+            message = f"{quoted(argument)} reaches the CLI as one argument; give the flag and its value an item each"
+            reading.report.warn(node, message, "joined_arguments")
+        return argument
 
 
 class _Environment(MapOf):
@@ -265,5 +285,7 @@ BOOLEAN = Scalar({"type": "boolean"}, _boolean)
 COUNT = whole_number(0)
 POSITIVE = whole_number(1)
 VALUE_PATH = ListOf(Scalar({"type": ["string", "integer"], "minimum": 0}, _path_part))
-ENVIRONMENT = _Environment(Scalar({"pattern": _VARIABLE}, _variable_name), _VariableValue())
+ENVIRONMENT = _Environment(Scalar({"pattern": _VARIABLE}, _variable_name), _TypedText())
+ARGUMENTS = ListOf(_Argument())
+SECRETS = ListOf(Scalar({"type": "string", "pattern": _VARIABLE}, _secret_name), distinct=True)
 GLOB = RelativePath(directory=False)

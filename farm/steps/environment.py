@@ -1,13 +1,13 @@
 """Which of the worker's variables a step gets."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from farm import limits
 from farm.adapters.agents import registry
+from farm.flows.variables import WITHHELD
 from farm.steps.streams import Secrets
 from farm.steps.user import StepUser
 
@@ -27,11 +27,6 @@ _CERTIFICATES = (
 _BASICS = _WRAPPER_BASICS | {"LANGUAGE", *_PROXIES, *map(str.lower, _PROXIES), *_CERTIFICATES}
 _BASIC_PREFIXES = ("LC_", "XDG_")
 
-# Farm's own addresses and tokens, in any letter case since settings are read so; and what belongs to an outer step.
-_WITHHELD = re.compile(
-    r"(?i:FARM_(.*_)?(URL|TOKEN|SECRET))"
-    r"|FLOWS_INPUT|FARM_GATE_INPUT_FILE|RELAYFLOW_(RUN_ID|STEP_ID|ATTEMPT|DATA_DIR|MODEL|MEMORY|WAKE_CONTEXT)"
-)
 # Anything shorter is a placeholder, and masking it would garble ordinary text.
 _SHORTEST_KEY = 8
 
@@ -44,7 +39,7 @@ class Inheritance:
 
     @cached_property
     def offered(self) -> Mapping[str, str]:
-        offered = {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
+        offered = {name: value for name, value in os.environ.items() if not WITHHELD.fullmatch(name)}
         if not self.user:
             return offered
         # The worker's XDG folders are in its own home.

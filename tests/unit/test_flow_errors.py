@@ -214,15 +214,14 @@ def test_one_mistake_gets_one_error_that_names_its_cause(tmp_path, code, text, w
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        *((key, flow(f"{key}: x")) for key in ("params", "secrets", "concurrency")),
+        *((key, flow(f"{key}: x")) for key in ("params", "concurrency")),
         *((key, one_step(f"{key}: x")) for key in ("approval", "flow", "pullRequest")),
         *(
             (key, one_step(f"instruction: x, {key}: x"))
-            for key in ("when", "forEach", "maxParallel", "allowFailure", "always", "protect", "args", "budget")
+            for key in ("when", "forEach", "maxParallel", "allowFailure", "always")
         ),
         ("when", flow("defaults: {when: x}")),
         ("cron", flow("triggers: [{id: t, cron: x}]")),
-        ("review", gate("type: review, cli: codex")),
         ("${{ }}", one_step("instruction: 'Fix ${{ params.issue }}'")),
         ("${{ }}", command("env: {A: '${{ item }}'}")),
         ("${{ }}", command("cwd: '${{ item }}'")),

@@ -204,11 +204,9 @@ def test_a_draft_is_stored_under_the_address_that_validators_know(tmp_path):
 @pytest.mark.parametrize(
     ("text", "code", "words"),
     [
-        (one_step("instruction: x, recoveryMode: reset"), "no_effect", '"recoveryMode" has no effect'),
-        (one_step("instruction: x, surfaces: {external: [pr://a/b, /]}"), "no_effect", '"surfaces" has no effect'),
         (one_step("command: x, requirements: {network: false}"), "no_effect", '"requirements" has no effect'),
         (one_step("command: x", "triggers: [{id: t}]\n"), "no_effect", "no event starts the flow"),
-        (one_step("instruction: x, permissions: {accessPreset: readonly}"), "permissions_unenforced", "any file"),
+        (one_step("instruction: x, permissions: {networkAllowlist: []}"), "permissions_unenforced", "any host"),
         (one_step("command: 'echo {{prev}}'"), "literal_template", '"{{prev}}" in "command" stays literal'),
         (one_step("instruction: '${{ a }}'", RELAYFLOWS), "literal_template", '"${{ a }}"'),
         (one_step("command: x, verification: {type: json_schema, schema: {}}"), "vacuous_gate", "passes every"),
