@@ -1,4 +1,4 @@
-"""The real `claude` and `codex`, installed for the tests and cut off from everything but a scripted model.
+"""The real agent CLIs, installed for the tests and cut off from everything but a scripted model.
 
 `python -m tests.support.agent_clis` installs them up front.
 """
@@ -13,12 +13,38 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-PACKAGES = {"@anthropic-ai/claude-code": "2.1.358", "@openai/codex": "0.177.3"}
-KEYS = {"claude": "sk-ant-dummy-0123456789", "codex": "sk-dummy-9876543210"}
+PACKAGES = {
+    "@anthropic-ai/claude-code": "2.1.358",
+    "@openai/codex": "0.177.3",
+    "opencode-ai": "1.19.5",
+    "@mariozechner/pi-coding-agent": "0.73.1",
+}
+KEYS = {
+    "claude": "sk-ant-dummy-0123456789",
+    "codex": "sk-dummy-9876543210",
+    "opencode": "dummy-for-opencode-13579",
+    "pi": "dummy-for-pi-24680",
+}
+KEY_NAMES = {
+    "claude": "ANTHROPIC_API_KEY",
+    "codex": "SCRIPTED_MODEL_KEY",
+    "opencode": "SCRIPTED_FOR_OPENCODE",
+    "pi": "SCRIPTED_FOR_PI",
+}
+# For opencode and pi. The first is their default, at $1 in, $0.1 cached and $2 out a million: $0.000078 an answer.
+PRICED_MODEL, UNPRICED_MODEL = "scripted/scripted-model", "scripted/unpriced-model"
 NO_NPM = "npm is not installed, and the agent CLIs come from it"
 
 _TOOLS = Path(__file__).parents[2] / ".tools"
 _HOME = _TOOLS / "agent-clis"
+# The platforms' own binaries need no install scripts. Without `rg`, opencode would download one.
+_PROGRAMS = {
+    "claude": "@anthropic-ai/claude-code-*/claude",
+    "codex": "@openai/codex-*/vendor/*/bin/codex",
+    "opencode": "opencode-*/bin/opencode",
+    "pi": "@mariozechner/pi-coding-agent/dist/cli.js",
+    "rg": "@openai/codex-*/vendor/*/codex-path/rg",
+}
 
 _CODEX_CONFIG = """\
 model = "scripted-model"
@@ -46,7 +72,7 @@ stream_max_retries = 0
 
 
 def install():
-    """Return the directory that holds both programs and nothing else, or None where there is no npm."""
+    """Return the directory that holds the CLIs and what they run, or None where there is no npm."""
     programs, stamp, wanted = _HOME / "bin", _HOME / "installed.json", json.dumps(PACKAGES)
     _HOME.mkdir(parents=True, exist_ok=True)
     with FileLock(_TOOLS / "agent-clis.lock"):
@@ -58,39 +84,79 @@ def install():
         options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock"]
         subprocess.run([npm, "install", *options], cwd=_HOME, check=True, stdin=subprocess.DEVNULL)
         programs.mkdir(exist_ok=True)
-        # The platform's own binaries need neither node nor the packages' install scripts.
-        for pattern in ("@anthropic-ai/claude-code-*/claude", "@openai/codex-*/vendor/*/bin/codex"):
+        targets = {"node": shutil.which("node")}
+        for name, pattern in _PROGRAMS.items():
             binary = min(_HOME.glob(f"node_modules/{pattern}"), key=lambda path: len(str(path)))
-            (programs / binary.name).unlink(missing_ok=True)
-            (programs / binary.name).symlink_to(os.path.relpath(binary, programs))
+            targets[name] = os.path.relpath(binary, programs)
+        for name, target in targets.items():
+            (programs / "new").symlink_to(target)
+            (programs / "new").replace(programs / name)
         stamp.write_text(wanted)
     return programs
 
 
 def clean_environment(home, server):
-    """The whole environment in which both CLIs talk to `server` alone. It sets up `home`, which should be new.
+    """The whole environment in which every CLI talks to `server` alone. It sets up `home`, which should be new.
 
-    A worker hands all of it on to a step of either CLI, with no `--pass-env`.
+    A worker hands all of it on to a step of any CLI, with no `--pass-env`.
     """
     if not (programs := install()):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(NO_NPM)
-    (home / ".codex").mkdir(parents=True, exist_ok=True)
-    (home / ".codex/config.toml").write_text(_CODEX_CONFIG.format(url=server.url))
-    (home / ".gitconfig").write_text("[user]\nname = farm tests\nemail = tests@example.invalid\n")
+    files = {
+        ".codex/config.toml": _CODEX_CONFIG.format(url=server.url),
+        ".gitconfig": "[user]\nname = farm tests\nemail = tests@example.invalid\n",
+        **{name: json.dumps(content) for name, content in (_opencode_files(server) | _pi_files(server)).items()},
+    }
+    for name, text in files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
     path = dict.fromkeys((str(programs), *os.defpath.split(os.pathsep), str(Path(shutil.which("git")).parent)))
     return {
         "PATH": os.pathsep.join(path),
         "HOME": str(home),
         "LANG": "C.UTF-8",
         "ANTHROPIC_BASE_URL": server.url,
-        "ANTHROPIC_API_KEY": KEYS["claude"],
+        **{KEY_NAMES[cli]: key for cli, key in KEYS.items()},
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_MAX_RETRIES": "0",
-        "SCRIPTED_MODEL_KEY": KEYS["codex"],
+        "OPENCODE_DISABLE_MODELS_FETCH": "1",
+        "OPENCODE_DISABLE_AUTOUPDATE": "1",
+        # Loading the built-in catalogue of models takes half of a short run's time.
+        "OPENCODE_MODELS_PATH": str(home / ".config/opencode/no-models.json"),
+        "PI_OFFLINE": "1",
         # Whatever a CLI would send elsewhere goes to the server, which refuses it.
         "HTTP_PROXY": server.url,
         "HTTPS_PROXY": server.url,
         "NO_PROXY": "127.0.0.1,localhost",
+    }
+
+
+def _opencode_files(server):
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{server.url}/v1", "apiKey": f"{{env:{KEY_NAMES['opencode']}}}"},
+        "models": {"scripted-model": {"cost": {"input": 1, "output": 2, "cache_read": 0.1}}, "unpriced-model": {}},
+    }
+    return {
+        ".config/opencode/opencode.json": {"model": PRICED_MODEL, "provider": {"scripted": provider}},
+        ".config/opencode/no-models.json": {},
+        # With these two, opencode takes its plugin library to be installed.
+        ".config/opencode/package-lock.json": {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}},
+        ".config/opencode/node_modules/.package-lock.json": {},
+    }
+
+
+def _pi_files(server):
+    cost = {"input": 1, "output": 2, "cacheRead": 0.1, "cacheWrite": 0}
+    provider = {
+        "api": "openai-completions",
+        "baseUrl": f"{server.url}/v1",
+        "apiKey": KEY_NAMES["pi"],
+        "models": [{"id": "scripted-model", "cost": cost}, {"id": "unpriced-model"}],
+    }
+    return {
+        ".pi/agent/models.json": {"providers": {"scripted": provider}},
+        ".pi/agent/settings.json": {"defaultProvider": "scripted", "defaultModel": "scripted-model"},
     }
 
 
