@@ -6,7 +6,7 @@ from farm.adapters.agents.conversation import Usage
 from farm.adapters.agents.registry import adapter_for
 from farm.attempts import Spend
 
-_DOLLARS_PER_MILLION = {  # in, out
+_RELAYFLOWS_RATES = {  # dollars for a million tokens in, cached or not, and out
     "claude-sonnet-4-6": (3, 15),
     "claude-opus-4-7": (15, 75),
     "codex-medium": (2, 8),
@@ -16,13 +16,32 @@ _DOLLARS_PER_MILLION = {  # in, out
 
 def is_priced(cli: str, model: str | None) -> bool:
     """Whether a dollar limit can bind steps that use this CLI and model."""
-    return model in _DOLLARS_PER_MILLION or adapter_for(cli).reports_dollars
+    return adapter_for(cli).reports_dollars or not spend_of(Usage(1, 1), model).unmetered
 
 
 def spend_of(usage: Usage, model: str | None) -> Spend:
+    """`model` is the one that was asked for, which may be an alias of the one in `usage`."""
     dollars = usage.dollars
-    if dollars is None and (prices := _DOLLARS_PER_MILLION.get(model or usage.model or "")):
-        dollars = Decimal(usage.tokens_in * prices[0] + usage.tokens_out * prices[1]) / 1_000_000
+    # A CLI that knows no price reports a cost of nothing.
+    if not dollars:
+        costs = (_cost(usage, name) for name in (model, usage.model) if name)
+        dollars = next((cost for cost in costs if cost is not None), None)
+    unmetered = dollars is None and usage.tokens_in + usage.tokens_out > 0
     return Spend(
-        tokens_in=usage.tokens_in, tokens_out=usage.tokens_out, dollars=dollars or Decimal(0), unmetered=dollars is None
+        tokens_in=usage.tokens_in, tokens_out=usage.tokens_out, dollars=dollars or Decimal(0), unmetered=unmetered
     )
+
+
+def _cost(usage: Usage, model: str) -> Decimal | None:
+    upstream = _RELAYFLOWS_RATES.get(model)
+    # A wrapper's bare counts cost what they do in Relayflows. A CLI's must not run ahead of its own final figure.
+    if upstream is None or usage.model or usage.cache_read or usage.cache_write:
+        from farm.steps.price_table import rates_of
+
+        if rates := rates_of(model):
+            fresh = max(usage.tokens_in - usage.cache_read - usage.cache_write, 0)
+            counts = (fresh, usage.tokens_out, usage.cache_read, usage.cache_write)
+            return sum((count * rate for count, rate in zip(counts, rates, strict=True)), Decimal(0)) / 1_000_000
+    if upstream is None:
+        return None
+    return Decimal(usage.tokens_in * upstream[0] + usage.tokens_out * upstream[1]) / 1_000_000

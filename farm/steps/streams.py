@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable
 
 from farm import limits
 from farm.steps.pipes import Listener
+from farm.steps.secret_forms import forms_of
+
+MASK = "***"
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -27,25 +30,29 @@ def last_bytes(data: bytes | bytearray, count: int) -> str:
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         # Longest first, so that a secret which holds another is masked whole.
-        self._values = sorted({value.encode(errors="surrogateescape") for value in values}, key=len, reverse=True)
-        self._any = re.compile(b"|".join(map(re.escape, self._values))) if self._values else None
+        self._values = sorted({form for value in set(values) for form in forms_of(value)}, key=len, reverse=True)
 
     def clean(self, text: str) -> str:
         """The text as it may leave the worker."""
         text = storable(text)
-        return self.mask(text.encode()).decode(errors="replace") if self._any else text
+        return self.mask(text.encode()).decode(errors="replace") if self._values else text
 
     def mask(self, data: bytes) -> bytes:
-        return self._any.sub(b"***", data) if self._any else data
+        return found.sub(MASK.encode(), data) if (found := self._those_in(data)) else data
 
     def undecided_from(self, data: bytes) -> int:
         """Where the end of `data` that may yet turn out to be a secret begins."""
         cut = self._unfinished_secret(data, 0)
-        if self._any and cut < len(data):
-            for whole in self._any.finditer(data):
+        if cut < len(data) and (found := self._those_in(data)):
+            for whole in found.finditer(data):
                 if whole.start() < cut < whole.end():
                     cut = self._unfinished_secret(data, whole.end())
         return cut
+
+    def _those_in(self, data: bytes) -> re.Pattern[bytes] | None:
+        # Most data holds none, and a plain search for each is far quicker than one pattern of them all.
+        present = [re.escape(value) for value in self._values if value in data]
+        return re.compile(b"|".join(present)) if present else None
 
     def _unfinished_secret(self, data: bytes, earliest: int) -> int:
         cut = len(data)

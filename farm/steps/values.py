@@ -9,6 +9,7 @@ from typing import NoReturn
 from pydantic import JsonValue
 
 from farm import limits
+from farm.steps.streams import MASK
 
 _FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)$", re.MULTILINE)
 
@@ -28,6 +29,8 @@ def parse_json(text: str, clean: Callable[[str], str]) -> JsonValue:
         )
     except json.JSONDecodeError as error:
         cause = f"{error.msg} at line {error.lineno}, column {error.colno}" if text.strip() else "it is empty"
+        if MASK in text[max(error.pos - 1, 0) : error.pos + len(MASK) + 1]:
+            cause += f", where a secret seems to have been masked as {MASK}; a secret fits only inside a JSON string"
         raise NotJson(f"is not JSON: {cause}") from None
     except RecursionError:
         _refuse_nesting()
