@@ -67,6 +67,7 @@ class Agent(Record):
     host: str
     directory: str
     totals: dict[str, JsonValue] = Field(default_factory=dict)  # its adapter's notes, for counting after a resume
+    answered: bool = False  # the model has spoken in that conversation, so the step's prompt is surely in it
 
 
 class Progress(Record):
