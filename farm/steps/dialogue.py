@@ -2,16 +2,20 @@
 
 import math
 import os
+import re
+import shlex
 import shutil
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from farm.adapters.agents.conversation import Breach, Request
+from farm.adapters.agents import notices
+from farm.adapters.agents.conversation import Breach, EventConversation, Request
 from farm.adapters.agents.registry import adapter_for
-from farm.steps.failures import LaunchFailure
+from farm.steps.failures import Failure, LaunchFailure, RateLimited
 from farm.steps.guardian import Ending, Program
 from farm.steps.streams import Capture, Secrets, storable
+from farm.steps.versions import identity
 
 HANDSHAKE_SECONDS = 10
 FAREWELL_SECONDS = 3  # for a CLI to exit once it has given its last word
@@ -28,13 +32,20 @@ class Dialogue(Capture):
 
     def __init__(self, path: str, request: Request, log: Callable[[str], None], secrets: Secrets) -> None:
         super().__init__(log, secrets)
+        self.name = Path(path).name
         self.conversation = adapter_for(path)(request, self._tell)
         self._argv = [path, *self.conversation.open()]
         self.unsent = self.conversation.unsent
+        self.said_all = self.conversation.said_all
         self._breach: str | None = None
-        self._executable = _identity(path)
+        self._executable = identity(path)
+        self._sent_events = False
         if self.conversation.in_handshake:
             self.stop_at = time.monotonic() + HANDSHAKE_SECONDS
+
+    @property
+    def used_tokens(self) -> bool:
+        return bool((usage := self.conversation.usage) and any(usage.counts))
 
     def program(self, time_limit: float) -> Program:
         request = self.conversation.request
@@ -42,7 +53,12 @@ class Dialogue(Capture):
         return Program(self._argv, env, Path(request.directory), time_limit)
 
     def on_stdout(self, data: bytes) -> None:
-        self._pass_on(self.conversation.hear, data)
+        by_events = isinstance(self.conversation, EventConversation)
+        # Event by event, so that each model call is seen by itself.
+        for piece in data.splitlines(keepends=True) if data and by_events else [data]:
+            self._sent_events |= by_events and piece.startswith(b"{")
+            self._pass_on(self.conversation.hear, piece)
+            self.attend()
         if not data:
             self.stdout.feed(b"")
 
@@ -50,8 +66,26 @@ class Dialogue(Capture):
         self.stderr.feed(data)
         self._pass_on(self.conversation.overhear, data)
 
-    def failure(self, ending: Ending) -> str | None:
-        """Why there is no reply to trust, in words that follow the CLI's name."""
+    def failure(self, ending: Ending) -> Failure | None:
+        """Why there is no reply to trust."""
+        conversation, cause = self.conversation, self._cause(ending)
+        trouble = conversation.trouble if conversation.error is not None else None
+        if trouble == "key":
+            return Failure(f"{self.name} {cause} ({conversation.how_to_log_in})", retryable=False)
+        if trouble == "model":
+            model = conversation.request.model or conversation.model
+            remedy = f"set `model` to one that this account can use{f', in place of {model}' if model else ''}"
+            return Failure(f"{self.name} {cause} ({remedy})", retryable=False)
+        if notice := (conversation.error if trouble else self._notice(failed=bool(cause))):
+            now, zone = time.time(), conversation.request.environ.get("TZ")
+            reset = notices.plausible(conversation.resets_at, now) or notices.reset_time(notice, now, zone)
+            return RateLimited(f"{self.name} met a limit: {notice}", math.ceil(reset * 1000) if reset else None)
+        if cause and self._rejected_args(ending):
+            given = f"its args ({shlex.join(conversation.request.args)})"
+            return Failure(f"{self.name} did not start with {given}: {self._complaint() or cause}", retryable=False)
+        return Failure(f"{self.name} {cause}") if cause else None
+
+    def _cause(self, ending: Ending) -> str | None:
         conversation = self.conversation
         if self._breach:
             return self._breach
@@ -62,6 +96,28 @@ class Dialogue(Capture):
         if conversation.reply is None:
             return f"{ending.describe(math.inf)} before {'its handshake' if conversation.in_handshake else 'replying'}"
         return ending.describe(math.inf) if ending.code and conversation.ends_by_exiting else None
+
+    def _notice(self, *, failed: bool) -> str | None:
+        """The words in which the CLI told of a limit, where no event marks them as such."""
+        conversation = self.conversation
+        if conversation.error is not None:
+            return conversation.error if notices.mentions_limit(conversation.error) else None
+        if self.used_tokens or self._breach:
+            return None
+        texts = [reply] if (reply := (conversation.reply or "").strip()) else []
+        if failed or not reply:
+            texts += [stream.tail().strip().rpartition("\n")[2] for stream in (self.stdout, self.stderr)]
+        suspect = failed or conversation.usage is not None
+        return next((text for text in texts if notices.is_notice(text, counts_tokens=suspect)), None)
+
+    def _rejected_args(self, ending: Ending) -> bool:
+        conversation = self.conversation
+        began = self._sent_events if isinstance(conversation, EventConversation) else not conversation.in_handshake
+        return bool(conversation.request.args) and not began and not ending.stopped and ending.code >= 0
+
+    def _complaint(self) -> str:
+        lines = self.stderr.tail().strip().splitlines()
+        return next((line for line in lines if re.match(r"(?i)error\b", line)), lines[-1] if lines else "")
 
     def _tell(self, text: str) -> None:
         if text:
@@ -74,7 +130,7 @@ class Dialogue(Capture):
         was_in_handshake, had_finished = conversation.in_handshake, conversation.finished
         try:
             hear(data)
-            if was_in_handshake and not self.said_all and _identity(self._argv[0]) != self._executable:
+            if was_in_handshake and not self.said_all and identity(self._argv[0]) != self._executable:
                 raise Breach("was replaced on disk during its handshake")
         except Breach as breach:
             self._breach, self.stop_at, self.said_all = str(breach), -math.inf, True
@@ -84,12 +140,5 @@ class Dialogue(Capture):
         if was_in_handshake and not conversation.in_handshake:
             self.stop_at = math.inf
         if conversation.finished and not had_finished and not conversation.ends_by_exiting:
-            self.stop_at = time.monotonic() + FAREWELL_SECONDS
-
-
-def _identity(path: str) -> tuple[int, ...]:
-    try:
-        found = Path(path).stat()
-    except OSError:
-        return ()
-    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
+            # One that has been given up on would spend its farewell on retries.
+            self.stop_at = time.monotonic() + (0 if conversation.trouble else FAREWELL_SECONDS)

@@ -244,13 +244,14 @@ class Watch:
         """Serve the pipes until the guardian reports, and say whether the listener had the program stopped."""
         stopped_at = math.inf
         while True:
+            listener.attend()
             now = time.monotonic()
             if stopped_at > now >= listener.stop_at:
                 stopped_at = now
                 with self._lock:
                     self._tell(TERMINATE)
-            wait = min(_OVERDUE_SECONDS, listener.stop_at - now if stopped_at > now else math.inf)
-            if pipes.exchange(wait):
+            wake_at = min(listener.attend_at, listener.stop_at if stopped_at > now else math.inf)
+            if pipes.exchange(min(_OVERDUE_SECONDS, max(0, wake_at - now))):
                 return stopped_at <= now
             if now > min(limit, stopped_at, self._deadline, self._aborted_at) + _OVERDUE_SECONDS:
                 process.kill_session()

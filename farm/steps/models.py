@@ -1,82 +1,95 @@
-"""An `llm` or `agent` step's own work."""
+"""An `llm` or `agent` step's own work, and the questions that gates put to agents."""
 
-from pathlib import PurePath
+import socket
+from dataclasses import replace
 
 from pydantic import JsonValue
 
 from farm import limits
-from farm.adapters.agents.conversation import Access, Request
-from farm.attempts import Order, Spend
-from farm.flows.model import ArtifactExists, JsonSchema, ModelStep, Review, Schema
-from farm.outputs import compact
+from farm.adapters.agents.conversation import Request
+from farm.attempts import Agent
+from farm.flows.model import ArtifactExists, ModelStep, Review, Schema
+from farm.steps import prompts
 from farm.steps.artifacts import Baseline
-from farm.steps.dialogue import Dialogue, find_cli
-from farm.steps.failures import Failure, LaunchFailure
-from farm.steps.prices import is_priced, spend_of
+from farm.steps.dialogue import Dialogue
+from farm.steps.failures import Failure
+from farm.steps.prompts import schema_of
+from farm.steps.supervision import StepDialogue, SupervisedDialogue
 from farm.steps.values import NotJson, parse_json, unfenced
 from farm.steps.workbench import Workbench
 
-_SCHEMA_DEMANDS = {
-    "llm": "Reply with a bare JSON value that fits this JSON Schema, with no Markdown fence and no other text:",
-    "agent": "When the work is done, reply with only a JSON value that fits this JSON Schema, with no Markdown fence:",
-}
+_LOGGED_FILES = 20
 
 
 def ask_model(step: ModelStep, bench: Workbench) -> str:
     """Have the step's CLI answer, note its output and spend, and return the reply."""
-    path = find_cli(step.cli, bench.environment.for_cli[step.cli])
     if step.type == "llm":
-        reply = _reply(_converse(path, step, bench), bench)
-        bench.findings.output = reply if _schema(step) is None else _required_json(reply, bench)
+        reply = _reply(_converse(step, bench), bench)
+        bench.findings.output = reply if schema_of(step) is None else _required_json(reply, bench)
         return reply
     files = Baseline(bench.directory, bench.watch.check, by_content=bench.order.form == "relayflows")
-    dialogue = _converse(path, step, bench)
+    dialogue = _converse(step, bench)
     reply = _reply(dialogue, bench)
+    if changed := files.changed():
+        more = f" and {len(changed) - _LOGGED_FILES:,} more" if changed[_LOGGED_FILES:] else ""
+        bench.note(f"farm: the agent wrote {', '.join(changed[:_LOGGED_FILES])}{more}")
     try:
         bench.findings.output = _agent_json(reply, step, bench)
     except NotJson:
-        bench.findings.output = _envelope(reply, dialogue, files.changed(), bench)
+        bench.findings.output = _envelope(reply, dialogue, changed, bench)
     return reply
 
 
 def consult(bench: Workbench, review: Review, prompt: str, schema: Schema) -> str:
     """Put a question to a gate's own agent, in a fresh conversation and read-only, and return its masked reply."""
-    path = find_cli(review.cli, bench.environment.for_cli[review.cli])
-    prompt = f"{prompt}\n\n{_SCHEMA_DEMANDS['agent']}\n{compact(schema)}"
-    request = Request(prompt, review.model, "read", str(bench.directory), bench.environment.for_cli[review.cli])
-    return _reply(_hold(path, request, bench), bench)
+    prompt, env = f"{prompt}\n\n{prompts.demand(schema)}", _variables(review.cli, bench)
+    request = Request(prompt, review.model, "read", str(bench.directory), env, args=review.args, schema=schema)
+    dialogue = SupervisedDialogue(review.cli, request, bench, role="reviewer")
+    dialogue.hold()
+    return _reply(dialogue, bench)
 
 
-def _converse(path: str, step: ModelStep, bench: Workbench) -> Dialogue:
-    order = bench.order
-    env = bench.environment.for_cli[step.cli] | bench.input_variable()
-    env |= {"RELAYFLOW_RUN_ID": order.run, "RELAYFLOW_STEP_ID": step.id, "RELAYFLOW_ATTEMPT": str(order.number)}
-    narrated = order.form == "relayflows" and _schema(step) is None
-    access: Access = "write" if step.type == "agent" else "none"
-    request = Request(_prompt(step, order), step.model, access, str(bench.directory), env, narrated)
-    return _hold(path, request, bench)
-
-
-def _hold(path: str, request: Request, bench: Workbench) -> Dialogue:
-    name, before = PurePath(path).name, bench.findings.spend or Spend()
-    dialogue = Dialogue(path, request, bench.log, bench.secrets)
-    conversation = dialogue.conversation
-    try:
-        ending = bench.run(dialogue.program(bench.time_limit), dialogue)
-    except LaunchFailure as failure:
-        raise LaunchFailure(f"{name} {failure}") from None
-    finally:
-        if conversation.usage:
-            bench.findings.spend = before + spend_of(conversation.usage, request.model)
-        bench.findings.excerpt = dialogue.excerpt()
-
-    if ending.timed_out and (conversation.ends_by_exiting or not conversation.finished):
-        raise Failure(ending.describe(bench.time_limit), "timeout")
-    if cause := dialogue.failure(ending):
-        raise Failure(f"{name} {cause}" + (f" ({conversation.how_to_log_in})" if conversation.unauthenticated else ""))
-    if conversation.usage is None and is_priced(path, request.model):
-        raise Failure(f"{name} reported no token counts, so the cost of {request.model or 'its model'} is unknown")
+def _converse(step: ModelStep, bench: Workbench) -> Dialogue:
+    order, schema = bench.order, schema_of(step)
+    request = Request(
+        prompts.opening(step, order, kept_files=bench.kept_files),
+        step.model,
+        prompts.access_of(step),
+        str(bench.directory),
+        _variables(step.cli, bench),
+        with_narration=order.form == "relayflows" and schema is None,
+        args=step.args,
+        schema=schema,
+    )
+    if agent := _resumable(step, bench):
+        resumed = replace(
+            request, prompt=prompts.resumption(step, order), resume=agent.conversation, totals=agent.totals
+        )
+        dialogue = StepDialogue(step.cli, resumed, bench)
+        try:
+            dialogue.hold()
+            return dialogue
+        except Failure as failure:
+            if dialogue.used_tokens or dialogue.conversation.trouble or failure.reason != "worker_error":
+                raise
+            bench.note(f"farm: the conversation could not be resumed, so a new one starts: {failure}")
+    dialogue = StepDialogue(step.cli, request, bench)
+    dialogue.hold()
     return dialogue
+
+
+def _resumable(step: ModelStep, bench: Workbench) -> Agent | None:
+    agent = bench.order.previous.agent if bench.order.previous and bench.kept_files else None
+    if not (agent and agent.conversation and agent.answered) or step.type == "llm":
+        return None
+    here = (step.cli, socket.gethostname(), str(bench.directory))
+    return agent if (agent.cli, agent.host, agent.directory) == here else None
+
+
+def _variables(cli: str, bench: Workbench) -> dict[str, str]:
+    order = bench.order
+    names = {"RELAYFLOW_RUN_ID": order.run, "RELAYFLOW_STEP_ID": order.step.id, "RELAYFLOW_ATTEMPT": str(order.number)}
+    return bench.environment.for_cli[cli] | bench.input_variable() | names
 
 
 def _reply(dialogue: Dialogue, bench: Workbench) -> str:
@@ -84,23 +97,6 @@ def _reply(dialogue: Dialogue, bench: Workbench) -> str:
     if (size := len(reply.encode())) > limits.OUTPUT_BYTES:
         raise Failure(f"the reply is {size:,} bytes, and the limit for an output is {limits.OUTPUT_BYTES:,}")
     return reply
-
-
-def _schema(step: ModelStep) -> Schema | None:
-    if step.output is not None:
-        return step.output
-    return next((gate.json_schema for gate in step.gates if isinstance(gate, JsonSchema)), None)
-
-
-def _prompt(step: ModelStep, order: Order) -> str:
-    parts = [step.prompt]
-    if (schema := _schema(step)) is not None:
-        parts.append(f"{_SCHEMA_DEMANDS[step.type]}\n{compact(schema)}")
-    if order.input:
-        parts.append(f"input:\n{compact(order.input)}")
-    if order.feedback:
-        parts.append(f"The previous attempt at this step failed. Put right what went wrong:\n{order.feedback}")
-    return "\n\n".join(parts)
 
 
 def _required_json(reply: str, bench: Workbench) -> JsonValue:
@@ -114,7 +110,7 @@ def _agent_json(reply: str, step: ModelStep, bench: Workbench) -> JsonValue:
     """The reply as the output. Raises `NotJson` where it is to be taken as prose."""
     if bench.order.form == "farm" and step.output is not None:
         return _required_json(reply, bench)
-    if bench.order.form == "farm" and _schema(step) is not None:
+    if bench.order.form == "farm" and schema_of(step) is not None:
         return parse_json(unfenced(reply, among_prose=True), bench.secrets.clean)
     if not reply.lstrip().startswith("{"):
         raise NotJson("is not an object")

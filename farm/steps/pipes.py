@@ -3,6 +3,7 @@
 import math
 import os
 import select
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO
@@ -12,12 +13,38 @@ _CHUNK_BYTES = 65536
 _LAST_CHUNKS = 17
 
 
+class Doorbell:
+    """Lets another thread wake the one that serves a program's pipes."""
+
+    def __init__(self) -> None:
+        self.fd, self._button = os.pipe()
+        os.set_blocking(self._button, False)
+        self._lock = threading.Lock()  # a late ring must not write to a number that another file has taken
+        self._closed = False
+
+    def ring(self) -> None:
+        with self._lock, suppress(BlockingIOError):
+            if not self._closed:
+                os.write(self._button, b".")
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            os.close(self._button)
+            os.close(self.fd)
+
+
 class Listener:
     """The worker's side of one program. This one says nothing and ignores what it hears."""
 
     unsent: bytearray | None = None  # bytes on their way to stdin; None gives the program a null stdin
     said_all = False  # stdin is closed once `unsent` is empty
     stop_at = math.inf  # when to end the program, on the monotonic clock
+    attend_at = math.inf  # when to call `attend` at the latest, on the same clock
+    doorbell: Doorbell | None = None
+
+    def attend(self) -> None:
+        """Act on news. Called before each wait for the program, and so after each ring of the doorbell."""
 
     def on_stdout(self, data: bytes) -> None:
         """Hear the next bytes; none mean the end."""
@@ -53,6 +80,8 @@ class Pipes:
             self._readers[near] = hear
             self.far_ends.append(far)
             self._events.register(near, select.POLLIN)
+        if self._listener.doorbell:
+            self._events.register(self._listener.doorbell.fd, select.POLLIN)
         if self._listener.unsent is not None:
             far, self._stdin = os.pipe()
             self.far_ends.append(far)
@@ -66,6 +95,8 @@ class Pipes:
         for fd in ready:
             if fd in self._readers:
                 self._read(fd)
+            elif (doorbell := self._listener.doorbell) and fd == doorbell.fd:
+                os.read(fd, _CHUNK_BYTES)
         return self._report in ready
 
     def drain(self) -> None:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from farm.adapters.agents import wrapper
+from farm.adapters.agents import notices, wrapper
 from farm.adapters.agents.conversation import Request
 from farm.adapters.agents.registry import KNOWN_CLIS, adapter_for, is_wrapper
 from farm.steps.dialogue import Dialogue, find_cli
 from farm.steps.environment import Environment, Inheritance
-from farm.steps.failures import Failure
+from farm.steps.failures import Failure, RateLimited
 from farm.steps.guardian import Ending, Guardian, Program, Watch
 from farm.steps.streams import Capture
 
@@ -30,7 +30,7 @@ class ProbeFailure:
     message: str
 
 
-def probe_cli(cli: str, model: str | None) -> ProbeFailure | None:
+def probe_cli(cli: str, model: str | None, args: tuple[str, ...] = ()) -> ProbeFailure | None:
     """Try the CLI in this process's environment. A named model is asked one short question."""
     environment = Environment(Inheritance(whole=True), {}, [cli])
     if "/" not in cli and not os.environ.get("PATH"):
@@ -43,7 +43,7 @@ def probe_cli(cli: str, model: str | None) -> ProbeFailure | None:
     with closing(Guardian()) as guardian, guardian.watch(math.inf) as watch:
         probe = _Probe(cli, path, environment, watch)
         try:
-            failure = probe.identity() or probe.login() or (probe.model(model) if model else None)
+            failure = probe.identity() or probe.login() or (probe.model(model, args) if model else None)
         except (Failure, OSError) as error:
             failure = ProbeFailure("probe_failed", f"{probe.doing} {error}; run it by hand to see why")
     return failure and ProbeFailure(failure.code, environment.secrets.clean(failure.message))
@@ -67,7 +67,7 @@ class _Probe:
             return None
         return ProbeFailure(
             "cli_unsupported",
-            f"{self._cli} is not an agent CLI that farm can drive; use {' or '.join(KNOWN_CLIS)}, "
+            f"{self._cli} is not an agent CLI that farm can drive; use {', '.join(KNOWN_CLIS)}, "
             f"or a wrapper that answers {wrapper.FLAG} by printing {wrapper.PROTOCOL} and exiting with code 0",
         )
 
@@ -75,28 +75,28 @@ class _Probe:
         if not self._adapter.needs_login(self._environment.for_cli[self._cli]):
             return None
         ending, capture = self._ask(self._adapter.check_login, CHECK_SECONDS)
-        return self._not_logged_in(self._account(ending, capture)) if ending.code else None
+        return self._not_logged_in(self._account(ending, capture)) if _refused(ending, capture) else None
 
-    def model(self, model: str) -> ProbeFailure | None:
+    def model(self, model: str, args: tuple[str, ...]) -> ProbeFailure | None:
         if is_wrapper(self._cli):
             ending, capture = self._ask(self._adapter.check_login, MODEL_SECONDS, RELAYFLOW_MODEL=model)
-            cause = self._account(ending, capture) if ending.code else None
-        else:
-            # Away from the repository, whose instructions would only add to the cost.
-            with tempfile.TemporaryDirectory(prefix="farm-") as directory:
-                request = Request(
-                    PROMPT, model, access="none", directory=directory, environ=self._environment.for_cli[self._cli]
-                )
-                dialogue = Dialogue(self._path, request, lambda _: None, self._environment.secrets)
-                self.doing = f"{self._cli} with model {model}"
-                ending = self._watch.run(dialogue.program(MODEL_SECONDS), dialogue)
-            if not dialogue.conversation.finished:
-                _require_an_exit(ending, MODEL_SECONDS, dialogue)
-            if (cause := dialogue.failure(ending)) and dialogue.conversation.unauthenticated:
-                return self._not_logged_in(dialogue.conversation.error or cause)
-            cause = cause and (dialogue.conversation.error or f"it {cause}").rstrip(".")
-        if cause is None:
+            return self._unusable(model, self._account(ending, capture)) if _refused(ending, capture) else None
+        # Away from the repository, whose instructions would only add to the cost.
+        with tempfile.TemporaryDirectory(prefix="farm-") as directory:
+            request = Request(PROMPT, model, "none", directory, self._environment.for_cli[self._cli], args=args)
+            dialogue = Dialogue(self._path, request, lambda _: None, self._environment.secrets)
+            self.doing = f"{self._cli} with model {model}"
+            ending = self._watch.run(dialogue.program(MODEL_SECONDS), dialogue)
+        conversation = dialogue.conversation
+        if not conversation.finished:
+            _require_an_exit(ending, MODEL_SECONDS, dialogue)
+        failure = dialogue.failure(ending)
+        if failure is None or isinstance(failure, RateLimited):  # the step will wait for the limit to lift
             return None
+        cause = conversation.error or str(failure)
+        return self._not_logged_in(cause) if conversation.unauthenticated else self._unusable(model, cause.rstrip("."))
+
+    def _unusable(self, model: str, cause: str) -> ProbeFailure:
         return ProbeFailure("model_unavailable", f"{self._cli} cannot use model {model}: {cause}; name another model")
 
     def _ask(self, arguments: tuple[str, ...], time_limit: float, **variables: str) -> tuple[Ending, Capture]:
@@ -113,6 +113,10 @@ class _Probe:
     def _not_logged_in(self, cause: str) -> ProbeFailure:
         message = f"{self._cli} is not logged in: {cause}; {self._adapter.how_to_log_in}"
         return ProbeFailure("cli_unauthenticated", message)
+
+
+def _refused(ending: Ending, capture: Capture) -> bool:
+    return bool(ending.code) and not notices.mentions_limit(_last_words(capture))
 
 
 def _require_an_exit(ending: Ending, time_limit: float, capture: Capture) -> None:

@@ -1,10 +1,14 @@
 """Claude Code, through stream-json on stdin and stdout."""
 
+import time
+import uuid
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from decimal import Decimal
+from itertools import takewhile
 from typing import ClassVar
 
-from farm.adapters.agents.conversation import Event, EventConversation, Request, Usage, token_count
+from farm.adapters.agents.conversation import Event, EventConversation, Request, Trouble, Usage, token_count
 
 _CLOUD_PREFIXES = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_",),
@@ -18,11 +22,21 @@ _SETTINGS = (
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _SUBJECTS = ("file_path", "notebook_path", "pattern", "url", "query", "description")
 # These wait for a person, or for a later turn, and a step has neither.
-_UNUSABLE_TOOLS = "AskUserQuestion,Workflow,Monitor,ScheduleWakeup,CronCreate"
+_UNUSABLE_TOOLS = ("AskUserQuestion", "Workflow", "Monitor", "ScheduleWakeup", "CronCreate")
+_TROUBLES: dict[object, Trouble] = {  # by Claude's name for an error, or by its HTTP status
+    "authentication_failed": "key",
+    "model_not_found": "model",
+    "billing_error": "quota",
+    "rate_limit": "rate",
+    529: "rate",
+}
+_BRIEF_WAIT_SECONDS = 5
+_NOTHING = Usage(0, 0, Decimal(0))
 
 
 class Claude(EventConversation):
     reports_dollars = True
+    announces_version = True
     # Otherwise the result comes while subagents are still at work.
     variables: ClassVar = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}
     identify = ("auth", "status", "--help")
@@ -32,51 +46,120 @@ class Claude(EventConversation):
     def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
         super().__init__(request, tell)
         self._commands: set[str] = set()  # the ids of running shell calls
-        self._last_message: str | None = None
+        self._call: Event | None = None  # the message that is streaming in
+        self._counted: set[str | None] = set()  # the ids of messages
+        self._steers: dict[str, str] = {}  # each one's state, by its id
+        self._before = _NOTHING  # Claude's totals are the whole session's
+        if request.resume and request.totals:
+            self._before = _session_usage(request.totals["models"], request.totals["dollars"])
 
     @classmethod
     def setting_prefixes(cls, environ: Mapping[str, str]) -> tuple[str, ...]:
         clouds = (prefixes for switch, prefixes in _CLOUD_PREFIXES.items() if environ.get(switch))
         return sum(clouds, _SETTINGS)
 
+    @classmethod
+    def by_hand(cls, id: str, model: str | None) -> list[str]:
+        return [f"--resume={id}", *([f"--model={model}"] if model else [])]
+
     def open(self) -> list[str]:
-        self.say({"type": "user", "message": {"role": "user", "content": self.request.prompt}})
+        request = self.request
         arguments = ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
-        if self.request.model:
-            arguments.append(f"--model={self.request.model}")
-        if self.request.access != "none":
+        arguments += ["--include-partial-messages", "--replay-user-messages"]
+        if request.model:
+            arguments.append(f"--model={request.model}")
+        if request.resume:
+            arguments.append(f"--resume={request.resume}")
+            self._ask_for_usage("before")  # a kill, or a person's turns, leave `totals` out of date
+        if request.access == "none":
+            arguments += ["--tools", "", "--strict-mcp-config", "--no-session-persistence"]
+        else:
+            denied = _UNUSABLE_TOOLS + ((*_EDITORS, "EnterWorktree") if request.access == "read" else ())
             # Claude refuses to skip its permission checks as root, so farm answers them, whoever runs it.
             arguments += ["--permission-mode", "acceptEdits", "--permission-prompt-tool", "stdio"]
-            return [*arguments, "--disallowedTools", _UNUSABLE_TOOLS]
-        return [*arguments, "--tools", "", "--strict-mcp-config", "--no-session-persistence"]
+            arguments.append(f"--disallowedTools={','.join(denied)}")
+        self.say({"type": "user", "message": {"role": "user", "content": request.prompt}})
+        return [*arguments, *request.args]
+
+    def steer(self, text: str) -> bool:
+        if self.finished:
+            return False
+        self._steers[id := str(uuid.uuid4())] = "queued"
+        self.say({"type": "user", "uuid": id, "message": {"role": "user", "content": text}})
+        return True
+
+    def ask_for_dollars(self) -> None:
+        self._ask_for_usage("now")
+
+    def hear(self, data: bytes) -> None:
+        super().hear(data)
+        if not data and self._call:
+            self._count(self._call)  # it was cut short, and its input is paid for
 
     def on_event(self, event: Event) -> None:
         match event.get("type"), event.get("subtype"):
+            case "system", "init":
+                self.version, self.model = event.get("claude_code_version"), event.get("model")
+                self.id = None if self.request.access == "none" else event.get("session_id")
+            case "system", "status" if event.get("status") == "requesting":
+                self.goes_on = True
+            case "system", "api_retry":
+                self._on_retry(event)
+            case "stream_event", _ if not event.get("parent_tool_use_id"):
+                self._on_stream(event["event"])
             case "assistant", _:
                 self._on_message(event)
+            case "user", _ if event.get("isReplay"):
+                self._on_steer(event.get("uuid"), "started")
             case "user", _ if isinstance(content := event["message"]["content"], list):
                 for block in content:
                     self._on_tool_result(block)
+            case "command_lifecycle", _:
+                self._on_steer(event.get("command_uuid"), event["state"])
             case "control_request", _:
                 self._answer(event["request_id"], event["request"])
-            case "system", "api_retry":
-                self._on_retry(event)
+            case "control_response", _:
+                self._on_usage(event["response"])
+            case "rate_limit_event", _:
+                limit = event["rate_limit_info"]
+                self.resets_at = float(limit.get("resetsAt") or 0) if limit.get("status") == "rejected" else None
             case "result", _:
                 self._on_result(event)
 
+    def _on_stream(self, event: Event) -> None:
+        if event["type"] == "message_start":
+            if self._call:
+                self._count(self._call)
+            self._call = event["message"]
+            self.steered = len(list(takewhile("started".__eq__, self._steers.values())))
+        elif event["type"] == "message_delta" and self._call:
+            # Only here is the count of output tokens true.
+            final = {kind: count for kind, count in (event.get("usage") or {}).items() if count}
+            self._count(self._call | {"usage": self._call["usage"] | final})
+            self._call, self.goes_on = None, event["delta"].get("stop_reason") == "tool_use"
+
+    def _on_steer(self, id: str | None, state: str) -> None:
+        if id and self._steers.get(id) == "queued":
+            self._steers[id] = state
+
     def _on_message(self, event: Event) -> None:
         message = event["message"]
-        if event.get("error") == "authentication_failed":
-            self.trouble = "key"
-        # Until the result gives the true totals. Each block of a message repeats the message's usage.
-        if message.get("id") != self._last_message and message.get("usage") and not self.finished:
-            self._last_message, so_far, more = message.get("id"), self.usage or Usage(0, 0), _usage(message["usage"])
-            self.usage = Usage(so_far.tokens_in + more.tokens_in, so_far.tokens_out + more.tokens_out)
+        if not event.get("parent_tool_use_id") and not self.finished:
+            self.trouble = _TROUBLES.get(event.get("error"))
+        if not self._call or message.get("id") != self._call.get("id"):
+            self._count(message)  # a subagent's, which is not streamed
         for block in message["content"]:
             if block["type"] == "text":
                 self.tell_line(block["text"])
             elif block["type"] == "tool_use":
+                self.goes_on = True
                 self._on_tool_use(block["id"], block["name"], block["input"])
+
+    def _count(self, message: Event) -> None:
+        # Each block of a message repeats the message's usage.
+        if message.get("id") not in self._counted and message.get("usage") and not self.finished:
+            self._counted.add(message.get("id"))
+            self.usage = (self.usage or _NOTHING).plus(replace(_usage(message["usage"]), model=message.get("model")))
 
     def _on_tool_use(self, id: str, tool: str, arguments: Event) -> None:
         subject = str(next(filter(None, map(arguments.get, _SUBJECTS)), ""))
@@ -98,41 +181,69 @@ class Claude(EventConversation):
             answer = {"subtype": "success", "response": {"behavior": "allow", "updatedInput": request["input"]}}
         self.say({"type": "control_response", "response": answer | {"request_id": id}})
 
+    def _ask_for_usage(self, id: str) -> None:
+        self.say({"type": "control_request", "request_id": id, "request": {"subtype": "get_usage"}})
+
+    def _on_usage(self, response: Event) -> None:
+        if self.finished or not (session := (response.get("response") or {}).get("session")):
+            return
+        models, dollars = session["model_usage"], session["total_cost_usd"]
+        if response["request_id"] == "now":
+            self._take_totals(models, dollars)
+        elif not self._counted:
+            self._before, self.totals = _session_usage(models, dollars), {"models": models, "dollars": dollars}
+
+    def _take_totals(self, models: Event, dollars: float | None) -> None:
+        self.totals = {"models": models, "dollars": dollars}
+        own = _session_usage(models, dollars).since(self._before)
+        if own and own.tokens_in >= (self.usage or _NOTHING).tokens_in:
+            self.usage = own
+
     def _on_retry(self, event: Event) -> None:
         cause = f"{event.get('error')} ({event.get('error_status') or 'no response'})"
-        # Claude would try a bad key for minutes. Its first retry is left to it, since that renews a login.
-        if event.get("error") == "authentication_failed" and event["attempt"] > 1:
-            self.error, self.trouble = cause, "key"
+        trouble = _TROUBLES.get(event.get("error")) or _TROUBLES.get(event.get("error_status"))
+        wait = event.get("retry_delay_ms", 0) / 1000
+        # Claude would go on for minutes. One brief retry is left to it, since that may renew a login.
+        if trouble and (event["attempt"] > 1 or wait > _BRIEF_WAIT_SECONDS):
+            self.error, self.trouble = cause, trouble
+            if wait > _BRIEF_WAIT_SECONDS and not self.resets_at:  # its own first delays are shorter
+                self.resets_at = time.time() + wait
         else:
             self.tell_line(f"retrying after {cause}")
 
     def _on_result(self, event: Event) -> None:
-        self.usage = _total(event)
+        if models := event.get("modelUsage"):  # unlike `usage`, these count subagents
+            self._take_totals(models, event.get("total_cost_usd"))
+        elif not self.request.resume or not self.usage:
+            dollars = None if self.request.resume else _dollars(event.get("total_cost_usd"))
+            self.usage = replace(_usage(event["usage"]), dollars=dollars)
+        self._call = None
         if self.finished:
             return
         if event.get("is_error") or event.get("subtype") != "success":
             self.error = str(event.get("result") or "; ".join(event.get("errors") or ()) or event.get("subtype"))
-        else:
+            self.trouble = self.trouble or _TROUBLES.get(event.get("api_error_status"))
+        elif "queued" not in self._steers.values():  # else the words came too late for this turn, and start another
             self.reply = str(event.get("result") or "")
 
 
 def _usage(counts: Event) -> Usage:
-    cached = (counts.get(key) or 0 for key in ("cache_read_input_tokens", "cache_creation_input_tokens"))
-    return Usage(sum(map(token_count, (counts["input_tokens"], *cached))), token_count(counts["output_tokens"]))
+    read, written = (token_count(counts.get(f"cache_{kind}_input_tokens") or 0) for kind in ("read", "creation"))
+    tokens_in = token_count(counts["input_tokens"]) + read + written
+    return Usage(tokens_in, token_count(counts["output_tokens"]), cache_read=read, cache_write=written)
 
 
-def _total(result: Event) -> Usage:
-    usage = _usage(result["usage"])
-    tokens_in, tokens_out = usage.tokens_in, usage.tokens_out
-    if models := list((result.get("modelUsage") or {}).values()):  # unlike `usage`, these count subagents
-        kinds = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
-        tokens_in = sum(token_count(model.get(kind, 0)) for model in models for kind in kinds)
-        tokens_out = sum(token_count(model["outputTokens"]) for model in models)
-    cost = result.get("total_cost_usd")
-    if cost is None or not 0 <= cost < 1e9:
-        return Usage(tokens_in, tokens_out)
+def _session_usage(models: Event, dollars: float | None) -> Usage:
+    fresh, read, written, out = (
+        sum(token_count(model.get(f"{kind}Tokens", 0)) for model in models.values())
+        for kind in ("input", "cacheReadInput", "cacheCreationInput", "output")
+    )
+    return Usage(fresh + read + written, out, _dollars(dollars), cache_read=read, cache_write=written)
+
+
+def _dollars(cost: float | None) -> Decimal | None:
     # The CLI adds up binary floats, and the digits past these are their noise.
-    return Usage(tokens_in, tokens_out, Decimal(f"{cost:.10f}".rstrip("0")))
+    return Decimal(f"{cost:.10f}".rstrip("0")) if cost is not None and 0 <= cost < 1e9 else None
 
 
 ADAPTER = Claude

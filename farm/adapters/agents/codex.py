@@ -1,19 +1,31 @@
 """Codex, through its app-server: requests, replies and notifications, one JSON object a line."""
 
+import re
+import shlex
 import tomllib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
 
-from farm.adapters.agents.conversation import Event, EventConversation, Request, Usage, token_count
+from farm.adapters.agents.conversation import Event, EventConversation, Request, Trouble, Usage, token_count
 
 _METHOD_NOT_FOUND = -32601
 _KEY = "CODEX_API_KEY"
 _TOOL_ITEMS = ("commandExecution", "fileChange", "mcpToolCall", "webSearch")
+_TROUBLES: dict[object, Trouble] = {  # by Codex's name for an error, or by its HTTP status
+    **dict.fromkeys(("unauthorized", 401), "key"),
+    **dict.fromkeys(("modelNotFound",), "model"),
+    **dict.fromkeys(("rateLimitExceeded", "serverOverloaded", "flexUnavailable", 429), "rate"),
+    **dict.fromkeys((f"{kind}LimitExceeded" for kind in ("usage", "apiKeySpend", "projectSpend")), "quota"),
+    "organizationSpendLimitExceeded": "quota",
+}
+_NOTHING = Usage(0, 0)
 
 
 class Codex(EventConversation):
+    announces_version = True
     variables: ClassVar = {"NO_COLOR": "1"}
     identify = ("login", "status", "--help")
     check_login = ("login", "status")
@@ -23,9 +35,19 @@ class Codex(EventConversation):
         super().__init__(request, tell)
         self._key = request.environ.get(_KEY, "").strip()
         self._thread: str | None = None
-        self._model: str | None = None
+        self._turn: str | None = None
         self._messages: list[str] = []
-        self._totals: dict[str, tuple[int, int]] = {}  # by thread, since a subagent has its own
+        # Under `workspace-write`, .git is read-only and an agent cannot commit.
+        self._sandbox = "danger-full-access" if request.access == "write" else "read-only"
+        self._warning = ""
+        self._asked_for_tool = False  # in the current call
+        self._retried = False
+        self._steers_sent = self._steers_taken = 0
+        # Both by thread, since a subagent has its own. A call is told of as it ends, but only in a new thread;
+        # the totals come once its tools have ended too.
+        self._calls: dict[str, Usage] = {}
+        self._totals: dict[str, Usage] = {}
+        self._before = _usage(request.totals) if request.resume and request.totals else _NOTHING
 
     @classmethod
     def provider_keys(cls, environ: Mapping[str, str]) -> set[str]:
@@ -43,10 +65,24 @@ class Codex(EventConversation):
         is_openai = configuration.get("model_provider", "openai") == "openai" and "openai_base_url" not in configuration
         return bool(is_openai or provider.get("requires_openai_auth")) and not environ.get(_KEY)
 
+    @classmethod
+    def by_hand(cls, id: str, model: str | None) -> list[str]:
+        return ["resume", id, *([f"--model={model}"] if model else [])]
+
     def open(self) -> list[str]:
-        self._ask("initialize", {"clientInfo": {"name": "farm", "version": version("stepfarm")}})
+        client = {"name": "farm", "version": version("stepfarm")}
+        self._ask("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
         # Unlike `codex exec`, the server has to be handed the key, and must not store it over the user's login.
-        return ["app-server", *(["-c", 'cli_auth_credentials_store="ephemeral"'] if self._key else [])]
+        key_store = ["-c", 'cli_auth_credentials_store="ephemeral"'] if self._key else []
+        return ["app-server", *key_store, *self.request.args]
+
+    def steer(self, text: str) -> bool:
+        if self.finished or not self._turn:
+            return False
+        self._steers_sent += 1
+        turn = {"threadId": self._thread, "expectedTurnId": self._turn, "clientUserMessageId": str(self._steers_sent)}
+        self._ask("turn/steer", turn | {"input": [{"type": "text", "text": text}]})
+        return True
 
     def on_event(self, event: Event) -> None:
         if "method" not in event:
@@ -60,46 +96,123 @@ class Codex(EventConversation):
         self.say({"id": method, "method": method, "params": params})
 
     def _on_reply(self, event: Event) -> None:
-        if "error" in event:
-            self.error = str(event["error"]["message"])
-            return
         match event.get("id"):
+            case "turn/steer":
+                pass  # words that came too late are never counted
+            case "command/exec":
+                self._on_sandbox_trial(event)
+            case _ if "error" in event:
+                self.error = str(event["error"]["message"])
             case "initialize":
+                found = re.match(r"[^/]*/(\S+)", event["result"].get("userAgent", ""))
+                self.version = found[1] if found else None
                 self.say({"method": "initialized"})
                 if self._key:
                     self._ask("account/login/start", {"type": "apiKey", "apiKey": self._key})
                 else:
-                    self._start_thread()
+                    self._try_sandbox()
             case "account/login/start":
-                self._start_thread()
-            case "thread/start":
-                self._thread, self._model = event["result"]["thread"]["id"], event["result"].get("model")
-                prompt = {"type": "text", "text": self.request.prompt}
-                self._ask("turn/start", {"threadId": self._thread, "input": [prompt]})
+                self._try_sandbox()
+            case "thread/start" | "thread/resume":
+                self._start_turn(event["result"])
+
+    def _try_sandbox(self) -> None:
+        if self.request.access == "read":
+            trial = {"command": ["/bin/sh", "-c", ":"], "cwd": self.request.directory, "disableTimeout": True}
+            self._ask("command/exec", trial | {"sandboxPolicy": {"type": "readOnly"}})
+        else:
+            self._start_thread()
+
+    def _on_sandbox_trial(self, event: Event) -> None:
+        # In a sandbox that cannot start, every command fails, and a reader would answer without having read.
+        if "error" in event or event["result"]["exitCode"]:
+            cause = event["error"]["message"] if "error" in event else event["result"]["stderr"]
+            self._sandbox = "danger-full-access"
+            self._warning = (
+                f"farm: WARNING: codex's sandbox cannot start here ({' '.join(cause.split())[:300]}), so it runs "
+                "without one; a change to the checkout still fails the attempt"
+            )
+        self._start_thread()
 
     def _start_thread(self) -> None:
         request = self.request
-        # Under `workspace-write`, .git is read-only and an agent cannot commit.
-        sandbox = "danger-full-access" if request.access == "write" else "read-only"
-        thread = {"cwd": request.directory, "model": request.model, "ephemeral": request.access == "none"}
-        self._ask("thread/start", thread | {"approvalPolicy": "never", "sandbox": sandbox})
+        thread = {"cwd": request.directory, "model": request.model, "approvalPolicy": "never", "sandbox": self._sandbox}
+        if request.resume:
+            self._ask("thread/resume", thread | {"threadId": request.resume, "excludeTurns": True})
+        else:
+            self._ask("thread/start", thread | {"ephemeral": request.access == "none", "experimentalRawEvents": True})
+
+    def _start_turn(self, started: Event) -> None:
+        request = self.request
+        self._thread, self.model = started["thread"]["id"], started.get("model")
+        self.id = None if request.access == "none" else self._thread
+        self.tell_line(self._warning)
+        turn: Event = {"threadId": self._thread, "input": [{"type": "text", "text": request.prompt}]}
+        # A provider may hold every message to the schema, tool calls too, so an agent is only asked to keep to it.
+        if request.access == "none" and _is_strict(request.schema, ("object",)):
+            turn["outputSchema"] = request.schema
+        self._ask("turn/start", turn)
 
     def _on_notification(self, method: str, params: Event) -> None:
         is_ours = params.get("threadId") == self._thread
         match method:
-            case "item/started" if params["item"]["type"] == "commandExecution":
-                self.tell_line(f"$ {params['item']['command']}")
+            case "turn/started" if is_ours:
+                self._turn = params["turn"]["id"]
+            case "item/started":
+                self._on_start(params["item"], is_ours)
             case "item/completed":
                 self._on_item(params["item"], is_ours)
+            case "rawResponseItem/completed" if params["item"]["type"].endswith(("function_call", "tool_call")):
+                self.goes_on = self._asked_for_tool = True
+            case "rawResponse/completed" if params.get("usage"):
+                so_far = self._calls.get(params["threadId"], _NOTHING)
+                self._calls[params["threadId"]] = so_far.plus(_usage(params["usage"]))
+                self._add_up(is_ours)
             case "thread/tokenUsage/updated":
-                total = params["tokenUsage"]["total"]
-                self._totals[params["threadId"]] = token_count(total["inputTokens"]), token_count(total["outputTokens"])
-                tokens_in, tokens_out = map(sum, zip(*self._totals.values(), strict=True))
-                self.usage = Usage(tokens_in, tokens_out, model=self._model)
+                self._on_totals(params, is_ours)
+            case "account/rateLimits/updated":
+                windows = filter(None, map(params["rateLimits"].get, ("primary", "secondary")))
+                self.resets_at = max((w.get("resetsAt") or 0 for w in windows if w["usedPercent"] >= 100), default=None)
             case "error":
-                self.tell_line(params["error"]["message"])
+                self._on_error(params["error"], params.get("willRetry", False))
+            case "turn/completed" if is_ours and params["turn"]["status"] == "completed":
+                self.reply = "\n".join(self._messages)
             case "turn/completed" if is_ours:
-                self._on_end(params["turn"])
+                error = params["turn"].get("error") or {}
+                self.error = str(error.get("message") or f"its turn ended as {params['turn']['status']}")
+                self.trouble = _trouble(error)
+
+    def _on_totals(self, params: Event, is_ours: bool) -> None:
+        total = _usage(params["tokenUsage"]["total"])
+        if is_ours:
+            self.totals = params["tokenUsage"]["total"]
+            if self.request.resume and params["turnId"] != self._turn:
+                self._before = total
+                return
+        self._totals[params["threadId"]] = (total.since(self._before) if is_ours else None) or total
+        self._add_up(is_ours)
+        self._asked_for_tool = False
+
+    def _add_up(self, is_ours: bool) -> None:
+        usage = _NOTHING
+        for thread in self._calls | self._totals:
+            accounts = self._calls.get(thread, _NOTHING), self._totals.get(thread, _NOTHING)
+            usage = usage.plus(max(accounts, key=lambda account: account.counts))
+        self.usage = usage.plus(Usage(0, 0, model=self.model))
+        self.goes_on = self._asked_for_tool or not is_ours
+
+    def _on_start(self, item: Event, is_ours: bool) -> None:
+        if is_ours and item["type"] == "userMessage" and item.get("clientId") == str(self._steers_taken + 1):
+            self._steers_taken += 1
+            self.goes_on = True
+            if not self.request.with_narration:
+                self._messages.clear()
+        elif is_ours and item["type"] in ("agentMessage", "reasoning", *_TOOL_ITEMS):
+            self.steered = self._steers_taken  # the model has answered with them before it
+        if item["type"] in _TOOL_ITEMS:
+            self.goes_on = self._asked_for_tool = True
+        if item["type"] == "commandExecution":
+            self.tell_line(f"$ {_script(item['command'])}")
 
     def _on_item(self, item: Event, is_ours: bool) -> None:
         if is_ours and item["type"] in _TOOL_ITEMS and not self.request.with_narration:
@@ -121,15 +234,50 @@ class Codex(EventConversation):
             case "webSearch":
                 self.tell_line(f"WebSearch {item['query']}")
 
-    def _on_end(self, turn: Event) -> None:
-        if turn["status"] == "completed":
-            self.reply = "\n".join(self._messages)
-            return
-        error = turn.get("error") or {}
-        self.error = str(error.get("message") or f"its turn ended as {turn['status']}")
-        info = error.get("codexErrorInfo")
-        statuses = [detail.get("httpStatusCode") for detail in info.values()] if isinstance(info, dict) else []
-        self.trouble = "key" if info == "unauthorized" or 401 in statuses else None
+    def _on_error(self, error: Event, will_retry: bool) -> None:
+        cause, trouble = str(error.get("additionalDetails") or error["message"]), _trouble(error)
+        # Codex sits out a limit in silence, however long. A key gets one retry, since that may renew a login.
+        if will_retry and trouble and (trouble != "key" or self._retried):
+            self.error, self.trouble = cause, trouble
+        else:
+            self._retried = trouble == "key"
+            self.tell_line(f"retrying after {cause}" if will_retry else error["message"])
+
+
+def _trouble(error: Event) -> Trouble | None:
+    info = error.get("codexErrorInfo")
+    names = [detail.get("httpStatusCode") for detail in info.values()] if isinstance(info, dict) else [info]
+    return next(filter(None, map(_TROUBLES.get, names)), None)
+
+
+def _usage(counts: Event) -> Usage:
+    read, written = (token_count(counts.get(kind, 0)) for kind in ("cachedInputTokens", "cacheWriteInputTokens"))
+    return Usage(token_count(counts["inputTokens"]), token_count(counts["outputTokens"]), None, None, read, written)
+
+
+def _script(command: str) -> str:
+    """The command as the model wrote it, without the shell that Codex puts around it."""
+    with suppress(ValueError):
+        _, flag, script = shlex.split(command)
+        if flag in ("-c", "-lc"):
+            return script
+    return command
+
+
+def _is_strict(
+    schema: object, types: tuple[str, ...] = ("object", "array", "string", "number", "integer", "boolean")
+) -> bool:
+    """Whether a schema keeps to the plainest part of what OpenAI's strict mode takes. Any other may be refused."""
+    if not isinstance(schema, dict) or schema.get("type") not in types:
+        return False
+    keys = schema.keys() - {"type", "description"}
+    if schema["type"] == "array":
+        return keys == {"items"} and _is_strict(schema["items"])
+    if schema["type"] != "object":
+        return keys <= {"enum"}
+    if keys != {"properties", "required", "additionalProperties"} or schema["additionalProperties"] is not False:
+        return False
+    return set(schema["required"]) == set(schema["properties"]) and all(map(_is_strict, schema["properties"].values()))
 
 
 def _configuration(environ: Mapping[str, str]) -> Event:

@@ -4,6 +4,7 @@ A conversation does no I/O with its CLI: it is fed what the CLI prints, and leav
 """
 
 import json
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,9 +15,8 @@ from farm import limits
 
 Event = dict[str, Any]
 Access = Literal["none", "read", "write"]  # an llm step only answers; a reader must change no file
-Trouble = Literal[
-    "key", "model", "rate", "quota"
-]  # a bad key or login, an unknown model, a limit that passes, or none left
+# A bad key or login, an unknown model, a limit that passes, or no credit left.
+Trouble = Literal["key", "model", "rate", "quota"]
 
 _MOST_TOKENS = 2**53 - 1
 
@@ -32,6 +32,7 @@ class Request:
     args: tuple[str, ...] = ()  # the user's own, for the CLI
     resume: str | None = None  # the id of a conversation to go on with
     totals: Event = field(default_factory=dict)  # that conversation's `totals` when it was left
+    schema: Event | bool | None = None  # what the prompt demands of the reply, for a CLI that can enforce it
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,23 @@ class Usage:
     model: str | None = None  # the one that the CLI chose
     cache_read: int = 0  # these two are among `tokens_in`
     cache_write: int = 0
+
+    @property
+    def counts(self) -> tuple[int, int, int, int]:
+        return self.tokens_in, self.tokens_out, self.cache_read, self.cache_write
+
+    def plus(self, call: "Usage") -> "Usage":
+        """The tokens of both, with the model of `call` and no dollars."""
+        tokens_in, tokens_out, read, written = map(operator.add, self.counts, call.counts)
+        return Usage(tokens_in, tokens_out, None, call.model, read, written)
+
+    def since(self, earlier: "Usage") -> "Usage | None":
+        """What has been added, or None if this total does not continue that one."""
+        tokens_in, tokens_out, read, written = added = tuple(map(operator.sub, self.counts, earlier.counts))
+        dollars = None if self.dollars is None or earlier.dollars is None else self.dollars - earlier.dollars
+        if min(added) < 0 or read + written > tokens_in or (dollars or 0) < 0:
+            return None
+        return Usage(tokens_in, tokens_out, dollars, self.model, read, written)
 
 
 class Breach(Exception):
@@ -60,6 +78,7 @@ class Conversation(ABC):
     check_login: ClassVar[tuple[str, ...]]
     how_to_log_in: ClassVar[str]
     tell_version: ClassVar[tuple[str, ...]] = ("--version",)  # none if it has no way to
+    announces_version: ClassVar[bool] = False  # its events set `version`, so it need not be asked
 
     def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
         """`tell` takes a readable account of the work, piece by piece."""
@@ -76,6 +95,7 @@ class Conversation(ABC):
         self.goes_on = False  # the last call in `usage` asked for a tool, so another call will follow
         self.id: str | None = None  # by which it can be resumed
         self.model: str | None = None  # the one that answers
+        self.version: str | None = None
         self.totals: Event = {}  # whatever a resumed conversation needs, to count only its own usage
         self.steered = 0  # how many texts given to `steer` are known to have reached the model's conversation
 
@@ -91,6 +111,9 @@ class Conversation(ABC):
     def steer(self, text: str) -> bool:
         """Queue a person's words for the running turn. False if that is not possible, now or at all."""
         return False
+
+    def ask_for_dollars(self) -> None:  # noqa: B027
+        """Have `usage` given the CLI's own figure soon, if it can give one in mid-turn."""
 
     @classmethod
     def setting_prefixes(cls, environ: Mapping[str, str]) -> tuple[str, ...]:

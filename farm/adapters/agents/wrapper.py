@@ -18,6 +18,7 @@ class Wrapper(Conversation):
     ends_by_exiting = True
     identify = (FLAG,)
     check_login = ("auth", "status")
+    tell_version = ()
     how_to_log_in = "log in to what it wraps, so that its `auth status` exits with code 0"
 
     def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
@@ -29,7 +30,7 @@ class Wrapper(Conversation):
 
     def open(self) -> list[str]:
         self.in_handshake = True
-        return [FLAG]
+        return [FLAG, *self.request.args]
 
     def hear(self, data: bytes) -> None:
         self._printed += data

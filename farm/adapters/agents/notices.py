@@ -1,0 +1,92 @@
+"""Limit notices that come as plain text, and the reset times that they state."""
+
+import re
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from dateutil import parser, tz
+
+_LIMIT = (
+    r"(?:you(?:['\u2019]ve| have)? )?(?:hit|reached|exceeded) (?:your|the) (?:[\w-]+ ){0,3}(?:limit|quota)"
+    r"|(?:[\w-]+ ){0,2}(?:usage|rate|session|weekly|daily|monthly|hour|spend(?:ing)?)[ _-]limit"
+    r"(?: has been| was)?[ _](?:reached|exceeded|hit)"
+    r"|(?:your )?credit balance is too low|(?:you(?:['\u2019]re| are) )?out of (?:extra usage|credits)"
+    r"|quota (?:exceeded|exhausted)|insufficient_quota|too many requests|rate[ _]limit(?:ed\b|_error)|limit reached"
+)
+_MENTION = re.compile(_LIMIT, re.IGNORECASE)
+# Limits on size, turns and the like do not lift with time.
+_OTHER_LIMIT = re.compile(r"\b(?:context|output|turns?|steps?|size|length|recursion|disk|memory|time)\b", re.IGNORECASE)
+_OPENING = re.compile(rf"[^\w\"'`\u201c\u2018>]*(?:(?:api )?error:? )?(?:429:? )?(?:{_LIMIT})", re.IGNORECASE)
+_QUOTE = re.compile(r"[\"`\u201c\u2018>]|(?<!\w)'")
+
+_SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_UNIT = r"ms|(?:milli)?seconds?|secs?|s|minutes?|mins?|m|hours?|hrs?|h|days?|d|weeks?"
+_SPAN = rf"(\d{{1,9}}(?:\.\d+)?) ?({_UNIT})(?![a-z])"
+_DAY = r"(?:tomorrow|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|[a-z]{3,9}\.? \d\d?(?:st|nd|rd|th)?\b(?!:)(?:,? \d{4})?)"
+_CLOCK = r"(?:\d\d?(?::\d\d){0,2} ?[ap]m|\d\d?(?::\d\d){1,2})"
+_RESET = re.compile(
+    r"\| ?(?P<epoch>\d{10})(?:\d{3})?\b"
+    r"|\b(?:resets?|resetting|again|retry|until)(?: at| on| in| after|-after:|:)? (?:about |~)?(?:"
+    rf"(?P<spans>(?:{_SPAN}(?:,? (?:and )?(?=\d))?)+)"
+    r"|(?P<seconds>\d{10})\b"
+    rf"|(?P<moment>\d{{4}}-\d\d-\d\d(?:[T ][\d:.]*\d(?:Z|[+-]\d\d:?\d\d)?)?|(?:{_DAY},? (?:at )?)?{_CLOCK}|{_DAY})"
+    r"(?: \((?P<zone>[a-z][\w/+-]*)\)| (?P<utc>UTC|GMT)\b)?)",
+    re.IGNORECASE,
+)
+_END_OF_SENTENCE = re.compile(r" *(?:$|[^\w\s,\"'`\u201d]|\n)")
+_LONGEST_NOTICE = 500
+_LONGEST_WAIT = timedelta(days=35)  # a monthly limit's
+# A notice gives whole minutes or hours, so a limit may outlast the time that it names.
+_JUST_PASSED = timedelta(hours=1)
+
+
+def mentions_limit(error: str) -> bool:
+    """Whether the text of a failure blames a rate limit, a usage limit or spent credit."""
+    error = error[: 4 * _LONGEST_NOTICE]
+    found = (error[max(0, match.start() - 16) : match.end()] for match in _MENTION.finditer(error))
+    return any(not _OTHER_LIMIT.search(words) for words in found)
+
+
+def is_notice(reply: str, *, counts_tokens: bool) -> bool:
+    """Whether a reply that cost no tokens is a limit notice, and no answer.
+
+    A count of zero is a sign in itself. With no count at all, only the whole shape of a notice will do.
+    """
+    reply = reply.strip()
+    if len(reply) > _LONGEST_NOTICE or not mentions_limit(reply) or not (mention := _MENTION.search(reply)):
+        return False
+    opens, reset = bool(_OPENING.match(reply)), _RESET.search(reply)
+    if counts_tokens:
+        return opens or bool(reset and not _QUOTE.search(reply[: mention.start()]))
+    return bool(opens and reset and _END_OF_SENTENCE.match(reply, reset.end()))
+
+
+def reset_time(text: str, now: float, zone: str | None = None) -> float | None:
+    """The coming reset that a notice states, in seconds since the epoch. `zone` is the `TZ` of whoever wrote it."""
+    if not (found := _RESET.search(text[: 4 * _LONGEST_NOTICE])):
+        return None
+    if epoch := found["epoch"] or found["seconds"]:
+        return plausible(float(epoch), now)
+    if found["spans"]:
+        spans = re.findall(_SPAN, found["spans"].lower())
+        waits = (float(count) * (_SECONDS.get(unit[:3]) or _SECONDS[unit[0]]) for count, unit in spans)
+        return plausible(now + sum(waits), now)
+    try:
+        place = UTC if found["utc"] else tz.gettz(found["zone"] or zone)
+        return plausible(_moment(found["moment"].lower(), now, place), now) if place else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def plausible(reset: float | None, now: float) -> float | None:
+    return reset if reset and now < reset <= now + _LONGEST_WAIT.total_seconds() else None
+
+
+def _moment(text: str, now: float, place: tzinfo) -> float:
+    present = datetime.fromtimestamp(now, place)
+    today = present.replace(hour=0, minute=0, second=0, microsecond=0)
+    words = text.removeprefix("tomorrow").strip(", ").upper() or "0:00"
+    # What the text leaves out is taken from the first of these days that does not put it in the past.
+    for day in (today, today + timedelta(days=1), today + _LONGEST_WAIT)[text.startswith("tomorrow") :]:
+        if (moment := parser.parse(words, default=day)) > present - _JUST_PASSED:
+            break
+    return moment.timestamp()
