@@ -70,7 +70,7 @@ def _crashed_by_design(journal: Sequence[Entry]) -> bool:
     taken = {entry["token"] for entry in journal if entry["kind"] == "attempt.started"}
     lost = (entry for entry in journal if entry["kind"] == "attempt.lost" and not entry.get("handed_back"))
     deaths = Counter(entry["step"] for entry in lost if entry["token"] in taken)
-    crashed = [entry["step"] for entry in journal if entry["kind"] == "step.crashed"]
+    crashed = [entry["step"] for entry in journal if entry["kind"] == "step.failed"]
     failed = any(_is_final(entry) and not _is_success(entry) for entry in journal)
     return bool(crashed) and not failed and all(deaths[step] >= limits.DEATHS_PER_STEP for step in crashed)
 

@@ -21,7 +21,7 @@ def lines(result: Result) -> Iterator[str]:
         **{f"  {kind}": count for kind, count in sorted(result.faults.items())},
         "runs": len(result.journals),
         "  succeeded": endings["success"],
-        "steps given up as crashed": kinds["step.crashed"],
+        "steps given up as crashed": kinds["step.failed"],
         "executions of steps": len(result.executions),
         "  cut short": sum(not execution.ended for execution in result.executions),
         "outcomes accepted": kinds["attempt.finished"],

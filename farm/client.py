@@ -45,7 +45,7 @@ class Client:
         return self._remote.status(id)
 
     def wait(self, id: str, timeout: float | None = None) -> RunReport:
-        """Returns once the run has ended or, with its status still "running", after `timeout` seconds."""
+        """Returns once the run has ended or waits for a person or, still "running", after `timeout` seconds."""
         return self._remote.wait(id, timeout)
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from farm.attempts import Outcome, Spend
+from farm.attempts import Message, Outcome, Progress, Spend
 from farm.flows.model import Name, Snapshot
 from farm.records import Record
 
@@ -44,6 +44,12 @@ class Logged(_AttemptReport):
     log: LogPart
 
 
+class Progressed(_AttemptReport):
+    kind: Literal["progressed"] = "progressed"
+    serial: int  # counts from 1, so that a late one is known as such
+    progress: Progress
+
+
 class Finished(_AttemptReport):
     kind: Literal["finished"] = "finished"
     outcome: Outcome
@@ -53,7 +59,7 @@ class Finished(_AttemptReport):
 class HandedBack(_AttemptReport):
     kind: Literal["handed_back"] = "handed_back"
     cause: HandBackCause
-    snapshot: Snapshot | None = None  # the partial files of a canceled writer
+    snapshot: Snapshot | None = None  # the partial files of a writer that was stopped gently
     spend: Spend | None = None
     log: LogPart | None = None
 
@@ -62,8 +68,15 @@ class RosterChanged(Record):
     kind: Literal["roster_changed"] = "roster_changed"
 
 
-AttemptReport = Started | Logged | Finished | HandedBack
+AttemptReport = Started | Logged | Progressed | Finished | HandedBack
 Report = Annotated[AttemptReport | RosterChanged, Field(discriminator="kind")]
+
+
+class News(Record):
+    """For a running attempt's agent."""
+
+    messages: tuple[Message, ...] = ()
+    out_of_budget: bool = False
 
 
 class Notice(Record):
@@ -71,6 +84,7 @@ class Notice(Record):
 
     acknowledged: list[str] = Field(default_factory=list)  # tokens whose outcome or hand-back needs no resending
     log_sizes: dict[str, int] = Field(default_factory=dict)  # by token: how much of its log has been dealt with
+    news: dict[str, News] = Field(default_factory=dict)  # by token
     ended: list[str] = Field(default_factory=list)  # runs whose checkouts the worker may remove
     refusal: str | None = None  # why the coordinator cannot work with this worker, which should exit
     look_again: bool = False  # a lease was revoked, or steps with new needs have come

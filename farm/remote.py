@@ -1,8 +1,9 @@
 """The coordinator's API from the client's side, for the commands and for `farm.Client`."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
+from uuid import uuid4
 
 from farm.errors import FarmError
 from farm.link import Link, Unreachable
@@ -39,11 +40,11 @@ class Remote:
         return RunReport.model_validate_json(response.content)
 
     def wait(self, run: str, timeout: float | None = None) -> RunReport:
-        """The report once the run has ended, or as it stands after `timeout`. It outlasts any outage."""
+        """The report once the run has ended or waits for a person, or after `timeout`. It outlasts any outage."""
         until = time.monotonic() + (float("inf") if timeout is None else timeout)
         first = self.link.request("GET", f"{path_of(run)}?wait={_span(until, 1)}")
         report = RunReport.model_validate_json(first.content)
-        while report.ended_at is None and time.monotonic() < until:
+        while report.status == "running" and time.monotonic() < until:
             try:
                 report = self.changes(report.id, since=0, wait=_span(until, _LONG_POLL_SECONDS))
             except Unreachable:
@@ -54,6 +55,9 @@ class Remote:
         """By its id, since `last` may be another run by the time of a second try."""
         run_id: str = self.link.request("POST", f"{path_of(self.status(run).id)}/cancel").json()["id"]
         return run_id
+
+    def say(self, verb: Literal["tell", "approve", "reject"], run_id: str, step: str, text: str) -> None:
+        self.link.request("POST", f"{path_of(run_id)}/{verb}", json={"step": step, "text": text, "id": uuid4().hex})
 
     def runs(self, limit: int, status: str | None) -> list[RunSummary]:
         params = {"limit": limit} | ({"status": status} if status else {})

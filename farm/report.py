@@ -9,6 +9,7 @@ from pydantic import JsonValue, field_serializer
 from farm.records import Record
 
 RunStatus = Literal["running", "waiting", "succeeded", "failed", "canceled"]
+StepStatus = RunStatus | Literal["pending", "skipped"]
 
 
 class WaitingFor(Record):
@@ -55,9 +56,23 @@ class GateReport(Record):
     detail: str
 
 
+class MessageReport(Record):
+    by: str
+    text: str
+    at: datetime
+    delivered: bool
+
+
+class DecisionReport(Record):
+    by: str
+    approved: bool
+    text: str
+    at: datetime
+
+
 class StepReport(Record):
     id: str
-    status: RunStatus | Literal["pending", "skipped"]
+    status: StepStatus
     reason: str | None
     waiting_for: WaitingFor | None
     output: JsonValue
@@ -65,6 +80,9 @@ class StepReport(Record):
     error: str | None
     excerpt: str
     gates: list[GateReport]
+    spend: SpendReport
+    messages: list[MessageReport]
+    decisions: list[DecisionReport]
 
 
 class CheckoutReport(Record):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from farm.flows.model import ModelStep, Step
+from farm.flows.model import Step
 from farm.protocol import PROTOCOL
 from farm.records import Record
 
@@ -20,23 +20,25 @@ class Needs:
     labels: frozenset[str] = frozenset()
     clis: frozenset[str] = frozenset()
     store: bool = False  # a way to the snapshots
+    secrets: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, steps: Iterable[Step]) -> "Needs":
+    def of(cls, steps: Iterable[Step], secrets: Iterable[str] = ()) -> "Needs":
         steps = tuple(steps)
         return cls(
             frozenset(label for step in steps for label in step.labels),
-            frozenset(step.cli for step in steps if isinstance(step, ModelStep)),
+            frozenset(cli for step in steps for cli in step.clis),
             any(step.checkout != "none" for step in steps),
+            frozenset(secrets),
         )
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Needs":
-        labels, clis, store, *_ = json.loads(text)
-        return cls(frozenset(labels), frozenset(clis), store)
+        labels, clis, store, secrets, *_ = json.loads(text)
+        return cls(frozenset(labels), frozenset(clis), store, frozenset(secrets))
 
     def to_json(self) -> str:
-        return json.dumps([sorted(self.labels), sorted(self.clis), self.store])
+        return json.dumps([sorted(self.labels), sorted(self.clis), self.store, sorted(self.secrets)])
 
     @cached_property
     def queue(self) -> str:
@@ -70,6 +72,7 @@ class Worker(Record):
     busy: int = 0
     labels: tuple[str, ...] = ()
     clis: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()  # of the variables that live runs ask for, the names of those that it has
     checkouts: str | None = None  # the directory that holds them; none if it cannot reach the snapshot store
     held: tuple[str, ...] = ()  # some of the runs that it has a checkout of
     protocol: int = PROTOCOL
@@ -78,7 +81,8 @@ class Worker(Record):
 
     def meets(self, needs: Needs) -> bool:
         has_store = self.checkouts is not None
-        return needs.labels.issubset(self.labels) and needs.clis.issubset(self.clis) and has_store >= needs.store
+        equipped = needs.clis.issubset(self.clis) and needs.secrets.issubset(self.secrets)
+        return needs.labels.issubset(self.labels) and equipped and has_store >= needs.store
 
 
 @dataclass(frozen=True)
@@ -120,8 +124,9 @@ class Roster:
         workers = self._serving(None)
         labels = needs.labels.difference(*(worker.labels for worker in workers))
         clis = needs.clis.difference(*(worker.clis for worker in workers))
-        if labels or clis:
-            return f"no live worker has {_spell(Needs(labels, clis))}"
+        secrets = needs.secrets.difference(*(worker.secrets for worker in workers))
+        if labels or clis or secrets:
+            return f"no live worker has {_spell(Needs(labels, clis, secrets=secrets))}"
         if not workers:
             return "no worker is serving yet; `farm worker` starts one"
         if needs.store and all(worker.checkouts is None for worker in workers):
@@ -135,4 +140,5 @@ class Roster:
 def _spell(needs: Needs) -> str:
     labels = (f"the label {label}" for label in sorted(needs.labels))
     clis = (f"the CLI {cli}" for cli in sorted(needs.clis))
-    return " and ".join([*labels, *clis, *(["a way to the run's files"] if needs.store else [])])
+    secrets = (f"the secret {name} in its environment" for name in sorted(needs.secrets))
+    return " and ".join([*labels, *clis, *secrets, *(["a way to the run's files"] if needs.store else [])])

@@ -6,12 +6,26 @@ from typing import Annotated
 
 import typer
 
-from farm.cli import authoring, changes, doctor, gc, inspecting, local, processes, repositories, running, tokens, worker
+from farm.cli import (
+    authoring,
+    changes,
+    doctor,
+    gc,
+    inspecting,
+    local,
+    processes,
+    repositories,
+    running,
+    steering,
+    tokens,
+    worker,
+)
 from farm.errors import FarmError
 
 _VERBS = {
     "Write flows": (authoring.init, authoring.check, authoring.schema),
     "Run them": (running.run, running.resume, running.submit, running.wait, running.cancel),
+    "Take part": (steering.approve, steering.reject, steering.tell),
     "Look at runs": (inspecting.status, inspecting.runs, inspecting.logs, inspecting.journal),
     "Bring their files out": (changes.diff, changes.pull, changes.get),
     "Operate the farm": (

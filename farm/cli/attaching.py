@@ -52,7 +52,7 @@ class AttachedWorker:
             return canceled or self._process.poll() is None
 
         report = watch(remote, run_id, on_stderr=as_json, keep_going=keep_going)
-        if report.ended_at is None:
+        if report.status == "running":
             self._complaints.seek(0)
             typer.echo(self._complaints.read()[-4096:].decode(errors="replace"), err=True, nl=False)
             typer.echo(f"The run's worker has stopped. Go on with `farm resume {run_id}`.", err=True)

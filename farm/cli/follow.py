@@ -1,6 +1,7 @@
 """Follows a run to its end: what changes in its steps, and what they print."""
 
 import codecs
+import time
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -37,8 +38,8 @@ class LogCursor:
             yield decoder.decode(data)
 
 
-def follow(remote: Remote, run_id: str, view: View, keep_going: Callable[[], bool] = lambda: True) -> RunReport:
-    """Outlasts any outage. Returns the whole report once the run has ended, or `keep_going` says no."""
+def follow(remote: Remote, run_id: str, view: View, keep_going: Callable[[], bool], *, past_people: bool) -> RunReport:
+    """Outlasts any outage. Returns the whole report once the run has ended or waits, or `keep_going` says no."""
     since, cut_off = 0, False
     known: RunReport | None = None
     steps: dict[str, StepReport] = {}
@@ -61,3 +62,7 @@ def follow(remote: Remote, run_id: str, view: View, keep_going: Callable[[], boo
         since, cut_off = changes.entries, False
         if changes.ended_at or not keep_going():
             return remote.status(run_id)
+        if changes.status == "waiting":
+            if not past_people and (report := remote.status(run_id)).status == "waiting":
+                return report
+            time.sleep(_POLL_SECONDS)

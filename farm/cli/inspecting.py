@@ -11,15 +11,37 @@ from farm.cli.options import AsJson, Run, connect
 from farm.cli.printing import print_document, print_table
 from farm.errors import FarmError
 
-_Status = StrEnum("_Status", ["running", "succeeded", "failed", "canceled"])
-_DETAILS = ("worker", "queue", "join", "reason", "cause", "said", "error", "directory", "token")
+_Status = StrEnum("_Status", ["running", "waiting", "succeeded", "failed", "canceled"])
+_DETAILS = (
+    "worker",
+    "queue",
+    "join",
+    "reason",
+    "cause",
+    "said",
+    "error",
+    "by",
+    "approved",
+    "question",
+    "text",
+    "directory",
+    "token",
+)
 
 
 def status(run: Run, as_json: AsJson = False) -> None:
     """Show how a run and each of its steps stand."""
     from farm.cli.changes import ways_to_changes
     from farm.cli.watching import print_json
-    from farm.cli.wording import explain_failure, headline, step_note, step_time
+    from farm.cli.wording import (
+        explain_failure,
+        explain_messages,
+        explain_questions,
+        headline,
+        step_note,
+        step_time,
+        wait_note,
+    )
     from farm.flows.problems import printable
 
     remote = connect()
@@ -29,14 +51,15 @@ def status(run: Run, as_json: AsJson = False) -> None:
         return
     typer.echo(headline(report))
     if report.waiting_for:
-        typer.echo(f"waiting: {printable(report.waiting_for.detail)}")
+        typer.echo(f"waiting: {wait_note(report.waiting_for)}")
     if report.checkout and not report.checkout.worker:
         typer.echo(printable(f"files: {report.checkout.directory} on {report.checkout.host}"))
     typer.echo()
     rows = [(step.id, step.status, step_time(step), step_note(step)) for step in report.steps]
     print_table(("STEP", "STATUS", "TIME", "NOTE"), rows)
-    if report.status == "failed":
-        typer.echo(f"\n{explain_failure(report)}")
+    failure = explain_failure(report) if report.status == "failed" else ""
+    for paragraph in filter(None, (explain_messages(report), explain_questions(report), failure)):
+        typer.echo(f"\n{paragraph}")
     if hints := ways_to_changes(remote.link, report):
         typer.echo("\n".join(hints if report.status == "failed" else ["", *hints]))
 
@@ -97,7 +120,7 @@ def logs(
         return
     view = LogView(cursor, sys.stdout, step, following=following)
     if following:
-        follow(remote, report.id, view, lambda: not view.step_has_ended)
+        follow(remote, report.id, view, lambda: not view.step_has_ended, past_people=True)
     else:
         view.show(report)
 

@@ -7,7 +7,7 @@ from typing import TextIO
 import typer
 
 from farm.cli.follow import LogCursor
-from farm.cli.wording import elapsed, headline, on_worker
+from farm.cli.wording import elapsed, headline, on_worker, wait_note
 from farm.flows.problems import printable
 from farm.report import AttemptReport, RunReport, StepReport, WaitingFor
 
@@ -56,6 +56,9 @@ class PlainView:
         attempts = [(attempt, step) for step in changes.steps for attempt in step.attempts]
         for attempt, step in sorted(attempts, key=lambda pair: pair[0].started_at):
             self._show_attempt(step, attempt)
+        for step in changes.steps:
+            if (wait := step.waiting_for) and wait.kind in ("quota", "person"):
+                self._once(("wait", step.id, wait.since), f"{printable(step.id)}: waiting: {wait_note(wait)}")
         self._show_wait(changes.waiting_for)
         if changes.ended_at:
             self._once(("end",), headline(changes))

@@ -12,11 +12,12 @@ from farm.report import RunReport, StepReport
 _MARKS = {
     "pending": ("·", "dim"),
     "running": ("●", "cyan"),
+    "waiting": ("?", "magenta"),
     "succeeded": ("✓", "green"),
     "failed": ("✗", "red"),
     "canceled": ("-", "yellow"),
 }
-_URGENCY = {"failed": 0, "running": 1, "pending": 3}
+_URGENCY = {"failed": 0, "waiting": 0, "running": 1, "pending": 3}
 _TAIL_BYTES = 2048
 _TAIL_LINES = 3
 _LONGEST_NAME = 40

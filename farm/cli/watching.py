@@ -9,7 +9,7 @@ import typer
 
 from farm.cli.follow import LogCursor, View, follow
 from farm.cli.plain_view import PlainView
-from farm.cli.wording import explain_failure
+from farm.cli.wording import explain_failure, explain_questions
 from farm.remote import Remote
 from farm.report import RunReport
 
@@ -18,12 +18,14 @@ _EXIT_CODES = {"succeeded": 0, "failed": 1, "canceled": 1, "waiting": 3, "runnin
 
 def watch(remote: Remote, run_id: str, *, on_stderr: bool, keep_going: Callable[[], bool] = lambda: True) -> RunReport:
     with _view(LogCursor(remote, run_id), sys.stderr if on_stderr else sys.stdout) as view:
-        return follow(remote, run_id, view, keep_going)
+        return follow(remote, run_id, view, keep_going, past_people=False)
 
 
 def conclude(report: RunReport, *, as_json: bool, hints: Sequence[str] = ()) -> NoReturn:
     if report.status == "failed":
         typer.echo(f"\n{explain_failure(report)}", err=True)
+    elif report.status == "waiting":
+        typer.echo(f"\n{explain_questions(report)}", err=True)
     elif report.ended_at is None:
         why = f" ({report.waiting_for.detail})" if report.waiting_for else ""
         typer.echo(f"Run {report.id} has not ended yet{why}. Wait on with `farm wait {report.id}`.", err=True)

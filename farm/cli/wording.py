@@ -5,8 +5,9 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from farm.flows.problems import printable
-from farm.report import RunReport, RunSummary, StepReport
+from farm.report import RunReport, RunSummary, StepReport, WaitingFor
 
+_GIST_CHARACTERS = 200
 _EXCERPT_LINES = 20
 _OTHERS_NAMED = 5
 
@@ -40,6 +41,8 @@ def headline(run: RunReport) -> str:
         line += f", {spend.tokens_in:,} tokens in, {spend.tokens_out:,} out"
     if spend.dollars:
         line += f", ${spend.dollars:.4f}{' and some unpriced' if spend.unmetered else ''}"
+    elif spend.unmetered:
+        line += ", unpriced"
     return line
 
 
@@ -47,9 +50,15 @@ def step_time(step: StepReport) -> str:
     return elapsed(step.attempts[0].started_at, step.attempts[-1].ended_at) if step.attempts else ""
 
 
+def wait_note(wait: WaitingFor) -> str:
+    if wait.kind == "quota" and wait.until:
+        return f"rate limited until {wait.until.astimezone():%F %T %Z}: {printable(wait.detail)}"
+    return printable(wait.detail)
+
+
 def step_note(step: StepReport) -> str:
     if step.waiting_for:
-        return printable(step.waiting_for.detail)
+        return wait_note(step.waiting_for)
     if not step.attempts:
         return printable(step.error or "")
     last = step.attempts[-1]
@@ -67,6 +76,37 @@ def tally(steps: list[StepReport]) -> str:
 
 def as_argument(step: str) -> str:
     return f"{'-- ' if step.startswith('-') else ''}{printable(shlex.quote(step))}"
+
+
+def explain_questions(run: RunReport) -> str:
+    """What people are asked, and what to type."""
+    asked = [(step, step.waiting_for) for step in run.steps if step.waiting_for and step.waiting_for.kind == "person"]
+    lines = []
+    for step, wait in asked[:_OTHERS_NAMED]:
+        lines.append(f'Step "{printable(step.id)}" waits for a person: {printable(wait.detail)}')
+        lines += [f"    farm {verb} {run.id} {as_argument(step.id)}" for verb in ("approve", "reject")]
+    if len(asked) > _OTHERS_NAMED:
+        lines.append(f"{len(asked) - _OTHERS_NAMED:,} more wait too.")
+    return "\n".join(lines)
+
+
+def explain_messages(run: RunReport) -> str:
+    """What people have said and decided."""
+    lines = []
+    for step in run.steps:
+        name = printable(step.id)
+        for it in step.decisions:
+            why = f": {_gist(it.text)}" if it.text else ""
+            lines.append(f"{it.by} {'approved' if it.approved else 'rejected'} {name}{why}")
+        for message in step.messages:
+            fate = "delivered" if message.delivered else "never delivered" if step.reason else "not delivered yet"
+            lines.append(f"{message.by} told {name} ({fate}): {_gist(message.text)}")
+    return "\n".join(lines)
+
+
+def _gist(text: str) -> str:
+    line = " ".join(text.split())
+    return printable(line if len(line) <= _GIST_CHARACTERS else f"{line[:_GIST_CHARACTERS]} ...")
 
 
 def explain_failure(run: RunReport) -> str:

@@ -11,7 +11,17 @@ from farm.coordinator.logs import LogStore
 from farm.coordinator.reaper import Reaper
 from farm.coordinator.runs import Runs
 from farm.mail import Letter
-from farm.messages import AttemptReport, Finished, HandedBack, Logged, Notice, Report, RosterChanged, Started
+from farm.messages import (
+    AttemptReport,
+    Finished,
+    HandedBack,
+    Logged,
+    Notice,
+    Progressed,
+    Report,
+    RosterChanged,
+    Started,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +64,7 @@ class Intake:
             return
         if isinstance(report, Started):
             self._reaper.note_claim(report.token)
-        else:
+        elif not isinstance(report, Progressed):
             self._store_log(report)
             # Repeated and stale ones too, or the worker would hold on to them for ever.
             self.owed.notices[report.worker.id].acknowledged.append(report.token)

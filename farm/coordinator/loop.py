@@ -14,12 +14,14 @@ from farm.coordinator.dispatcher import Dispatcher
 from farm.coordinator.intake import Answers, Intake
 from farm.coordinator.listeners import REPORTS_AT_ONCE, Listeners
 from farm.coordinator.logs import LogStore
+from farm.coordinator.news import Newsdesk
 from farm.coordinator.reaper import Reaper
-from farm.coordinator.requests import CancelRun, Conflict, RemoveRuns, Request, SubmitRun
+from farm.coordinator.requests import Conflict, RemoveRuns, Request, SteerRun, SubmitRun
 from farm.coordinator.roll import Roll
 from farm.coordinator.runs import Runs
-from farm.engine.decision import Cancel, Halt, Revoke, Send, Vanished
+from farm.engine.decision import Refusal, Revisit, Revoke, Send, Vanished
 from farm.engine.placement import to_recall
+from farm.engine.state import NoSuchStep
 from farm.journal.writer import Writer
 from farm.leases import Grantor
 from farm.mail import Answerer, Letter, read_reports
@@ -51,6 +53,7 @@ class Loop:
         self._reaper = Reaper(redis, self._grantor, lease_ms)
         self._dispatcher = Dispatcher(app, self._grantor, self._reaper)
         self._intake = Intake(self.runs, logs, self._reaper)
+        self._newsdesk = Newsdesk(self.runs)
         self._listeners = Listeners(redis, app, self.inbox.put)
         self._promised: list[tuple[Future[str], str]] = []
         self._joins: list[Join] = []
@@ -96,10 +99,13 @@ class Loop:
                     self._promised.append((item.answer, self.runs.submit(item.submission, item.started_by)))
                 except Conflict as conflict:
                     item.answer.set_exception(conflict)
-            case CancelRun():
-                if run := self.runs.live.get(item.id):
-                    self.runs.tell(run, Cancel())
-                self._promised.append((item.answer, item.id))
+            case SteerRun():
+                try:
+                    if run := self.runs.find(item.id):
+                        self.runs.tell(run, item.event)
+                    self._promised.append((item.answer, item.id))
+                except (Refusal, NoSuchStep) as refusal:
+                    item.answer.set_exception(refusal)
             case RemoveRuns():
                 self.runs.remove(item.ids)
                 self._promised.append((item.answer, ""))
@@ -119,7 +125,7 @@ class Loop:
         for answer, run_id in self._promised:
             answer.set_result(run_id)
         self._promised.clear()
-        self._on_ended(committed.ended)
+        self._on_ended(committed.halted)
         revoked = []
         for command in committed.commands:
             match command:
@@ -127,7 +133,7 @@ class Loop:
                     self._dispatcher.backlog.append(command)
                 case Revoke():
                     revoked.append(command.token)
-                case Halt():
+                case Revisit():
                     self._patrol_at = 0
         if self._intake.roster_changed or self._roll.has_new_needs:
             self._patrol_at = 0
@@ -161,6 +167,7 @@ class Loop:
     def _patrol(self) -> None:
         if self._redis_retry_at is not None:
             self._reaper.note_outage()
+        self._answerer.answer(self._newsdesk.due())
         self._call_the_roll()
         self._take_back()
         self._reap(None)

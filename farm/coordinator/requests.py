@@ -3,6 +3,7 @@
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from farm.engine.decision import Answer, Cancel, Tell
 from farm.errors import FarmError
 from farm.submission import Submission
 
@@ -23,8 +24,9 @@ class SubmitRun:
 
 
 @dataclass(frozen=True)
-class CancelRun:
+class SteerRun:
     id: str
+    event: Cancel | Tell | Answer
     answer: Future[str] = field(default_factory=Future)
 
 
@@ -34,4 +36,4 @@ class RemoveRuns:
     answer: Future[str] = field(default_factory=Future)
 
 
-Request = SubmitRun | CancelRun | RemoveRuns
+Request = SubmitRun | SteerRun | RemoveRuns

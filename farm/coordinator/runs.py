@@ -11,7 +11,9 @@ from farm.engine import entries
 from farm.engine.decision import Command, Event, Tick
 from farm.engine.rules import decide
 from farm.engine.state import RunState
-from farm.journal import queries, retention
+from farm.engine.transitions import begin
+from farm.engine.usage import DAY_MS, Account, Used
+from farm.journal import queries, retention, spending
 from farm.journal.writer import Addition, Writer
 from farm.roster import Needs, Roster, Worker
 from farm.submission import Submission
@@ -26,7 +28,7 @@ def now_ms() -> int:
 @dataclass
 class Committed:
     commands: list[Command] = field(default_factory=list)
-    ended: list[str] = field(default_factory=list)
+    halted: list[str] = field(default_factory=list)  # runs that have ended, or now wait for a person
 
 
 class Runs:
@@ -36,10 +38,13 @@ class Runs:
         self._writer = writer
         self.live: dict[str, RunState] = {}
         self.roster = Roster()
+        self.daybook = spending.daybook_since(writer.connection, now_ms() // DAY_MS)
         self.needs: Counter[Needs] = Counter()  # how many live runs have a step with these
         self.commit_by = float("inf")  # on the monotonic clock
         self._ended: dict[str, RunState] = {}  # kept until the next commit
         self._additions: list[Addition] = []
+        self._restated: dict[str, RunState] = {}  # runs with a new status
+        self._bookings: list[tuple[Account, Used]] = []
         self._commands: list[Command] = []
         self._new_keys: dict[str, str] = {}
         self._timers: list[tuple[int, str]] = []
@@ -73,11 +78,12 @@ class Runs:
             attachment=submission.attachment,
             snapshot=submission.snapshot,
         )
-        run = RunState.begin(submission.id, start)
+        run = begin(submission.id, start)
         if submission.key is not None:
             self._new_keys[submission.key] = run.id
         self._admit(run)
         self._add(run, [start])
+        self._restated[run.id] = run
         self.tell(run, Tick())
         return run.id
 
@@ -86,8 +92,11 @@ class Runs:
         retention.remove_ended(self._writer.connection, [id for id in run_ids if id not in self._ended])
 
     def tell(self, run: RunState, event: Event) -> None:
-        home = _home(run)
-        decision = decide(run, event, now_ms(), self.roster)
+        home, status = _home(run), run.status
+        decision = decide(run, event, now_ms(), self.roster, self.daybook)
+        if run.status != status:
+            self._restated[run.id] = run
+        self._bookings += decision.bookings
         self._add(run, decision.entries)
         self._commands += decision.commands
         if decision.commands:
@@ -119,9 +128,9 @@ class Runs:
                 self.tell(run, Tick())
 
     def commit(self) -> Committed:
-        self._writer.append(self._additions)
-        ended = [run.id for run, _, entry in self._additions if isinstance(entry, entries.RunEnded)]
-        committed = Committed(self._commands, ended)
+        self._writer.append(self._additions, self._restated.values(), self._bookings)
+        committed = Committed(self._commands, [id for id, run in self._restated.items() if run.status != "running"])
+        self._restated, self._bookings = {}, []
         self._additions, self._commands, self._new_keys, self._ended = [], [], {}, {}
         self.commit_by = float("inf")
         return committed
@@ -165,4 +174,4 @@ def _distinct_needs(run: RunState) -> set[Needs]:
 
 
 def _outline(workers: Mapping[str, Worker]) -> set[tuple[object, ...]]:
-    return {(it.id, it.state, it.slots, it.labels, it.clis, it.checkouts) for it in workers.values()}
+    return {(it.id, it.state, it.slots, it.labels, it.clis, it.secrets, it.checkouts) for it in workers.values()}

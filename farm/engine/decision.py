@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from farm.engine.budget import accounts_for
 from farm.engine.entries import Entry
 from farm.engine.state import RunState
-from farm.messages import Finished, HandedBack, Started
+from farm.engine.steps import StepState
+from farm.engine.transitions import apply
+from farm.engine.usage import Account, Daybook, Used
+from farm.errors import FarmError
+from farm.messages import Finished, HandedBack, Progressed, Started
 from farm.roster import Roster
 
 
@@ -25,7 +30,28 @@ class Tick:
     """Time has passed, or the roster has changed."""
 
 
-Event = Started | Finished | HandedBack | Vanished | Cancel | Tick
+@dataclass(frozen=True)
+class Tell:
+    step: str
+    id: str
+    by: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    step: str
+    id: str
+    by: str
+    text: str
+    approved: bool
+
+
+Event = Started | Progressed | Finished | HandedBack | Vanished | Cancel | Tick | Tell | Answer
+
+
+class Refusal(FarmError):
+    """What a person asked for cannot be done, and nothing was recorded."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +71,13 @@ class Revoke:
 
 
 @dataclass(frozen=True)
-class Halt:
-    """Recall the run's queued attempts and, if it is canceled, stop its running ones."""
+class Revisit:
+    """The run's attempts need looking at: to recall queued ones, stop canceled ones, or pass news to their agents."""
 
     run: RunState
 
 
-Command = Send | Revoke | Halt
+Command = Send | Revoke | Revisit
 
 
 @dataclass
@@ -61,9 +87,20 @@ class Decision:
     run: RunState
     now: int
     roster: Roster
+    daybook: Daybook
     entries: list[Entry] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
+    bookings: list[tuple[Account, Used]] = field(default_factory=list)  # likewise already in the daybook
 
     def record(self, entry: Entry) -> None:
-        self.run.apply(entry)
+        apply(self.run, entry)
         self.entries.append(entry)
+
+    def record_spending(self, step: StepState, entry: Entry) -> None:
+        before = step.used
+        self.record(entry)
+        if step.used != before:
+            more = step.used.plus(before, -1)
+            for account in accounts_for(self.run, step, more, self.now):
+                self.daybook.book(account, more)
+                self.bookings.append((account, more))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from farm.attempts import Outcome, Spend
+from farm.attempts import Agent, Allowance, Outcome, Spend
 from farm.flows.model import Flow, Name, Snapshot
 from farm.records import Record
 
@@ -51,6 +51,7 @@ class AttemptIssued(_Entry):
     join: int | None = None  # shared by the members of one chord
     backlog: bool = False  # it went to the queue's backlog
     merge: bool = False  # it only merges the step's private copy back
+    allowance: Allowance | None = None
 
 
 class AttemptStarted(_Entry):
@@ -61,12 +62,25 @@ class AttemptStarted(_Entry):
     worker: str
 
 
+class AttemptProgressed(_Entry):
+    """From a token that is no longer current, only the spend is taken."""
+
+    kind: Literal["attempt.progressed"] = "attempt.progressed"
+    step: str
+    token: str
+    serial: int
+    spend: Spend | None = None  # the attempt's whole, so far
+    agent: Agent | None = None  # if it is news
+    heard: int = 0
+
+
 class AttemptFinished(_Entry):
     kind: Literal["attempt.finished"] = "attempt.finished"
     step: str
     token: str
     outcome: Outcome
     retry_at: int | None = None  # without it, this is the step's final outcome
+    judged: bool = True  # if not, it uses no iteration, and the next attempt carries on from it
 
 
 class AttemptLost(_Entry):
@@ -78,7 +92,7 @@ class AttemptLost(_Entry):
     reason: LossReason
     cause: str
     handed_back: bool = False  # its worker said so, and is therefore alive
-    snapshot: Snapshot | None = None  # the partial files of a canceled writer
+    snapshot: Snapshot | None = None  # the partial files of a writer that was canceled, or is to be carried on
     spend: Spend | None = None
 
 
@@ -94,16 +108,42 @@ class ReportRefused(_Entry):
 
 
 class StepDue(_Entry):
-    """The back-off after a failed iteration is over."""
+    """The wait after a failed iteration or a rate limit is over."""
 
     kind: Literal["step.due"] = "step.due"
     step: str
 
 
-class StepCrashed(_Entry):
-    kind: Literal["step.crashed"] = "step.crashed"
+class StepFailed(_Entry):
+    """Between attempts, or before any."""
+
+    kind: Literal["step.failed"] = "step.failed"
     step: str
+    reason: Literal["crashed", "budget_exceeded"]
     error: str
+
+
+class MessageLeft(_Entry):
+    kind: Literal["message.left"] = "message.left"
+    step: str
+    id: str  # the client's, so that a repeated request leaves one message
+    by: str
+    text: str
+
+
+class PersonAsked(_Entry):
+    kind: Literal["person.asked"] = "person.asked"
+    step: str
+    question: str
+
+
+class PersonAnswered(_Entry):
+    kind: Literal["person.answered"] = "person.answered"
+    step: str
+    id: str  # as a message's
+    by: str
+    approved: bool
+    text: str = ""
 
 
 class BudgetExceeded(_Entry):
@@ -125,11 +165,15 @@ Entry = Annotated[
     | CheckoutPlaced
     | AttemptIssued
     | AttemptStarted
+    | AttemptProgressed
     | AttemptFinished
     | AttemptLost
     | ReportRefused
     | StepDue
-    | StepCrashed
+    | StepFailed
+    | MessageLeft
+    | PersonAsked
+    | PersonAnswered
     | BudgetExceeded
     | CancelRequested
     | RunEnded,

@@ -4,8 +4,9 @@ from pydantic import JsonValue
 from pydantic_core import to_json
 
 from farm import limits
-from farm.attempts import Files, Merge, Order, Outcome
-from farm.engine.state import RunState, StepState
+from farm.attempts import Files, Merge, Message, Order, Outcome, Previous
+from farm.engine.state import RunState
+from farm.engine.steps import StepState
 from farm.outputs import NoSuchPath, select
 
 
@@ -14,12 +15,12 @@ class _NoInput(Exception):
 
 
 def order_for(run: RunState, token: str) -> Order:
-    step = run.steps[run.open[token].step]
+    attempt = run.open[token]
+    step = run.steps[attempt.step]
     try:
         input, input_error = _bound_input(run, step), None
     except _NoInput as error:
         input, input_error = {}, str(error)
-    last = step.outcome
     return Order(
         token=token,
         run=run.id,
@@ -30,9 +31,25 @@ def order_for(run: RunState, token: str) -> Order:
         input=input,
         input_error=input_error,
         exit_codes={id: _outcome_of(run, id).exit_code for id in step.definition.green_ids},
-        feedback="\n".join(filter(None, (last.error, last.excerpt))) if last else None,
-        made=last.made if last else (),
+        feedback=step.feedback,
+        made=step.outcome.made if step.outcome and not step.reset else (),
+        secrets=run.start.flow.secrets,
+        allowance=attempt.allowance,
+        messages=messages_of(step),
+        previous=_previous(step),
+        reset=step.reset and not step.merging,
     )
+
+
+def messages_of(step: StepState) -> tuple[Message, ...]:
+    return tuple(Message(by=it.by, text=it.text) for it in step.messages)
+
+
+def _previous(step: StepState) -> Previous | None:
+    previous = None if step.merging else step.previous
+    if previous and previous.work and step.messages[previous.heard :]:
+        return previous.model_copy(update={"work": None})  # the work is not finished after all
+    return previous
 
 
 def _files(run: RunState, step: StepState) -> Files | None:
@@ -42,6 +59,7 @@ def _files(run: RunState, step: StepState) -> Files | None:
     return Files(
         checkout=step.checkout,
         snapshot=snapshot,
+        origin=run.origin_of(step),
         setup=run.start.flow.setup,
         past_setup=run.start.flow.setup is not None and snapshot != run.start.snapshot,
         keep=run.keep,

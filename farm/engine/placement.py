@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from farm.engine import entries
 from farm.engine.decision import Decision
-from farm.engine.state import RunState, StepState
+from farm.engine.state import RunState
+from farm.engine.steps import StepState
 from farm.roster import Roster, queue_of_attached_run, queue_of_worker
 
 _CROWDED = 2  # times the burden of the best other worker

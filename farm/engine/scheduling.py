@@ -5,9 +5,11 @@ from itertools import takewhile
 
 from farm import limits
 from farm.engine import entries
+from farm.engine.budget import allowance_for, step_standing
 from farm.engine.decision import Decision, Send
 from farm.engine.placement import route_of
-from farm.engine.state import RunState, StepState
+from farm.engine.state import RunState
+from farm.engine.steps import StepState
 
 CHORD_SIZE = 100
 _QUEUED_AHEAD = 2 * CHORD_SIZE
@@ -17,7 +19,8 @@ _QUEUED_INPUT_BYTES = 16 * limits.MIB
 _Member = tuple[StepState, str, bool]  # the step, its queue, and whether it goes to that queue's backlog
 
 
-def issue_what_can_start(decision: Decision) -> None:
+def issue_what_can_start(decision: Decision) -> bool:
+    """False if it issued nothing because a chosen step failed instead, which changes what can start."""
     run = decision.run
     chosen: Counter[str] = Counter()
     waves: dict[tuple[int, ...], list[_Member]] = {}
@@ -30,9 +33,21 @@ def issue_what_can_start(decision: Decision) -> None:
         for step in (run.steps[index] for index in going):
             waves.setdefault(step.dependents, []).append((step, route.queue, backlog))
             chosen[route.queue] += 1
+    if any(fail_if_over_budget(decision, step) for wave in waves.values() for step, _, _ in wave):
+        return False
     for wave in waves.values():
         for first in range(0, len(wave), CHORD_SIZE):
             _issue(decision, wave[first : first + CHORD_SIZE])
+    return True
+
+
+def fail_if_over_budget(decision: Decision, step: StepState) -> bool:
+    """For a step that has more to do, and a budget of its own."""
+    standing = step_standing(decision.run, step, decision.daybook, decision.now)
+    if not standing or step.reason or step.merging or not (excess := standing.excess):
+        return False
+    decision.record(entries.StepFailed(at=decision.now, step=step.id, reason="budget_exceeded", error=excess))
+    return True
 
 
 def _whose_turn(decision: Decision) -> list[int]:
@@ -84,6 +99,7 @@ def _issue(decision: Decision, members: list[_Member]) -> None:
                 join=join,
                 backlog=backlog,
                 merge=step.merging,
+                allowance=None if step.merging else allowance_for(run, step, decision.daybook, decision.now),
             )
         )
     decision.commands.append(Send(run, tuple(tokens), join))

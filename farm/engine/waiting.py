@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from farm.engine.placement import explain_no_route, route_of
-from farm.engine.state import RunState, StepState
+from farm.engine.state import RunState
+from farm.engine.steps import StepState
 from farm.roster import Roster
 
 _NAMES_SHOWN = 3
@@ -12,7 +13,7 @@ _NAMES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Wait:
-    kind: Literal["dependency", "turn", "worker", "slot", "backoff"]
+    kind: Literal["dependency", "turn", "worker", "slot", "backoff", "quota", "surface", "person"]
     detail: str
     since: int
     until: int | None = None
@@ -26,6 +27,12 @@ def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
         names = ", ".join(run.steps[index].id for index in unmet[:_NAMES_SHOWN])
         more = f" and {len(unmet) - _NAMES_SHOWN} more" if len(unmet) > _NAMES_SHOWN else ""
         return Wait("dependency", f"after {names}{more}", step.since)
+    if step.phase == "claiming" and (obstacle := run.surfaces.obstacle(step.surfaces)):
+        return Wait("surface", f"{run.steps[obstacle[0]].id} holds the surface {obstacle[1]}", step.since)
+    if step.phase == "asking" and step.question:
+        return Wait("person", step.question.question, step.since)
+    if step.phase == "sleeping" and step.outcome and step.outcome.reason == "rate_limited":
+        return Wait("quota", step.outcome.error or "the model's provider refuses for now", step.since, step.retry_at)
     if step.phase == "sleeping":
         detail = f"iteration {step.iterations + 1} of {step.definition.max_iterations} follows a back-off"
         return Wait("backoff", detail, step.since, step.retry_at)
@@ -49,6 +56,6 @@ def run_wait(run: RunState, roster: Roster) -> Wait | None:
     next_up = {attempt.queue: attempt.step for attempt in run.open.values()}.values()
     heads = (line[0] for line in run.free_lines.values() if line)
     in_turn = [step.index] if (step := run.next_in_turn()) else []
-    candidates = (*next_up, *in_turn, *(index for _, index in run.sleepers[:1]), *heads)
+    candidates = (*next_up, *in_turn, *(index for _, index in run.sleepers[:1]), *heads, *run.asking[:1])
     waits = [wait for index in candidates if (wait := step_wait(run, run.steps[index], roster))]
     return min(waits, key=lambda wait: wait.kind != "worker", default=None)

@@ -8,10 +8,12 @@ from sqlalchemy import Connection, RowMapping, Text, bindparam, cast, or_, selec
 
 from farm.engine.entries import Entry
 from farm.engine.state import RunState
+from farm.engine.transitions import replay
 from farm.journal.tables import journal, runs
 
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
 
+_LIVE = runs.c.status.in_(("running", "waiting"))
 _ENTRIES = (
     select(cast(journal.c.entry, Text))
     .where(journal.c.run_id == bindparam("run"), journal.c.seq >= bindparam("first"))
@@ -33,15 +35,15 @@ def entries_of(connection: Connection, run_id: str, first: int = 0) -> list[Entr
 
 def load_run(connection: Connection, run_id: str) -> RunState | None:
     entries = entries_of(connection, run_id)
-    return RunState.replay(run_id, entries) if entries else None
+    return replay(run_id, entries) if entries else None
 
 
 def live_run_ids(connection: Connection) -> Sequence[str]:
-    return connection.scalars(select(runs.c.id).where(runs.c.status == "running").order_by(runs.c.position)).all()
+    return connection.scalars(select(runs.c.id).where(_LIVE).order_by(runs.c.position)).all()
 
 
 def ended_among(connection: Connection, run_ids: Collection[str]) -> set[str]:
-    return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), runs.c.status != "running")))
+    return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), ~_LIVE)))
 
 
 def same_submission(connection: Connection, run_id: str, key: str | None) -> str | None:

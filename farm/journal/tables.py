@@ -5,12 +5,14 @@ from sqlalchemy import (
     BigInteger,
     CheckConstraint,
     Column,
+    Date,
     DateTime,
     ForeignKey,
     Identity,
     Index,
     Integer,
     MetaData,
+    Numeric,
     Table,
     Text,
     text,
@@ -18,7 +20,7 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
-# An index of the journal, for listing and finding runs. Each row follows from its run's first and last entries.
+# An index of the journal, for listing and finding runs. Each row follows from its run's entries.
 runs = Table(
     "farm_runs",
     metadata,
@@ -46,6 +48,17 @@ journal = Table(
     Column("kind", Text, nullable=False),
     # Not jsonb, which refuses NUL and reorders keys: outputs come back exactly as they were.
     Column("entry", JSON, nullable=False),
+)
+
+# Numeric, since no sum of what workers report may overflow and stop the journal.
+spend = Table(
+    "farm_spend",
+    metadata,
+    Column("day", Date, primary_key=True),
+    Column("digest", Text, primary_key=True),  # of the two names, which may be too long for an index
+    Column("flow", Text, nullable=False),
+    Column("step", Text, nullable=False),  # empty for the whole flow
+    *(Column(name, Numeric, nullable=False) for name in ("tokens_in", "tokens_out", "dollars", "ms")),
 )
 
 # A revoked token keeps its row, so that the name in a run's `started_by` never comes to mean somebody else.

@@ -1,13 +1,15 @@
 """The one writer of the journal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from pydantic_core import to_json
 from sqlalchemy import Connection, Engine, text
 
-from farm.engine.entries import Entry, RunEnded, RunStarted
+from farm.engine.entries import Entry
 from farm.engine.state import RunState
+from farm.engine.usage import Account, Used
+from farm.journal import spending
 from farm.journal.database import migrate
 
 _LEADER_LOCK = int.from_bytes(b"farm")
@@ -24,6 +26,14 @@ _APPEND = text("""
     INSERT INTO farm_journal (run_id, seq, kind, entry)
     SELECT cells[1], CAST(cells[2] AS int), cells[3], CAST(cells[4] AS json)
     FROM string_to_table(:entries, chr(10)) AS line, string_to_array(line, chr(9)) AS cells
+""")
+
+_BOOK = text("""
+    INSERT INTO farm_spend AS total (day, digest, flow, step, tokens_in, tokens_out, dollars, ms)
+    VALUES (:day, :digest, :flow, :step, :tokens_in, :tokens_out, :dollars, :ms)
+    ON CONFLICT (day, digest) DO UPDATE SET
+        tokens_in = total.tokens_in + excluded.tokens_in, tokens_out = total.tokens_out + excluded.tokens_out,
+        dollars = total.dollars + excluded.dollars, ms = total.ms + excluded.ms
 """)
 
 Addition = tuple[RunState, int, Entry]  # the run, the entry's number in it, and the entry
@@ -53,15 +63,21 @@ class Writer:
             _hang_up(connection)
             raise
 
-    def append(self, additions: Sequence[Addition]) -> None:
+    def append(
+        self, additions: Sequence[Addition], restated: Iterable[RunState], bookings: Sequence[tuple[Account, Used]]
+    ) -> None:
         """Commits them all. With none, it only proves that this coordinator still leads."""
         if not additions:
             self.connection.execute(text("SELECT 1"))
             return
-        indexed = {run.id: run for run, _, entry in additions if isinstance(entry, RunStarted | RunEnded)}
-        rows = to_json([_index_row(run) for run in indexed.values()]).decode()
+        rows = to_json([_index_row(run) for run in restated]).decode()
         lines = (f"{run.id}\t{seq}\t{it.kind}\t{it.model_dump_json(exclude_none=True)}" for run, seq, it in additions)
+        if bookings:
+            self.connection.execute(text("BEGIN"))
+            self.connection.execute(_BOOK, spending.rows_for(bookings))
         self.connection.execute(_APPEND, {"runs": rows, "entries": "\n".join(lines)})
+        if bookings:
+            self.connection.execute(text("COMMIT"))
 
     def close(self) -> None:
         _hang_up(self.connection)

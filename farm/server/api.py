@@ -6,22 +6,21 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import ValidationError
 from pydantic_core import to_json
 from redis import RedisError
 
 from farm import limits
 from farm.checkouts.store import Store
 from farm.coordinator.leadership import Coordinator
-from farm.coordinator.requests import CancelRun, Conflict, SubmitRun
+from farm.coordinator.requests import Conflict, SubmitRun
 from farm.journal import queries
 from farm.presence import Presence
 from farm.report import RunReport, RunStatus, RunSummary, WorkerReport
 from farm.roster import Roster
 from farm.server.access import Operator, Viewer
-from farm.server.bodies import read_body
+from farm.server.bodies import read_record
 from farm.server.describe import describe_run, moment
 from farm.server.endings import Endings
 from farm.server.reading import NotFound, RunReader
@@ -45,7 +44,6 @@ class Api:
         router.post("/runs")(self.submit)
         router.get("/runs")(self.runs)
         router.get("/runs/{run}", response_model=RunReport)(self.status)
-        router.post("/runs/{run}/cancel")(self.cancel)
         router.get("/runs/{run}/journal")(self.journal)
         router.get("/runs/{run}/log")(self.log)
         router.get("/workers")(self.workers)
@@ -53,12 +51,7 @@ class Api:
 
     async def submit(self, caller: Operator, request: Request) -> dict[str, str]:
         too_large = f"the flow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON"
-        body = await read_body(request, limits.REQUEST_BYTES, too_large)
-        try:
-            submission = Submission.model_validate_json(body)
-        except ValidationError as error:
-            causes = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
-            raise HTTPException(422, "; ".join(causes)) from None
+        submission = await read_record(request, Submission, limits.REQUEST_BYTES, too_large)
         if submission.snapshot:
             await run_in_threadpool(self._store.require_start, submission.id, submission.snapshot)
         run_id = await asyncio.wrap_future(self._coordinator.ask(SubmitRun(submission, caller.name)))
@@ -75,7 +68,7 @@ class Api:
     async def status(
         self, caller: Viewer, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, since: Count = 0
     ) -> Response:
-        """Answers once the run has ended, or after `wait` seconds."""
+        """Answers once the run has ended or waits for a person, or after `wait` seconds."""
         until = time.monotonic() + wait
         run_id, report = await run_in_threadpool(self._look, run, caller.name, since, until)
         with self._endings.watch(run_id) as ending:
@@ -84,10 +77,6 @@ class Api:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(ending.wait(), min(until - time.monotonic(), _RECHECK_SECONDS))
         return _json(report)
-
-    async def cancel(self, caller: Operator, run: str) -> dict[str, str]:
-        run_id = await run_in_threadpool(self._reader.find, run, caller.name)
-        return {"id": await asyncio.wrap_future(self._coordinator.ask(CancelRun(run_id)))}
 
     def journal(self, caller: Viewer, run: str) -> Response:
         run_id = self._reader.find(run, caller.name)
@@ -126,9 +115,9 @@ class Api:
             raise Conflict(f"that key belongs to run {run_id}, which {starter} started; choose another key")
 
     def _look(self, name: str, asker: str, since: int, until: float) -> tuple[str, str | None]:
-        """The run's id and, if it has ended or the time is up, its report."""
+        """The run's id and, if it is not running or the time is up, its report."""
         with self._reader.current(name, asker) as run:
-            if not run.reason and time.monotonic() < until:
+            if run.status == "running" and time.monotonic() < until:
                 return run.id, None
             roster = Roster() if run.reason else self._roster()
             return run.id, describe_run(run, roster, self._coordinator.logs, since).model_dump_json()

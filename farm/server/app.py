@@ -9,6 +9,8 @@ from farm.checkouts.git import GitError
 from farm.checkouts.store import NotWhole, Store
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import Conflict, NotLeading
+from farm.engine.decision import Refusal
+from farm.engine.state import NoSuchStep
 from farm.journal.database import cause_of
 from farm.server.access import RequireToken
 from farm.server.api import Api
@@ -18,12 +20,15 @@ from farm.server.reading import NotFound, RunReader
 from farm.server.repositories import Repositories
 from farm.server.retention import Retention
 from farm.server.snapshots import Snapshots
+from farm.server.steering import Steering
 from farm.server.tokens import Tokens
 from farm.tokens import BadName
 
 _STATUS_OF = {
     NotFound: 404,
+    NoSuchStep: 404,
     Conflict: 409,
+    Refusal: 409,
     BadName: 422,
     NotWhole: 422,
     GitError: 422,
@@ -41,6 +46,7 @@ def make_http_app(coordinator: Coordinator, token: str, retention_days: float) -
     app.include_router(Changes(store, reader).router)
     app.include_router(Repositories(store, coordinator.database).router)
     app.include_router(Api(coordinator, reader).router)
+    app.include_router(Steering(coordinator, reader).router)
     tokens = Tokens(coordinator)
     app.include_router(tokens.router)
     app.include_router(Retention(coordinator, store, retention_days).router)

@@ -1,6 +1,13 @@
 """Reads a request's body into memory, up to a limit."""
 
+from typing import TypeVar
+
 from fastapi import HTTPException, Request
+from pydantic import ValidationError
+
+from farm.records import Record
+
+_Record = TypeVar("_Record", bound=Record)
 
 
 async def read_body(request: Request, limit: int, refusal: str) -> bytearray:
@@ -10,3 +17,11 @@ async def read_body(request: Request, limit: int, refusal: str) -> bytearray:
         if len(body) > limit:
             raise HTTPException(413, refusal)
     return body
+
+
+async def read_record(request: Request, kind: type[_Record], limit: int, refusal: str) -> _Record:
+    try:
+        return kind.model_validate_json(await read_body(request, limit, refusal))
+    except ValidationError as error:
+        causes = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
+        raise HTTPException(422, "; ".join(causes)) from None

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import Annotated, Literal
 from urllib.parse import unquote_to_bytes
 
@@ -14,7 +13,7 @@ from farm.checkouts.snapshot import State
 from farm.checkouts.store import Store
 from farm.checkouts.transfer import Span
 from farm.coordinator.requests import Conflict
-from farm.engine.state import RunState, StepState
+from farm.engine.steps import StepState
 from farm.flows.problems import printable
 from farm.server.access import Viewer
 from farm.server.reading import NotFound, RunReader
@@ -48,7 +47,7 @@ class Changes:
             before, after = state.start.snapshot, state.snapshot
             why_none = None if after else f"run {state.id} has no files"
             if step is not None:
-                found = _step_of(state, step)
+                found = state.step_named(step)
                 before, after = found.before, found.after
                 why_none = None if after else f"step {step!r} has left no files, {_why_no_files(found)}"
             run_id, flow, live = state.id, state.start.flow.name, state.reason is None
@@ -99,14 +98,6 @@ class Changes:
         if snapshot and not self._store.known([snapshot]):
             raise NotFound(f"the farm lacks snapshot {snapshot}; `farm doctor` checks its store")
         return snapshots.read(self._store.git, snapshot)
-
-
-def _step_of(run: RunState, name: str) -> StepState:
-    if name not in run.by_id:
-        near = get_close_matches(name, run.by_id, n=1)
-        remedy = f"did you mean {near[0]!r}?" if near else "`farm status` lists them"
-        raise NotFound(f"the run has no step {name!r}; {remedy}")
-    return run.by_id[name]
 
 
 def _why_no_files(step: StepState) -> str:

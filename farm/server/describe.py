@@ -4,7 +4,9 @@ from datetime import UTC, datetime
 
 from farm import report
 from farm.coordinator.logs import LogStore
-from farm.engine.state import RunState, StepState
+from farm.engine.state import RunState
+from farm.engine.steps import StepState
+from farm.engine.usage import Used
 from farm.engine.waiting import Wait, run_wait, step_wait
 from farm.roster import Roster
 
@@ -33,20 +35,16 @@ def describe_run(run: RunState, roster: Roster, logs: LogStore, since: int = 0) 
             for step in run.steps
             if step.changed > since or (step.current and step.current.worker)
         ],
-        spend=report.SpendReport(**dict(run.ledger.total)),
+        spend=_spend(run.used),
         entries=run.size,
     )
 
 
 def _step(run: RunState, step: StepState, roster: Roster, logs: LogStore) -> report.StepReport:
-    outcome = step.outcome
+    outcome, heard = step.outcome, max((attempt.heard for attempt in step.taken), default=0)
     return report.StepReport(
         id=step.id,
-        status=step.phase
-        if step.phase in ("succeeded", "failed", "canceled")
-        else "running"
-        if step.taken
-        else "pending",
+        status=_status(step),
         reason=step.reason,
         waiting_for=_waiting_for(step_wait(run, step, roster)),
         output=outcome.output if outcome else None,
@@ -59,12 +57,36 @@ def _step(run: RunState, step: StepState, roster: Roster, logs: LogStore) -> rep
                 started_at=moment(attempt.started_at or attempt.issued_at),
                 ended_at=None if attempt.ended_at is None else moment(attempt.ended_at),
                 log_bytes=logs.size(run.id, attempt.token),
+                agent=report.AgentReport.model_validate(dict(attempt.agent)) if attempt.agent else None,
             )
             for number, attempt in enumerate(step.taken, start=1)
         ],
         error=step.error,
         excerpt=outcome.excerpt if outcome else "",
         gates=[report.GateReport(**dict(verdict)) for verdict in (outcome.verdicts if outcome else ())],
+        spend=_spend(step.used),
+        messages=[
+            report.MessageReport(by=it.by, text=it.text, at=moment(it.at), delivered=position < heard)
+            for position, it in enumerate(step.messages)
+        ],
+        decisions=[
+            report.DecisionReport(by=it.by, approved=it.approved, text=it.text, at=moment(it.at)) for it in step.answers
+        ],
+    )
+
+
+def _status(step: StepState) -> report.StepStatus:
+    if step.phase in ("succeeded", "failed", "canceled"):
+        return step.phase
+    return "waiting" if step.phase == "asking" else "running" if step.taken else "pending"
+
+
+def _spend(used: Used) -> report.SpendReport:
+    return report.SpendReport(
+        tokens_in=used.tokens_in,
+        tokens_out=used.tokens_out,
+        dollars=used.dollars.normalize(),
+        unmetered=used.unmetered > 0,
     )
 
 

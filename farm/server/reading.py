@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import Engine
 
 from farm.engine.state import RunState
+from farm.engine.transitions import apply, replay
 from farm.errors import FarmError
 from farm.journal import queries
 from farm.submission import RUN_ID
@@ -71,10 +72,10 @@ class RunReader:
             if replica.run is None:
                 if not added:
                     raise _no_such_run(name)
-                replica.run = RunState.replay(run_id, added)
+                replica.run = replay(run_id, added)
             else:
                 for entry in added:
-                    replica.run.apply(entry)
+                    apply(replica.run, entry)
             yield replica.run
 
     def _forget_unwatched(self, now: float) -> None:

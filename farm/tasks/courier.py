@@ -1,15 +1,17 @@
-"""Carries each attempt's log and last word to the coordinator, again and again until they are acknowledged."""
+"""Carries each attempt's log, progress and last word to the coordinator, until they are acknowledged."""
 
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from redis import Redis, RedisError
 
 from farm import limits
+from farm.attempts import Progress
 from farm.mail import send_report
-from farm.messages import AttemptReport, Finished, HandedBack, Logged, LogPart, Started
+from farm.messages import AttemptReport, Finished, HandedBack, Logged, LogPart, News, Progressed, Started
 from farm.steps.liaison import Liaison
 from farm.tasks.spool import Spool
 
@@ -27,6 +29,8 @@ class Delivery:
     def __init__(self, started: Started, spool: Spool) -> None:
         self.started, self.spool = started, spool
         self.liaison = Liaison()
+        self.progress: Progressed | None = None  # never acknowledged, since the next and the last word repeat it
+        self.progress_posted = True
         self.received = 0
         self.last_word: Finished | HandedBack | None = None
         self.posted = False  # the last word has reached Redis
@@ -52,6 +56,7 @@ class Courier:
     def open(self, started: Started) -> Delivery:
         with self._changed:
             delivery = self._deliveries[started.token] = Delivery(started, Spool(self._spool_directory))
+        delivery.liaison.report = partial(self._note_progress, delivery)
         return delivery
 
     def log(self, delivery: Delivery, text: str) -> None:
@@ -73,6 +78,10 @@ class Courier:
                 behind = delivery.last_word or delivery.spool.size - size >= _PART_BYTES
                 self._schedule(delivery, 0 if behind else _GATHER_SECONDS)
 
+    def on_news(self, token: str, news: News) -> None:
+        if delivery := self._deliveries.get(token):
+            delivery.liaison.bring(news.messages, out_of_budget=news.out_of_budget)
+
     def on_acknowledged(self, token: str) -> None:
         with self._changed:
             if (delivery := self._deliveries.get(token)) and delivery.last_word:
@@ -82,6 +91,7 @@ class Courier:
     def resend(self, token: str) -> None:
         with self._changed:
             if delivery := self._deliveries.get(token):
+                delivery.progress_posted = False
                 self._schedule(delivery, 0)
 
     def all_acknowledged(self) -> bool:
@@ -96,6 +106,15 @@ class Courier:
             for delivery in self._await_due():
                 self._send(delivery)
 
+    def _note_progress(self, delivery: Delivery, progress: Progress) -> None:
+        with self._changed:
+            started, serial = delivery.started, delivery.progress.serial + 1 if delivery.progress else 1
+            delivery.progress = Progressed(
+                run=started.run, token=started.token, worker=started.worker, serial=serial, progress=progress
+            )
+            delivery.progress_posted = False
+            self._schedule(delivery, 0)
+
     def _await_due(self) -> list[Delivery]:
         with self._changed:
             while True:
@@ -109,15 +128,16 @@ class Courier:
         with self._changed:
             report = delivery.next_report()
             self._schedule(delivery, delivery.patience if report else _NEVER)
-            if report is None:
-                return
-            delivery.patience = min(2 * delivery.patience, _LAST_RESEND_SECONDS)
+            progress, delivery.progress_posted = None if delivery.progress_posted else delivery.progress, True
+            if report:
+                delivery.patience = min(2 * delivery.patience, _LAST_RESEND_SECONDS)
         try:
-            send_report(self._redis, report)
-            delivery.posted |= not isinstance(report, Logged)
+            for it in filter(None, (progress, report)):
+                send_report(self._redis, it)
+            delivery.posted |= isinstance(report, Finished | HandedBack)
         except RedisError:
             with self._changed:
-                delivery.patience = _FIRST_RESEND_SECONDS
+                delivery.patience, delivery.progress_posted = _FIRST_RESEND_SECONDS, False
                 self._schedule(delivery, _RETRY_SECONDS)
 
     def _schedule(self, delivery: Delivery, seconds: float) -> None:

@@ -42,6 +42,7 @@ class WorkerProcess:
         holder = Holder(id=identity.id, name=identity.name)
         self._slots = Slots(identity.slots, holder, workplace, Claimant(self._redis), self._heartbeat, self._courier)
         self._wanted: set[Needs] = set()
+        self._variables = workplace.inheritance.offered
         run = identity.run
         self._queues = {queue_of_attached_run(run)} if run else {queue_of_worker(identity.id), Needs().queue}
         app = make_app(redis_url, task_events=task_events)
@@ -120,17 +121,17 @@ class WorkerProcess:
         state = "draining" if self._draining else "serving" if self._consumer.connected else "connecting"
         sought = {*KNOWN_CLIS, *(cli for needs in self._wanted for cli in needs.clis)}
         clis = tuple(sorted(cli for cli in sought if shutil.which(cli)))
+        secrets = tuple(sorted({name for needs in self._wanted for name in needs.secrets if self._variables.get(name)}))
         held = self._shelf.some_held() if self._shelf else ()
-        self._announced = now = before.model_copy(
-            update={"state": "stopped" if stopped else state, "clis": clis, "busy": self._slots.busy, "held": held}
-        )
+        news = {"state": "stopped" if stopped else state, "clis": clis, "secrets": secrets}
+        self._announced = now = before.model_copy(update=news | {"busy": self._slots.busy, "held": held})
         if now.state != before.state:
             logger.info("worker %s is %s", now.name, now.state)
         if not now.run:
             self._queues |= {needs.queue for needs in self._wanted if now.meets(needs)}
         self._consumer.consume_only(set() if self._draining else self._queues)
         with suppress(RedisError):
-            wanted = set(self._presence.announce(now, changed=(now.state, now.clis) != (before.state, before.clis)))
+            wanted = set(self._presence.announce(now, changed=any(getattr(before, key) != news[key] for key in news)))
             if not wanted <= self._wanted:
                 self._nudge()
             self._wanted = wanted
@@ -146,6 +147,8 @@ class WorkerProcess:
                 continue
             for token, size in notice.log_sizes.items():
                 self._courier.on_log_received(token, size)
+            for token, news in notice.news.items():
+                self._courier.on_news(token, news)
             for token in notice.acknowledged:
                 self._heartbeat.drop(token)
                 self._courier.on_acknowledged(token)

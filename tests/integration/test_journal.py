@@ -1,11 +1,14 @@
+from decimal import Decimal
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from farm.engine.usage import Account, Used
 from farm.errors import FarmError
-from farm.journal import queries, tables
+from farm.journal import queries, retention, spending, tables
 from farm.journal.database import open_database
 from farm.journal.writer import Writer
 from tests.support.engine import Driver, step
@@ -43,7 +46,7 @@ def test_a_run_comes_back_whole_with_nul_big_numbers_and_key_order(writer):
     output = {"z": "a\0b \"'\\ é🐖", "a": [10**30, 0.1, None], "\0": {"null": None}}
     run, additions = finished_run(output)
 
-    writer.append(additions)
+    writer.append(additions, [run], [])
 
     loaded = queries.load_run(writer.connection, "run")
     assert loaded == run
@@ -53,17 +56,30 @@ def test_a_run_comes_back_whole_with_nul_big_numbers_and_key_order(writer):
 
 
 def test_a_group_commits_wholly_or_not_at_all(writer):
-    _, additions = finished_run()
+    run, additions = finished_run()
 
     with pytest.raises(DBAPIError):
-        writer.append([*additions, additions[1]])
+        writer.append([*additions, additions[1]], [run], [])
 
     assert queries.load_run(writer.connection, "run") is None
     assert queries.recent_runs(writer.connection, 5, None) == []
 
 
+def test_a_days_spend_adds_up_exactly_under_any_name_and_outlives_its_runs(writer):
+    run, additions = finished_run()
+    name = "".join(chr(0x1F300 + n) for n in range(512))
+    today, yesterday = Account(20_000, name, name), Account(19_999, name)
+    tenth = Used(2**53, 1, Decimal("0.1"), 5)
+
+    writer.append(additions, [run], [(today, tenth), (yesterday, tenth), (today, tenth), (today, tenth)])
+    retention.remove_ended(writer.connection, ["run"])
+
+    assert spending.daybook_since(writer.connection, 20_000).accounts == {today: Used(3 * 2**53, 3, Decimal("0.3"), 15)}
+
+
 def test_entries_leave_the_journal_only_with_their_whole_run(writer):
-    writer.append(finished_run()[1])
+    run, additions = finished_run()
+    writer.append(additions, [run], [])
     for statement in ("UPDATE farm_journal SET kind = 'x'", "DELETE FROM farm_journal WHERE seq = 2"):
         with pytest.raises(DBAPIError, match="append-only"):
             writer.connection.execute(text(statement))
@@ -80,9 +96,10 @@ def test_a_silent_leader_gives_way_and_can_write_no_more(database):
 
     assert second.term > first.term
     assert Writer.try_to_lead(database, PATIENT) is None
+    run, additions = finished_run()
     for _ in range(2):  # the second time, its connection could have been made anew
         with pytest.raises(SQLAlchemyError):
-            first.append(finished_run()[1])
+            first.append(additions, [run], [])
     assert queries.load_run(second.connection, "run") is None
     first.close()
     second.close()

@@ -1,12 +1,14 @@
 """Drives the pure engine by hand."""
 
-from farm.attempts import Outcome
+from farm.attempts import Outcome, Progress
 from farm.engine import entries
 from farm.engine.decision import Tick
+from farm.engine.orders import order_for
 from farm.engine.rules import decide
-from farm.engine.state import RunState
+from farm.engine.transitions import begin
+from farm.engine.usage import Daybook
 from farm.flows.model import Flow
-from farm.messages import Finished, HandedBack, Holder, Started
+from farm.messages import Finished, HandedBack, Holder, Progressed, Started
 from farm.roster import Roster, Worker
 
 
@@ -24,17 +26,17 @@ def roster_of(*workers, settled=True):
 
 
 class Driver:
-    def __init__(self, steps, workers=None, attachment=None, now=0, **flow):
+    def __init__(self, steps, workers=None, attachment=None, now=0, daybook=None, **flow):
         start = entries.RunStarted(
             at=now, flow=Flow(name="flow", steps=steps, **flow), started_by="test", attachment=attachment
         )
-        self.now, self.journal = now, [start]
-        self.run = RunState.begin("run", start)
+        self.now, self.journal, self.daybook = now, [start], daybook or Daybook()
+        self.run = begin("run", start)
         self.roster = roster_of(*([worker("w1")] if workers is None else workers))
         self.commands = self.tell(Tick())
 
     def tell(self, event):
-        decision = decide(self.run, event, self.now, self.roster)
+        decision = decide(self.run, event, self.now, self.roster, self.daybook)
         self.journal += decision.entries
         return decision.commands
 
@@ -59,6 +61,12 @@ class Driver:
 
     def start(self, id, by="w1"):
         return self.tell(Started(**self._about(id, by)))
+
+    def order(self, id):
+        return order_for(self.run, self.token(id))
+
+    def progress(self, id, serial, by="w1", **progress):
+        return self.tell(Progressed(**self._about(id, by), serial=serial, progress=Progress(**progress)))
 
     def finish(self, id, reason="success", by="w1", **outcome):
         return self.tell(Finished(**self._about(id, by), outcome=Outcome(reason=reason, **outcome)))

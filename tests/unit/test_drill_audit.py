@@ -48,7 +48,7 @@ def deaths(count):
 ONCE = [started("a"), *taken("t1"), finished("t1", "x")]
 HANDED_OVER = [started("a"), *taken("t1"), lost("t1"), *taken("t2", "w2")]
 BOTH = [ran("x"), ran("y", 2, "w2")]
-CRASHED = [{"kind": "step.crashed", "step": "a"}, ended("step_failed")]
+CRASHED = [{"kind": "step.failed", "step": "a", "reason": "crashed"}, ended("step_failed")]
 CHECKED = [started("a", "check"), *HANDED_OVER[1:], finished("t2", "y"), *taken("t3", step="check")]
 
 CASES = {

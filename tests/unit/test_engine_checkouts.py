@@ -106,7 +106,7 @@ def test_a_worker_that_cannot_reach_the_store_takes_only_steps_without_files():
 def test_private_copies_run_side_by_side_and_are_merged_one_at_a_time_before_their_dependents():
     farm = Driver([shared("base"), own("x", "base"), own("y", "base"), step("next", "x")])
     farm.finish("base", snapshot=A)
-    assert [files(farm, id) for id in farm.out] == [Files(checkout="own", snapshot=A)] * 2
+    assert [files(farm, id) for id in farm.out] == [Files(checkout="own", snapshot=A, origin=A)] * 2
     farm.finish("x", snapshot=B, output="of x")
     farm.finish("y", snapshot=C)
     assert (farm.out, files(farm, "x").merge) == (["x"], Merge(base=A, theirs=B))
@@ -130,7 +130,7 @@ def test_a_conflict_uses_an_iteration_and_the_next_attempt_takes_an_ordinary_tur
     farm.finish("x", "verification_failed", error="conflict in a.txt")
     farm.pass_time(1000)
     order = order_for(farm.run, farm.token("x"))
-    assert (order.files, order.number) == (Files(checkout="shared", snapshot=A), 2)
+    assert (order.files, order.number) == (Files(checkout="shared", snapshot=A, origin=A), 2)
     assert order.feedback == farm.run.by_id["x"].taken[0].error == "conflict in a.txt"
     x = farm.run.by_id["x"]
     assert (x.before, x.after) == (None, B)

@@ -4,11 +4,11 @@ import pytest
 
 from farm import limits
 from farm.attempts import Spend
-from farm.engine.decision import Cancel, Halt, Vanished
+from farm.engine.decision import Cancel, Revisit, Vanished
 from farm.engine.entries import Attachment
 from farm.engine.orders import order_for
 from farm.engine.placement import to_recall
-from farm.engine.rules import backoff_ms
+from farm.engine.reports import backoff_ms
 from farm.engine.waiting import run_wait, step_wait
 from tests.support.engine import Driver, step, worker
 
@@ -110,7 +110,7 @@ def test_hand_backs_and_lost_grants_use_no_iteration_and_are_no_deaths():
 def test_after_a_final_failure_running_steps_finish_and_nothing_new_starts():
     farm = Driver([step("bad"), step("running"), step("queued"), step("later", "running")])
     farm.start("running")
-    assert farm.finish("bad", "worker_error") == [Halt(farm.run)]
+    assert farm.finish("bad", "worker_error") == [Revisit(farm.run)]
     assert to_recall(farm.run, farm.roster) == [farm.token("queued")]
     farm.tell(Vanished(farm.token("queued")))
     assert farm.run.reason is None
@@ -127,7 +127,7 @@ def test_after_a_final_failure_running_steps_finish_and_nothing_new_starts():
 def test_cancel_waits_for_each_attempt_and_outranks_a_failure():
     farm = Driver([step("bad"), step("running")])
     farm.finish("bad", "timeout")
-    assert farm.tell(Cancel()) == [Halt(farm.run)]
+    assert farm.tell(Cancel()) == [Revisit(farm.run)]
     assert farm.run.reason is None
     farm.hand_back("running", "run_terminal")
     assert (farm.run.reason, farm.run.by_id["running"].phase) == ("canceled", "canceled")

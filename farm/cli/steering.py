@@ -1,0 +1,67 @@
+"""The verbs by which a person takes part in a run."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from farm import limits
+from farm.cli.options import AsJson, Run, connect
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.report import RunReport
+
+Step = Annotated[str, typer.Argument(metavar="STEP", help="The step's id.")]
+Why = Annotated[str, typer.Option("-m", "--message", metavar="TEXT", help="Why; it is kept with the decision.")]
+
+
+def tell(
+    run: Run,
+    step: Step,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What to say; - reads it from stdin.")],
+    as_json: AsJson = False,
+) -> None:
+    """Give a step's agent a message: in mid-turn if its CLI allows that, and else in its next prompt."""
+    if text == "-":
+        text = sys.stdin.buffer.read(4 * limits.MESSAGE_CHARACTERS + 4).decode("utf-8-sig", errors="replace")
+    report = _say("tell", run, step, text)
+    working = any(it.id == step and it.attempts and not it.attempts[-1].ended_at for it in report.steps)
+    when = "as soon as its CLI allows" if working else "in its next prompt"
+    _conclude(report, f"Stored. The agent gets it {when}; `farm status {report.id}` shows whether it has.", as_json)
+
+
+def approve(run: Run, step: Step, message: Why = "", as_json: AsJson = False) -> None:
+    """Say yes to a step that waits for a person."""
+    report = _say("approve", run, step, message)
+    _conclude(report, f"Approved. {_what_next(report)}", as_json)
+
+
+def reject(run: Run, step: Step, message: Why = "", as_json: AsJson = False) -> None:
+    """Say no to a step that waits for a person. The step fails."""
+    report = _say("reject", run, step, message)
+    _conclude(report, f"Rejected. {_what_next(report)}", as_json)
+
+
+def _say(verb: Literal["tell", "approve", "reject"], run: str, step: str, text: str) -> "RunReport":
+    if len(text) > limits.MESSAGE_CHARACTERS:
+        raise FarmError(f"the text is over the limit of {limits.MESSAGE_CHARACTERS:,} characters; put it in a file")
+    remote = connect()
+    run_id = remote.status(run).id
+    remote.say(verb, run_id, *(it.encode(errors="replace").decode() for it in (step, text)))
+    return remote.status(run_id)
+
+
+def _what_next(report: "RunReport") -> str:
+    if report.ended_at:
+        return f"Run {report.id} has {report.status}."
+    here = report.checkout and not report.checkout.worker
+    return f"{'Go on with `farm resume' if here else 'Follow it with `farm wait'} {report.id}`."
+
+
+def _conclude(report: "RunReport", line: str, as_json: bool) -> None:
+    from farm.cli.watching import print_json
+
+    typer.echo(line, err=as_json)
+    if as_json:
+        print_json(report)

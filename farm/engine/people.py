@@ -1,0 +1,46 @@
+"""A person's part in a run: messages to agents, and answers to questions."""
+
+from farm import limits
+from farm.engine import entries
+from farm.engine.decision import Answer, Decision, Refusal, Revisit, Tell
+from farm.engine.state import RunState
+from farm.engine.steps import StepState
+from farm.flows.model import ModelStep
+
+
+def on_tell(decision: Decision, event: Tell) -> None:
+    run, step = decision.run, decision.run.step_named(event.step)
+    if any(message.id == event.id for message in step.messages):
+        return
+    if not isinstance(step.definition, ModelStep):
+        raise Refusal(f"step {step.id!r} runs no agent, so nobody would read the message")
+    if step.reason or step.merging or run.reason:
+        raise Refusal(f"the agent of step {step.id!r} has no more work to do in this run, so it would never read that")
+    if run.cancel_requested or (run.halted and not step.current):
+        raise Refusal(f"run {run.id} is ending, and step {step.id!r} will not run again")
+    if len(step.messages) >= limits.MESSAGES_PER_STEP:
+        raise Refusal(f"step {step.id!r} has had {limits.MESSAGES_PER_STEP} messages, which is the limit")
+    decision.record(entries.MessageLeft(at=decision.now, step=step.id, id=event.id, by=event.by, text=event.text))
+    decision.commands.append(Revisit(run))
+
+
+def on_answer(decision: Decision, event: Answer) -> None:
+    run, step, now = decision.run, decision.run.step_named(event.step), decision.now
+    if any(answer.id == event.id for answer in step.answers):
+        return
+    if step.phase != "asking" or not run.may_start(step):
+        raise Refusal(_why_no_answer_is_wanted(run, step))
+    about = {"at": now, "step": step.id, "id": event.id, "by": event.by, "text": event.text}
+    decision.record(entries.PersonAnswered.model_validate(about | {"approved": event.approved}))
+    if event.approved and event.text:
+        decision.record(entries.MessageLeft.model_validate(about))
+
+
+def _why_no_answer_is_wanted(run: RunState, step: StepState) -> str:
+    if step.answers and step.phase != "asking":
+        last = step.answers[-1]
+        return f"step {step.id!r} has been {'approved' if last.approved else 'rejected'} already, by {last.by}"
+    if run.reason or run.halted:
+        return f"run {run.id} {'has ended' if run.reason else 'is ending'}, and waits for nobody"
+    other = f"; step {run.steps[run.asking[0]].id!r} does" if run.asking else ""
+    return f"step {step.id!r} does not wait for a person{other}"

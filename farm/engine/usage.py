@@ -1,0 +1,57 @@
+"""Amounts used, and the accounts that all of a flow's runs share for a day."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from farm.attempts import Spend
+
+DAY_MS = 86_400_000
+
+
+@dataclass(frozen=True, slots=True)
+class Used:
+    """As a difference it may be negative, where a CLI's final figure is below the estimates before it."""
+
+    tokens_in: int = 0
+    tokens_out: int = 0
+    dollars: Decimal = Decimal(0)
+    ms: int = 0
+    unmetered: int = 0  # attempts that used tokens of no known price
+
+    def updated(self, spend: Spend | None, ms: int = 0) -> "Used":
+        """An attempt's, after a report. One that names no spend leaves it as it was."""
+        if spend is None:
+            return Used(self.tokens_in, self.tokens_out, self.dollars, ms, self.unmetered)
+        return Used(spend.tokens_in, spend.tokens_out, spend.dollars, ms, int(spend.unmetered))
+
+    def plus(self, other: "Used", sign: int = 1) -> "Used":
+        return Used(
+            self.tokens_in + sign * other.tokens_in,
+            self.tokens_out + sign * other.tokens_out,
+            self.dollars + sign * other.dollars,
+            self.ms + sign * other.ms,
+            self.unmetered + sign * other.unmetered,
+        )
+
+
+NOTHING = Used()
+
+
+@dataclass(frozen=True)
+class Account:
+    day: int  # since the epoch, by UTC
+    flow: str
+    step: str = ""  # empty for the whole flow
+
+
+@dataclass
+class Daybook:
+    accounts: dict[Account, Used] = field(default_factory=dict)
+
+    def __getitem__(self, account: Account) -> Used:
+        return self.accounts.get(account, NOTHING)
+
+    def book(self, account: Account, used: Used) -> None:
+        if account not in self.accounts:
+            self.accounts = {it: total for it, total in self.accounts.items() if it.day >= account.day - 1}
+        self.accounts[account] = self[account].plus(used)

@@ -1,0 +1,62 @@
+"""The routes by which a person acts on a live run."""
+
+import asyncio
+from uuid import uuid4
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
+
+from farm import limits
+from farm.coordinator.leadership import Coordinator
+from farm.coordinator.requests import SteerRun
+from farm.engine.decision import Answer, Cancel, Tell
+from farm.flows.model import Name
+from farm.records import Record
+from farm.server.access import Operator
+from farm.server.bodies import read_record
+from farm.server.reading import RunReader
+
+
+class Words(Record):
+    step: Name
+    text: str = Field(default="", max_length=limits.MESSAGE_CHARACTERS)
+    id: str = Field(min_length=1, max_length=64, default_factory=lambda: uuid4().hex)  # makes a repeat harmless
+
+
+class Steering:
+    def __init__(self, coordinator: Coordinator, reader: RunReader) -> None:
+        self._coordinator, self._reader = coordinator, reader
+        self.router = router = APIRouter(prefix="/api/runs/{run}")
+        router.post("/cancel")(self.cancel)
+        router.post("/tell")(self.tell)
+        router.post("/approve")(self.approve)
+        router.post("/reject")(self.reject)
+
+    async def cancel(self, caller: Operator, run: str) -> dict[str, str]:
+        return await self._steer(run, caller.name, Cancel())
+
+    async def tell(self, caller: Operator, run: str, request: Request) -> dict[str, str]:
+        words = await _words(request)
+        if not words.text.strip():
+            raise HTTPException(422, "the message is empty")
+        return await self._steer(run, caller.name, Tell(words.step, words.id, caller.name, words.text))
+
+    async def approve(self, caller: Operator, run: str, request: Request) -> dict[str, str]:
+        words = await _words(request)
+        return await self._steer(run, caller.name, Answer(words.step, words.id, caller.name, words.text, approved=True))
+
+    async def reject(self, caller: Operator, run: str, request: Request) -> dict[str, str]:
+        words = await _words(request)
+        return await self._steer(
+            run, caller.name, Answer(words.step, words.id, caller.name, words.text, approved=False)
+        )
+
+    async def _steer(self, run: str, asker: str, event: Cancel | Tell | Answer) -> dict[str, str]:
+        run_id = await run_in_threadpool(self._reader.find, run, asker)
+        return {"id": await asyncio.wrap_future(self._coordinator.ask(SteerRun(run_id, event)))}
+
+
+async def _words(request: Request) -> Words:
+    too_long = f"the text is over the limit of {limits.MESSAGE_CHARACTERS:,} characters"
+    return await read_record(request, Words, limits.MIB, too_long)
