@@ -52,21 +52,21 @@ class Slot:
         with self.guardian.watch(math.inf) as watch:
             return self.run_under(watch, step, **keys)
 
-    def run_under(self, watch, step, **keys):
+    def run_under(self, watch, step, liaison=None, **keys):
         """Every outcome is held to the promise that it can be stored and read back."""
         self.logged.clear()
         where = {"directory": self.directory, "inheritance": self.inheritance, "log": self.logged.append}
-        outcome = run_attempt(order_for(step, **keys), watch=watch, **where)
+        outcome = run_attempt(order_for(step, **keys), watch=watch, liaison=liaison, **where)
         assert Outcome.model_validate_json(outcome.model_dump_json()) == outcome
         self.log.encode()
         return outcome
 
     @contextmanager
-    def running(self, step, deadline=math.inf):
+    def running(self, step, deadline=math.inf, **keys):
         """Run on another thread, and yield the watch and the future outcome."""
         with ThreadPoolExecutor(1) as thread, self.guardian.watch(deadline) as watch:
             try:
-                yield watch, thread.submit(self.run_under, watch, step)
+                yield watch, thread.submit(self.run_under, watch, step, **keys)
             finally:
                 watch.abort()
 
