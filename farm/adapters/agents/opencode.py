@@ -1,0 +1,156 @@
+"""OpenCode, through the events of `opencode run`, and those that farm's plugin adds to them."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from farm.adapters.agents.conversation import Event, Request
+from farm.adapters.agents.gateways import PLUGINS, Gateway, home, is_limit, text_of
+
+_CONFIG, _PERMISSION = "OPENCODE_CONFIG_CONTENT", "OPENCODE_PERMISSION"
+_NO_PROJECT = "OPENCODE_DISABLE_PROJECT_CONFIG"
+# The last rule that matches wins. These are patterns, so that they come after the user's rules and not in their place.
+_DENIED = {"none": ("**",), "read": ("edit*",), "write": ()}
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)", re.MULTILINE)
+
+
+class OpenCode(Gateway):
+    variables: ClassVar = {"NO_COLOR": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
+    identify = ("run", "--help")
+    check_login = ("auth", "list")
+    how_to_log_in = "run `opencode auth login`, or set its provider's variable to a valid key"
+
+    def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
+        super().__init__(replace(request, environ={**request.environ, **_overrides(request)}), tell)
+        self._seen: set[tuple[str, bool]] = set()  # parts, by id and whether they had ended; most come twice
+        self._messages: list[str] = []
+        self._last_stop: str | None = None
+
+    @classmethod
+    def configuration(cls, environ: Mapping[str, str]) -> str:
+        folders = [Path(environ.get("XDG_CONFIG_HOME") or home(environ) / ".config", "opencode")]
+        folders += map(Path, filter(None, [home(environ) / ".opencode", environ.get("OPENCODE_CONFIG_DIR")]))
+        files = [folder / name for folder in folders for name in ("config.json", "opencode.json", "opencode.jsonc")]
+        logins = Path(environ.get("XDG_DATA_HOME") or home(environ) / ".local/share", "opencode/auth.json")
+        stored = text_of([*files, Path(environ.get("OPENCODE_CONFIG", "")), logins])
+        return "\n".join((stored, environ.get(_CONFIG, ""), environ.get("OPENCODE_AUTH_CONTENT", "")))
+
+    @classmethod
+    def provider_keys(cls, environ: Mapping[str, str]) -> set[str]:
+        text = cls.configuration(environ)
+        listed = " ".join(re.findall(r'"env"\s*:\s*\[([^][]*)', text))
+        return {*re.findall(r"\{env:(\w+)\}", text), *re.findall(r"\w+", listed)}
+
+    @classmethod
+    def needs_login(cls, environ: Mapping[str, str]) -> bool:
+        return False  # some of its models need none
+
+    @classmethod
+    def by_hand(cls, id: str, model: str | None) -> list[str]:
+        return [f"--session={id}", *([f"--model={model}"] if model else [])]
+
+    def open(self) -> list[str]:
+        request = self.request
+        self.unsent += request.prompt.encode(errors="replace")
+        self.said_all = True
+        # Without `--auto` a permission question ends the turn, and without a title a model is asked for one.
+        arguments = ["run", "--format=json", "--auto", f"--dir={request.directory}"]
+        arguments.append(f"--session={request.resume}" if request.resume else "--title=farm")
+        return [*arguments, *([f"--model={request.model}"] if request.model else []), *request.args]
+
+    def hear(self, data: bytes) -> None:
+        super().hear(data)
+        # There is no closing event, and a call that ends with `stop` may only have summed up a long conversation.
+        if not data and self._last_stop not in (None, "tool-calls") and not self.finished:
+            if self._last_stop in ("stop", "other"):
+                self.reply = self.masked("\n".join(self._messages))
+            else:
+                self.fail(f"its turn ended as {self._last_stop}")
+
+    def on_event(self, event: Event) -> None:
+        match event.get("type"):
+            case "farm_call":
+                self.id = self.id or event["session"]
+                if event["session"] == self.id:
+                    self.model, self._last_stop = event["model"], None
+            case "farm_part" | "step_start" | "text" | "tool_use" | "step_finish":
+                self._on_part(event["part"])
+            case "farm_retry" if is_limit(event["message"], event.get("refusal") or {}):
+                self.fail(event["message"], event.get("refusal"))
+            case "farm_retry":
+                self.tell_line(f"retrying after {event['message']}")
+            case "error" | "farm_error":
+                self._on_error(event["error"])
+
+    def _on_part(self, part: Event) -> None:
+        if self.id is None:
+            self.id = part["sessionID"]
+            self.tell_line("farm's plugin did not load, so subagents' usage and waits for a limit go unseen")
+        is_ours = part["sessionID"] == self.id
+        match part["type"]:
+            case "step-start" if is_ours and self._is_new(part):
+                self._last_stop = None
+                if not self.request.with_narration:
+                    self._messages.clear()
+            case "text" if part.get("time", {}).get("end") and self._is_new(part):
+                self.tell_line(part["text"])
+                if is_ours:
+                    self._messages.append(part["text"])
+            case "tool" if part["state"]["status"] != "pending":
+                self._on_tool(part, part["state"])
+            case "step-finish" if self._is_new(part):
+                tokens, cache = part["tokens"], part["tokens"]["cache"]
+                out = tokens["output"] + tokens["reasoning"]
+                self.count_call(tokens["input"], cache["read"], cache["write"], out, part["cost"])
+                self.goes_on = not is_ours or part["reason"] == "tool-calls"
+                if is_ours:
+                    self._last_stop = part["reason"]
+
+    def _on_tool(self, part: Event, state: Event) -> None:
+        if self._is_new(part, ended=False):
+            if part["tool"] == "apply_patch":
+                for path in _PATCHED_FILE.findall(str(state["input"].get("patchText"))):
+                    self.tell_tool("edit", {"path": path})
+            else:
+                self.tell_tool(part["tool"], state["input"])
+        if state["status"] != "running" and self._is_new(part):
+            self.tell_line(state.get("error") or (state["output"] if part["tool"] in ("bash", "invalid") else ""))
+            if code := (state.get("metadata") or {}).get("exit"):
+                self.tell_line(f"Exit code {code}")
+
+    def _on_error(self, error: Event) -> None:
+        data = error.get("data") or {}
+        message = str(data.get("message") or error.get("name"))
+        if error.get("name") == "ContextOverflowError":
+            self.tell_line(message)  # it sums the conversation up and goes on
+            self._last_stop = f"an overflow: {message}"
+            return
+        status = 401 if error.get("name") == "ProviderAuthError" else data.get("statusCode")
+        self.fail(message, {"status": status, "headers": data.get("responseHeaders"), "body": data.get("responseBody")})
+
+    def _is_new(self, part: Event, ended: bool = True) -> bool:
+        is_new = (part["id"], ended) not in self._seen
+        self._seen.add((part["id"], ended))
+        return is_new
+
+
+def _overrides(request: Request) -> dict[str, str]:
+    """The user's own variables, with farm's additions. The configuration may hold comments and trailing commas."""
+    plugin, config = json.dumps((PLUGINS / "opencode.mjs").as_uri()), request.environ.get(_CONFIG, "").strip() or "{}"
+    config, found = re.subn(r'"plugin"\s*:\s*\[', lambda start: f"{start[0]}{plugin},", config, count=1)
+    overrides = {_CONFIG: config if found else config.replace("{", f'{{"plugin":[{plugin}],', 1)}
+    if denied := _DENIED[request.access]:
+        try:
+            rules = dict(json.loads(request.environ.get(_PERMISSION, "{}")))
+        except (TypeError, ValueError):
+            rules = {}  # opencode skips it too
+        overrides[_PERMISSION] = json.dumps(rules | dict.fromkeys(denied, "deny"))
+        # It would write into the repository's own settings, whose permissions could also outrank these.
+        overrides[_NO_PROJECT] = request.environ.get(_NO_PROJECT, "1")
+    return overrides
+
+
+ADAPTER = OpenCode

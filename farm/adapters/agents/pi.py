@@ -1,0 +1,152 @@
+"""pi, through its RPC mode: commands, their responses and events, one JSON object a line."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from farm.adapters.agents.conversation import Event, Request
+from farm.adapters.agents.gateways import PLUGINS, Gateway, error_in, home, is_limit, text_of, trouble_of
+
+_TOOLS = {"none": ("--no-tools", "--no-session"), "read": ("--tools", "read,bash,grep,find,ls"), "write": ()}
+_QUESTIONS = ("select", "confirm", "input", "editor")
+_STARTUP_BYTES = 4096
+
+
+class Pi(Gateway):
+    variables: ClassVar = {"NO_COLOR": "1", "PI_SKIP_VERSION_CHECK": "1"}
+    identify = ("--mode", "rpc", "--version")
+    check_login = ("--no-session", "--no-tools", "--print", "Hello")
+    how_to_log_in = "run `pi` and type /login, or set its provider's variable to a valid key"
+
+    def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
+        super().__init__(request, tell)
+        self._session: str | None = None
+        self._messages: list[str] = []
+        self._failure: str | None = None  # of the last call
+        self._recovering = False
+        self._steers: list[str] = []  # sent, and not yet in the conversation
+        self._joined = 0
+        self._stderr = b""
+
+    @classmethod
+    def configuration(cls, environ: Mapping[str, str]) -> str:
+        folder = re.sub("^~", lambda _: str(home(environ)), environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
+        return text_of(Path(folder, name) for name in ("models.json", "auth.json"))
+
+    @classmethod
+    def provider_keys(cls, environ: Mapping[str, str]) -> set[str]:
+        # A key or a header's value is the name of a variable, if there is such a variable.
+        text = cls.configuration(environ)
+        headers = " ".join(re.findall(r'"headers"\s*:\s*\{([^{}]*)', text))
+        names = {*re.findall(r'"(?:apiKey|key)"\s*:\s*"(\w+)"', text), *re.findall(r':\s*"(\w+)"', headers)}
+        return names & environ.keys()
+
+    @classmethod
+    def needs_login(cls, environ: Mapping[str, str]) -> bool:
+        # Its only check is to ask a model, which is free just where it has no key to ask with.
+        has_variable = any(
+            name.endswith(("_KEY", "_TOKEN")) or name.startswith(("AWS_", "GOOGLE_")) for name in environ
+        )
+        return not has_variable and not cls.configuration(environ).strip("{} \n")
+
+    @classmethod
+    def by_hand(cls, id: str, model: str | None) -> list[str]:
+        return ["--session", id, *(["--model", model] if model else [])]
+
+    def open(self) -> list[str]:
+        request = self.request
+        self.say({"type": "get_state", "id": "start"})
+        self.say({"type": "prompt", "message": request.prompt})
+        arguments = ["--mode", "rpc", "--extension", str(PLUGINS / "pi.mjs")]
+        if request.model:
+            arguments += ["--model", request.model]
+        if request.resume:
+            arguments += ["--session", request.resume]
+        return [*arguments, *request.args, *_TOOLS[request.access]]
+
+    def steer(self, text: str) -> bool:
+        if self.finished or text.startswith("/"):  # which pi would take for a command
+            return False
+        self._steers.append(text)
+        self.say({"type": "steer", "message": text})
+        return True
+
+    def overhear(self, data: bytes) -> None:
+        self._stderr += data[: _STARTUP_BYTES - len(self._stderr)]
+        if unknown := re.search(rb'Error: (Model ".*" not found).*\n', self._stderr):
+            self.fail(unknown[1].decode(errors="replace"))
+
+    def on_event(self, event: Event) -> None:
+        match event.get("type"):
+            case "response":
+                self._on_response(event)
+            case "message_end" if event["message"]["role"] == "assistant":
+                self._on_answer(event["message"])
+            case "message_end" if event["message"]["role"] == "user" and self._steers[:1] == [_text(event["message"])]:
+                del self._steers[0]
+                self._joined += 1
+            case "tool_execution_start":
+                self.tell_tool(event["toolName"], event["args"])
+            case "tool_execution_end" if event["toolName"] == "bash" or event["isError"]:
+                self.tell_line(_text(event["result"]))
+            case "extension_ui_request":
+                self._on_extension(event)
+            case "agent_end" if self._failure is None and not self.finished:
+                self.reply = self.masked("\n".join(self._messages))
+            case "agent_end" if not self.finished:
+                # If pi means to recover, it says so before it answers this.
+                self._recovering = False
+                self.say({"type": "get_state", "id": "end"})
+            case "auto_retry_start" | "compaction_start" if self._failure and not self.finished:
+                self._recovering = True
+                self.tell_line(f"retrying after {self._failure}")
+            case "compaction_end" if self._recovering and self._failure and not event.get("willRetry"):
+                self.fail(self._failure)
+
+    def _on_response(self, event: Event) -> None:
+        if event["command"] == "prompt" and not event["success"]:
+            self.fail(event["error"].partition("\n")[0])
+        elif event.get("id") == "start":
+            self._session = event["data"]["sessionId"]
+            self.id = self._session if self.request.resume else None
+            if (model := event["data"].get("model")) and model["id"] != "unknown":
+                self.model = f"{model['provider']}/{model['id']}"
+        elif event.get("id") == "end" and self._failure and not self._recovering:
+            self.fail(self._failure)
+
+    def _on_answer(self, message: Event) -> None:
+        if self.request.access != "none":
+            self.id = self._session  # pi stores a conversation from its first answer on
+        usage = message["usage"]
+        # To a model that it does not know, pi lends the price of another.
+        cost = 0 if b"Using custom model id" in self._stderr else usage["cost"]["total"]
+        self.count_call(usage["input"], usage["cacheRead"], usage["cacheWrite"], usage["output"], cost)
+        self.tell_line(text := _text(message))
+        asks_for_tool = any(block["type"] == "toolCall" for block in message["content"])
+        if message["stopReason"] in ("error", "aborted") or (message["stopReason"] == "length" and not asks_for_tool):
+            self._failure = str(message.get("errorMessage") or f"its turn ended as {message['stopReason']}")
+            status = re.match(r"[45]\d\d\b", self._failure)
+            if trouble_of(self._failure, refusal := {"status": status and int(status[0])}):
+                self.fail(self._failure, refusal)
+            return
+        self._failure, self.steered = None, self._joined
+        self.goes_on = asks_for_tool or bool(self._steers)
+        self._messages = [*filter(None, (*(self._messages if self.request.with_narration else ()), text))]
+
+    def _on_extension(self, event: Event) -> None:
+        if event["method"] in _QUESTIONS:
+            self.say({"type": "extension_ui_response", "id": event["id"], "cancelled": True})
+        elif event.get("statusKey") == "farm_refusal":
+            refusal = json.loads(event["statusText"])
+            if is_limit("", refusal):
+                self.fail(str(error_in(refusal).get("message") or refusal["body"][:300]), refusal)
+
+
+def _text(message: Event) -> str:
+    content = message["content"]
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
+
+
+ADAPTER = Pi
