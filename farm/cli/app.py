@@ -13,6 +13,7 @@ from farm.cli import (
     gc,
     inspecting,
     local,
+    opening,
     processes,
     repositories,
     running,
@@ -25,7 +26,7 @@ from farm.errors import FarmError
 _VERBS = {
     "Write flows": (authoring.init, authoring.check, authoring.schema),
     "Run them": (running.run, running.resume, running.submit, running.wait, running.cancel),
-    "Take part": (steering.approve, steering.reject, steering.tell),
+    "Take part": (steering.approve, steering.reject, steering.tell, opening.open),
     "Look at runs": (inspecting.status, inspecting.runs, inspecting.logs, inspecting.journal),
     "Bring their files out": (changes.diff, changes.pull, changes.get),
     "Operate the farm": (

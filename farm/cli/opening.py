@@ -1,0 +1,148 @@
+"""`farm open`: a person takes over a step's conversation, in the agent's own CLI."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farm.cli.options import Run, connect
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.flows.model import ModelStep
+    from farm.remote import Remote
+    from farm.report import AgentReport, RunReport
+
+# A worker reported these, so they must not be able to pass for a flag, a path or shell text.
+_CONVERSATION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}")
+_MODEL = re.compile(r"[A-Za-z0-9][!-~]{0,511}")
+_HOST = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+
+
+def open(run: Run, step: Annotated[str, typer.Argument(metavar="STEP", help="An agent step.")]) -> None:
+    """Go on with an agent's conversation yourself, in its own CLI."""
+    from farm.adapters.agents.moving import move
+    from farm.adapters.agents.registry import adapter_for
+    from farm.cli.attaching import this_host
+    from farm.flows.problems import printable
+
+    remote = connect()
+    report = remote.status(run)
+    defined = _agent_step(remote, report.id, step)
+    agent, conversation = _last_conversation(report, step)
+    cli = PurePath(defined.cli).name
+    if agent.host != this_host():
+        raise FarmError(_elsewhere(agent, report.id, step))
+    if not (found := shutil.which(cli)):
+        raise FarmError(f"{cli} is not on your PATH; add the one that the step ran, and try again")
+    model = agent.model if agent.model and _MODEL.fullmatch(agent.model) else None
+    if (arguments := adapter_for(cli).by_hand(conversation, model)) is None:
+        raise FarmError(f"{cli} has no way to go on with a conversation by hand")
+    try:
+        program, directory = str(Path(found).absolute()), Path(agent.directory)
+        if in_place := _lasts(directory, report, defined):
+            live = " The run has not ended: later steps may take up what you change, or undo it."
+            _say(f"Opening {cli} in {printable(str(directory))}.{'' if report.ended_at else live}")
+        else:
+            directory = _copy(remote, report, defined)
+        env = {**os.environ, "PWD": str(directory)}
+        more = [] if in_place else move(cli, program, conversation, directory, env)
+        remote.close()
+        os.chdir(directory)
+        os.execve(program, [program, *arguments, *more], env)
+    except OSError as error:
+        raise FarmError(printable(f"cannot open {cli}: {error}")) from None
+
+
+def _agent_step(remote: "Remote", run_id: str, name: str) -> "ModelStep":
+    from farm.adapters.agents.registry import is_wrapper
+    from farm.flows.model import Flow, ModelStep
+    from farm.flows.problems import printable
+    from farm.flows.spelling import Speller
+
+    steps = {step.id: step for step in Flow.model_validate(remote.journal(run_id)[0]["flow"]).steps}
+    if (step := steps.get(name)) is None:
+        remedy = Speller(steps).hint(name) or "; `farm status` lists them"
+        raise FarmError(printable(f"the run has no step {name!r}{remedy}"))
+    if not isinstance(step, ModelStep) or step.type != "agent":
+        kind = "an llm step" if step.type == "llm" else "a command"
+        raise FarmError(f"step {name!r} is {kind}, and only an agent has a conversation to open; see `farm logs`")
+    if is_wrapper(step.cli):
+        raise FarmError(f"step {name!r} runs the wrapper {step.cli!r}, which keeps no conversation; see `farm logs`")
+    return step
+
+
+def _last_conversation(report: "RunReport", name: str) -> "tuple[AgentReport, str]":
+    from farm.cli.wording import as_argument
+
+    attempts = next(step.attempts for step in report.steps if step.id == name)
+    if attempts and attempts[-1].ended_at is None:
+        raise FarmError(
+            f"the agent of step {name!r} is still at work, and two cannot write one conversation; "
+            f"steer it with `farm tell {report.id} {as_argument(name)} TEXT`, or cancel the run first"
+        )
+    for attempt in reversed(attempts):
+        if attempt.agent and (conversation := attempt.agent.conversation):
+            if not _CONVERSATION.fullmatch(conversation):
+                raise FarmError(f"the worker reported {conversation[:80]!r}, which is no conversation's id")
+            return attempt.agent, conversation
+    cause = "its CLI began none; see `farm logs`" if attempts else "it has not started"
+    raise FarmError(f"step {name!r} has no conversation, since {cause}")
+
+
+def _elsewhere(agent: "AgentReport", run_id: str, step: str) -> str:
+    from farm.flows.problems import printable
+
+    text = printable(f"the conversation is on the host {agent.host}, where the step worked in {agent.directory}")
+    if not _HOST.fullmatch(agent.host):
+        return text
+    there = shlex.join(["farm", "open", run_id, *(["--"] if step.startswith("-") else []), step])
+    return f"{text}. Open it there, as the worker's user: {printable(shlex.join(['ssh', '-t', agent.host, there]))}"
+
+
+def _lasts(directory: Path, report: "RunReport", step: "ModelStep") -> bool:
+    """A worker's checkout goes when its run ends, and a step's private one when the attempt does."""
+    the_users = report.checkout is not None and report.checkout.worker is None
+    held = the_users or (report.ended_at is None and step.checkout != "own")
+    return held and step.checkout != "none" and directory.is_absolute() and os.path.isdir(directory)  # noqa: PTH112
+
+
+def _copy(remote: "Remote", report: "RunReport", step: "ModelStep") -> Path:
+    """Where to work in a copy of the step's files. One that is there already may hold a person's work, and stays."""
+    from farm.checkouts.recreating import recreate
+    from farm.flows.problems import printable
+    from farm.home import home_of
+
+    number, attempts = next((n, it.attempts) for n, it in enumerate(report.steps, 1) if it.id == step.id)
+    name = f"{number}-{re.sub('[^A-Za-z0-9_-]+', '_', step.id)[:40]}-attempt-{len(attempts)}"
+    top = home_of(remote.link.settings) / "opened" / report.id / name
+    if top.exists():
+        _say(f"Going on in {printable(str(top))}, as you left it.")
+    else:
+        recreate(remote.link, None if step.checkout == "none" else _snapshot(remote, report.id, step.id), top)
+        made = "an empty one is made" if step.checkout == "none" else "its files are recreated (`setup` is not run)"
+        _say(f"The step's directory does not outlast its work, so {made} in {printable(str(top))}.")
+    _say("What you change there does not flow back into the run. The folder stays until you delete it.")
+    inside = (top / (step.cwd or "")).resolve()
+    return inside if inside.is_relative_to(top) and inside.is_dir() else top
+
+
+def _snapshot(remote: "Remote", run_id: str, step: str) -> str | None:
+    """A reader leaves none of its own, and neither does a writer that was lost."""
+    from farm.checkouts.transfer import Span
+    from farm.remote import path_of
+
+    def span(**params: str) -> Span:
+        answer = remote.link.request("GET", f"{path_of(run_id)}/snapshots", params=params)
+        return Span.model_validate_json(answer.content)
+
+    own = span(step=step)
+    return own.after or own.before or span().after
+
+
+def _say(line: str) -> None:
+    typer.echo(line, err=True)
