@@ -32,7 +32,7 @@ def ask_model(step: ModelStep, bench: Workbench) -> str:
     reply = _reply(dialogue, bench)
     if changed := files.changed():
         more = f" and {len(changed) - _LOGGED_FILES:,} more" if changed[_LOGGED_FILES:] else ""
-        bench.note(f"farm: the agent wrote {', '.join(changed[:_LOGGED_FILES])}{more}")
+        bench.note(f"[farm] the agent wrote {', '.join(changed[:_LOGGED_FILES])}{more}")
     try:
         bench.findings.output = _agent_json(reply, step, bench)
     except NotJson:
@@ -72,7 +72,7 @@ def _converse(step: ModelStep, bench: Workbench) -> Dialogue:
         except Failure as failure:
             if dialogue.used_tokens or dialogue.conversation.trouble or failure.reason != "worker_error":
                 raise
-            bench.note(f"farm: the conversation could not be resumed, so a new one starts: {failure}")
+            bench.note(f"[farm] the conversation could not be resumed, so a new one starts: {failure}")
     dialogue = StepDialogue(step.cli, request, bench)
     dialogue.hold()
     return dialogue
@@ -119,7 +119,7 @@ def _agent_json(reply: str, step: ModelStep, bench: Workbench) -> JsonValue:
 
 def _envelope(reply: str, dialogue: Dialogue, changed: list[str], bench: Workbench) -> JsonValue:
     if len(changed) > limits.ARTIFACTS:
-        bench.note(f"farm: {len(changed):,} files changed, and the output lists only {limits.ARTIFACTS:,}")
+        bench.note(f"[farm] {len(changed):,} files changed, and the output lists only {limits.ARTIFACTS:,}")
         named = {gate.path for gate in bench.order.step.gates if isinstance(gate, ArtifactExists)}
         changed = sorted(sorted(changed, key=lambda path: (path not in named, path.count("/")))[: limits.ARTIFACTS])
     envelope: dict[str, JsonValue] = {

@@ -142,7 +142,7 @@ class SupervisedDialogue(Dialogue):
 
     def _note(self, line: str) -> None:
         self._open_log()
-        self._bench.note(f"farm: {line}")
+        self._bench.note(f"[farm] {line}")
 
     def _log(self, text: str) -> None:
         if self._held is None:

@@ -90,7 +90,7 @@ class Workbench:
     def run(self, program: Program, listener: Listener) -> Ending:
         ending = self.watch.run(program, listener)
         if ending.survivors:
-            self.note("farm: the step left processes that this worker cannot end")
+            self.note("[farm] the step left processes that this worker cannot end")
         return ending
 
     def run_shell(self, command: str, variables: dict[str, str], time_limit: float, listener: Listener) -> Ending:

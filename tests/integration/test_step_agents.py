@@ -1,4 +1,4 @@
-"""The real `claude` and `codex`, against a scripted model."""
+"""What is particular to the real `claude` and `codex`. test_agent_conformance.py has what all CLIs share."""
 
 import json
 import os
@@ -10,122 +10,26 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
-from unittest import mock
 
-import psutil
 import pytest
 
-from farm.flows.model import SubprocessGate
+from farm.adapters.agents.registry import adapter_for
+from farm.attempts import Allowance
+from farm.flows.model import Review, SubprocessGate
 from farm.steps.attempt import Interrupted
+from farm.steps.liaison import Liaison
 from farm.steps.probes import probe_cli
-from tests.support import attempts
-from tests.support.agent_clis import KEYS, clean_environment
+from tests.support import attempts, dialogues
+from tests.support.agent_clis import KEY_NAMES, clean_environment
 from tests.support.attempts import Slot, agent, linux_only, llm
-from tests.support.cluster import is_alive
-from tests.support.model_server import TOKENS_IN, TOKENS_OUT, Call, ModelServer, Refuse, Run, Say, in_turn
+from tests.support.dialogues import BE_BRIEF, HURRY, after, by_call
+from tests.support.model_server import TOKENS_IN, Call, Refuse, Run, Say, in_turn
+from tests.support.waiting import wait_for
 
-slot = attempts.slot
+slot, model = attempts.slot, dialogues.model
 each_cli = pytest.mark.parametrize("cli", ["claude", "codex"])
 
-KEY_NAMES = {"claude": "ANTHROPIC_API_KEY", "codex": "SCRIPTED_MODEL_KEY"}
 COMMIT = "git init -q && echo fixed > code && git add code && git commit -qm Fix && echo committed as $(id -u)"
-
-
-@pytest.fixture(autouse=True)
-def model(tmp_path):
-    with ModelServer() as server, mock.patch.dict(os.environ, clean_environment(tmp_path / "home", server), clear=True):
-        yield server
-    assert server.strays == []
-
-
-@each_cli
-def test_an_agent_runs_commands_and_commits_and_its_log_reads_plainly(slot, model, cli):
-    model.script = in_turn(Run(COMMIT), Say("Fixed it."))
-    outcome = slot.run(agent(cli))
-    assert (outcome.error, outcome.output["stdout_tail"], outcome.output["artifacts"]) == (None, "Fixed it.", ["code"])
-    assert subprocess.check_output(["git", "log", "--format=%s"], cwd=slot.directory, text=True) == "Fix\n"
-    assert "git commit -qm Fix" in slot.log
-    assert f"committed as {os.getuid()}\n" in slot.log
-    assert "Fixed it.\n" in slot.log
-    assert '{"' not in slot.log
-    assert {request.key for request in model.requests} == {KEYS[cli]}
-
-
-@each_cli
-def test_an_agent_edits_with_its_own_tool(slot, model, cli):
-    edits = {
-        "claude": Call("Write", {"file_path": str(slot.directory / "new.txt"), "content": "hi\n"}),
-        "codex": Run("apply_patch <<'END'\n*** Begin Patch\n*** Add File: new.txt\n+hi\n*** End Patch\nEND"),
-    }
-    model.script = in_turn(edits[cli], Say('{"files": 1}'))
-    assert slot.run(agent(cli, output={"required": ["files"]})).output == {"files": 1}
-    assert (slot.directory / "new.txt").read_text() == "hi\n"
-    assert "edit new.txt\n" in slot.log
-    assert '{"required":["files"]}' in model.requests[0].prompt
-
-
-@each_cli
-def test_an_llm_step_answers_and_can_write_nothing(slot, model, cli):
-    model.script = in_turn(Run("touch written"), Say("```json\n[1, 2]\n```"))
-    assert slot.run(llm(cli, output={"type": "array"})).output == [1, 2]
-    assert list(slot.directory.iterdir()) == []
-    assert cli == "codex" or model.requests[0].tools == []
-
-
-@pytest.mark.parametrize(
-    ("cli", "name", "dollars"),
-    [("claude", "claude-sonnet-4-6", "0.000594"), ("codex", "codex-medium", "0.000512"), ("codex", None, None)],
-)
-def test_spend_counts_every_call_and_cached_tokens(slot, model, cli, name, dollars):
-    model.script = in_turn(Run("true"), Say("Done."))
-    spend = slot.run(agent(cli, model=name)).spend
-    assert (spend.tokens_in, spend.tokens_out) == (2 * TOKENS_IN, 2 * TOKENS_OUT)
-    assert (spend.dollars, spend.unmetered) == (Decimal(dollars or 0), not dollars)
-    assert model.requests[0].model == (name or "scripted-model")
-
-
-@each_cli
-def test_a_refused_key_fails_with_the_remedy_and_the_spend_so_far(slot, model, cli):
-    model.script = in_turn(Run("true"), Refuse(401, f"{KEYS[cli]} is not valid"))
-    outcome = slot.run(agent(cli))
-    assert (outcome.reason, outcome.spend.tokens_in) == ("worker_error", TOKENS_IN)
-    assert all(part in outcome.error for part in ("401", "*** is not valid", "login"))
-
-
-def test_claude_is_not_left_to_retry_a_bad_key_for_minutes(slot, model):
-    model.script = in_turn(Refuse(401))
-    assert "401" in slot.run(llm("claude", env={"CLAUDE_CODE_MAX_RETRIES": "10"}, timeout_ms=60_000)).error
-
-
-@each_cli
-def test_an_agent_that_prints_its_key_shows_stars(slot, model, cli):
-    model.script = in_turn(Run(f"echo key={KEYS[cli]}"), Say(f"It is {KEYS[cli]}"))
-    outcome = slot.run(agent(cli))
-    assert outcome.output["stdout_tail"] == "It is ***"
-    assert "\nkey=***\n" in slot.log
-    assert KEYS[cli] not in slot.log
-
-
-@linux_only
-@each_cli
-@pytest.mark.parametrize("gently", [False, True])
-def test_an_abort_leaves_no_process_and_keeps_the_spend(slot, model, cli, gently):
-    model.script = in_turn(Run("true"), Run("setsid sleep 300 & echo $! > pids; sleep 300"))
-    with slot.running(agent(cli)) as (watch, outcome):
-        [guardian] = (parent for parent in psutil.Process(*slot.pids()).parents() if parent.ppid() == os.getpid())
-        tree = [process.pid for process in guardian.children(recursive=True)]
-        watch.abort(gently)
-        assert isinstance(outcome.exception(), Interrupted)
-    assert len(tree) >= 2
-    assert not any(map(is_alive, tree))
-    assert outcome.exception().spend.tokens_in >= TOKENS_IN
-
-
-@each_cli
-def test_a_200_kb_prompt_arrives_whole(slot, model, cli):
-    prompt = "--help " + " ".join(f"é{number}" for number in range(30_000))
-    assert slot.run(llm(cli, prompt)).output == "Done."
-    assert prompt in model.requests[0].prompt
 
 
 @each_cli
@@ -140,6 +44,123 @@ def test_an_agent_that_is_told_why_its_gate_failed_can_pass(slot, model, cli):
     first = slot.run(step)
     assert (first.reason, first.excerpt, first.spend.tokens_in) == ("verification_failed", "wanted 42\n", 2 * TOKENS_IN)
     assert slot.run(step, number=2, feedback=f"{first.error}\n{first.excerpt}").reason == "success"
+
+
+@each_cli
+def test_a_bad_key_is_not_retried_for_minutes(slot, model, cli):
+    model.script = in_turn(Refuse(401))
+    retries = {"claude": (), "codex": ("-c", "model_providers.scripted.stream_max_retries=10")}
+    outcome = slot.run(llm(cli, args=retries[cli], env={"CLAUDE_CODE_MAX_RETRIES": "10"}))
+    assert ("401" in outcome.error, outcome.retryable) == (True, False)
+    assert len(model.requests) <= 3
+
+
+@each_cli
+def test_args_reach_the_cli(slot, model, cli):
+    args = {"claude": ("--append-system-prompt", "Be kind."), "codex": ("-c", "developer_instructions=Be kind.")}
+    assert slot.run(agent(cli, args=args[cli])).error is None
+    assert "Be kind." in json.dumps(model.requests[0].body)
+
+
+@each_cli
+def test_messages_that_come_during_the_last_call_are_answered_within_the_attempt(slot, model, cli):
+    liaison = Liaison()
+
+    def script(request):
+        if len(model.requests) == 1:
+            for told in ((HURRY,), (HURRY, BE_BRIEF)):
+                liaison.bring(told)
+                wait_for(lambda told=told: told[-1].text in slot.log, "the message to be passed on")
+        return Say(" ".join(message.text for message in (HURRY, BE_BRIEF) if message.text in request.prompt) or "Done.")
+
+    model.script = script
+    outcome = slot.run(agent(cli), liaison=liaison)
+    # On a busy machine the CLI may have answered before it reads them. What counts as heard must then be less.
+    assert outcome.output["stdout_tail"] == ["Done.", "Hurry up.", "Hurry up. Be brief."][outcome.heard]
+    assert outcome.spend.tokens_in == len(model.requests) * TOKENS_IN
+
+
+@each_cli
+def test_a_killed_agents_conversation_goes_on_and_only_the_new_calls_count(slot, model, cli):
+    reports = []
+    model.script = by_call(Say("First."), Run("true"), Run("echo $$ > pids; sleep 300"), Say("Done."))
+    first = slot.run(agent(cli))
+    with slot.running(agent(cli), previous=after(first), liaison=Liaison(reports.append)) as (watch, outcome):
+        slot.pids()
+        watch.abort()
+        assert isinstance(outcome.exception(), Interrupted)
+    last = slot.run(agent(cli), previous=after(reports[-1], "its worker was lost"))
+    assert (last.agent.conversation, last.spend) == (first.agent.conversation, first.spend)
+
+
+@each_cli
+def test_a_final_answer_that_crosses_the_allowance_stands_but_no_reviewer_starts(slot, model, cli):
+    model.script = in_turn(Run("true"), Say("Done."))
+    allowance = Allowance(tokens_in=TOKENS_IN)
+    assert slot.run(agent(cli), allowance=allowance).reason == "success"
+    outcome = slot.run(agent(cli, gates=[Review(cli=cli, instruction="Good?")]), allowance=allowance)
+    assert (outcome.reason, outcome.spend.tokens_in, len(model.requests)) == ("budget_exceeded", 2 * TOKENS_IN, 4)
+
+
+@each_cli
+def test_an_agent_is_stopped_in_mid_command_when_others_have_spent_its_budget(slot, model, cli):
+    liaison = Liaison()
+    model.script = in_turn(Run("echo $$ > pids; sleep 300"))
+    with slot.running(agent(cli), liaison=liaison) as (_, outcome):
+        slot.pids()
+        wait_for(lambda: "sleep 300" in slot.log, "the command to be logged")
+        liaison.bring(out_of_budget=True)
+        assert outcome.result().reason == "budget_exceeded"
+
+
+@each_cli
+def test_a_reviewer_adds_to_the_spend_and_leaves_the_steps_agent_on_record(slot, model, cli):
+    reports = []
+    model.script = in_turn(Say('{"verdict": "approve", "reasons": "Fine."}'))
+    step = agent(slot.wrapper("Done."), gates=[Review(cli=cli, instruction="Good?")])
+    outcome = slot.run(step, liaison=Liaison(reports.append))
+    assert (outcome.error, outcome.agent.cli, outcome.spend.tokens_in) == (None, step.cli, TOKENS_IN)
+    assert (reports[-1].spend, reports[-1].agent) == (outcome.spend, outcome.agent)
+    assert f"[farm] the reviewer is {cli} " in slot.log
+
+
+def test_claudes_own_figure_binds_a_model_that_the_table_lacks(slot, model):
+    model.script = in_turn(Run("sleep 300"))
+    step = agent("claude", model="unheard-of", timeout_ms=60_000)
+    outcome = slot.run(step, allowance=Allowance(dollars=Decimal("0.00001")))
+    assert (outcome.reason, outcome.spend.unmetered, "WARNING" in slot.log) == ("budget_exceeded", False, False)
+
+
+def test_an_unpriced_model_under_a_dollar_limit_is_warned_of_once(slot, model):
+    model.script = in_turn(Run("true"), Say("Done."))
+    outcome = slot.run(agent("codex"), allowance=Allowance(dollars=0))
+    assert (outcome.reason, outcome.spend.unmetered) == ("success", True)
+    assert slot.log.count("WARNING: no price is known for scripted-model") == 1
+
+
+@linux_only
+def test_where_codexs_sandbox_cannot_start_a_reader_still_sees_and_the_log_says_so(slot, model):
+    slot.program("echo 'bwrap: No permissions to create a new namespace' >&2; exit 1", "bwrap")
+    (slot.directory / "notes").write_text("the old text\n")
+    model.script = in_turn(Run("cat notes"), Say("Looked."))
+    assert slot.run(agent("codex", may_change=(), env={"PATH": f"{slot.programs}:{os.environ['PATH']}"})).error is None
+    assert "the old text" in model.requests[1].tool_results[0]
+    assert "WARNING: codex's sandbox cannot start here (bwrap: No permissions" in slot.log
+
+
+@pytest.mark.parametrize("required", [["n"], []])
+def test_codex_has_the_provider_enforce_a_schema_only_if_its_strict_mode_takes_it(slot, model, required):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "additionalProperties": False}
+    model.script = in_turn(Say('{"n": 1}'))
+    assert slot.run(llm("codex", output=schema | {"required": required})).output == {"n": 1}
+    assert ("format" in (model.requests[0].body.get("text") or {})) == bool(required)
+
+
+def test_claude_goes_on_with_a_conversation_by_hand(slot, model):
+    found = slot.run(agent("claude")).agent
+    arguments = adapter_for("claude").by_hand(found.conversation, found.model)
+    subprocess.run(["claude", *arguments, "-p"], input=b"And now?", cwd=slot.directory, check=True)
+    assert all(words in model.requests[1].prompt for words in ("Do the work.", "And now?"))
 
 
 @each_cli

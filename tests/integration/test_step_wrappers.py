@@ -29,7 +29,7 @@ def request(slot):
 def test_a_wrapper_is_given_one_request_and_its_stdout_is_the_reply(slot):
     outcome = slot.run(llm(slot.wrapper("Paris\n", then='echo "$@" > arguments'), "Capital?", model="small"))
     assert (outcome.output, outcome.spend) == ("Paris\n", None)
-    assert slot.log == "farm: the agent is wrapper, with model small\nParis\n"
+    assert slot.log == "[farm] the agent is wrapper, with model small\nParis\n"
     assert request(slot) == {"protocol": "relayflows-agent-cli-v1", "instruction": "Capital?", "model": "small"}
     assert (slot.directory / "arguments").read_text() == "--relayflows-adapter-v1\n"
 
