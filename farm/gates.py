@@ -64,7 +64,7 @@ def objection(gate: Gate, evidence: Evidence, examiner: Examiner) -> str | None:
             case StepsGreen():
                 return _steps_green(gate, evidence)
             case Review():
-                return "the review gate is not available in this version"
+                raise TypeError("a review has reasons when it passes too, so farm.steps.review holds it")
             case _:
                 assert_never(gate)
     except NoSuchPath as path:

@@ -1,5 +1,6 @@
 """One directory that steps work in, what is known of its files, and who is in it."""
 
+import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ class Checkout:
         self.directory, self._records, self._user = directory, records, user
         self.private = records / "git"
         self._setup = records / "setup"  # on disk, to outlast a restart of the worker
+        self._writer = records / "writer"
+        self.guards = records / "guards"
         self.match: Match | None = None
         self.claims = 0  # attempts that are inside or waiting; the shelf counts them
         self._inside = 0
@@ -52,6 +55,30 @@ class Checkout:
 
     def is_empty(self) -> bool:
         return not any(self.directory.iterdir())
+
+    def note_writer(self, step: str, token: str) -> None:
+        """From now until it is next prepared, the directory is as this attempt has left it."""
+        draft = self._writer.with_suffix(".draft")
+        draft.write_text(json.dumps([step, token]))
+        draft.replace(self._writer)
+
+    def last_writer(self) -> tuple[str, str] | tuple[None, None]:
+        """Its step and its token."""
+        if not (self._writer.exists() and self.directory.is_dir() and self.private.is_dir()):
+            return None, None
+        step, token = json.loads(self._writer.read_text())
+        return step, token
+
+    def forget_unsettled(self) -> None:
+        """The directory is about to match a snapshot, so nothing that an attempt left is to be answered for."""
+        self._writer.unlink(missing_ok=True)
+        for picture in self.guards.glob("unsettled-*"):
+            picture.unlink()
+
+    def unlock(self) -> None:
+        """After a git that was killed with its attempt."""
+        for lock in self.private.glob("*.lock"):
+            lock.unlink()
 
     # `setup` runs once, and again only if restoring removes files of its making that git does not ignore.
 

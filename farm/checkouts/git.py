@@ -33,6 +33,7 @@ _ENVIRONMENT = {
     "LC_ALL": "C",
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_ALLOW_PROTOCOL": "",  # unlike `protocol.allow`, it outranks a repository's own settings
     "GIT_ATTR_NOSYSTEM": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
@@ -42,6 +43,7 @@ _ENVIRONMENT = {
     "GIT_COMMITTER_NAME": NAME,
     "GIT_COMMITTER_EMAIL": EMAIL,
 }
+_DISARMING = {"filter": {"clean": "", "smudge": "", "process": "", "required": "false"}, "hook": {"enabled": "false"}}
 # `info/attributes` outranks every .gitattributes among the files.
 _NO_CONVERSION = "* -text !eol !ident !filter !working-tree-encoding\n"
 _OMISSION = re.compile(rb"could not open directory .*|Ignoring path .*")  # of these git only warns
@@ -86,6 +88,14 @@ class Git:
 
     def with_index(self, index: Path) -> "Git":
         return replace(self, env={**self.env, "GIT_INDEX_FILE": str(index)})
+
+    def defused(self) -> "Git":
+        """For a repository whose settings a step may have written: no filter or hook that they define will run."""
+        listed = self.ask("config", "--null", "--name-only", "--get-regexp", r"^(filter|hook)\..*\.").stdout
+        config = dict(self.config)
+        for section in {os.fsdecode(name).rpartition(".")[0] for name in records(listed)}:
+            config |= {f"{section}.{key}": value for key, value in _DISARMING[section.partition(".")[0]].items()}
+        return replace(self, config=config)
 
     def run(self, *arguments: str | Path, input: bytes | IO[bytes] = b"", into: IO[bytes] | None = None) -> bytes:
         """Returns the output, unless it goes `into` a file."""
@@ -159,6 +169,11 @@ def make_bare(path: Path) -> None:
         (path / folder).mkdir(parents=True, exist_ok=True)
     (path / "info/attributes").write_text(_NO_CONVERSION)
     (path / "HEAD").write_text("ref: refs/heads/main\n")
+
+
+def forget_settings(path: Path) -> None:
+    """Of a directory from `make_bare`, which has none unless a step planted them."""
+    (path / "config").unlink(missing_ok=True)
 
 
 def lines(items: Iterable[str]) -> bytes:

@@ -14,10 +14,10 @@ from farm.attempts import Files, Merge, Order
 from farm.checkouts import snapshot
 from farm.checkouts.cache import RECENT, ObjectCache
 from farm.checkouts.checkout import Checkout
-from farm.checkouts.git import Git, Launch, Streams
+from farm.checkouts.git import Git, Launch, Streams, forget_settings
 from farm.checkouts.merging import merge
 from farm.checkouts.restoring import restore
-from farm.checkouts.snapshot import State
+from farm.checkouts.snapshot import EMPTY_TREE, State, patch
 from farm.checkouts.supply import OnOutage, Supply
 from farm.checkouts.taking import take
 from farm.steps.guardian import Program, Watch
@@ -86,11 +86,17 @@ class Porter:
             self.supply.push(self.order.run, self.order.token, merged, pack, self.watch.check, self.on_outage)
         return merged
 
+    def change_to(self, result: str | None, checkout: Checkout) -> bytes:
+        """The patch from the step's origin to that snapshot."""
+        with self._cache_with(self.files.origin, result) as cache:
+            return patch(self._private(cache, checkout), self.files.origin or EMPTY_TREE, result or EMPTY_TREE)
+
     def _named(self, id: str) -> str | None:
         """A run that began with no snapshot has none for as long as its directory holds nothing."""
         return None if self.files.snapshot is None and id == State().id else id
 
     def _private(self, cache: Git, checkout: Checkout) -> Git:
+        forget_settings(checkout.private)
         return Git(checkout.private, checkout.directory, borrowed=(self.cache.objects,), launch=cache.launch)
 
     @contextmanager

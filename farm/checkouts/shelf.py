@@ -1,5 +1,6 @@
 """All the checkouts that one worker holds, and their removal."""
 
+import hashlib
 import logging
 import math
 import random
@@ -10,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import NoReturn
+from weakref import WeakValueDictionary
 
 from farm.checkouts.cache import ObjectCache
 from farm.checkouts.checkout import Checkout
@@ -33,7 +35,9 @@ class Shelf:
         self.supply, self.cache = supply, ObjectCache(root / "cache", user)
         self.directory = root / "checkouts"
         self._root, self._user = root, user
-        self._held = {path.name: self._checkout_of(path.name) for path in self.directory.glob("[!.]*")}
+        runs = {path.name for path in (*self.directory.glob("[!.]*"), *root.glob("copies/*"))}
+        self._held = {run: self._checkout_of(run) for run in runs}
+        self._copies: WeakValueDictionary[Path, Checkout] = WeakValueDictionary()
         self._ended: SimpleQueue[str] = SimpleQueue()
         self._lock = threading.Lock()
 
@@ -54,7 +58,18 @@ class Shelf:
                 checkout.claims -= 1
 
     @contextmanager
-    def private_copy(self) -> Iterator[Checkout]:
+    def copy_for(self, run: str, step: str) -> Iterator[Checkout]:
+        """Always at one path, since agent CLIs find their conversations by directory. It goes with the run."""
+        place = self._root / "copies" / run / hashlib.sha256(step.encode()).hexdigest()[:16]
+        with self.of_run(run):
+            for folder in (place.parent.parent, place.parent):
+                make_passage(folder)
+            with self._lock:
+                copy = self._copies.setdefault(place, Checkout(place / "checkout", place / "records", self._user))
+            yield copy
+
+    @contextmanager
+    def scratch_copy(self) -> Iterator[Checkout]:
         place = self._scratch_place()
         try:
             yield Checkout(place / "checkout", place / "records", self._user)
@@ -89,7 +104,7 @@ class Shelf:
                 return run not in self._held
             # Moved away first, so that a late attempt never meets a half-removed one.
             make_passage(bin := self._scratch_place())
-            for path in (self._root / "records" / run, self._held.pop(run).directory):
+            for path in (self._root / "records" / run, self._root / "copies" / run, self._held.pop(run).directory):
                 with suppress(FileNotFoundError):
                     path.rename(bin / path.parent.name)
         remove_tree(bin)

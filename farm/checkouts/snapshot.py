@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 from farm.checkouts.git import EMAIL, NAME, Git, GitError
 
@@ -78,6 +78,12 @@ def read(git: Git, snapshot: str | None) -> State:
 def commit_of(git: Git, tree: str, message: str, parents: Iterable[str] = ()) -> str:
     """A commit whose id depends on these alone."""
     return git.text("hash-object", "-t", "commit", "-w", "--stdin", input=_commit(tree, message, parents))
+
+
+def patch(git: Git, before: str, after: str) -> bytes:
+    """Between two trees, headed by a list of the files. No attributes among those can hide a file's lines."""
+    bare = replace(git, work_tree=None).with_index(git.git_dir / "no-index")
+    return bare.run("diff-tree", "-r", "--find-renames", "--stat=200", "--patch", before, after)
 
 
 def _body(state: State) -> bytes:

@@ -18,7 +18,7 @@ _SCRATCH_INDEX = "scratch-index"
 _ASKING_CONFIG = ("--null", "--type=bool-or-str", "--get-regexp", f"^({'|'.join(CARRIED_CONFIG)})$")
 _GITLINK = b"160000"
 # An entry with no file times, so git reads the file anew.
-_PLACEHOLDER = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t%s\0"
+PLACEHOLDER = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t%s\0"
 _REMOVAL = b"0 " + 40 * b"0" + b"\t%s\0"
 
 
@@ -34,7 +34,7 @@ class Taken:
 def take_working_tree(directory: Path, private: Path) -> Taken:
     """For a person's own repository, from its top: their settings count, and their other branches stay at home."""
     make_bare(private)
-    ignore_file = _ignore_file_of_user(directory)
+    ignore_file = ignore_file_of_user(directory)
     git = Git(private, directory, config={"core.excludesFile": ignore_file})
     config = _carried(_ask_users_config(directory, *_ASKING_CONFIG))
     return take(git, user=State(excludes=_text_of(git, directory / ignore_file), config=config))
@@ -74,10 +74,14 @@ def index_kept_files(private: Git, keep: Sequence[str], files: set[bytes]) -> No
     _tree(private, KEPT_INDEX, found - files)
 
 
-def _pathspecs(globs: Iterable[str]) -> list[str]:
+def placed_globs(globs: Iterable[str]) -> list[str]:
     """As in .gitignore: one with no slash matches at any depth, and one that matches a folder matches all in it."""
     placed = (glob if "/" in glob else f"**/{glob}" for glob in (glob.rstrip("/") for glob in globs))
-    return [f":(glob){glob}{inside}" for glob in placed for inside in ("", "/**")]
+    return [glob + inside for glob in placed for inside in ("", "/**")]
+
+
+def _pathspecs(globs: Iterable[str]) -> list[str]:
+    return [f":(glob){glob}" for glob in placed_globs(globs)]
 
 
 class _Listing:
@@ -120,7 +124,7 @@ class _Listing:
         if ignoring and self.excludes and self.excludes.exists():
             options.append(f"--exclude-from={self.excludes}")
         while True:
-            git = _with_scratch_index(self.git, (_PLACEHOLDER % (path + b"/.farm-nested") for path in self.nested))
+            git = _with_scratch_index(self.git, (PLACEHOLDER % (path + b"/.farm-nested") for path in self.nested))
             found = set(records(git.run("ls-files", "-z", "--others", *options, "--", *pathspecs)))
             if not (closed := {path[:-1] for path in found if path.endswith(b"/")}):
                 return found - self._excluded_in_nested() if ignoring else found
@@ -186,7 +190,7 @@ def _tree(private: Git, index: str, paths: set[bytes], absent: Collection[bytes]
     git = private.with_index(private.git_dir / index)
     indexed = set(records(git.run("ls-files", "-z")))
     changes = [_REMOVAL % path for path in indexed - paths]
-    changes += [_PLACEHOLDER % path for path in _files_among(private.work_tree, paths - indexed)]
+    changes += [PLACEHOLDER % path for path in _files_among(private.work_tree, paths - indexed)]
     _update(git, changes)
     git.run("add", "--update")
     _update(git, (record[2:] + b"\0" for record in absent))
@@ -236,7 +240,7 @@ def _carried(listed: bytes) -> dict[str, str]:
     return {key: value for key, value in last.items() if value in CARRIED_CONFIG.get(key, ())}
 
 
-def _ignore_file_of_user(directory: Path) -> str:
+def ignore_file_of_user(directory: Path) -> str:
     said = _ask_users_config(directory, "--path", "--null", "core.excludesFile")
     default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
     return os.fsdecode(said[:-1]) if said else str(default)

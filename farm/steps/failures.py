@@ -7,7 +7,7 @@ class Interrupted(Exception):
     """The attempt was aborted, or its deadline passed. It has no outcome, and its processes are gone."""
 
     spend: Spend | None = None
-    snapshot: str | None = None  # of a canceled writer's partial files
+    snapshot: str | None = None  # of the partial files of a writer that was stopped gently
 
 
 class Failure(Exception):

@@ -4,7 +4,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,10 +19,13 @@ from farm.leases import Claimant
 from farm.messages import Finished, HandedBack, Holder, Started
 from farm.steps.attempt import Interrupted, run_attempt
 from farm.steps.environment import Inheritance
+from farm.steps.failures import Failure
 from farm.steps.guardian import Guardian, Watch
 from farm.steps.liaison import Liaison
+from farm.steps.oversight import Oversight, is_guarded
 from farm.steps.user import hand_over
 from farm.tasks.courier import Courier
+from farm.tasks.directories import Encore, UsersDirectory, oversight_of_empty
 from farm.tasks.files import AttemptWithFiles
 from farm.tasks.heartbeat import Heartbeat
 from farm.tasks.lease import Lease
@@ -34,19 +37,24 @@ logger = logging.getLogger(__name__)
 class Workplace:
     """Where, and with what environment, a worker's steps run."""
 
-    files: Path | Shelf | None  # the directory of `farm run`, or checkouts, or none without a coordinator
+    files: UsersDirectory | Shelf | None  # the directory of `farm run`, or checkouts, or none without a coordinator
     scratch: Path
     inheritance: Inheritance
 
     @contextmanager
-    def directory_for(self, order: Order) -> Iterator[Path]:
+    def place_for(self, order: Order, watch: Watch, encore: Encore) -> Iterator[tuple[Path, Oversight]]:
         """For an order that names no files."""
-        if order.step.checkout != "none" and isinstance(self.files, Path):
-            yield self.files
-        else:
-            with tempfile.TemporaryDirectory(dir=self.scratch, prefix="", ignore_cleanup_errors=True) as empty:
-                hand_over(Path(empty), self.inheritance.user)
-                yield Path(empty)
+        if order.step.checkout != "none" and isinstance(self.files, UsersDirectory):
+            yield self.files.path, self.files.oversight(order, watch, encore)
+            return
+        with ExitStack() as stack:
+            folder = partial(tempfile.TemporaryDirectory, dir=self.scratch, prefix="", ignore_cleanup_errors=True)
+            empty, user = Path(stack.enter_context(folder())), self.inheritance.user
+            hand_over(empty, user)
+            if is_guarded(order.step):
+                yield empty, oversight_of_empty(order, empty, Path(stack.enter_context(folder())), user, watch, encore)
+            else:
+                yield empty, Oversight()
 
 
 class Slots:
@@ -115,10 +123,20 @@ class Slots:
                     cause = f"worker {self._holder.name} cannot fetch the run's files; give it FARM_URL and FARM_TOKEN"
                     return Outcome(reason="worker_error", error=cause)
                 return AttemptWithFiles(order, order.files, shelf, lease, watch, inheritance, log, liaison).run()
-            with self._workplace.directory_for(order) as directory:
+            place = self._workplace.place_for(order, watch, lambda: watch.encore(lease.tidying_deadline))
+            with place as (directory, oversight):
                 return run_attempt(
-                    order, watch=watch, directory=directory, inheritance=inheritance, log=log, liaison=liaison
+                    order,
+                    watch=watch,
+                    directory=directory,
+                    inheritance=inheritance,
+                    log=log,
+                    liaison=liaison,
+                    oversight=oversight,
+                    kept_files=order.step.checkout != "none",
                 )
+        except Failure as failure:
+            return Outcome(reason=failure.reason, error=str(failure), retryable=failure.retryable)
         except Interrupted as interruption:
             return interruption
         except Exception as error:
@@ -132,7 +150,7 @@ class Slots:
             return Finished(run=run, token=token, worker=self._holder, outcome=result)
         lease.lose("renewal_expired")  # unless a cause is known: the guardian can see the deadline pass first
         assert lease.loss
-        snapshot = result.snapshot if lease.loss == "run_terminal" else None
+        snapshot = result.snapshot if isinstance(result, Interrupted) or lease.loss == "run_terminal" else None
         return HandedBack(
             run=run, token=token, worker=self._holder, cause=lease.loss, spend=result.spend, snapshot=snapshot
         )

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from farm import limits
 from farm.attempts import Files, Merge, Order, Outcome
@@ -14,13 +15,14 @@ from farm.checkouts.merging import Conflict
 from farm.checkouts.porter import Porter
 from farm.checkouts.shelf import Shelf
 from farm.errors import FarmError
-from farm.flows.model import ExitCode
+from farm.flows.model import ExitCode, ModelStep
 from farm.link import NotNow, Refused, Unreachable
 from farm.steps.attempt import run_attempt
 from farm.steps.environment import Inheritance
 from farm.steps.failures import Failure, Interrupted
 from farm.steps.guardian import Watch
 from farm.steps.liaison import Liaison
+from farm.steps.oversight import Oversight, is_guarded
 from farm.steps.setup import run_setup
 from farm.steps.streams import last_bytes
 from farm.tasks.lease import Lease
@@ -29,7 +31,6 @@ logger = logging.getLogger(__name__)
 
 _NAMED_CONFLICTS = 10
 _CUT_OFF_LEASES = 2
-_HAND_BACK_SECONDS = 0.3  # of the lease, left for the hand-back to reach Redis
 
 
 class AttemptWithFiles:
@@ -51,16 +52,16 @@ class AttemptWithFiles:
         self._told_of_outage = False
         self._cut_off_since: float | None = None
         self._saved: Match | None = None
+        self._oversight = Oversight()
+        self._recovery = order.step.recovery if isinstance(order.step, ModelStep) else None
+        self._kept_files = not order.previous or order.previous.saved
 
     def run(self) -> Outcome:
         files, started = self._files, time.monotonic()
         try:
             with self._place() as checkout:
                 if not files.merge:
-                    with checkout.entered(
-                        files.snapshot, lambda: self._prepare(checkout), self._watch.check, reading=self._reads
-                    ):
-                        return self._run_step(checkout, None) if self._reads else self._write(checkout)
+                    return self._work_in(checkout)
                 outcome = self._merge(files.merge, checkout)
         except Failure as failure:
             self._log(f"[farm] {failure}\n")
@@ -72,17 +73,59 @@ class AttemptWithFiles:
         return self._files.checkout == "read"
 
     def _place(self) -> AbstractContextManager[Checkout]:
-        if self._files.merge or self._files.checkout == "own":
-            return self._shelf.private_copy()
+        if self._files.merge:
+            return self._shelf.scratch_copy()
+        if self._files.checkout == "own":
+            return self._shelf.copy_for(self._order.run, self._order.step.id)
         return self._shelf.of_run(self._order.run)
+
+    def _work_in(self, checkout: Checkout) -> Outcome:
+        prepare = partial(self._prepare, checkout)
+        with checkout.entered(self._files.snapshot, prepare, self._watch.check, reading=self._reads):
+            if self._reads:
+                return self._run_step(checkout, None)
+            to_be_inspected = False
+            try:
+                return self._write(checkout)
+            except Interrupted:
+                to_be_inspected = self._inspects
+                raise
+            finally:
+                if self._files.checkout == "own" and not to_be_inspected:
+                    checkout.remove()
+
+    @property
+    def _inspects(self) -> bool:
+        return self._recovery in ("inspect", "manual")
+
+    def _may_stay(self, checkout: Checkout, match: Match | None) -> Match | None:
+        """What the directory can be taken for, by what this step's earlier attempts did there. None has it remade."""
+        order, wanted = self._order, self._files.snapshot
+        step, token = checkout.last_writer()
+        if self._recovery == "reset" and step == order.step.id:
+            from farm.guards.post import post_at
+
+            if post_at(checkout, self._inheritance.user).has("origin", step):
+                return Match(wanted, wanted, doubtful=True)  # its overseer sees to the ignored files
+            return None if order.reset else match
+        if self._inspects and order.previous and order.previous.token == token:
+            return Match(wanted, wanted, doubtful=True)
+        return match
 
     def _prepare(self, checkout: Checkout) -> None:
         wanted = self._files.snapshot
         with self._failing_as("cannot restore the run's files"):
-            match, checkout.match = checkout.match, None
+            match, checkout.match = self._may_stay(checkout, checkout.match), None
+            checkout.unlock()
+            if not self._kept_files and (lost := self._order.previous) and lost.token == checkout.last_writer()[1]:
+                self._kept_files = True
+                self._log("[farm] The files are as the lost attempt left them.\n")
+                checkout.match = Match(wanted, wanted, doubtful=True)
+                return
             if match is None:
                 checkout.remove()  # a writer may have been cut short here, among ignored files too
             checkout.make()
+            checkout.forget_unsettled()
             if not (match and match.snapshot == wanted and self._still_holds(match, checkout)):
                 self._restore(checkout)
                 match = Match(wanted, wanted)
@@ -148,20 +191,23 @@ class AttemptWithFiles:
 
     def _write(self, checkout: Checkout) -> Outcome:
         before, checkout.match = checkout.match, None
+        checkout.note_writer(self._order.step.id, self._order.token)
         try:
             outcome = self._run_step(checkout, lambda: self._save(checkout))
         except Interrupted as interruption:
-            if self._lease.loss == "run_terminal":
+            if self._lease.loss == "run_terminal" or (self._lease.loss == "worker_stopped" and self._inspects):
                 interruption.snapshot = self._saved.snapshot if self._saved else self._save_partial(checkout)
             raise
         if self._saved:
             gated = any(not isinstance(gate, ExitCode) for gate in self._order.step.gates)
             checkout.match = replace(self._saved, doubtful=gated)
-        else:
+        elif self._oversight.in_order:
             checkout.match = before  # doubtful, so it is looked at before it is used
         return outcome.model_copy(update={"snapshot": self._saved.snapshot if self._saved else self._files.snapshot})
 
     def _run_step(self, checkout: Checkout, before_gates: Callable[[], None] | None) -> Outcome:
+        if is_guarded(self._order.step):
+            self._oversight = self._overseer(checkout)
         return run_attempt(
             self._order,
             watch=self._watch,
@@ -170,7 +216,23 @@ class AttemptWithFiles:
             log=self._log,
             liaison=self._liaison,
             before_gates=before_gates,
+            oversight=self._oversight,
+            kept_files=self._kept_files,
         )
+
+    def _overseer(self, checkout: Checkout) -> Oversight:
+        from farm.guards.overseer import Overseer
+        from farm.guards.post import post_at
+        from farm.guards.site import Site
+
+        def change() -> bytes:
+            return self._porter.change_to(self._saved.snapshot if self._saved else None, checkout)
+
+        post, root = post_at(checkout, self._inheritance.user), checkout.directory.resolve()
+        return Overseer(self._order, Site(root, root, post.store, self._watch), post, self._encore, change=change)
+
+    def _encore(self) -> AbstractContextManager[Watch]:
+        return self._watch.encore(self._lease.tidying_deadline)
 
     def _save(self, checkout: Checkout) -> None:
         try:
@@ -183,12 +245,15 @@ class AttemptWithFiles:
         checkout.note_saved(self._files.snapshot)
 
     def _save_partial(self, checkout: Checkout) -> str | None:
-        """Nothing renews a canceled attempt's lease, and nobody else gets the directory until that has run out."""
+        if not self._oversight.in_order:
+            return None
         try:
-            with self._watch.encore(self._lease.deadline - _HAND_BACK_SECONDS) as watch:
+            checkout.unlock()
+            with self._encore() as watch:
                 return replace(self._porter, watch=watch).save(checkout)
         except (Interrupted, Failure, FarmError, OSError):
-            self._set_aside(checkout)
+            if self._lease.loss == "run_terminal":  # otherwise the next attempt may find them where they are
+                self._set_aside(checkout)
             return None
 
     def _set_aside(self, checkout: Checkout) -> None:

@@ -9,15 +9,19 @@ import sys
 import tempfile
 import threading
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from farm.checkouts.git import find_git
 from farm.checkouts.shelf import Shelf
 from farm.checkouts.supply import Supply
+from farm.home import home_of
 from farm.roster import Worker
+from farm.settings import read_settings
 from farm.steps.environment import Inheritance
 from farm.steps.user import StepUser
 from farm.tasks.attempt import Workplace
+from farm.tasks.directories import UsersDirectory
 from farm.tasks.premises import lasting_id, own_directory
 from farm.tasks.worker import WorkerProcess
 
@@ -65,8 +69,9 @@ def serve_one_run(run: str, directory: Path, redis_url: str, *, slots: int, task
     identity = Worker(
         id=secrets.token_hex(8), name=f"run-{run}", host=socket.gethostname(), pid=os.getpid(), slots=slots, run=run
     )
-    with tempfile.TemporaryDirectory(prefix="farm-", ignore_cleanup_errors=True) as scratch:
-        workplace = Workplace(directory, Path(scratch), Inheritance(whole=True))
+    here = UsersDirectory(directory, run, home_of(read_settings()))
+    with tempfile.TemporaryDirectory(prefix="farm-", ignore_cleanup_errors=True) as scratch, closing(here):
+        workplace = Workplace(here, Path(scratch), Inheritance(whole=True))
         worker = WorkerProcess(identity, workplace, redis_url, task_events=task_events)
 
         def quit_with_parent() -> None:

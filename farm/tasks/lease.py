@@ -10,6 +10,8 @@ from farm.steps.guardian import Watch
 logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.05
+_HAND_BACK_SECONDS = 0.3  # of the lease, left for the hand-back to reach Redis
+_GENTLE = ("run_terminal", "worker_stopped")
 
 
 class Lease:
@@ -49,6 +51,11 @@ class Lease:
     def renew_again_in(self, seconds: float = _RETRY_SECONDS) -> None:
         self.renew_at = time.monotonic() + seconds
 
+    @property
+    def tidying_deadline(self) -> float:
+        """Nobody else gets the directory of a gently stopped attempt until its lease, no longer renewed, runs out."""
+        return self.deadline - _HAND_BACK_SECONDS if self.loss in _GENTLE else 0
+
     def conclude(self) -> bool:
         """Whether an outcome came in time. If so it stands, and the lease can no longer be lost."""
         with self._lock:
@@ -63,5 +70,5 @@ class Lease:
             self.loss = cause
         if self._watch:
             # Nobody else gets the attempt until these two are handed back, so there is time for SIGTERM.
-            self._watch.abort(gently=cause in ("run_terminal", "worker_stopped"))
+            self._watch.abort(gently=cause in _GENTLE)
         logger.warning("lease lost (%s): handing back attempt %s", cause, self.token)

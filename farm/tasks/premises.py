@@ -48,7 +48,7 @@ def lasting_id(directory: Path) -> str:
 def _furnish(directory: Path, user: StepUser | None) -> None:
     remove_tree(directory / "scratch")  # what a killed worker of this name left
     owner = user.uid if user else os.geteuid()
-    for path in (*directory.glob("records/*/git"), *directory.glob("cache/git")):
+    for path in [it for place in ("records/*", "copies/*/*/records", "cache") for it in directory.glob(f"{place}/git")]:
         if path.stat().st_uid != owner:  # made under another --step-user; without these, all is made anew
             remove_tree(path)
     for name in ("scratch", "checkouts"):

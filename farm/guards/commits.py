@@ -1,0 +1,140 @@
+"""Finds forbidden changes in a step's commits and index, and works out the same history without them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from farm.checkouts.git import Git, lines
+from farm.guards.files import File
+from farm.guards.history import History, restaged
+from farm.guards.rules import Rule
+from farm.guards.site import Site, texts
+
+Version = str | None  # of a file: its mode and object, or none if it is absent
+
+_LINK = "120000"
+_SIGNATURES = (b"gpgsig", b"mergetag")
+
+
+class Audit:
+    """A path may be staged or committed as it was at the start: in HEAD, in the index or in the directory.
+
+    The last is so that `git commit -a` may take along what a person had left uncommitted.
+    """
+
+    def __init__(self, site: Site, rule: Rule, start: History, files: Mapping[str, File]) -> None:
+        self._site, self._rule, self._start, self._files = site, rule, start, files
+        self.found: dict[str, str] = {}
+        self._trees: dict[str | None, dict[str, str]] = {None: {}}
+
+    @cached_property
+    def _git(self) -> Git:
+        return self._site.repository().defused()
+
+    def mended(self, now: History) -> History:
+        """It adds objects to the repository, and moves nothing."""
+        rewritten = self._rewrite_new_commits(now)
+        refs = {name: self._follow(name, id, rewritten) for name, id in now.refs.items()}
+        head = rewritten.get(now.head, now.head) if now.head else None
+        if head != self._start.head and (wrong := self._forbidden(self._start.head, head)):
+            self.found |= dict.fromkeys(wrong, "changed by moving HEAD")
+            tree = self._tree_with(head, {path: self._tree_of(self._start.head).get(path) for path in wrong})
+            parent = ["-p", head] if head else []
+            head = self._git.text("commit-tree", "--no-gpg-sign", *parent, "-m", "Put back guarded files", tree)
+        if head and now.branch:
+            refs[now.branch] = head
+        return replace(now, head=head, refs=refs, index=self._mended_index(now))
+
+    def _rewrite_new_commits(self, now: History) -> dict[str, str]:
+        old = self._start.tips | set(self._start.others.values())
+        if not (tips := now.tips - old):
+            return {}
+        asked = lines([*tips, *(f"^{it}" for it in old)])
+        listed = self._git.text("rev-list", "--parents", "--topo-order", "--reverse", "--stdin", input=asked)
+        rewritten: dict[str, str] = {}
+        tainted: set[str] = set()
+        for commit, *parents in map(str.split, listed.splitlines()):
+            against = [self._forbidden(parent, commit) for parent in parents] or [self._forbidden(None, commit)]
+            wrong = set.intersection(*against)
+            self.found |= dict.fromkeys(wrong, "changed in a commit")
+            tainted |= wrong
+            if wrong or any(parent in rewritten for parent in parents):
+                parents = [rewritten.get(parent, parent) for parent in parents]
+                theirs, inherited = self._tree_of(commit), self._tree_of(parents[0] if parents else None)
+                mends = {path: inherited.get(path) for path in tainted if not self._allows(path, theirs.get(path))}
+                rewritten[commit] = self._recommit(commit, self._tree_with(commit, mends), parents)
+                self._trees = {None: {}}
+        return rewritten
+
+    def _follow(self, name: str, id: str, rewritten: Mapping[str, str]) -> str:
+        if not rewritten or not name.startswith("refs/tags/") or id == self._start.refs.get(name):
+            return rewritten.get(id, id)
+        return rewritten.get(self._git.text("rev-parse", f"{id}^{{}}"), id)
+
+    def _mended_index(self, now: History) -> dict[str, str]:
+        index = dict(now.index)
+        for path in restaged(now, self._start):
+            staged = now.staged(path)
+            if not self._rule.forbids(path, link=any(it.startswith(_LINK) for it in staged)):
+                continue
+            versions: list[Version] = [it.rpartition(" ")[0] for it in staged]
+            allowed = all(self._allows(path, it) for it in versions or [None])
+            if not allowed:
+                self.found.setdefault(path, "changed in the index")
+            if not allowed or staged == self._start.staged(path):  # else only a flag that hides changes is new
+                index.pop(path, None)
+                index |= {path: self._start.index[path]} if path in self._start.index else {}
+        return index
+
+    def _forbidden(self, before: str | None, after: str | None) -> set[str]:
+        if before and after:
+            options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
+            said = texts(self._git.run("diff-tree", *options, before, after, *self._site.pathspec))
+            abouts = zip(said[1::2], map(str.split, said[::2]), strict=True)
+            prefix = self._site.prefix
+            changed = {path.removeprefix(prefix): None if it[4] == "D" else f"{it[1]} {it[3]}" for path, it in abouts}
+        else:
+            changed = {**dict.fromkeys(self._tree_of(before)), **self._tree_of(after)}
+        return {
+            path
+            for path, version in changed.items()
+            if self._rule.forbids(path, link=(version or "").startswith(_LINK)) and not self._allows(path, version)
+        }
+
+    def _allows(self, path: str, version: Version) -> bool:
+        staged = self._start.staged(path)
+        if version == self._tree_of(self._start.head).get(path) or f"{version} 0" in staged:
+            return True
+        if (file := self._files.get(path)) is None:
+            return version is None and not self._start.index.get(path, "").startswith(("S", "s", "H 160000"))
+        if version is None or not version.startswith(file.git_mode):
+            return False
+        with self._site.private() as store:
+            content = store.run("cat-file", "blob", file.blob)
+        as_added = ("hash-object", "--stdin", "--no-filters" if file.is_link else f"--path={self._site.prefix}{path}")
+        return version.split()[1] in (file.blob, self._git.text(*as_added, input=content))
+
+    def _tree_of(self, commit: str | None) -> dict[str, str]:
+        if commit not in self._trees:
+            listed = texts(self._git.run("ls-tree", "-rz", str(commit), *self._site.pathspec))
+            split = ((about.split(), path) for about, _, path in (line.partition("\t") for line in listed))
+            self._trees[commit] = {path.removeprefix(self._site.prefix): f"{it[0]} {it[2]}" for it, path in split}
+        return self._trees[commit]
+
+    def _tree_with(self, commit: str | None, versions: Mapping[str, Version]) -> str:
+        placed = {self._site.prefix + path: version for path, version in versions.items()}
+        with self._site.indexed(self._git) as git:
+            git.run("read-tree", commit or "--empty")
+            gone = "".join(f"{path}\0" for path in placed)
+            git.run("update-index", "--force-remove", "-z", "--stdin", input=os.fsencode(gone))
+            back = "".join(f"{version}\t{path}\0" for path, version in placed.items() if version)
+            git.run("update-index", "-z", "--index-info", input=os.fsencode(back))
+            return git.text("write-tree")
+
+    def _recommit(self, commit: str, tree: str, parents: list[str]) -> str:
+        """With its author, dates and message."""
+        headers, _, message = self._git.run("cat-file", "commit", commit).partition(b"\n\n")
+        rest = [it for it in headers.split(b"\n") if not it.startswith((b"tree ", b"parent ", b" ", *_SIGNATURES))]
+        body = lines([f"tree {tree}", *(f"parent {it}" for it in parents)]) + b"\n".join([*rest, b"", message])
+        return self._git.text("hash-object", "-t", "commit", "-w", "--stdin", input=body)

@@ -1,0 +1,134 @@
+"""Records what files hold, tells which have changed, and puts them back. Git's index and file times have no say."""
+
+import os
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from farm.guards.site import Site, parents_of, texts, zero_ended
+
+# A file could change again within one tick of its file system's clock, and keep its stamp.
+_TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
+
+
+class File(NamedTuple):
+    mode: int
+    size: int
+    stamp: str  # changes with any write, and no program can set it; empty if the file was too new for that to hold
+    blob: str = ""
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+    @property
+    def git_mode(self) -> str:
+        return "120000" if self.is_link else "100755" if self.mode & stat.S_IXUSR else "100644"
+
+
+def glance(site: Site, paths: Iterable[str], *, wary: bool = True) -> dict[str, File]:
+    """Those that are files or links, and are not reached through a link."""
+    now, found = time.time_ns(), {}
+
+    @cache
+    def is_direct(folder: str) -> bool:
+        site.watch.check()
+        return not folder or (is_direct(folder.rpartition("/")[0]) and stat.S_ISDIR(mode_of(site, folder)))
+
+    for path in paths:
+        if not is_direct(path.rpartition("/")[0]):
+            continue
+        try:
+            it = os.lstat(f"{site.root}/{path}")
+        except (FileNotFoundError, PermissionError):
+            continue
+        if stat.S_ISREG(it.st_mode) or stat.S_ISLNK(it.st_mode):
+            too_new = now - it.st_ctime_ns < (_TICK_NS if it.st_ctime_ns % 10**9 else _COARSE_TICK_NS)
+            found[path] = File(it.st_mode, it.st_size, "" if wary and too_new else f"{it.st_ino}:{it.st_ctime_ns}")
+    return found
+
+
+def mode_of(site: Site, path: str) -> int:
+    try:
+        return os.lstat(f"{site.root}/{path}").st_mode
+    except OSError:
+        return 0
+
+
+def record(site: Site, paths: Iterable[str], known: dict[str, File]) -> dict[str, File]:
+    """Copies the files into the store. `known` spares reading those that are there already, and learns the rest."""
+    files = glance(site, paths)
+    unread = [path for path, file in files.items() if not (path in known and _is_untouched(known[path], file))]
+    blobs = _blobs(site, unread)
+    known |= {path: files[path]._replace(blob=blob) for path, blob in blobs.items()}
+    return {path: known[path] for path in files.keys() - (set(unread) - blobs.keys())}
+
+
+def changes(site: Site, before: Mapping[str, File], now: Mapping[str, File]) -> dict[str, str]:
+    """What has become of each file that differs."""
+    changed = dict.fromkeys(before.keys() - now.keys(), "deleted") | dict.fromkeys(now.keys() - before.keys(), "added")
+    doubtful = []
+    for path in before.keys() & now.keys():
+        if before[path].size != now[path].size or before[path].is_link != now[path].is_link:
+            changed[path] = "changed"
+        elif before[path].mode != now[path].mode:
+            changed[path] = "mode changed"
+        elif not _is_untouched(before[path], now[path]):
+            doubtful.append(path)
+    blobs = _blobs(site, doubtful, "--info-only")
+    return changed | {path: "changed" for path in doubtful if blobs.get(path) != before[path].blob}
+
+
+def in_the_way(site: Site, paths: Iterable[str]) -> set[str]:
+    """The files that must go for these to be written: those in the place of a folder, or in a folder in theirs."""
+    found = set()
+    for path in paths:
+        if blocker := next((it for it in parents_of(path) if not stat.S_ISDIR(mode_of(site, it))), None):
+            found.add(blocker)
+        elif stat.S_ISDIR(mode_of(site, path)):
+            for folder, inner, names in os.walk(site.root / path):
+                found |= {os.path.relpath(f"{folder}/{name}", site.root) for name in (*inner, *names)}
+    return set(glance(site, found))
+
+
+def put_back(site: Site, before: Mapping[str, File], paths: Collection[str]) -> None:
+    folders = {folder for path in paths for folder in parents_of(path)}
+    site.for_each('chmod u+w -- "$@"', (it for it in folders if _is_shut(mode_of(site, it))))
+    added = glance(site, (path for path in paths if path not in before)).keys()
+    site.for_each('rm -f -- "$@"', added)
+    emptied = sorted({folder for path in added for folder in parents_of(path)}, reverse=True)
+    site.for_each('rmdir -- "$@" || true', emptied)
+    if not (wanted := {path: before[path] for path in paths if path in before}):
+        return
+    with site.private(entries(wanted)) as git:
+        git.run("checkout-index", "--all", "--force")
+    by_mode = defaultdict(list)  # git knows only two
+    for path, file in wanted.items():
+        if not file.is_link:
+            by_mode[stat.S_IMODE(file.mode)].append(path)
+    for mode, alike in by_mode.items():
+        site.for_each(f'chmod {mode:o} -- "$@"', alike)
+
+
+def entries(files: Mapping[str, File]) -> list[bytes]:
+    return [os.fsencode(f"{file.git_mode} {file.blob}\t{path}\0") for path, file in files.items()]
+
+
+def _is_shut(mode: int) -> bool:
+    return stat.S_ISDIR(mode) and not mode & stat.S_IWUSR
+
+
+def _is_untouched(before: File, now: File) -> bool:
+    return bool(before.stamp) and before[:3] == now[:3]
+
+
+def _blobs(site: Site, paths: Collection[str], *options: str) -> dict[str, str]:
+    if not paths:
+        return {}
+    with site.private() as git:
+        git.run("update-index", "--add", "--remove", *options, "-z", "--stdin", input=zero_ended(sorted(paths)))
+        listed = (line.partition("\t") for line in texts(git.run("ls-files", "-z", "--stage")))
+        return {path: about.split()[1] for about, _, path in listed}

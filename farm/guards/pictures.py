@@ -1,0 +1,140 @@
+"""A picture: what a rule guards in a directory as it stood at one time, and what has happened to that since."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from farm import limits
+from farm.guards import files, history, listing
+from farm.guards.commits import Audit
+from farm.guards.files import File
+from farm.guards.history import History
+from farm.guards.rules import CACHES, Rule
+from farm.guards.site import Site
+
+
+@dataclass(frozen=True)
+class Picture:
+    rule: Rule
+    ignore_rules: str
+    files: Mapping[str, File]  # tracked or not ignored
+    ignored: Mapping[str, File]  # the protected ones; in a whole picture, as many more as the limits allow
+    vital: Sequence[str]  # of the ignored ones, those that it is a breach to change
+    unrecorded: Sequence[str] | None  # in a whole picture, the remaining ignored files
+    history: History | None
+    only_vital: bool = False  # another picture answers for the rest
+
+    def as_json(self) -> dict[str, Any]:
+        rule = [self.rule.protect, self.rule.may_change]
+        return vars(self) | {"rule": rule, "history": self.history and vars(self.history)}
+
+    @classmethod
+    def from_json(cls, said: dict[str, Any]) -> Self:
+        protect, may_change = said["rule"]
+        parts: dict[str, Any] = {
+            key: {path: File(*it) for path, it in said[key].items()} for key in ("files", "ignored")
+        }
+        parts["rule"] = Rule(tuple(protect), None if may_change is None else tuple(may_change))
+        parts["history"] = said["history"] and History(**said["history"])
+        return cls(**said | parts)
+
+
+@dataclass
+class Difference:
+    files: dict[str, str] = field(default_factory=dict)  # to what has become of each
+    leftovers: set[str] = field(default_factory=set)  # files to put back that are no breach
+    recorded: dict[str, str] = field(default_factory=dict)  # breaches in refs, commits and the index
+    histories: tuple[History, History] | None = None  # as it is, and as it should be
+    new_repository: bool = False
+
+    @property
+    def breaches(self) -> dict[str, str]:
+        return dict(sorted((self.recorded | self.files).items()))
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.leftovers or self.histories or self.new_repository)
+
+
+def take(site: Site, rule: Rule, known: dict[str, File], *, whole: bool = False) -> Picture:
+    """A whole picture has the ignored files too."""
+    rules = listing.fix_ignore_rules(site)
+    past = history.read(site) if site.has_repository else None
+    seen = listing.visible(site, rules) | (past.index.keys() if past else set())
+    guarded = files.record(site, _forbidden(site, rule, seen), known)
+    protected = listing.protected(site, rules, rule) - seen
+    apart = {glob for glob in rule.protect if not any(map(Rule((glob,)).protects, guarded))}
+    wholly_ignored = Rule(tuple(apart))
+    vital = [it for it in protected if not _is_cached(it) and (rule.names(it) or wholly_ignored.protects(it))]
+    rest = listing.everything(site) - seen - protected if whole else set()
+    ignored = files.record(site, protected | _affordable(site, rest), known)
+    return Picture(rule, rules, guarded, ignored, vital, sorted(rest - ignored.keys()) if whole else None, past)
+
+
+def compare(site: Site, picture: Picture) -> Difference:
+    rule, past = picture.rule, picture.history
+    if picture.only_vital:
+        vital = {path: file for path, file in picture.ignored.items() if path in picture.vital}
+        return Difference(files.changes(site, vital, files.glance(site, vital)))
+    seen = listing.visible(site, picture.ignore_rules) | picture.files.keys()
+    now = files.glance(site, _forbidden(site, rule, seen) | picture.files.keys())
+    difference = Difference(files.changes(site, picture.files, now))
+
+    if picture.unrecorded is None:
+        others = listing.protected(site, picture.ignore_rules, rule)
+    else:
+        others = listing.everything(site).difference(picture.unrecorded)
+    now = files.glance(site, (others | picture.ignored.keys()) - seen)
+    changed = files.changes(site, picture.ignored, now)
+    difference.files |= {path: changed[path] for path in picture.vital if path in changed}
+    difference.leftovers = changed.keys() - difference.files.keys()
+
+    if past is None and site.has_repository and rule.freezes:
+        difference.new_repository, difference.recorded = True, {".git": "added"}
+    elif past or site.has_repository:
+        _compare_history(site, picture, past or History(), difference)
+    return difference
+
+
+def _compare_history(site: Site, picture: Picture, past: History, difference: Difference) -> None:
+    now = history.read(site)
+    if picture.rule.freezes:
+        wanted = past
+        staged = (path for path in history.restaged(now, past) if now.staged(path) != past.staged(path))
+        difference.recorded = dict.fromkeys(history.moved(now, past), "moved")
+        difference.recorded |= dict.fromkeys(staged, "changed in the index")
+    else:
+        audit = Audit(site, picture.rule, past, picture.files)
+        wanted, difference.recorded = audit.mended(now), audit.found
+    if history.commands(site, now, wanted):
+        difference.histories = (now, wanted)
+
+
+def without_new_files(difference: Difference, picture: Picture) -> Difference:
+    """Those that are merely outside what the step may change count as leftovers."""
+    new = {path for path, how in difference.files.items() if how == "added" and not picture.rule.protects(path)}
+    rest = {path: how for path, how in difference.files.items() if path not in new}
+    return replace(difference, files=rest, leftovers=difference.leftovers | new)
+
+
+def _forbidden(site: Site, rule: Rule, paths: set[str]) -> set[str]:
+    if rule.freezes:
+        return paths
+    certain = set(filter(rule.forbids, paths))
+    if_links = files.glance(site, (path for path in paths - certain if rule.forbids(path, link=True)))
+    return certain | {path for path, file in if_links.items() if file.is_link}
+
+
+def _is_cached(path: str) -> bool:
+    return not set(path.split("/")).isdisjoint(CACHES)
+
+
+def _affordable(site: Site, ignored: set[str]) -> set[str]:
+    """Those nearest the top come first, since settings lie there and dependencies do not."""
+    nearest = sorted(ignored, key=lambda path: (path.count("/"), path))[: limits.RECORDED_IGNORED_FILES]
+    chosen, room = set(), limits.RECORDED_IGNORED_BYTES
+    for path, file in files.glance(site, nearest).items():
+        if file.size <= room and os.access(site.root / path, os.R_OK):
+            chosen.add(path)
+            room -= file.size
+    return chosen

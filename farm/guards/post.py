@@ -1,0 +1,81 @@
+"""What is remembered about one guarded directory, between attempts and among those that share it."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+from farm.checkouts.checkout import Checkout
+from farm.checkouts.folders import make_git_directory, make_passage
+from farm.guards.files import File
+from farm.guards.pictures import Picture
+from farm.steps.user import StepUser
+
+# The files before a step's first attempt; and those that an attempt, a reviewer or the readers have yet to answer for.
+Kind = Literal["origin", "work", "review", "readers"]
+
+
+@dataclass(eq=False)
+class Reader:
+    step: str
+    written: dict[str, str] = field(default_factory=dict)  # what was found, and undone, while it ran
+    suspects: set[str] = field(default_factory=set)
+    way_back: str | None = None
+
+
+class Post:
+    def __init__(self, folder: Path, user: StepUser | None = None) -> None:
+        self.folder, self._user = folder, user
+        self.store = folder / "git"
+        self.known: dict[str, File] = {}
+        self.readers: list[Reader] = []
+        self.shared: Picture | None = None  # the readers'
+        self.inspected_at = 0.0  # when the last look for the readers began
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def held(self, check: Callable[[], None]) -> Iterator[None]:
+        while not self._lock.acquire(timeout=0.05):
+            check()
+        try:
+            if not self.store.exists():
+                self.known.clear()
+                make_passage(self.folder)
+                make_git_directory(self.store, self._user)
+            yield
+        finally:
+            self._lock.release()
+
+    def remember(self, kind: Kind, step: str, picture: Picture) -> None:
+        draft = self._path(kind, step).with_suffix(".draft")
+        draft.write_text(json.dumps(picture.as_json()))
+        draft.replace(self._path(kind, step))
+
+    def recall(self, kind: Kind, step: str) -> Picture | None:
+        return Picture.from_json(json.loads(self._path(kind, step).read_text())) if self.has(kind, step) else None
+
+    def has(self, kind: Kind, step: str) -> bool:
+        return self._path(kind, step).exists()
+
+    def forget(self, kind: Kind, step: str) -> None:
+        self._path(kind, step).unlink(missing_ok=True)
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(self.folder.glob("*.json"))
+
+    def _path(self, kind: Kind, step: str) -> Path:
+        name = kind if kind == "origin" else f"unsettled-{kind}"
+        return self.folder / f"{name}-{hashlib.sha256(step.encode()).hexdigest()[:24]}.json"
+
+
+_posts: WeakKeyDictionary[Checkout, Post] = WeakKeyDictionary()
+
+
+def post_at(checkout: Checkout, user: StepUser | None) -> Post:
+    return _posts.setdefault(checkout, Post(checkout.guards, user))

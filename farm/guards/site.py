@@ -1,0 +1,91 @@
+"""A directory under guard, and the programs that read and change it: as its owner, and only while the attempt lives."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from farm.checkouts.git import Git, GitError, forget_settings
+from farm.checkouts.porter import launch_under
+from farm.steps.guardian import Watch
+
+
+@dataclass(frozen=True)
+class Site:
+    root: Path  # paths and globs start here
+    top: Path  # of the repository that `root` is in, or else `root`
+    store: Path  # farm's own git directory, which holds what pictures show
+    watch: Watch
+    ignore_file: str | None = None  # a person's global one
+    home: Path | None = None  # farm's, which is no part of the directory even if it lies there
+
+    @property
+    def prefix(self) -> str:
+        return "" if self.root == self.top else f"{self.root.relative_to(self.top)}/"
+
+    @property
+    def pathspec(self) -> list[str]:
+        """Narrows a git that works from the top to `root`."""
+        return ["--", f":(literal){self.prefix}"] if self.prefix else []
+
+    @property
+    def has_repository(self) -> bool:
+        return os.path.lexists(self.top / ".git")
+
+    def repository(self) -> Git:
+        unbent = {"GIT_GRAFT_FILE": os.devnull}
+        config = {"core.commitGraph": "false"}
+        return Git(self.top / ".git", self.top, config=config, env=unbent, launch=launch_under(self.watch))
+
+    @contextmanager
+    def private(self, entries: Iterable[bytes] = (), *, from_top: bool = False) -> Iterator[Git]:
+        """Farm's own git, with a new index of these entries."""
+        forget_settings(self.store)
+        config = {"core.looseCompression": "1"}
+        git = Git(self.store, self.top if from_top else self.root, config=config, launch=launch_under(self.watch))
+        with self.indexed(git, entries) as indexed:
+            yield indexed
+
+    @contextmanager
+    def indexed(self, git: Git, entries: Iterable[bytes] = ()) -> Iterator[Git]:
+        index = self.store / f"index-{secrets.token_hex(8)}"
+        git = replace(git, config={**git.config, "core.splitIndex": "false", "core.sparseCheckout": "false"})
+        try:
+            if listed := b"".join(entries):
+                git.with_index(index).run("update-index", "-z", "--index-info", input=listed)
+            yield git.with_index(index)
+        finally:
+            index.unlink(missing_ok=True)
+
+    def for_each(self, script: str, paths: Iterable[str]) -> bytes:
+        """Runs a shell script in `root`, as often as it takes to give it all the paths as arguments."""
+        if not (listed := zero_ended(paths)):
+            return b""
+        argv = ["/bin/sh", "-c", 'exec xargs -0 /bin/sh -ec "$0" farm', script]
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said, tempfile.TemporaryFile() as errors:
+            given.write(listed)
+            given.seek(0)
+            env = {"PATH": os.defpath + os.pathsep + os.environ.get("PATH", ""), "LC_ALL": "C"}
+            if launch_under(self.watch)(argv, env, self.root, (given, said, errors)):
+                errors.seek(0)
+                raise GitError(errors.read(500).decode(errors="replace").strip())
+            said.seek(0)
+            return said.read()
+
+
+def zero_ended(items: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{item}\0" for item in items))
+
+
+def texts(output: bytes) -> list[str]:
+    """Of a command that was given `-z`."""
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def parents_of(path: str) -> list[str]:
+    """Outermost first."""
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts))]

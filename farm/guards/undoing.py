@@ -1,0 +1,87 @@
+"""Puts a directory back as a picture shows it. In a person's own directory, what is there is saved first."""
+
+import shlex
+import shutil
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from farm.checkouts.git import GitError, lines
+from farm.guards import files, history
+from farm.guards.history import History
+from farm.guards.pictures import Difference, Picture, compare
+from farm.guards.site import Site, zero_ended
+
+_SUBMODULE = "160000"
+
+
+@dataclass(frozen=True)
+class Rescue:
+    folder: Path
+    tell: Callable[[str], None]
+
+    def save(self, site: Site, paths: Collection[str], difference: Difference) -> str:
+        """Returns the command that brings it all back."""
+        place = self._new_place()
+        present = files.glance(site, paths)
+        for path in present:
+            site.watch.check()
+            (place / "files" / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(site.root / path, place / "files" / path, follow_symlinks=False)
+        (place / "paths").write_bytes(zero_ended(sorted(paths)))
+        script = ["set -e", f"saved={shlex.quote(str(place))}", f"cd {shlex.quote(str(site.root))}"]
+        script += ['xargs -0 rm -rf -- < "$saved/paths"'] if paths else []
+        if difference.new_repository:
+            shutil.copytree(site.root, place / "files", symlinks=True, ignore=_all_but_git(site), dirs_exist_ok=True)
+        if (place / "files").exists():
+            script.append('(cd "$saved/files" && find . ! -type d -print0 | tar -cf - --null -T -) | tar -xpf -')
+        if difference.histories:
+            script += _save_history(site, place, *difference.histories)
+        (place / "restore.sh").write_bytes(lines(script))
+        command = f"sh {shlex.quote(str(place / 'restore.sh'))}"
+        self.tell(f"[farm] What is about to be undone is saved. To get it back: {command}")
+        return command
+
+    def _new_place(self) -> Path:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for number in count(1):
+            try:
+                (self.folder / str(number)).mkdir()
+            except FileExistsError:
+                continue
+            return self.folder / str(number)
+        raise AssertionError
+
+
+def undo(site: Site, picture: Picture, difference: Difference, rescue: Rescue | None) -> str | None:
+    """Returns the command that brings back what was saved. Raises `GitError` unless the picture holds again."""
+    before = {**picture.files, **picture.ignored}
+    paths = difference.files.keys() | difference.leftovers
+    paths |= files.in_the_way(site, paths & before.keys())
+    way_back = rescue.save(site, paths, difference) if rescue else None
+    files.put_back(site, before, paths)
+    if difference.new_repository:
+        site.for_each('rm -rf -- "$@"', [".git"])
+    if difference.histories:
+        history.move(site, site.repository().defused(), *difference.histories)
+    if remaining := compare(site, picture).breaches:
+        raise GitError(f"{min(remaining)!r} still differs")
+    return way_back
+
+
+def _all_but_git(site: Site) -> Callable[[str, list[str]], set[str]]:
+    return lambda folder, names: set(names) - {".git"} if Path(folder) == site.root else set()
+
+
+def _save_history(site: Site, place: Path, now: History, wanted: History) -> list[str]:
+    """The objects are copied, since git drops in time what no ref reaches."""
+    staged = (it.split() for path in history.restaged(now, wanted) for it in now.staged(path))
+    objects = [*now.tips, *(id for mode, id, _ in staged if mode != _SUBMODULE), *(f"^{it}" for it in wanted.tips)]
+    with (place / "objects.pack").open("wb") as pack:
+        site.repository().run("pack-objects", "--revs", "--stdout", "--quiet", input=lines(objects), into=pack)
+    script = [f"cd {shlex.quote(str(site.top))}", 'git unpack-objects -q < "$saved/objects.pack"']
+    for number, (arguments, input) in enumerate(history.commands(site, wanted, now), 1):
+        (place / f"input-{number}").write_bytes(input)
+        script.append(f'git {shlex.join(arguments)} < "$saved/input-{number}"')
+    return script
