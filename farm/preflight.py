@@ -57,14 +57,20 @@ def _judge(draft: Draft, report: Report, severity: Severity) -> Choices:
 def _check_prices(draft: Draft, choices: Choices, report: Report) -> None:
     limited = {step.get("id") for step in draft.steps if _limits_dollars(step) or _limits_dollars(draft.top)}
     for choice in _distinct(choice for (step, _), choice in choices.items() if step in limited):
-        from farm.steps.prices import is_priced
+        if cause := _why_unmetered(choice):
+            report.warn(choice.model_place, f"{cause}; limit tokens too", "budget_unmetered")
 
-        if not is_priced(choice.cli, choice.model):
-            model = (
-                f"the model {quoted(choice.model)}" if choice.model else f"the default model of {quoted(choice.cli)}"
-            )
-            message = f"{model} has no known price, so THE DOLLAR LIMIT DOES NOT BIND IT; limit tokens too"
-            report.warn(choice.model_place, message, "budget_unmetered")
+
+def _why_unmetered(choice: Choice) -> str | None:
+    from farm.steps.prices import has_price, is_priced
+
+    model = f"the model {quoted(choice.model)}" if choice.model else f"the default model of {quoted(choice.cli)}"
+    if not is_priced(choice.cli, choice.model) and not has_price(choice.model):
+        return f"{model} has no known price, so THE DOLLAR LIMIT DOES NOT BIND IT"
+    # The CLIs that take `provider/model` know only the prices that their settings give them.
+    if choice.model and "/" in choice.model and not has_price(choice.model):
+        return f"{model} has no known price, so THE DOLLAR LIMIT DOES NOT BIND IT unless {quoted(choice.cli)} has one"
+    return None
 
 
 def _limits_dollars(holder: Entry) -> bool:
@@ -78,9 +84,23 @@ def _check_secrets(draft: Draft, report: Report, severity: Severity) -> None:
             report.add(severity, place, f"the secret {quoted(name)} {cause} here; export it", "secret_missing")
 
 
+def _check_protected(draft: Draft, report: Report) -> None:
+    written = {place: globs for step in draft.steps for globs, place in step.each("protect")}
+    if not written:
+        return
+    from farm.guards.unmatched import unmatched
+
+    idle = unmatched({glob for globs in written.values() for glob in globs}, Path())
+    for place, globs in written.items():
+        if idle.issuperset(globs):
+            message = f"{quoted(place.text)} matches no file under the current directory, so it protects none yet"
+            report.warn(place, message, "glob_unmatched")
+
+
 def _look_around(draft: Draft, choices: Choices, report: Report) -> None:
     check_programs(draft, report, "warning")
     _check_secrets(draft, report, "warning")
+    _check_protected(draft, report)
     for choice in _distinct(choices.values()):
         if not shutil.which(choice.cli):
             cause = "is not an executable file" if "/" in choice.cli else "is not on this machine's PATH"
@@ -90,19 +110,20 @@ def _look_around(draft: Draft, choices: Choices, report: Report) -> None:
 
 def _probe(draft: Draft, choices: Choices, report: Report) -> None:
     _check_secrets(draft, report, "error")
+    _check_protected(draft, report)
     # A probe may call a model, which costs time and money, so a flow that is refused already gets none.
     if choices and not report.failed:
         from farm.steps.probes import probe_cli
 
-        for choice in _distinct(choices.values()):
-            if failure := probe_cli(choice.cli, choice.model):
+        for choice in _distinct(choices.values(), by_args=True):
+            if failure := probe_cli(choice.cli, choice.model, choice.args):
                 place = choice.model_place if failure.code == "model_unavailable" else choice.cli_place
                 report.error(place, failure.message, failure.code)
     check_programs(draft, report, "error")
 
 
-def _distinct(choices: Iterable[Choice]) -> list[Choice]:
-    first: dict[tuple[str, str | None], Choice] = {}
+def _distinct(choices: Iterable[Choice], *, by_args: bool = False) -> list[Choice]:
+    first: dict[object, Choice] = {}
     for choice in choices:
-        first.setdefault((choice.cli, choice.model), choice)
+        first.setdefault((choice.cli, choice.model, by_args and choice.args), choice)
     return list(first.values())

@@ -1,19 +1,31 @@
 """How the globs of `protect` and `fileGlobs` are written."""
 
+import re
 from dataclasses import dataclass
 
+from farm import limits
 from farm.flows.document import Node
 from farm.flows.problems import quoted
 from farm.flows.shapes import Invalid, Json, Reading, Writing
 from farm.flows.values import Text
 
+_CHOICE = re.compile(r"(?<!\\)\{([^{},]*,[^{}]*)\}")
+_MOST_CHOICES = 256
+
 
 @dataclass(frozen=True)
 class GuardGlob:
+    """Read as the globs that it stands for, with each `{a,b}` written out."""
+
     upstream: bool = False  # Relayflows takes any text here, so in its files a glob that does no harm only warns
 
-    def read(self, node: Node, name: str, reading: Reading) -> str | None:
-        glob = Text(trimmed=True, templates=True).read(node, name, reading)
+    def read(self, node: Node, name: str, reading: Reading) -> tuple[str, ...]:
+        written = Text(trimmed=True, longest=limits.NAME_CHARACTERS, templates=True).read(node, name, reading)
+        return tuple(filter(None, (self._plain(glob, node, reading) for glob in _written_out(written))))
+
+    def _plain(self, glob: str, node: Node, reading: Reading) -> str | None:
+        if not glob:
+            return None
         if glob.startswith("!"):
             raise Invalid(f'cannot make an exception with "!", as {quoted(glob)} does; list what is meant')
         if glob.startswith(("/", "~/")) or "://" in glob or ".." in glob.split("/"):
@@ -26,3 +38,15 @@ class GuardGlob:
 
     def schema(self, writing: Writing) -> Json:
         return {"type": "string", "pattern": "^[^!]" if self.upstream else "^[^!/]"}
+
+
+def _written_out(glob: str) -> list[str]:
+    done, waiting = [], [glob]
+    while waiting:
+        if choice := _CHOICE.search(one := waiting.pop()):
+            waiting += (one[: choice.start()] + part + one[choice.end() :] for part in reversed(choice[1].split(",")))
+        else:
+            done.append(one)
+        if len(done) + len(waiting) > _MOST_CHOICES:
+            raise Invalid(f"stands for more than the limit of {_MOST_CHOICES} globs")
+    return done

@@ -60,7 +60,7 @@ def _step(step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str],
         "args": choice.args,
         # A wrapper may rightly be silent until it replies.
         "idle_ms": step.get("idleTimeout", None if is_wrapper(choice.cli) else _IDLE_MS),
-        "protect": tuple(dict.fromkeys(step.get("protect", ()))),
+        "protect": _globs(step, "protect"),
         "may_change": _may_change(step["permissions"]) if "permissions" in step else None,
         "recovery": step.get("recoveryMode"),
         "surfaces": _surfaces(step.get("surfaces", {})),
@@ -77,9 +77,11 @@ def _gate(gate: Entry, reviewer: Choice | None) -> dict[str, Any]:
 def _may_change(permissions: Entry) -> tuple[str, ...] | None:
     if permissions.get("accessPreset") == "readonly":
         return ()
-    if "fileGlobs" not in permissions:
-        return None
-    return tuple(dict.fromkeys(glob for glob, _ in permissions.each("fileGlobs")))
+    return _globs(permissions, "fileGlobs") if "fileGlobs" in permissions else None
+
+
+def _globs(holder: Entry, key: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(glob for globs, _ in holder.each(key) for glob in globs))
 
 
 def _surfaces(declared: dict[str, Any]) -> tuple[str, ...]:

@@ -24,17 +24,27 @@ _PROVIDERS = {
 _EDITION = re.compile(r"([-@]20\d{6}|-20\d\d-\d\d-\d\d|-latest)?(\[1m\])?$")
 
 
-def rates_of(name: str) -> tuple[Decimal, Decimal, Decimal, Decimal] | None:
-    """Dollars for a million tokens: of fresh input, of output, read from the cache, and written to it."""
+def rates_of(name: str, call_tokens: int = 0) -> tuple[Decimal, Decimal, Decimal, Decimal] | None:
+    """Dollars for a million tokens: of fresh input, of output, read from the cache, and written to it.
+
+    Some models charge more for a call with much input, which is what `call_tokens` counts.
+    """
     if (model := _find(name.lower())) is None:
         return None
     prices = model.get_prices(datetime.now(UTC))
     listed = (prices.input_mtok, prices.output_mtok, prices.cache_read_mtok, prices.cache_write_mtok)
-    # A higher tier goes by the length of one call, which usage summed over many calls does not show.
-    fresh, out, read, written = (rate.base if isinstance(rate, types.TieredPrices) else rate for rate in listed)
+    if model.context_window and call_tokens > model.context_window:
+        call_tokens = 0  # it is the sum of several calls
+    fresh, out, read, written = (_at(call_tokens, rate) for rate in listed)
     if fresh is None or out is None:
         return None
     return fresh, out, fresh if read is None else read, fresh if written is None else written
+
+
+def _at(call_tokens: int, rate: Decimal | types.TieredPrices | None) -> Decimal | None:
+    if not isinstance(rate, types.TieredPrices):
+        return rate
+    return next((tier.price for tier in reversed(rate.tiers) if call_tokens > tier.start), rate.base)
 
 
 @lru_cache(maxsize=256)

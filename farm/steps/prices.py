@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from farm.adapters.agents.conversation import Usage
-from farm.adapters.agents.registry import adapter_for
+from farm.adapters.agents.registry import adapter_for, is_wrapper
 from farm.attempts import Spend
 
 _RELAYFLOWS_RATES = {  # dollars for a million tokens in, cached or not, and out
@@ -15,8 +15,14 @@ _RELAYFLOWS_RATES = {  # dollars for a million tokens in, cached or not, and out
 
 
 def is_priced(cli: str, model: str | None) -> bool:
-    """Whether a dollar limit can bind steps that use this CLI and model."""
-    return adapter_for(cli).reports_dollars or not spend_of(Usage(1, 1), model).unmetered
+    """Whether an answer from this CLI and model must come with token counts, since they have a price."""
+    if is_wrapper(cli):
+        return model in _RELAYFLOWS_RATES  # for any other model, the protocol leaves the counts to the wrapper
+    return adapter_for(cli).reports_dollars or has_price(model)
+
+
+def has_price(model: str | None) -> bool:
+    return not spend_of(Usage(1, 1), model).unmetered
 
 
 def spend_of(usage: Usage, model: str | None) -> Spend:
@@ -38,7 +44,8 @@ def _cost(usage: Usage, model: str) -> Decimal | None:
     if upstream is None or usage.model or usage.cache_read or usage.cache_write:
         from farm.steps.price_table import rates_of
 
-        if rates := rates_of(model):
+        # Only the usage that names its model comes call by call.
+        if rates := rates_of(model, usage.tokens_in if usage.model else 0):
             fresh = max(usage.tokens_in - usage.cache_read - usage.cache_write, 0)
             counts = (fresh, usage.tokens_out, usage.cache_read, usage.cache_write)
             return sum((count * rate for count, rate in zip(counts, rates, strict=True)), Decimal(0)) / 1_000_000
