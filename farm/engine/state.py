@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from typing import Literal
 
 from farm.engine import entries
 from farm.engine.entries import RunReason
@@ -10,7 +11,6 @@ from farm.engine.steps import AttemptState, StepState
 from farm.engine.surfaces import Surfaces
 from farm.engine.usage import NOTHING, Used
 from farm.errors import FarmError
-from farm.report import RunStatus
 from farm.roster import Needs
 
 
@@ -83,7 +83,7 @@ class RunState:
         return self.snapshot if step.unmerged or step.checkout == "read" else step.before
 
     @property
-    def status(self) -> RunStatus:
+    def status(self) -> Literal["running", "waiting", "succeeded", "failed", "canceled"]:
         if self.reason is None:
             return "waiting" if self.asking and self._only_people_can_act() else "running"
         if self.reason == "success":
