@@ -130,6 +130,7 @@ class Order(Record):
     allowance: Allowance | None = None
     messages: tuple[Message, ...] = ()  # all that the step has been told so far
     previous: Previous | None = None
+    wake_context: JsonValue = None  # for an agent, if an event started the run
     reset: bool = False  # earlier attempts' work must be gone; `files.snapshot`, if there is one, is the step's origin
 
 

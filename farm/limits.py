@@ -5,6 +5,8 @@ MIB = 1024 * KIB
 
 FLOW_FILE_BYTES = 16 * MIB
 STEPS = 20_000
+RUN_STEPS = 100_000  # of one run, with all its items and child flows
+FLOW_DEPTH = 8  # flows within flows
 NESTING = 64
 FLOW_VALUES = 1_000_000  # keys and values of a flow, with its aliases and `defaults` written out
 FLOW_CHARACTERS = 32 * MIB  # its text, likewise
@@ -13,6 +15,7 @@ NAME_CHARACTERS = 512  # an id, name, label, CLI or model
 OUTPUT_TAIL_BYTES = 64 * KIB
 OUTPUT_BYTES = 1 * MIB
 INPUT_BYTES = 16 * MIB
+EXPRESSION_BYTES = 16 * MIB  # what one step's expressions read, and what they give, items and all
 DIAGNOSTIC_BYTES = 16 * KIB
 LOG_BYTES = 64 * MIB
 ARGUMENT_BYTES = 128 * KIB  # Linux's, for one argument or one variable

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from farm.submission import Submission
 
 _LONG_POLL_SECONDS = 30
+_ID_LENGTH = 12
 
 
 class Remote:
@@ -53,7 +54,8 @@ class Remote:
 
     def cancel(self, run: str) -> str:
         """By its id, since `last` may be another run by the time of a second try."""
-        run_id: str = self.link.request("POST", f"{path_of(self.status(run).id)}/cancel").json()["id"]
+        run_id = run if len(run) == _ID_LENGTH else self.status(run).id
+        self.link.request("POST", f"{path_of(run_id)}/cancel", params={"id": uuid4().hex})
         return run_id
 
     def say(self, verb: Literal["tell", "approve", "reject"], run_id: str, step: str, text: str) -> None:

@@ -83,12 +83,20 @@ class StepReport(Record):
     spend: SpendReport
     messages: list[MessageReport]
     decisions: list[DecisionReport]
+    parent: str | None  # the `forEach` or `flow` step that it is a part of
+    reused_from: str | None  # the run that did its work, if this one is a retry
 
 
 class CheckoutReport(Record):
     worker: str | None  # None for the user's own directory, under `farm run`
     host: str
     directory: str
+
+
+class ConcurrencyReport(Record):
+    key: str
+    limit: int
+    holders: list[str]  # the runs that hold its slots; none are named once this run has ended
 
 
 class RunSummary(Record):
@@ -106,6 +114,9 @@ class RunReport(RunSummary):
     error: str | None
     failed_step: str | None
     checkout: CheckoutReport | None
+    params: dict[str, JsonValue]
+    concurrency: ConcurrencyReport | None
+    retry_of: str | None
     steps: list[StepReport]
     spend: SpendReport
     entries: int  # how many journal entries this reflects

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from farm.flows.model import Step
+from farm.flows.model import AnyStep
 from farm.protocol import PROTOCOL
 from farm.records import Record
 
@@ -23,7 +23,7 @@ class Needs:
     secrets: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, steps: Iterable[Step], secrets: Iterable[str] = ()) -> "Needs":
+    def of(cls, steps: Iterable[AnyStep], secrets: Iterable[str] = ()) -> "Needs":
         steps = tuple(steps)
         return cls(
             frozenset(label for step in steps for label in step.labels),

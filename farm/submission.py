@@ -2,7 +2,7 @@
 
 import secrets
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from farm import limits
 from farm.engine.entries import Attachment
@@ -24,3 +24,4 @@ class Submission(Record):
     key: Name | None = Field(default=None, max_length=limits.NAME_CHARACTERS)
     attachment: Attachment | None = None
     snapshot: Snapshot | None = None  # the files to start from, which must be in the store already
+    params: dict[str, JsonValue] = Field(default_factory=dict)

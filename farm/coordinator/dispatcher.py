@@ -88,7 +88,7 @@ class Dispatcher:
 
 
 def _that_may_start(run: RunState, tokens: list[str]) -> list[str]:
-    return [token for token in tokens if run.may_start(run.steps[run.open[token].step])]
+    return [token for token in tokens if run.steps[run.open[token].step].may_start]
 
 
 def _orders_in_portions(waves: list[tuple[Send, list[str]]]) -> Iterator[dict[str, str]]:

@@ -18,6 +18,7 @@ from farm.coordinator.logs import LogStore
 from farm.coordinator.loop import Loop
 from farm.coordinator.requests import NotLeading, Request
 from farm.errors import FarmError
+from farm.expressions.evaluator import Evaluator
 from farm.journal.database import cause_of
 from farm.journal.writer import Writer
 from farm.redis_link import TERM, Deposed
@@ -39,6 +40,7 @@ class Coordinator:
     def __init__(self, database: Engine, redis: Redis, app: Celery, home: Path, lease_ms: int) -> None:
         self.database, self.redis, self.home, self.lease_ms = database, redis, home, lease_ms
         self.logs = LogStore(home / "logs")
+        self.evaluator = Evaluator()
         self.on_ended: Callable[[list[str]], None] = lambda _: None
         self._app = app
         self._loop: Loop | None = None
@@ -95,6 +97,7 @@ class Coordinator:
         with self._lock:
             if self._loop:
                 self._loop.inbox.put(None)
+        self.evaluator.close()
 
     def _lead(self) -> None:
         writer = Writer.try_to_lead(self.database, max(self.lease_ms, _LEAST_PATIENCE_MS))
@@ -103,7 +106,7 @@ class Coordinator:
             return
         writer.term = max(writer.term, self._least_term)
         try:
-            loop = Loop(writer, self.redis, self._app, self.logs, self.lease_ms, self._note_ended)
+            loop = Loop(writer, self.redis, self._app, self.logs, self.evaluator, self.lease_ms, self._note_ended)
             with self._lock:
                 self._loop, self._why_not_leading = loop, "it has just lost the lead"
             logger.info("leading, with %d live runs", len(loop.runs.live))

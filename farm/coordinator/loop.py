@@ -19,9 +19,10 @@ from farm.coordinator.reaper import Reaper
 from farm.coordinator.requests import Conflict, RemoveRuns, Request, SteerRun, SubmitRun
 from farm.coordinator.roll import Roll
 from farm.coordinator.runs import Runs
-from farm.engine.decision import Refusal, Revisit, Revoke, Send, Vanished
+from farm.engine.decision import Evaluate, Evaluated, Refusal, Revisit, Revoke, Send, Vanished
 from farm.engine.placement import to_recall
 from farm.engine.state import NoSuchStep
+from farm.expressions.evaluator import Evaluator
 from farm.journal.writer import Writer
 from farm.leases import Grantor
 from farm.mail import Answerer, Letter, read_reports
@@ -33,6 +34,8 @@ _PATROL_SECONDS = 0.5
 _REDIS_RETRY_SECONDS = 0.1
 _PUBLISHER_SECONDS = 0.01
 
+_Item = Request | list[Letter] | tuple[str, Evaluated] | Join | None
+
 
 class Loop:
     def __init__(
@@ -41,11 +44,13 @@ class Loop:
         redis: Redis,
         app: Celery,
         logs: LogStore,
+        evaluator: Evaluator,
         lease_ms: int,
         on_ended: Callable[[list[str]], None],
     ) -> None:
-        self.inbox: SimpleQueue[Request | list[Letter] | Join | None] = SimpleQueue()
+        self.inbox: SimpleQueue[_Item] = SimpleQueue()
         self.runs = Runs(writer)
+        self._evaluator = evaluator
         self._writer, self._redis, self._on_ended = writer, redis, on_ended
         self._grantor = Grantor(redis, writer.term, lease_ms)
         self._answerer = Answerer(redis, writer.term)
@@ -89,14 +94,14 @@ class Loop:
         commit_at = 0 if self._intake.owed.notices else self.runs.commit_by
         return min(min(redis_at, commit_at) - time.monotonic(), self.runs.seconds_to_next_timer())
 
-    def _take(self, item: Request | list[Letter] | Join | None) -> None:
+    def _take(self, item: _Item) -> None:
         match item:
             case list():
                 self._intake.read(item)
                 self._listeners.make_room()
             case SubmitRun():
                 try:
-                    self._promised.append((item.answer, self.runs.submit(item.submission, item.started_by)))
+                    self._promised.append((item.answer, self.runs.submit(item.id, item.start, item.carried)))
                 except Conflict as conflict:
                     item.answer.set_exception(conflict)
             case SteerRun():
@@ -109,6 +114,9 @@ class Loop:
             case RemoveRuns():
                 self.runs.remove(item.ids)
                 self._promised.append((item.answer, ""))
+            case (run_id, evaluated):
+                if run := self.runs.live.get(run_id):
+                    self.runs.tell(run, evaluated)
             case Join():
                 logger.debug("the body of chord %d of run %s has arrived", item.join, item.run)
                 self._joins.append(item)
@@ -135,9 +143,16 @@ class Loop:
                     revoked.append(command.token)
                 case Revisit():
                     self._patrol_at = 0
+                case Evaluate():
+                    self._evaluate(command)
         if self._intake.roster_changed or self._roll.has_new_needs:
             self._patrol_at = 0
         return revoked, self._intake.settle()
+
+    def _evaluate(self, command: Evaluate) -> None:
+        run_id, step = command.run.id, command.step
+        answer = self._evaluator.ask(command.query, command.run.start.flow.name)
+        answer.add_done_callback(lambda _: self.inbox.put((run_id, Evaluated(step, answer.result()))))
 
     def _with_redis(self, revoked: list[str], answers: Answers | None) -> None:
         """Whatever an outage cuts short here is asked for again, by a worker or by the next patrol."""
@@ -184,7 +199,8 @@ class Loop:
         live = self.runs.live.values()
         if queued := [token for run in live for token in to_recall(run, self.runs.roster)]:
             self._grantor.recall(queued)
-        if canceled := [attempt for run in live if run.cancel_requested for attempt in run.open.values()]:
+        doomed = ((run, attempt) for run in live if run.dooms for attempt in run.open.values())
+        if canceled := [attempt for run, attempt in doomed if run.steps[attempt.step].fate == "stopped"]:
             self._grantor.revoke((attempt.token for attempt in canceled), "run_terminal")
             self._roll.rouse(attempt.worker_id for attempt in canceled if attempt.worker_id)
 

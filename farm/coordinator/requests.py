@@ -1,11 +1,13 @@
 """What the API asks of the leading coordinator. Each is answered only after the commit."""
 
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from farm.engine.decision import Answer, Cancel, Tell
+from farm.engine.entries import RunStarted
+from farm.engine.reuse import Carried
 from farm.errors import FarmError
-from farm.submission import Submission
 
 
 class NotLeading(FarmError):
@@ -18,8 +20,9 @@ class Conflict(FarmError):
 
 @dataclass(frozen=True)
 class SubmitRun:
-    submission: Submission
-    started_by: str
+    id: str
+    start: RunStarted  # the leader puts in the time
+    carried: Sequence[Carried] = ()  # what a retry takes over
     answer: Future[str] = field(default_factory=Future)  # the run's id
 
 

@@ -3,20 +3,21 @@
 import heapq
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from farm.coordinator.requests import Conflict
+from farm.coordinator.turnstile import Turnstile
 from farm.engine import entries
-from farm.engine.decision import Command, Event, Tick
+from farm.engine.decision import Command, Event, SlotOffered, Tick
+from farm.engine.reuse import Carried
 from farm.engine.rules import decide
 from farm.engine.state import RunState
-from farm.engine.transitions import begin
+from farm.engine.transitions import replay
 from farm.engine.usage import DAY_MS, Account, Used
 from farm.journal import queries, retention, spending
 from farm.journal.writer import Addition, Writer
 from farm.roster import Needs, Roster, Worker
-from farm.submission import Submission
 
 _STARTS_WAIT_SECONDS = 0.05
 
@@ -43,15 +44,18 @@ class Runs:
         self.commit_by = float("inf")  # on the monotonic clock
         self._ended: dict[str, RunState] = {}  # kept until the next commit
         self._additions: list[Addition] = []
-        self._restated: dict[str, RunState] = {}  # runs with a new status
+        self._restated: dict[str, RunState] = {}  # runs whose row in the index is out of date
         self._bookings: list[tuple[Account, Used]] = []
         self._commands: list[Command] = []
         self._new_keys: dict[str, str] = {}
         self._timers: list[tuple[int, str]] = []
         self._timed: dict[str, int] = {}
+        self._turnstile = Turnstile()
         for run_id in queries.live_run_ids(writer.connection):
             if run := queries.load_run(writer.connection, run_id):
                 self._admit(run)
+        for run in list(self.live.values()):
+            self.tell(run, Tick())
 
     def find(self, run_id: str) -> RunState | None:
         """An ended run is read back from the journal: a late report about it must still be judged."""
@@ -61,28 +65,23 @@ class Runs:
             self._ended[run_id] = run
         return run
 
-    def submit(self, submission: Submission, started_by: str) -> str:
-        if submission.id in self.live or submission.id in self._ended:
-            return submission.id
-        if submission.key in self._new_keys:
-            return self._new_keys[submission.key]
-        if earlier := queries.same_submission(self._writer.connection, submission.id, submission.key):
+    def submit(self, run_id: str, start: entries.RunStarted, carried: Sequence[Carried] = ()) -> str:
+        """Returns the id of an earlier run instead, if that has the same id or key."""
+        if run_id in self.live or run_id in self._ended:
+            return run_id
+        if start.key in self._new_keys:
+            return self._new_keys[start.key]
+        if earlier := queries.same_submission(self._writer.connection, run_id, start.key):
             return earlier
-        if submission.attachment:
-            self._refuse_if_in_use(submission.attachment)
-        start = entries.RunStarted(
-            at=now_ms(),
-            flow=submission.flow,
-            started_by=started_by,
-            key=submission.key,
-            attachment=submission.attachment,
-            snapshot=submission.snapshot,
-        )
-        run = begin(submission.id, start)
-        if submission.key is not None:
-            self._new_keys[submission.key] = run.id
+        if start.attachment:
+            self._refuse_if_in_use(start.attachment)
+        now = now_ms()
+        first: list[entries.Entry] = [entry.model_copy(update={"at": now}) for entry in (start, *carried)]
+        run = replay(run_id, first)
+        if start.key is not None:
+            self._new_keys[start.key] = run.id
         self._admit(run)
-        self._add(run, [start])
+        self._add(run, first)
         self._restated[run.id] = run
         self.tell(run, Tick())
         return run.id
@@ -92,10 +91,11 @@ class Runs:
         retention.remove_ended(self._writer.connection, [id for id in run_ids if id not in self._ended])
 
     def tell(self, run: RunState, event: Event) -> None:
-        home, status = _home(run), run.status
+        home, standing = _home(run), (run.status, run.has_slot)
         decision = decide(run, event, now_ms(), self.roster, self.daybook)
-        if run.status != status:
+        if (run.status, run.has_slot) != standing:
             self._restated[run.id] = run
+            self._turnstile.note(run)
         self._bookings += decision.bookings
         self._add(run, decision.entries)
         self._commands += decision.commands
@@ -114,6 +114,7 @@ class Runs:
         before = self.roster
         self.roster = Roster(workers, settled, checkouts_held=before.checkouts_held)
         if settled != before.settled or _outline(workers) != _outline(before.workers):
+            self._turnstile.stir_all()
             for run in list(self.live.values()):
                 self.tell(run, Tick())
 
@@ -128,6 +129,8 @@ class Runs:
                 self.tell(run, Tick())
 
     def commit(self) -> Committed:
+        for run in self._turnstile.next_up(self.roster):
+            self.tell(run, SlotOffered())
         self._writer.append(self._additions, self._restated.values(), self._bookings)
         committed = Committed(self._commands, [id for id, run in self._restated.items() if run.status != "running"])
         self._restated, self._bookings = {}, []
@@ -152,12 +155,13 @@ class Runs:
 
     def _admit(self, run: RunState) -> None:
         self.live[run.id] = run
-        self.needs.update(_distinct_needs(run))
+        self._turnstile.note(run)
+        self.needs.update(run.needs)
         self._count_checkout(_home(run), +1)
 
     def _retire(self, run: RunState) -> None:
         self._ended[run.id] = self.live.pop(run.id)
-        self.needs -= Counter(_distinct_needs(run))
+        self.needs -= Counter(run.needs)
         self._count_checkout(_home(run), -1)
 
     def _count_checkout(self, worker_id: str | None, change: int) -> None:
@@ -167,10 +171,6 @@ class Runs:
 
 def _home(run: RunState) -> str | None:
     return run.checkout.worker_id if run.checkout else None
-
-
-def _distinct_needs(run: RunState) -> set[Needs]:
-    return {step.own_needs for step in run.steps}
 
 
 def _outline(workers: Mapping[str, Worker]) -> set[tuple[object, ...]]:

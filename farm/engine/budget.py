@@ -9,7 +9,7 @@ from farm.attempts import Allowance, Outcome
 from farm.engine.state import RunState
 from farm.engine.steps import StepState
 from farm.engine.usage import DAY_MS, Account, Daybook, Used
-from farm.flows.model import Budget
+from farm.flows.model import Budget, Flow, FlowStep
 
 _Amount = TypeVar("_Amount", int, Decimal)
 
@@ -42,29 +42,35 @@ class Standing:
 
 
 def run_standing(run: RunState, daybook: Daybook, now: int) -> Standing | None:
-    flow = run.start.flow
-    if flow.budget and flow.budget.window == "day":
-        return Standing(flow.budget, daybook[Account(now // DAY_MS, flow.name)], "a day")
-    return Standing(flow.budget, run.used, "a run") if flow.budget else None
+    return _of_flow(run.start.flow, run.used, daybook, now)
 
 
-def step_standing(run: RunState, step: StepState, daybook: Daybook, now: int) -> Standing | None:
-    budget = step.definition.budget
-    if budget and budget.window == "day":
-        return Standing(budget, daybook[Account(now // DAY_MS, run.start.flow.name, step.id)], "a day for this step")
-    return Standing(budget, step.used, "for this step") if budget else None
+def step_standings(run: RunState, step: StepState, daybook: Daybook, now: int) -> Iterator[Standing]:
+    """Its own, and those of the child flows that it is in. Each item of a `forEach` has the budget to itself."""
+    for it in (it for it in run.lineage(step) if not it.fans_out):
+        budget, whose = it.definition.budget, "for this step" if it is step else f"for step {it.id}"
+        if budget and budget.window == "day":
+            yield Standing(budget, daybook[_account_of(it, now)], f"a day {whose}")
+        elif budget:
+            yield Standing(budget, it.used, whose)
+        if isinstance(it.definition, FlowStep) and (child := _of_flow(it.definition.flow, it.used, daybook, now)):
+            yield replace(child, period=f"{child.period} of {it.definition.flow.name}")
+
+
+def all_standings(run: RunState, step: StepState, daybook: Daybook, now: int) -> list[Standing]:
+    return [*step_standings(run, step, daybook, now), *filter(None, [run_standing(run, daybook, now)])]
 
 
 def allowance_for(run: RunState, step: StepState, daybook: Daybook, now: int) -> Allowance | None:
     """The least that any of its budgets has left. Time is not among it: that is checked between attempts."""
-    if not step.definition.clis:
+    if not run.has_budgets or not step.definition.clis:
         return None
-    both = [it for it in (run_standing(run, daybook, now), step_standing(run, step, daybook, now)) if it]
+    standings = all_standings(run, step, daybook, now)
     allowance = Allowance(
-        tokens=_least((it.budget.tokens, it.used.tokens_in + it.used.tokens_out) for it in both),
-        tokens_in=_least((it.budget.tokens_in, it.used.tokens_in) for it in both),
-        tokens_out=_least((it.budget.tokens_out, it.used.tokens_out) for it in both),
-        dollars=_least((it.budget.dollars, it.used.dollars) for it in both),
+        tokens=_least((it.budget.tokens, it.used.tokens_in + it.used.tokens_out) for it in standings),
+        tokens_in=_least((it.budget.tokens_in, it.used.tokens_in) for it in standings),
+        tokens_out=_least((it.budget.tokens_out, it.used.tokens_out) for it in standings),
+        dollars=_least((it.budget.dollars, it.used.dollars) for it in standings),
     )
     return None if allowance == Allowance() else allowance
 
@@ -75,13 +81,30 @@ def is_spent(run: RunState, step: StepState, daybook: Daybook, now: int) -> bool
     return allowance is not None and any(left is not None and left < 0 for _, left in allowance)
 
 
-def accounts_for(run: RunState, step: StepState, used: Used, now: int) -> Iterator[Account]:
-    """Mere time is booked only under a daily budget, which spares plain commands a write."""
-    flow, own = run.start.flow, step.definition.budget
-    if used.tokens_in or used.tokens_out or used.dollars or (flow.budget and flow.budget.window == "day"):
-        yield Account(now // DAY_MS, flow.name)
-    if own and own.window == "day":
-        yield Account(now // DAY_MS, flow.name, step.id)
+def accounts_for(run: RunState, step: StepState, used: Used, now: int) -> list[Account]:
+    """A run is booked under its flow's name. Mere time only under a daily budget, which spares commands a write."""
+    has_tokens = used.tokens_in or used.tokens_out or used.dollars
+    accounts = [Account(now // DAY_MS, run.start.flow.name)] if has_tokens or _is_daily(run.start.flow.budget) else []
+    for it in run.lineage(step) if run.has_budgets else ():
+        if _is_daily(it.definition.budget):
+            accounts.append(_account_of(it, now))
+        if isinstance(it.definition, FlowStep) and _is_daily(it.definition.flow.budget):
+            accounts.append(Account(now // DAY_MS, it.definition.flow.name))
+    return list(dict.fromkeys(accounts))
+
+
+def _of_flow(flow: Flow, used: Used, daybook: Daybook, now: int) -> Standing | None:
+    if flow.budget and flow.budget.window == "day":
+        return Standing(flow.budget, daybook[Account(now // DAY_MS, flow.name)], "a day")
+    return Standing(flow.budget, used, "a run") if flow.budget else None
+
+
+def _account_of(step: StepState, now: int) -> Account:
+    return Account(now // DAY_MS, step.scope.flow.name, step.definition.id)
+
+
+def _is_daily(budget: Budget | None) -> bool:
+    return budget is not None and budget.window == "day"
 
 
 def _least(pairs: Iterator[tuple[_Amount | None, _Amount]]) -> _Amount | None:

@@ -9,6 +9,7 @@ from farm.engine.steps import StepState
 from farm.engine.transitions import apply
 from farm.engine.usage import Account, Daybook, Used
 from farm.errors import FarmError
+from farm.evaluations import Evaluation, Query
 from farm.messages import Finished, HandedBack, Progressed, Started
 from farm.roster import Roster
 
@@ -22,7 +23,19 @@ class Vanished:
 
 @dataclass(frozen=True)
 class Cancel:
-    pass
+    id: str = ""
+    by: str = ""
+
+
+@dataclass(frozen=True)
+class SlotOffered:
+    """There is room under the run's concurrency key."""
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    step: str
+    evaluation: Evaluation
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,9 @@ class Answer:
     approved: bool
 
 
-Event = Started | Progressed | Finished | HandedBack | Vanished | Cancel | Tick | Tell | Answer
+Event = (
+    Started | Progressed | Finished | HandedBack | Vanished | Cancel | Tick | Tell | Answer | SlotOffered | Evaluated
+)
 
 
 class Refusal(FarmError):
@@ -77,7 +92,16 @@ class Revisit:
     run: RunState
 
 
-Command = Send | Revoke | Revisit
+@dataclass(frozen=True)
+class Evaluate:
+    """Answer with `Evaluated`. A coordinator that takes over is asked again."""
+
+    run: RunState
+    step: str
+    query: Query
+
+
+Command = Send | Revoke | Revisit | Evaluate
 
 
 @dataclass

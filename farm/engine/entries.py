@@ -5,9 +5,10 @@ This is a stored format: add kinds, and fields with defaults, and rename none. T
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from farm.attempts import Agent, Allowance, Outcome, Spend
+from farm.evaluations import Evaluation
 from farm.flows.model import Flow, Name, Snapshot
 from farm.records import Record
 
@@ -33,6 +34,51 @@ class RunStarted(_Entry):
     key: str | None = None
     attachment: Attachment | None = None
     snapshot: Snapshot | None = None
+    params: dict[str, JsonValue] = Field(default_factory=dict)  # those that were given
+    event: JsonValue = None  # `{type, payload}`, if one started it
+    slot: str | None = None  # its concurrency key
+    retry_of: str | None = None
+    resumes_from: Snapshot | None = None  # a retry's files, where reused steps have changed them
+
+
+class SlotTaken(_Entry):
+    kind: Literal["slot.taken"] = "slot.taken"
+
+
+class SlotGivenUp(_Entry):
+    """By a run whose `farm run` is gone. A run that ends needs no such entry."""
+
+    kind: Literal["slot.given_up"] = "slot.given_up"
+
+
+class StepEvaluated(_Entry):
+    kind: Literal["step.evaluated"] = "step.evaluated"
+    step: str
+    evaluation: Evaluation
+
+
+class FlowEntered(_Entry):
+    kind: Literal["flow.entered"] = "flow.entered"
+    step: str
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class Turn(Record):
+    """The run's files as a writer found them, and as it left them."""
+
+    found: Snapshot | None = None
+    left: Snapshot | None = None
+
+
+class StepReused(_Entry):
+    kind: Literal["step.reused"] = "step.reused"
+    step: str
+    run: str  # where its work was done
+    output: JsonValue = None
+    exit_code: int | None = None
+    before: Snapshot | None = None
+    after: Snapshot | None = None
+    turn: Turn | None = None
 
 
 class CheckoutPlaced(_Entry):
@@ -119,7 +165,7 @@ class StepFailed(_Entry):
 
     kind: Literal["step.failed"] = "step.failed"
     step: str
-    reason: Literal["crashed", "budget_exceeded"]
+    reason: Literal["crashed", "budget_exceeded", "timeout", "worker_error"]
     error: str
 
 
@@ -135,6 +181,7 @@ class PersonAsked(_Entry):
     kind: Literal["person.asked"] = "person.asked"
     step: str
     question: str
+    snapshot: Snapshot | None = None  # the run's files at that moment
 
 
 class PersonAnswered(_Entry):
@@ -152,7 +199,11 @@ class BudgetExceeded(_Entry):
 
 
 class CancelRequested(_Entry):
+    """The first spares the steps marked `always`, and the second does not."""
+
     kind: Literal["run.cancel_requested"] = "run.cancel_requested"
+    id: str = ""  # as a message's
+    by: str = ""
 
 
 class RunEnded(_Entry):
@@ -162,6 +213,11 @@ class RunEnded(_Entry):
 
 Entry = Annotated[
     RunStarted
+    | SlotTaken
+    | SlotGivenUp
+    | StepEvaluated
+    | FlowEntered
+    | StepReused
     | CheckoutPlaced
     | AttemptIssued
     | AttemptStarted

@@ -1,13 +1,19 @@
 """Everything a worker needs for one attempt, gathered from the run's state."""
 
+from itertools import islice
+
 from pydantic import JsonValue
 from pydantic_core import to_json
 
 from farm import limits
-from farm.attempts import Files, Merge, Message, Order, Outcome, Previous
+from farm.attempts import Files, Merge, Message, Order, Previous
+from farm.engine.members import as_it_runs
 from farm.engine.state import RunState
 from farm.engine.steps import StepState
+from farm.flows.model import CommandStep, ModelStep
 from farm.outputs import NoSuchPath, select
+
+_OPEN_STEPS = 100
 
 
 class _NoInput(Exception):
@@ -21,22 +27,25 @@ def order_for(run: RunState, token: str) -> Order:
         input, input_error = _bound_input(run, step), None
     except _NoInput as error:
         input, input_error = {}, str(error)
+    definition = as_it_runs(run, step)
+    assert isinstance(definition, CommandStep | ModelStep)
     return Order(
         token=token,
         run=run.id,
-        form=run.start.flow.form,
-        step=step.definition,
+        form=step.scope.flow.form,
+        step=definition,
         number=len(step.taken) + 1,
         files=_files(run, step),
         input=input,
         input_error=input_error,
-        exit_codes={id: _outcome_of(run, id).exit_code for id in step.definition.green_ids},
+        exit_codes={id: _exit_code(run.sibling(step, id)) for id in definition.green_ids},
         feedback=step.feedback,
         made=step.outcome.made if step.outcome and not step.reset else (),
-        secrets=run.start.flow.secrets,
+        secrets=step.scope.flow.secrets,
         allowance=attempt.allowance,
         messages=messages_of(step),
         previous=_previous(step),
+        wake_context=_wake_context(run) if run.start.event and definition.clis else None,
         reset=step.reset and not step.merging,
     )
 
@@ -62,7 +71,7 @@ def _files(run: RunState, step: StepState) -> Files | None:
         origin=run.origin_of(step),
         setup=run.start.flow.setup,
         past_setup=run.start.flow.setup is not None and snapshot != run.start.snapshot,
-        keep=run.keep,
+        keep=tuple(run.keep),
         merge=Merge(base=step.before, theirs=step.after) if step.merging and step.after else None,
     )
 
@@ -71,7 +80,7 @@ def _bound_input(run: RunState, step: StepState) -> dict[str, JsonValue]:
     values, size = {}, 0
     for name, binding in step.definition.input.items():
         try:
-            values[name] = select(_outcome_of(run, binding.step).output, binding.path)
+            values[name] = select(run.sibling(step, binding.step).output, binding.path)
         except NoSuchPath as path:
             raise _NoInput(f'input "{name}": the output of step "{binding.step}" has nothing at {path}') from None
         size += len(to_json(values[name]))
@@ -83,7 +92,11 @@ def _bound_input(run: RunState, step: StepState) -> dict[str, JsonValue]:
     return values
 
 
-def _outcome_of(run: RunState, dependency: str) -> Outcome:
-    outcome = run.by_id[dependency].outcome
-    assert outcome
-    return outcome
+def _exit_code(step: StepState) -> int | None:
+    return step.outcome.exit_code if step.outcome else None
+
+
+def _wake_context(run: RunState) -> JsonValue:
+    """In Relayflows' shape. It travels in a variable, so a long list of steps is cut."""
+    still_open = (it.id for it in (run.steps[index] for index in run.top.members) if not it.has_ended)
+    return {"epoch_summary": {"open_steps": list(islice(still_open, _OPEN_STEPS))}, "triggering_event": run.start.event}

@@ -14,9 +14,11 @@ def on_tell(decision: Decision, event: Tell) -> None:
         return
     if not isinstance(step.definition, ModelStep):
         raise Refusal(f"step {step.id!r} runs no agent, so nobody would read the message")
-    if step.reason or step.merging or run.reason:
+    if step.fans_out:
+        raise Refusal(f"step {step.id!r} has an agent for each item; name one, such as {f'{step.id}[0]'!r}")
+    if step.has_ended or step.merging:
         raise Refusal(f"the agent of step {step.id!r} has no more work to do in this run, so it would never read that")
-    if run.cancel_requested or (run.halted and not step.current):
+    if step.fate == "stopped" or (step.fate and not step.current):
         raise Refusal(f"run {run.id} is ending, and step {step.id!r} will not run again")
     if len(step.messages) >= limits.MESSAGES_PER_STEP:
         raise Refusal(f"step {step.id!r} has had {limits.MESSAGES_PER_STEP} messages, which is the limit")
@@ -28,19 +30,19 @@ def on_answer(decision: Decision, event: Answer) -> None:
     run, step, now = decision.run, decision.run.step_named(event.step), decision.now
     if any(answer.id == event.id for answer in step.answers):
         return
-    if step.phase != "asking" or not run.may_start(step):
+    if step.phase != "asking":
         raise Refusal(_why_no_answer_is_wanted(run, step))
     about = {"at": now, "step": step.id, "id": event.id, "by": event.by, "text": event.text}
     decision.record(entries.PersonAnswered.model_validate(about | {"approved": event.approved}))
-    if event.approved and event.text:
+    if event.approved and event.text and isinstance(step.definition, ModelStep):
         decision.record(entries.MessageLeft.model_validate(about))
 
 
 def _why_no_answer_is_wanted(run: RunState, step: StepState) -> str:
-    if step.answers and step.phase != "asking":
+    if step.answers:
         last = step.answers[-1]
         return f"step {step.id!r} has been {'approved' if last.approved else 'rejected'} already, by {last.by}"
-    if run.reason or run.halted:
-        return f"run {run.id} {'has ended' if run.reason else 'is ending'}, and waits for nobody"
+    if step.has_ended:
+        return f"step {step.id!r} has ended ({step.error or step.status}), and waits for nobody"
     other = f"; step {run.steps[run.asking[0]].id!r} does" if run.asking else ""
-    return f"step {step.id!r} does not wait for a person{other}"
+    return f"step {step.id!r} does not wait for a person{' yet' if step.definition.type == 'approval' else ''}{other}"

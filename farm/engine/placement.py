@@ -35,8 +35,20 @@ def explain_no_route(run: RunState, step: StepState, roster: Roster) -> str | No
     if roster.unreachable:
         return "the coordinator cannot reach Redis, and so no worker"
     if run.start.attachment:
-        return f"no worker is attached; type `farm resume {run.id}` on {run.start.attachment.host}"
+        return explain_detached(run)
     return None if roster.able(step.needs) else roster.explain_lack(step.needs)
+
+
+def explain_detached(run: RunState) -> str:
+    assert run.start.attachment
+    return f"no worker is attached; type `farm resume {run.id}` on {run.start.attachment.host}"
+
+
+def is_abandoned(run: RunState, roster: Roster) -> bool:
+    """Its `farm run` is gone, with work left to do. Only `farm resume` would bring it on, which may never come."""
+    if not run.start.attachment or not roster.settled or run.open or roster.attached_to(run.id):
+        return False
+    return bool(run.top.unsettled) and run.status == "running"
 
 
 def to_recall(run: RunState, roster: Roster) -> list[str]:
@@ -48,7 +60,7 @@ def to_recall(run: RunState, roster: Roster) -> list[str]:
         for queue, step in one_of_each.items()
         if route_of(run, step, roster) and not (step.takes_turn and _could_start_sooner(run, step, roster, _CROWDED))
     }
-    return [attempt.token for attempt, step in queued if attempt.queue not in served or not run.may_start(step)]
+    return [attempt.token for attempt, step in queued if attempt.queue not in served or not step.may_start]
 
 
 def follow_checkout(decision: Decision) -> None:

@@ -5,7 +5,7 @@ import hashlib
 from farm import limits
 from farm.attempts import Outcome, idempotency_key
 from farm.engine import entries
-from farm.engine.budget import run_standing, step_standing
+from farm.engine.budget import all_standings
 from farm.engine.decision import Decision, Revisit, Revoke
 from farm.engine.entries import LossReason
 from farm.engine.scheduling import fail_if_over_budget
@@ -91,9 +91,11 @@ def on_vanished(decision: Decision, token: str) -> None:
     cause = f"worker {attempt.worker} stopped renewing its lease" if attempt.worker else "no worker took it"
     decision.record(entries.AttemptLost(at=now, step=step.id, token=token, reason=reason, cause=cause))
     decision.commands.append(Revoke(token))
+    if step.has_ended:
+        return
     if attempt.worker and step.recovery == "manual":
         _ask_what_next(decision, step, cause)
-    elif step.deaths >= limits.DEATHS_PER_STEP and not run.cancel_requested:
+    elif step.deaths >= limits.DEATHS_PER_STEP:
         error = f"{step.deaths} workers died while running this step"
         decision.record(entries.StepFailed(at=now, step=step.id, reason="crashed", error=error))
 
@@ -111,7 +113,7 @@ def _note_taken(decision: Decision, attempt: AttemptState, worker: Holder) -> No
 
 
 def _on_handed_back(decision: Decision, step: StepState, report: HandedBack) -> None:
-    keeps_files = step.recovery in ("inspect", "manual") or (decision.run.cancel_requested and not step.merging)
+    keeps_files = step.recovery in ("inspect", "manual") or (step.fate == "stopped" and not step.merging)
     entry = entries.AttemptLost(
         at=decision.now,
         step=step.id,
@@ -128,7 +130,7 @@ def _on_handed_back(decision: Decision, step: StepState, report: HandedBack) -> 
 
 
 def _ask_what_next(decision: Decision, step: StepState, cause: str) -> None:
-    if not decision.run.halted:
+    if not step.has_ended:
         question = f"Attempt {len(step.taken)} was lost: {cause}. Run the step again?"
         decision.record(entries.PersonAsked(at=decision.now, step=step.id, question=question))
 
@@ -161,11 +163,10 @@ def _has_iterations_left(step: StepState) -> bool:
 
 def _owes_a_hearing(decision: Decision, step: StepState, attempt: AttemptState, outcome: Outcome) -> bool:
     """A message came too late for this attempt, and another one could still start."""
-    if len(step.messages) <= max(attempt.told, outcome.heard) or not outcome.retryable or decision.run.halted:
+    if len(step.messages) <= max(attempt.told, outcome.heard) or not outcome.retryable or step.fate:
         return False
-    run, daybook, now = decision.run, decision.daybook, decision.now
-    standings = (run_standing(run, daybook, now), step_standing(run, step, daybook, now))
-    return not any(it and it.after(attempt.used, outcome).excess for it in standings)
+    standings = all_standings(decision.run, step, decision.daybook, decision.now)
+    return not any(it.after(attempt.used, outcome).excess for it in standings)
 
 
 def _end_of_limit(decision: Decision, step: StepState, stated: int | None) -> int:

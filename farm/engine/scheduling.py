@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from farm import limits
 from farm.engine import entries
-from farm.engine.budget import allowance_for, step_standing
+from farm.engine.budget import all_standings, allowance_for, step_standings
 from farm.engine.decision import Decision, Send
 from farm.engine.placement import route_of
 from farm.engine.state import RunState
@@ -23,15 +23,15 @@ def issue_what_can_start(decision: Decision) -> bool:
     """False if it issued nothing because a chosen step failed instead, which changes what can start."""
     run = decision.run
     chosen: Counter[str] = Counter()
-    waves: dict[tuple[int, ...], list[_Member]] = {}
-    for line in (_whose_turn(decision), *(() if run.halted else run.free_lines.values())):
+    waves: dict[tuple[object, ...], list[_Member]] = {}
+    for line in (_whose_turn(decision), *run.free_lines.values()):
         if not line or not (route := route_of(run, run.steps[line[0]], decision.roster)):
             continue
         idle = route.slots - run.open_by_queue[route.queue] - chosen[route.queue]
         going = _light_enough(run, line[: _room(run, idle, len(line))], idle)
         backlog = len(going) > idle + _QUEUED_IN_FRONT
         for step in (run.steps[index] for index in going):
-            waves.setdefault(step.dependents, []).append((step, route.queue, backlog))
+            waves.setdefault((step.parent, step.dependents), []).append((step, route.queue, backlog))
             chosen[route.queue] += 1
     if any(fail_if_over_budget(decision, step) for wave in waves.values() for step, _, _ in wave):
         return False
@@ -42,9 +42,17 @@ def issue_what_can_start(decision: Decision) -> bool:
 
 
 def fail_if_over_budget(decision: Decision, step: StepState) -> bool:
-    """For a step that has more to do, and a budget of its own."""
-    standing = step_standing(decision.run, step, decision.daybook, decision.now)
-    if not standing or step.reason or step.merging or not (excess := standing.excess):
+    """For a step that has more to do. No budget keeps a command marked `always` from its first attempt."""
+    run = decision.run
+    if not run.has_budgets or step.has_ended or step.merging:
+        return False
+    if step.definition.always and not (step.definition.clis or step.taken):
+        return False
+    # Until the run is halted, its own budget has a check of its own.
+    standings = (all_standings if run.halted and step.definition.clis else step_standings)(
+        run, step, decision.daybook, decision.now
+    )
+    if not (excess := next(filter(None, (it.excess for it in standings)), None)):
         return False
     decision.record(entries.StepFailed(at=decision.now, step=step.id, reason="budget_exceeded", error=excess))
     return True
@@ -66,7 +74,7 @@ def _whose_turn(decision: Decision) -> list[int]:
 
 
 def _room(run: RunState, idle_slots: int, waiting: int) -> int:
-    if run.start.flow.budget:
+    if run.has_budgets:
         # Nothing queues ahead, since the budget is checked here and must hold when the attempt starts.
         return max(idle_slots, 0)
     # A bounded backlog lets other runs into the queue. It is topped up by whole chords.
@@ -77,7 +85,10 @@ def _room(run: RunState, idle_slots: int, waiting: int) -> int:
 def _light_enough(run: RunState, going: list[int], idle_slots: int) -> list[int]:
     """Each queued attempt holds a copy of its input in Redis, so fewer queue ahead when that is large."""
     for position, index in enumerate(going):
-        weight = sum(run.by_id[binding.step].output_bytes for binding in run.steps[index].definition.input.values())
+        step = run.steps[index]
+        weight = step.values_bytes + sum(
+            run.sibling(step, it.step).output_bytes for it in step.definition.input.values()
+        )
         if (position + 1 - idle_slots) * weight > _QUEUED_INPUT_BYTES:
             return going[:position]
     return going

@@ -1,13 +1,14 @@
 """A run's state. Only its journal's entries change it (see `transitions`), so a replay gives the same."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Literal
 
 from farm.engine import entries
 from farm.engine.entries import RunReason
-from farm.engine.steps import AttemptState, StepState
+from farm.engine.steps import AttemptState, Group, StepState
 from farm.engine.surfaces import Surfaces
 from farm.engine.usage import NOTHING, Used
 from farm.errors import FarmError
@@ -25,7 +26,10 @@ class RunState:
     size: int = 1  # entries applied, and so the number of the next one
     steps: list[StepState] = field(default_factory=list)
     by_id: dict[str, StepState] = field(default_factory=dict)
-    succeeded: int = 0
+    top: Group = field(default_factory=lambda: Group(range(0), 0))
+    needs: frozenset[Needs] = frozenset()  # of every step that it may come to
+    has_budgets: bool = False
+    has_slot: bool = True
     used: Used = NOTHING
 
     attempts: dict[str, AttemptState] = field(default_factory=dict)
@@ -36,6 +40,9 @@ class RunState:
     turn_line: list[int] = field(default_factory=list)
     free_lines: dict[Needs, list[int]] = field(default_factory=dict)
     sleepers: list[tuple[int, int]] = field(default_factory=list)  # (when due, index), soonest first
+    deadlines: list[tuple[int, int]] = field(default_factory=list)  # likewise
+    preparing: int = 0
+    to_prepare: list[int] = field(default_factory=list, compare=False)  # a to-do list, which the rules empty
     asking: list[int] = field(default_factory=list)
     surfaces: Surfaces = field(default_factory=Surfaces)
 
@@ -43,21 +50,34 @@ class RunState:
     checkout: entries.CheckoutPlaced | None = None
     checkout_needs: Needs = field(default_factory=Needs)
     checkout_used: bool = False
-    keep: tuple[str, ...] = ()
+    keep: dict[str, None] = field(default_factory=dict)  # globs, in the order of their coming
     in_checkout: int = 0  # attempts that are out
-    merges: int = 0  # steps that are merging
     writer: int | None = None
 
-    cancel_requested: bool = False
-    failed_step: StepState | None = None
+    cancels: tuple[str, ...] = ()  # the requests' ids
+    dooms: int = 0  # how often steps have been given a fate
     over_budget: str | None = None
     reason: RunReason | None = None
     ended_at: int | None = None
 
     @property
+    def failed_step(self) -> StepState | None:
+        return None if self.top.failed is None else self.steps[self.top.failed]
+
+    @property
     def halted(self) -> bool:
-        """Nothing new may start, apart from what `may_start` allows."""
-        return self.cancel_requested or self.failed_step is not None or self.over_budget is not None
+        """Only the steps marked `always` may still start."""
+        return bool(self.cancels) or self.top.failed is not None or self.over_budget is not None
+
+    def lineage(self, step: StepState) -> Iterator[StepState]:
+        """The step, and then each that it is a part of."""
+        yield step
+        while step.parent is not None:
+            yield (step := self.steps[step.parent])
+
+    def sibling(self, step: StepState, id: str) -> StepState:
+        """The step that this one's definition calls so."""
+        return self.by_id[step.scope.prefix + id]
 
     def step_named(self, name: str) -> StepState:
         """For a name that a person typed."""
@@ -67,16 +87,11 @@ class RunState:
         remedy = f"did you mean {near[0]!r}?" if near else "`farm status` lists them"
         raise NoSuchStep(f"the run has no step {name!r}; {remedy}")
 
-    def may_start(self, step: StepState) -> bool:
-        """Finished work is merged back even after another step has failed."""
-        return not self.halted or (step.merging and not self.cancel_requested)
-
     def next_in_turn(self) -> StepState | None:
         """The ready step whose turn in the checkout is next."""
-        if self.writer is not None and self.may_start(writer := self.steps[self.writer]):
-            return writer if writer.phase == "ready" else None
-        waiting = (self.steps[index] for index in (self.turn_line if self.merges or not self.halted else ()))
-        return next((step for step in waiting if self.may_start(step)), None)
+        if self.writer is not None:
+            return writer if (writer := self.steps[self.writer]).phase == "ready" else None
+        return self.steps[self.turn_line[0]] if self.turn_line else None
 
     def origin_of(self, step: StepState) -> str | None:
         """The files that the step's change is measured from."""
@@ -92,7 +107,8 @@ class RunState:
 
     @property
     def next_due(self) -> int | None:
-        return self.sleepers[0][0] if self.sleepers and not self.halted else None
+        return min((line[0][0] for line in (self.sleepers, self.deadlines) if line), default=None)
 
     def _only_people_can_act(self) -> bool:
-        return not (self.halted or self.open or self.sleepers or any(self.free_lines.values()) or self.next_in_turn())
+        busy = self.open or self.sleepers or self.preparing
+        return not (busy or any(self.free_lines.values()) or self.next_in_turn())

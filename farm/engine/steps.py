@@ -1,15 +1,21 @@
 """What is known of one step, and of one attempt at it."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
+
+from pydantic import JsonValue
 
 from farm.attempts import Agent, Allowance, Outcome, Previous
 from farm.engine import entries
 from farm.engine.usage import NOTHING, Used
-from farm.flows.model import Checkout, ModelStep, Recovery, Step
+from farm.evaluations import Values
+from farm.flows.model import AnyStep, Checkout, Flow, ModelStep, Recovery
 from farm.roster import Needs, backlog_of
 
-Phase = Literal["blocked", "claiming", "ready", "issued", "sleeping", "asking", "succeeded", "failed", "canceled"]
+Ending = Literal["succeeded", "failed", "canceled", "skipped", "dropped"]  # one that is dropped never started
+Phase = Literal["blocked", "preparing", "open", "claiming", "ready", "issued", "sleeping", "asking"] | Ending
+Fate = Literal["halted", "stopped"]  # nothing new of it starts; or what runs is ended too
+ENDINGS = frozenset(get_args(Ending))
 
 _TO_MERGE = Needs(store=True)
 
@@ -42,10 +48,36 @@ class AttemptState:
         return backlog_of(self.queue) if self.backlog else self.queue
 
 
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The flow that a step is written in: the run's own, or a child."""
+
+    flow: Flow
+    params: dict[str, JsonValue]
+    prefix: str = ""  # of its steps' ids
+    env: dict[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+
+
+@dataclass(slots=True)
+class Group:
+    """The steps of a flow, or the items of a `forEach`."""
+
+    members: range  # their indices
+    unsettled: int
+    failed: int | None = None  # the first step in it whose failure was not allowed
+    let_in: int = 0  # items that have been let past `maxParallel`
+    active: int = 0  # those of them that have not ended
+
+
 @dataclass(slots=True)
 class StepState:
     index: int
-    definition: Step
+    id: str
+    definition: AnyStep  # an item shares that of its `forEach`
+    scope: Scope
+    parent: int | None
+    rank: tuple[int, ...]  # sorts steps in file order, with the parts of each behind it
     own_needs: Needs
     checkout: Checkout  # an `own` step's becomes "shared" for its merge, and stays so after a conflict
     unmet: int
@@ -54,7 +86,9 @@ class StepState:
     phase: Phase = "blocked"
     taken: list[AttemptState] = field(default_factory=list)
     current: AttemptState | None = None
+    fate: Fate | None = None
     outcome: Outcome | None = None  # of the last attempt that had one
+    output: JsonValue = None
     output_bytes: int = 0
     used: Used = NOTHING
     iterations: int = 0
@@ -64,6 +98,16 @@ class StepState:
     reason: str | None = None
     error: str | None = None
     changed: int = 0  # the run's `size` when this step last changed
+    settled: int = 0  # and when it ended
+    deadline: int | None = None  # of a question or a child flow
+    reused_from: str | None = None
+
+    is_item: bool = False
+    plain: bool = True  # it has no expression
+    evaluation: Values | None = None
+    values_bytes: int = 0
+    group: Group | None = None  # its items, or its child's steps
+    entered: entries.FlowEntered | None = None
 
     # What the next attempt is told.
     feedback: str | None = None
@@ -79,10 +123,26 @@ class StepState:
     lost_merges: int = 0
     before: str | None = None  # the snapshot that its first attempt started from
     after: str | None = None  # the last that it left, whether it succeeded, failed or was canceled
+    turn: entries.Turn | None = None
 
     @property
-    def id(self) -> str:
-        return self.definition.id
+    def fans_out(self) -> bool:
+        return self.definition.for_each is not None and not self.is_item
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ENDINGS
+
+    @property
+    def may_start(self) -> bool:
+        """Finished work is merged back even after another step has failed."""
+        return self.fate is None or (self.merging and self.fate == "halted")
+
+    @property
+    def status(self) -> Literal["pending", "running", "waiting", "succeeded", "failed", "canceled", "skipped"]:
+        if self.phase in ("succeeded", "failed", "canceled", "skipped"):
+            return self.phase
+        return "waiting" if self.phase == "asking" else "running" if self.taken or self.phase == "open" else "pending"
 
     @property
     def needs(self) -> Needs:

@@ -18,6 +18,12 @@ class Surfaces:
         self.held[step] = wanted
         return True
 
+    def withdraw(self, step: int, wanted: Claim) -> None:
+        if step in (line := self.waiting.get(wanted, [])):
+            line.remove(step)
+            if not line:
+                del self.waiting[wanted]
+
     def release(self, step: int) -> list[int]:
         """Returns the steps that now hold theirs."""
         if not self.held.pop(step, None):

@@ -4,39 +4,37 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import assert_never
 
+from pydantic import JsonValue
 from pydantic_core import to_json
 
 from farm.attempts import Outcome, Spend
 from farm.engine import entries, recovery
+from farm.engine.cascade import Cascade
 from farm.engine.entries import Entry
-from farm.engine.phases import end_step, enter, stop_merging, unblock
+from farm.engine.lines import enter, start_clock
+from farm.engine.members import add_items, add_steps, note_values, scope_of_child
 from farm.engine.state import RunState
-from farm.engine.steps import AttemptState, StepState
+from farm.engine.steps import AttemptState, Scope, StepState
+from farm.flows.model import ApprovalStep, CommandStep, ModelStep
+from farm.flows.params import with_defaults
 from farm.roster import Needs
 
 
 def begin(id: str, start: entries.RunStarted) -> RunState:
-    run, flow = RunState(id, start, snapshot=start.snapshot), start.flow
-    distinct: dict[Needs, Needs] = {}
-    for index, definition in enumerate(flow.steps):
-        needs = Needs() if start.attachment else Needs.of([definition], flow.secrets)
-        # The user's own directory has no snapshots to make a copy from.
-        checkout = "shared" if start.attachment and definition.checkout == "own" else definition.checkout
-        step = StepState(index, definition, distinct.setdefault(needs, needs), checkout, 0, start.at, changed=1)
-        run.steps.append(step)
-        run.by_id[step.id] = step
-    dependents: list[list[int]] = [[] for _ in run.steps]
+    run, flow = RunState(id, start, snapshot=start.resumes_from or start.snapshot), start.flow
+    everything = list(flow.walk())
+    work = [(holder, step) for holder, step in everything if isinstance(step, CommandStep | ModelStep)]
+    run.needs = frozenset([Needs()] if start.attachment else (Needs.of([step], it.secrets) for it, step in work))
+    in_checkout = [(holder, step) for holder, step in work if step.checkout in ("shared", "read")]
+    secrets = {name for holder, _ in in_checkout for name in holder.secrets}
+    run.checkout_needs = replace(Needs.of((step for _, step in in_checkout), secrets), store=True)
+    run.has_budgets = any(holder.budget or step.budget for holder, step in everything)
+    run.has_slot = start.slot is None
+    run.top = add_steps(run, Scope(flow, with_defaults(flow, start.params)), None, start.at)
+    cascade = Cascade(run, start.at)
     for step in run.steps:
-        for dependency in step.definition.dependencies:
-            dependents[run.by_id[dependency].index].append(step.index)
-            step.unmet += 1
-    for step in run.steps:
-        step.dependents = tuple(dependents[step.index])
-        if not step.unmet:
-            unblock(run, step, start.at)
-    in_checkout = (step.definition for step in run.steps if step.takes_turn)
-    run.checkout_needs = replace(Needs.of(in_checkout, flow.secrets), store=True)
-    run.keep = tuple(dict.fromkeys(glob for step in flow.steps for glob in step.keep))
+        cascade.release(step)
+    cascade.finish()
     return run
 
 
@@ -52,44 +50,63 @@ def replay(id: str, journal: Iterable[Entry]) -> RunState:
 
 def apply(run: RunState, entry: Entry) -> None:
     run.size += 1
+    cascade = Cascade(run, entry.at)
     match entry:
         case entries.AttemptIssued():
             _issue(run, entry)
         case entries.AttemptStarted():
             _start(run, entry)
         case entries.AttemptFinished():
-            _finish(run, entry)
+            _finish(run, entry, cascade)
         case entries.AttemptProgressed():
             _note_progress(run, entry)
         case entries.AttemptLost():
-            _lose(run, entry)
+            _lose(run, entry, cascade)
         case entries.ReportRefused():
             run.attempts[entry.token].heard_out = True
             _charge(run, run.attempts[entry.token], entry.spend)
         case entries.StepDue():
             enter(run, run.by_id[entry.step], "ready", entry.at)
         case entries.StepFailed():
-            end_step(run, run.by_id[entry.step], "failed", entry.reason, entry.error, entry.at)
+            cascade.fail(run.by_id[entry.step], entry.reason, entry.error)
+        case entries.StepEvaluated():
+            step = run.by_id[entry.step]
+            note_values(run, step, entry.evaluation)
+            if entry.evaluation.items is not None:
+                step.group = add_items(run, step, entry.evaluation.items, entry.at)
+            cascade.prepared(step)
+        case entries.FlowEntered():
+            step = run.by_id[entry.step]
+            step.entered, step.group = entry, add_steps(run, scope_of_child(run, step, entry.params), step, entry.at)
+            cascade.prepared(step)
+        case entries.StepReused():
+            _reuse(run.by_id[entry.step], entry, cascade)
         case entries.MessageLeft():
             step = run.by_id[entry.step]
             step.messages, step.changed = (*step.messages, entry), run.size
         case entries.PersonAsked():
-            run.by_id[entry.step].question = entry
-            enter(run, run.by_id[entry.step], "asking", entry.at)
+            _ask(run, entry)
         case entries.PersonAnswered():
-            _answer(run, entry)
+            _answer(run.by_id[entry.step], entry, cascade)
         case entries.CheckoutPlaced():
             run.checkout = entry
+        case entries.SlotTaken() | entries.SlotGivenUp():
+            run.has_slot = isinstance(entry, entries.SlotTaken)
         case entries.BudgetExceeded():
             run.over_budget = entry.error
+            cascade.doom(run.top, "halted")
         case entries.CancelRequested():
-            run.cancel_requested = True
+            # A run that never had its slot has done nothing to tidy up after.
+            spare_always = not run.cancels and (run.has_slot or bool(run.attempts))
+            run.cancels += (entry.id,)
+            cascade.doom(run.top, "stopped", spare_always=spare_always)
         case entries.RunEnded():
-            _end(run, entry)
+            run.reason, run.ended_at = entry.reason, entry.at
         case entries.RunStarted():
             raise ValueError("a run starts once")
         case _:
             assert_never(entry)
+    cascade.finish()
 
 
 def _issue(run: RunState, entry: entries.AttemptIssued) -> None:
@@ -101,7 +118,7 @@ def _issue(run: RunState, entry: entries.AttemptIssued) -> None:
     run.open_by_queue[entry.queue] += 1
     run.in_checkout += step.takes_turn
     if step.checkout == "shared" and run.writer != step.index:
-        run.writer = step.index
+        run.writer, step.turn = step.index, entries.Turn(found=run.snapshot)
         if not step.merging:
             step.before = run.snapshot
     if step.reset and not step.merging and not step.unmerged:
@@ -124,39 +141,39 @@ def _note_progress(run: RunState, entry: entries.AttemptProgressed) -> None:
     attempt.serial, attempt.agent = entry.serial, entry.agent or attempt.agent
     attempt.heard = max(attempt.heard, entry.heard)
     _charge(run, attempt, entry.spend)
-    run.steps[attempt.step].changed = run.size
 
 
-def _finish(run: RunState, entry: entries.AttemptFinished) -> None:
+def _finish(run: RunState, entry: entries.AttemptFinished, cascade: Cascade) -> None:
     outcome, attempt = entry.outcome, run.open[entry.token]
     step = _close(run, attempt, outcome.reason, outcome.error, entry.at, heard_out=True)
     if step.merging:
         _note_merge(run, step, outcome)
     else:
-        step.outcome, step.output_bytes = outcome, len(to_json(outcome.output))
+        step.outcome = outcome
+        _note_output(step, outcome.output)
         step.iterations += entry.judged
         attempt.agent, attempt.heard = outcome.agent or attempt.agent, max(attempt.heard, outcome.heard)
         _charge(run, attempt, outcome.spend, outcome.duration_ms)
         _note_files(run, step, outcome.snapshot)
         recovery.after_outcome(step, attempt, entry)
     if entry.retry_at is not None:
-        step.retry_at = entry.retry_at
-        enter(run, step, "sleeping", entry.at)
+        cascade.queue_again(step, entry.retry_at)
     elif outcome.reason != "success":
-        end_step(run, step, "failed", outcome.reason, outcome.error, entry.at)
+        cascade.fail(step, outcome.reason, outcome.error)
     elif step.checkout == "own" and step.after not in (None, step.before):
         step.checkout, step.merging = "shared", True
-        run.merges += 1
-        enter(run, step, "ready", entry.at)
+        cascade.queue_again(step)
     else:
-        end_step(run, step, "succeeded", "success", None, entry.at)
+        cascade.end(step, "succeeded", "success")
 
 
 def _charge(run: RunState, attempt: AttemptState, spend: Spend | None, ms: int = 0) -> None:
     """Each report holds the attempt's whole spend so far, so only the difference is new."""
     used = attempt.used.updated(spend, ms)
-    step, more = run.steps[attempt.step], used.plus(attempt.used, -1)
-    attempt.used, step.used, run.used = used, step.used.plus(more), run.used.plus(more)
+    more = used.plus(attempt.used, -1)
+    attempt.used, run.used = used, run.used.plus(more)
+    for step in run.lineage(run.steps[attempt.step]):
+        step.used, step.changed = step.used.plus(more), run.size
 
 
 def _note_files(run: RunState, step: StepState, snapshot: str | None) -> None:
@@ -169,7 +186,7 @@ def _note_files(run: RunState, step: StepState, snapshot: str | None) -> None:
 
 def _note_merge(run: RunState, step: StepState, merge: Outcome) -> None:
     """A conflict is the failure of the attempt whose copy it was."""
-    stop_merging(run, step)
+    step.merging = False
     if merge.reason == "success":
         run.snapshot = merge.snapshot or run.snapshot
         return
@@ -180,7 +197,7 @@ def _note_merge(run: RunState, step: StepState, merge: Outcome) -> None:
     step.outcome, step.feedback = step.outcome.model_copy(update=failure), recovery.feedback_from(merge)
 
 
-def _lose(run: RunState, entry: entries.AttemptLost) -> None:
+def _lose(run: RunState, entry: entries.AttemptLost, cascade: Cascade) -> None:
     attempt = run.open[entry.token]
     step = _close(run, attempt, entry.reason, entry.cause, entry.at, heard_out=entry.handed_back)
     step.lost_merges += step.merging and entry.reason == "crashed"
@@ -189,7 +206,7 @@ def _lose(run: RunState, entry: entries.AttemptLost) -> None:
     _note_files(run, step, entry.snapshot)
     if attempt.worker is not None and not step.merging:
         recovery.after_loss(step, attempt, entry)
-    enter(run, step, "ready", entry.at)
+    cascade.queue_again(step)
 
 
 def _close(
@@ -204,21 +221,35 @@ def _close(
     return step
 
 
-def _answer(run: RunState, entry: entries.PersonAnswered) -> None:
+def _reuse(step: StepState, entry: entries.StepReused, cascade: Cascade) -> None:
+    step.reused_from, step.before, step.after, step.turn = entry.run, entry.before, entry.after, entry.turn
+    step.outcome = Outcome(reason="success", output=entry.output, exit_code=entry.exit_code)
+    _note_output(step, entry.output)
+    cascade.end(step, "succeeded", "success")
+
+
+def _ask(run: RunState, entry: entries.PersonAsked) -> None:
     step = run.by_id[entry.step]
-    step.question, step.answers = None, (*step.answers, entry)
-    if entry.approved:
-        enter(run, step, "ready", entry.at)
+    step.question = entry
+    enter(run, step, "asking", entry.at)
+    if isinstance(step.definition, ApprovalStep):
+        start_clock(run, step, entry.at)
+
+
+def _answer(step: StepState, entry: entries.PersonAnswered, cascade: Cascade) -> None:
+    step.answers, why = (*step.answers, entry), f": {entry.text}" if entry.text else ""
+    if isinstance(step.definition, ApprovalStep):
+        _note_output(step, {"approved": entry.approved, "by": entry.by, "message": entry.text})
+        if entry.approved:
+            cascade.end(step, "succeeded", "success")
+        else:
+            cascade.fail(step, "verification_failed", f"{entry.by} rejected it{why}")
+    elif entry.approved:
+        cascade.queue_again(step)
     else:
-        lost, why = step.taken[-1], f": {entry.text}" if entry.text else ""
-        error = f"{lost.error}, and {entry.by} rejected another attempt{why}"
-        end_step(run, step, "failed", lost.reason or "crashed", error, entry.at)
+        lost = step.taken[-1]
+        cascade.fail(step, lost.reason or "crashed", f"{lost.error}, and {entry.by} rejected another attempt{why}")
 
 
-def _end(run: RunState, entry: entries.RunEnded) -> None:
-    run.reason, run.ended_at = entry.reason, entry.at
-    for step in run.steps:
-        if step.reason is None and step.taken:
-            over_budget = entry.reason == "budget_exceeded"
-            step.reason, step.error = ("budget_exceeded", run.over_budget) if over_budget else ("canceled", None)
-            enter(run, step, "failed" if over_budget else "canceled", entry.at)
+def _note_output(step: StepState, output: JsonValue) -> None:
+    step.output, step.output_bytes = output, len(to_json(output))

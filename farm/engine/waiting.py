@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from farm.engine.placement import explain_no_route, route_of
+from farm.engine.placement import explain_detached, explain_no_route, route_of
 from farm.engine.state import RunState
 from farm.engine.steps import StepState
 from farm.roster import Roster
@@ -13,24 +13,43 @@ _NAMES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Wait:
-    kind: Literal["dependency", "turn", "worker", "slot", "backoff", "quota", "surface", "person"]
+    kind: Literal[
+        "dependency",
+        "turn",
+        "worker",
+        "slot",
+        "backoff",
+        "quota",
+        "surface",
+        "person",
+        "concurrency",
+        "expression",
+        "item",
+    ]
     detail: str
     since: int
     until: int | None = None
 
 
 def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
-    if run.reason or not run.may_start(step) or step.reason or (step.current and step.current.worker):
+    if step.has_ended or step.phase == "open" or not step.may_start or (step.current and step.current.worker):
         return None
+    if step.phase == "blocked" and step.is_item:
+        return Wait("item", f"at most {step.definition.max_parallel or 'all'} items run at once", step.since)
     if step.phase == "blocked":
-        unmet = sorted(run.by_id[id].index for id in step.definition.dependencies if not run.by_id[id].reason)
+        before = (run.sibling(step, id) for id in step.definition.dependencies)
+        unmet = sorted(it.index for it in before if not it.has_ended) or [step.parent or 0]
         names = ", ".join(run.steps[index].id for index in unmet[:_NAMES_SHOWN])
         more = f" and {len(unmet) - _NAMES_SHOWN} more" if len(unmet) > _NAMES_SHOWN else ""
         return Wait("dependency", f"after {names}{more}", step.since)
+    if not run.has_slot and step.phase != "asking":
+        return _for_slot(run, roster)
+    if step.phase == "preparing":
+        return Wait("expression", "its expressions are being evaluated", step.since)
     if step.phase == "claiming" and (obstacle := run.surfaces.obstacle(step.surfaces)):
         return Wait("surface", f"{run.steps[obstacle[0]].id} holds the surface {obstacle[1]}", step.since)
     if step.phase == "asking" and step.question:
-        return Wait("person", step.question.question, step.since)
+        return Wait("person", step.question.question, step.since, step.deadline)
     if step.phase == "sleeping" and step.outcome and step.outcome.reason == "rate_limited":
         return Wait("quota", step.outcome.error or "the model's provider refuses for now", step.since, step.retry_at)
     if step.phase == "sleeping":
@@ -53,9 +72,17 @@ def run_wait(run: RunState, roster: Roster) -> Wait | None:
     """Only when no attempt is being worked on. A missing worker comes first, since somebody must act on it."""
     if any(attempt.worker for attempt in run.open.values()):
         return None
+    if not run.has_slot and not run.reason and run.status == "running":
+        return _for_slot(run, roster)
     next_up = {attempt.queue: attempt.step for attempt in run.open.values()}.values()
     heads = (line[0] for line in run.free_lines.values() if line)
     in_turn = [step.index] if (step := run.next_in_turn()) else []
     candidates = (*next_up, *in_turn, *(index for _, index in run.sleepers[:1]), *heads, *run.asking[:1])
     waits = [wait for index in candidates if (wait := step_wait(run, run.steps[index], roster))]
     return min(waits, key=lambda wait: wait.kind != "worker", default=None)
+
+
+def _for_slot(run: RunState, roster: Roster) -> Wait:
+    if run.start.attachment and not roster.attached_to(run.id):
+        return Wait("worker", explain_detached(run), run.start.at)
+    return Wait("concurrency", f'for a slot under the concurrency key "{run.start.slot}"', run.start.at)

@@ -3,6 +3,7 @@
 A run keeps this as its definition, so it is a stored format: add fields with defaults, and rename none.
 """
 
+from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Literal, Self
@@ -107,6 +108,27 @@ class Budget(Record):
     window: Literal["run", "day"] = "run"
 
 
+class Param(Record):
+    type: Literal["string", "integer", "number", "boolean", "array", "object"] = "string"
+    default: JsonValue = None  # without one, it is required
+    description: str = ""
+
+
+class Concurrency(Record):
+    key: str | None = None  # a template; the flow's name if there is none
+    limit: int = Field(default=1, ge=1)
+
+
+class Trigger(Record):
+    id: Name
+    event_type: str | None = None
+    pattern: dict[str, JsonValue] | None = None
+    dedupe_key_template: str | None = None
+    stale_after_ms: int | None = Field(default=None, ge=1)
+    cron: str | None = None
+    timezone: str = "UTC"
+
+
 class _Step(Record):
     id: Name
     depends_on: tuple[str, ...] = ()
@@ -121,6 +143,12 @@ class _Step(Record):
     checkout: Checkout = "shared"
     keep: tuple[str, ...] = ()
     budget: Budget | None = None
+    when: str | None = None  # these two are expressions
+    for_each: str | None = None
+    max_parallel: int | None = Field(default=None, ge=1)
+    allow_failure: bool = False
+    always: bool = False
+    mentions: dict[str, bool] = Field(default_factory=dict)  # the steps that its expressions name: is the output read?
 
     @property
     def clis(self) -> tuple[str, ...]:
@@ -135,8 +163,9 @@ class _Step(Record):
 
     @property
     def dependencies(self) -> frozenset[str]:
-        """Every step that must succeed first, declared or implied."""
-        return frozenset((*self.depends_on, *(binding.step for binding in self.input.values()), *self.green_ids))
+        """Every step that must end first, declared or implied."""
+        bound = (binding.step for binding in self.input.values())
+        return frozenset((*self.depends_on, *bound, *self.green_ids, *self.mentions))
 
 
 class CommandStep(_Step):
@@ -160,7 +189,29 @@ class ModelStep(_Step):
     surfaces: tuple[str, ...] = ()  # each is `workspace:`, `stream:` or `external:`, then what was declared
 
 
-Step = Annotated[CommandStep | ModelStep, Field(discriminator="type")]
+class ApprovalStep(_Step):
+    type: Literal["approval"] = "approval"
+    checkout: Literal["none"] = "none"
+    question: str
+
+
+class FlowStep(_Step):
+    """Its `env` and `cwd` lie beneath those of the child's steps, and its time limit and budget span them all."""
+
+    type: Literal["flow"] = "flow"
+    checkout: Literal["none"] = "none"
+    flow: "Flow"
+    params: dict[str, JsonValue] = Field(default_factory=dict)  # strings are templates, at any depth
+
+
+Step = Annotated[CommandStep | ModelStep, Field(discriminator="type")]  # what a worker runs
+AnyStep = Annotated[CommandStep | ModelStep | ApprovalStep | FlowStep, Field(discriminator="type")]
+
+
+def generated_id_clashes(groups: Collection[str], ids: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Items are called `id[n]`, and a child flow's steps `id/step`. Gives each id that begins so, and its group."""
+    for id in ids if groups else ():
+        yield from ((id, id[:end]) for end, mark in enumerate(id) if mark in "[/" and id[:end] in groups)
 
 
 class Flow(Record):
@@ -170,7 +221,17 @@ class Flow(Record):
     budget: Budget | None = None
     setup: str | None = None
     secrets: tuple[str, ...] = ()  # names of variables
-    steps: tuple[Step, ...] = Field(min_length=1, max_length=limits.STEPS)
+    params: dict[str, Param] = Field(default_factory=dict)
+    concurrency: Concurrency | None = None
+    triggers: tuple[Trigger, ...] = ()
+    steps: tuple[AnyStep, ...] = Field(min_length=1, max_length=limits.STEPS)
+
+    def walk(self) -> "Iterator[tuple[Flow, AnyStep]]":
+        """Every step, those of child flows too, with the flow that holds it."""
+        for step in self.steps:
+            yield self, step
+            if isinstance(step, FlowStep):
+                yield from step.flow.walk()
 
     @model_validator(mode="after")
     def _is_a_dag(self) -> Self:
@@ -180,6 +241,10 @@ class Flow(Record):
             raise ValueError("step ids must be unique")
         if unknown := {id for ids in graph.values() for id in ids} - graph.keys():
             raise ValueError(f"unknown step {min(unknown)!r}")
+        if clash := next(
+            generated_id_clashes({it.id for it in self.steps if it.for_each or it.type == "flow"}, graph), None
+        ):
+            raise ValueError(f"the id {clash[0]!r} could also be that of a part of step {clash[1]!r}")
         try:
             TopologicalSorter(graph).prepare()
         except CycleError as error:

@@ -42,6 +42,10 @@ def live_run_ids(connection: Connection) -> Sequence[str]:
     return connection.scalars(select(runs.c.id).where(_LIVE).order_by(runs.c.position)).all()
 
 
+def holders_of(connection: Connection, slot: str) -> Sequence[str]:
+    return connection.scalars(select(runs.c.id).where(runs.c.holds_slot == slot).order_by(runs.c.position)).all()
+
+
 def ended_among(connection: Connection, run_ids: Collection[str]) -> set[str]:
     return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), ~_LIVE)))
 

@@ -33,11 +33,13 @@ runs = Table(
     Column("status", Text, nullable=False),
     Column("reason", Text),
     Column("ended_at", DateTime(timezone=True)),
+    Column("holds_slot", Text),  # the concurrency key, while it holds one of its slots
     CheckConstraint("(reason IS NULL) = (ended_at IS NULL)", name="farm_runs_end_has_reason"),
     Index("farm_runs_position", "position", unique=True),
     Index("farm_runs_key", "key", unique=True, postgresql_where=text("key IS NOT NULL")),
     Index("farm_runs_by_starter", "started_by", "position"),
     Index("farm_runs_by_status", "status", "position"),
+    Index("farm_runs_by_slot", "holds_slot", postgresql_where=text("holds_slot IS NOT NULL")),
 )
 
 journal = Table(

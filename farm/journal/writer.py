@@ -18,10 +18,12 @@ _LEADER_LOCK = int.from_bytes(b"farm")
 # tab-separated cells, which JSON cannot hold unescaped: arrays cost more to encode than all the rest.
 _APPEND = text("""
     WITH started AS (
-        INSERT INTO farm_runs (id, flow, key, started_by, started_at, status, reason, ended_at)
-        SELECT id, flow, key, started_by, started_at, status, reason, ended_at
+        INSERT INTO farm_runs (id, flow, key, started_by, started_at, status, reason, ended_at, holds_slot)
+        SELECT id, flow, key, started_by, started_at, status, reason, ended_at, holds_slot
         FROM json_populate_recordset(NULL::farm_runs, CAST(:runs AS json))
-        ON CONFLICT (id) DO UPDATE SET status = excluded.status, reason = excluded.reason, ended_at = excluded.ended_at
+        ON CONFLICT (id) DO UPDATE SET
+            status = excluded.status, reason = excluded.reason, ended_at = excluded.ended_at,
+            holds_slot = excluded.holds_slot
     )
     INSERT INTO farm_journal (run_id, seq, kind, entry)
     SELECT cells[1], CAST(cells[2] AS int), cells[3], CAST(cells[4] AS json)
@@ -98,4 +100,5 @@ def _index_row(run: RunState) -> dict[str, object]:
         "status": run.status,
         "reason": run.reason,
         "ended_at": None if run.ended_at is None else datetime.fromtimestamp(run.ended_at / 1000, UTC),
+        "holds_slot": run.start.slot if run.has_slot and run.reason is None else None,
     }

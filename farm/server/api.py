@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -15,6 +16,8 @@ from farm import limits
 from farm.checkouts.store import Store
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import Conflict, SubmitRun
+from farm.coordinator.starting import first_entry
+from farm.engine.state import RunState
 from farm.journal import queries
 from farm.presence import Presence
 from farm.report import RunReport, RunStatus, RunSummary, WorkerReport
@@ -52,9 +55,11 @@ class Api:
     async def submit(self, caller: Operator, request: Request) -> dict[str, str]:
         too_large = f"the flow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON"
         submission = await read_record(request, Submission, limits.REQUEST_BYTES, too_large)
-        if submission.snapshot:
-            await run_in_threadpool(self._store.require_start, submission.id, submission.snapshot)
-        run_id = await asyncio.wrap_future(self._coordinator.ask(SubmitRun(submission, caller.name)))
+        if submission.snapshot or submission.flow.concurrency:
+            request_to_start = await run_in_threadpool(self._judge, submission, caller.name)
+        else:
+            request_to_start = self._judge(submission, caller.name)
+        run_id = await asyncio.wrap_future(self._coordinator.ask(request_to_start))
         if run_id != submission.id:
             await run_in_threadpool(self._require_own_key, run_id, caller.name)
         return {"id": run_id}
@@ -107,6 +112,13 @@ class Api:
     def activity(self, _: Viewer) -> dict[str, Any]:
         return asdict(self._coordinator.activity())
 
+    def _judge(self, submission: Submission, asker: str) -> SubmitRun:
+        """Blocks only for a run with files or a concurrency key."""
+        start = first_entry(submission, asker, self._coordinator.evaluator)
+        if submission.snapshot:
+            self._store.require_start(submission.id, submission.snapshot)
+        return SubmitRun(submission.id, start)
+
     def _require_own_key(self, run_id: str, asker: str) -> None:
         """Another token's run is neither passed off as the asker's nor started a second time."""
         with self._coordinator.database.connect() as connection:
@@ -120,7 +132,15 @@ class Api:
             if run.status == "running" and time.monotonic() < until:
                 return run.id, None
             roster = Roster() if run.reason else self._roster()
-            return run.id, describe_run(run, roster, self._coordinator.logs, since).model_dump_json()
+            return run.id, describe_run(
+                run, roster, self._coordinator.logs, since, self._holders(run)
+            ).model_dump_json()
+
+    def _holders(self, run: RunState) -> Sequence[str]:
+        if run.reason or run.start.slot is None:
+            return ()
+        with self._coordinator.database.connect() as connection:
+            return queries.holders_of(connection, run.start.slot)
 
     def _roster(self) -> Roster:
         try:

@@ -9,8 +9,10 @@ from farm.checkouts.git import GitError
 from farm.checkouts.store import NotWhole, Store
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import Conflict, NotLeading
+from farm.coordinator.starting import BadKey
 from farm.engine.decision import Refusal
 from farm.engine.state import NoSuchStep
+from farm.flows.params import BadParams
 from farm.journal.database import cause_of
 from farm.server.access import RequireToken
 from farm.server.api import Api
@@ -30,6 +32,8 @@ _STATUS_OF = {
     Conflict: 409,
     Refusal: 409,
     BadName: 422,
+    BadParams: 422,
+    BadKey: 422,
     NotWhole: 422,
     GitError: 422,
     NotLeading: 503,

@@ -1,5 +1,7 @@
 """Turns a run's state into the report that users see."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from farm import report
@@ -8,6 +10,7 @@ from farm.engine.state import RunState
 from farm.engine.steps import StepState
 from farm.engine.usage import Used
 from farm.engine.waiting import Wait, run_wait, step_wait
+from farm.flows.params import with_defaults
 from farm.roster import Roster
 
 
@@ -15,9 +18,15 @@ def moment(ms: int) -> datetime:
     return datetime.fromtimestamp(ms / 1000, UTC)
 
 
-def describe_run(run: RunState, roster: Roster, logs: LogStore, since: int = 0) -> report.RunReport:
+def describe_run(
+    run: RunState, roster: Roster, logs: LogStore, since: int = 0, holders: Sequence[str] = ()
+) -> report.RunReport:
     """With `since`, a number of entries, it leaves out the steps that are neither being worked on nor changed."""
-    failed = run.failed_step
+    failed = None if run.reason == "budget_exceeded" else run.failed_step
+    shown = (step for step in run.steps if step.changed > since or (step.current and step.current.worker))
+    wait, concurrency = run_wait(run, roster), run.start.flow.concurrency
+    if wait and wait.kind == "concurrency" and holders:
+        wait = replace(wait, detail=f"{wait.detail}, held by {', '.join(holders)}")
     return report.RunReport(
         id=run.id,
         flow=run.start.flow.name,
@@ -26,15 +35,16 @@ def describe_run(run: RunState, roster: Roster, logs: LogStore, since: int = 0) 
         started_by=run.start.started_by,
         started_at=moment(run.start.at),
         ended_at=None if run.ended_at is None else moment(run.ended_at),
-        waiting_for=_waiting_for(run_wait(run, roster)),
+        waiting_for=_waiting_for(wait),
         error=failed.error if failed else run.over_budget if run.reason == "budget_exceeded" else None,
         failed_step=failed.id if failed else None,
         checkout=_checkout(run),
-        steps=[
-            _step(run, step, roster, logs)
-            for step in run.steps
-            if step.changed > since or (step.current and step.current.worker)
-        ],
+        params=with_defaults(run.start.flow, run.start.params),
+        concurrency=report.ConcurrencyReport(key=run.start.slot, limit=concurrency.limit, holders=list(holders))
+        if concurrency and run.start.slot
+        else None,
+        retry_of=run.start.retry_of,
+        steps=[_step(run, step, roster, logs) for step in sorted(shown, key=lambda step: step.rank)],
         spend=_spend(run.used),
         entries=run.size,
     )
@@ -44,10 +54,10 @@ def _step(run: RunState, step: StepState, roster: Roster, logs: LogStore) -> rep
     outcome, heard = step.outcome, max((attempt.heard for attempt in step.taken), default=0)
     return report.StepReport(
         id=step.id,
-        status=_status(step),
-        reason=step.reason,
+        status=step.status,
+        reason=step.reason if step.has_ended else None,
         waiting_for=_waiting_for(step_wait(run, step, roster)),
-        output=outcome.output if outcome else None,
+        output=step.output,
         attempts=[
             report.AttemptReport(
                 number=number,
@@ -72,13 +82,9 @@ def _step(run: RunState, step: StepState, roster: Roster, logs: LogStore) -> rep
         decisions=[
             report.DecisionReport(by=it.by, approved=it.approved, text=it.text, at=moment(it.at)) for it in step.answers
         ],
+        parent=None if step.parent is None else run.steps[step.parent].id,
+        reused_from=step.reused_from,
     )
-
-
-def _status(step: StepState) -> report.StepStatus:
-    if step.phase in ("succeeded", "failed", "canceled"):
-        return step.phase
-    return "waiting" if step.phase == "asking" else "running" if step.taken else "pending"
 
 
 def _spend(used: Used) -> report.SpendReport:

@@ -1,9 +1,10 @@
 """The routes by which a person acts on a live run."""
 
 import asyncio
+from typing import Annotated
 from uuid import uuid4
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
@@ -33,8 +34,9 @@ class Steering:
         router.post("/approve")(self.approve)
         router.post("/reject")(self.reject)
 
-    async def cancel(self, caller: Operator, run: str) -> dict[str, str]:
-        return await self._steer(run, caller.name, Cancel())
+    async def cancel(self, caller: Operator, run: str, id: Annotated[str, Query(max_length=64)] = "") -> dict[str, str]:
+        """A second cancel also ends the steps marked `always`. One with the same `id` is only a repeat."""
+        return await self._steer(run, caller.name, Cancel(id or uuid4().hex, caller.name))
 
     async def tell(self, caller: Operator, run: str, request: Request) -> dict[str, str]:
         words = await _words(request)

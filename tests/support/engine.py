@@ -5,7 +5,7 @@ from farm.engine import entries
 from farm.engine.decision import Tick
 from farm.engine.orders import order_for
 from farm.engine.rules import decide
-from farm.engine.transitions import begin
+from farm.engine.transitions import replay
 from farm.engine.usage import Daybook
 from farm.flows.model import Flow
 from farm.messages import Finished, HandedBack, Holder, Progressed, Started
@@ -14,6 +14,8 @@ from farm.roster import Roster, Worker
 
 def step(id, *depends_on, checkout="none", **keys):
     kind = {"type": "agent", "prompt": "p"} if "cli" in keys else {"type": "deterministic", "command": "true"}
+    if "question" in keys or "flow" in keys:
+        kind = {"type": "approval" if "question" in keys else "flow"}
     return {"id": id, "depends_on": depends_on, "checkout": checkout, **kind, **keys}
 
 
@@ -26,12 +28,12 @@ def roster_of(*workers, settled=True):
 
 
 class Driver:
-    def __init__(self, steps, workers=None, attachment=None, now=0, daybook=None, **flow):
-        start = entries.RunStarted(
-            at=now, flow=Flow(name="flow", steps=steps, **flow), started_by="test", attachment=attachment
-        )
-        self.now, self.journal, self.daybook = now, [start], daybook or Daybook()
-        self.run = begin("run", start)
+    def __init__(self, steps, workers=None, attachment=None, now=0, daybook=None, start=None, carried=(), **flow):
+        """`start` holds more fields of the run's first entry."""
+        flow = Flow(name="flow", steps=steps, **flow)
+        start = entries.RunStarted(at=now, flow=flow, started_by="test", attachment=attachment, **start or {})
+        self.now, self.journal, self.daybook = now, [start, *carried], daybook or Daybook()
+        self.run = replay("run", self.journal)
         self.roster = roster_of(*([worker("w1")] if workers is None else workers))
         self.commands = self.tell(Tick())
 

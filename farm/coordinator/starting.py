@@ -1,0 +1,49 @@
+"""Everything that is judged about a new run before anything is journaled. It may block, so not on the loop's thread."""
+
+from pydantic import JsonValue
+
+from farm import limits
+from farm.engine.entries import RunStarted
+from farm.errors import FarmError
+from farm.evaluations import Query
+from farm.expressions.evaluator import Evaluator
+from farm.flows.model import Flow
+from farm.flows.params import check_params, with_defaults
+from farm.flows.templates import fill, spans
+from farm.submission import Submission
+
+
+class BadKey(FarmError):
+    pass
+
+
+def first_entry(submission: Submission, started_by: str, evaluator: Evaluator, event: JsonValue = None) -> RunStarted:
+    """Raises `BadParams` or `BadKey`."""
+    flow = submission.flow
+    check_params(flow, submission.params)
+    return RunStarted(
+        at=0,
+        flow=flow,
+        started_by=started_by,
+        key=submission.key,
+        attachment=submission.attachment,
+        snapshot=submission.snapshot,
+        params=submission.params,
+        event=event,
+        slot=_slot(flow, {"params": with_defaults(flow, submission.params), "event": event}, evaluator),
+    )
+
+
+def _slot(flow: Flow, scope: dict[str, JsonValue], evaluator: Evaluator) -> str | None:
+    if flow.concurrency is None:
+        return None
+    key = flow.concurrency.key or flow.name
+    if flow.concurrency.key and flow.form == "farm" and (expressions := tuple(it for _, _, it in spans(key))):
+        query = Query(scope=scope | {"steps": {}, "ticket": None}, expressions=expressions)
+        evaluation = evaluator.ask(query, flow.name).result()
+        if evaluation.error:
+            raise BadKey(f"the concurrency key has no value: {evaluation.error}")
+        key = fill(key, evaluation.values)
+    if not (key.isprintable() and 0 < len(key) <= limits.NAME_CHARACTERS):
+        raise BadKey(f"the concurrency key must come to 1 to {limits.NAME_CHARACTERS} printable characters")
+    return key
