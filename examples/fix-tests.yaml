@@ -1,7 +1,7 @@
 # In a repository whose `make test` fails: farm run fix-tests.yaml
 name: fix-tests
-cli: claude # or codex
-budget: {tokens: 5000000}
+cli: claude # or codex, opencode or pi
+budget: {dollars: 5, tokens: 5000000} # the agent is stopped once either is passed
 steps:
   - id: test
     command: make test
@@ -10,6 +10,7 @@ steps:
 
   - id: fix
     instruction: Make `make test` pass, without changing the tests. Commit your work.
+    protect: ["tests/**", Makefile] # changing one fails the attempt, and is undone
     input:
       failures: {step: test}
     maxIterations: 3 # after a failed gate, the agent is told why and tries again

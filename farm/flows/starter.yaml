@@ -24,10 +24,12 @@ steps:
     command: cat "$FARM_INPUT_FILE"
     timeout: 1m
 
-  # With claude or codex logged in, an agent can work until a gate passes:
+  # With claude, codex, opencode or pi logged in, an agent can work until a gate passes:
   # - id: fix
   #   dependsOn: [report]
   #   cli: claude
   #   instruction: Make the tests pass.
+  #   protect: ["tests/**"]
+  #   budget: $2/run
   #   maxIterations: 3
   #   verification: {type: subprocess_gate, command: make test}
