@@ -72,7 +72,7 @@ def test_a_submitted_agent_step_waits_for_a_worker_with_its_cli_whose_key_is_sto
 
     report = cluster.wait(run)
     assert (report.steps[1].output["stdout_tail"], report.checkout.worker) == ("made\n", "equipped")
-    assert [worker.clis for worker in cluster.remote.workers()] == [[], ["claude", "codex"]]
+    assert [worker.clis for worker in cluster.remote.workers()] == [[], ["claude", "codex", "opencode", "pi"]]
     stored = cluster.command("logs", run).stdout + cluster.command("journal", run, "--json").stdout
     assert "FARM_RUN_ID" in stored
     assert not any(secret in stored for secret in (*KEYS.values(), cluster.redis_server.url))

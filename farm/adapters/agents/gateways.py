@@ -5,6 +5,7 @@ import re
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
@@ -27,6 +28,7 @@ _WRITTEN_KEY = re.compile(
     r'"(?:[\w-]*(?:key|token|secret|password|authorization)|access|refresh)"\s*:\s*"(?:Bearer )?([^"\\\s{!]{8,})"',
     re.IGNORECASE,
 )
+_SETTINGS_CHARACTERS = 2**22  # a step can write these files, and the worker reads them
 _SUBJECTS = ("filePath", "path", "pattern", "url", "query", "description")
 
 
@@ -107,10 +109,10 @@ def home(environ: Mapping[str, str]) -> Path:
 def text_of(paths: Iterable[Path]) -> str:
     texts = []
     for path in paths:
-        try:
-            texts.append(path.read_text("utf-8-sig", errors="replace") if path.is_file() else "")
-        except OSError:
-            continue  # the CLI says better what is wrong with it
+        with suppress(OSError):  # the CLI says better what is wrong with it
+            if path.is_file():
+                with path.open(encoding="utf-8-sig", errors="replace") as file:
+                    texts.append(file.read(_SETTINGS_CHARACTERS))
     return "\n".join(texts)
 
 

@@ -18,7 +18,8 @@ _PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)", re.MULTILINE)
 
 
 class OpenCode(Gateway):
-    variables: ClassVar = {"NO_COLOR": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
+    # A plugin has it wait for its plugin library, which it would try to fetch for over a minute when offline.
+    variables: ClassVar = {"npm_config_FETCH_RETRIES": "0", "NO_COLOR": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
     identify = ("run", "--help")
     check_login = ("auth", "list")
     how_to_log_in = "run `opencode auth login`, or set its provider's variable to a valid key"
@@ -88,14 +89,14 @@ class OpenCode(Gateway):
     def _on_part(self, part: Event) -> None:
         if self.id is None:
             self.id = part["sessionID"]
-            self.tell_line("farm's plugin did not load, so subagents' usage and waits for a limit go unseen")
+            self.tell_line("[farm] WARNING: farm's plugin did not load, so subagents' spend and limits go unseen")
         is_ours = part["sessionID"] == self.id
         match part["type"]:
             case "step-start" if is_ours and self._is_new(part):
                 self._last_stop = None
                 if not self.request.with_narration:
                     self._messages.clear()
-            case "text" if part.get("time", {}).get("end") and self._is_new(part):
+            case "text" if part.get("time", {}).get("end") and not part.get("synthetic") and self._is_new(part):
                 self.tell_line(part["text"])
                 if is_ours:
                     self._messages.append(part["text"])
@@ -128,8 +129,10 @@ class OpenCode(Gateway):
             self.tell_line(message)  # it sums the conversation up and goes on
             self._last_stop = f"an overflow: {message}"
             return
-        status = 401 if error.get("name") == "ProviderAuthError" else data.get("statusCode")
-        self.fail(message, {"status": status, "headers": data.get("responseHeaders"), "body": data.get("responseBody")})
+        answer = map(data.get, ("statusCode", "responseHeaders", "responseBody"))
+        self.fail(message, dict(zip(("status", "headers", "body"), answer, strict=True)))
+        if error.get("name") == "ProviderAuthError":
+            self.trouble = "key"
 
     def _is_new(self, part: Event, ended: bool = True) -> bool:
         is_new = (part["id"], ended) not in self._seen

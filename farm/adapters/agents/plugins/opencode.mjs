@@ -5,6 +5,7 @@ import { watchRefusals } from "./refusals.mjs";
 const print = (type, fields) => process.stdout.write(`${JSON.stringify({ type: `farm_${type}`, ...fields })}\n`);
 
 export const Farm = async () => {
+  delete process.env.npm_config_FETCH_RETRIES; // farm's, in its own spelling, and not for the agent's commands
   const started = new Set();
   const answers = new Set();
   let refusal;
