@@ -71,6 +71,8 @@ class SupervisedDialogue(Dialogue):
         if conversation.model or conversation.in_handshake or (self._held and now > self._started + _HEADING_SECONDS):
             self._open_log()
         called_again = self._count()
+        if conversation.undercounts and self._bench.order.allowance and not conversation.finished:
+            conversation.ask_for_totals()
         if not conversation.finished and not self._verdict:
             if self._is_over() and (conversation.goes_on or called_again):
                 self._stop(Failure(f"{self.name} was stopped, since the budget is spent", "budget_exceeded"))
@@ -108,7 +110,7 @@ class SupervisedDialogue(Dialogue):
         self._bench.findings.spend = (self._earlier_spend or Spend()) + spend
         if spend.unmetered and self._limits_dollars():
             if grew and not conversation.finished:
-                conversation.ask_for_dollars()
+                conversation.ask_for_totals()
             if not conversation.reports_dollars or conversation.finished:
                 self._warn_of(f"no price is known for {self._model() or f'the model of {self.name}'}")
         was_over, self._was_over = self._was_over, self._is_over()

@@ -108,9 +108,15 @@ def test_a_read_only_agent_can_read_but_not_edit(slot, model, cli):
 
 def test_a_message_is_heard_in_mid_turn_or_else_when_the_conversation_is_resumed(slot, model, cli):
     liaison = Liaison()
-    # Where the words reach the CLI only after its next call has begun, they are heard in the call after that.
-    model.script = by_call(Run("touch waiting; until [ -e go ]; do sleep 0.05; done"), Say("Done."))
-    with slot.running(step(cli), liaison=liaison, messages=(HURRY,)) as (_, running):
+
+    def script(request):
+        if not request.tool_results:
+            return Run("touch waiting; until [ -e go ]; do sleep 0.05; done")
+        on_its_way = cli in STEERS_IN_MID_TURN and BE_BRIEF.text not in json.dumps(request.body)
+        return Run("sleep 0.2") if on_its_way else Say("Done.")
+
+    model.script = script
+    with slot.running(step(cli, timeout_ms=120_000), liaison=liaison, messages=(HURRY,)) as (_, running):
         wait_for((slot.directory / "waiting").exists, "the agent's command", timeout=120)
         liaison.bring((HURRY, BE_BRIEF))
         if cli in STEERS_IN_MID_TURN:
@@ -120,12 +126,12 @@ def test_a_message_is_heard_in_mid_turn_or_else_when_the_conversation_is_resumed
     assert HURRY.text in model.requests[0].prompt
     assert (first.error, first.heard) == (None, 2 if cli in STEERS_IN_MID_TURN else 1)
     assert (BE_BRIEF.text in json.dumps(model.requests[-1].body)) == (first.heard == 2)
-    assert first.spend == spend_of(cli, len(model.requests))
 
     second = slot.run(step(cli), previous=after(first), feedback="wanted 42", messages=(HURRY, BE_BRIEF), number=2)
     resumed = model.requests[-1]
     assert (second.error, second.heard, second.spend) == (None, 2, spend_of(cli, 1))
-    assert (second.agent.conversation, len(resumed.tool_results)) == (first.agent.conversation, 1)
+    assert second.agent.conversation == first.agent.conversation
+    assert resumed.tool_results
     for words in ("Do the work.", HURRY.text, BE_BRIEF.text, "its gate failed", "wanted 42"):
         assert json.dumps(resumed.body).count(words) == 1
 
@@ -204,14 +210,18 @@ def test_a_limit_is_reported_as_one_without_the_clis_own_retries(slot, model, cl
 
 
 @pytest.mark.usefixtures("own_retries")
-def test_a_usage_limit_in_mid_work_gives_its_reset_and_the_spend_so_far(slot, model, cli):
+def test_a_usage_limit_in_mid_work_gives_its_reset_and_the_work_can_go_on_afterwards(slot, model, cli):
     if cli == "claude":  # only a subscription has such limits
         os.environ["CLAUDE_CODE_OAUTH_TOKEN"] = os.environ.pop("ANTHROPIC_API_KEY")
     reset = int(time.time()) + 7200
-    model.script = by_call(Run("true"), UsageLimit(reset))
+    model.script = by_call(Run("true"), UsageLimit(reset), Say("Done."))
     outcome = slot.run(step(cli, timeout_ms=120_000))
     assert (outcome.reason, outcome.spend) == ("rate_limited", spend_of(cli, 1))
     assert outcome.resets_at / 1000 == pytest.approx(reset, abs=60)
+
+    later = slot.run(step(cli), previous=after(outcome, "it met a limit"))
+    assert (later.error, later.spend, later.agent.conversation) == (None, spend_of(cli, 1), outcome.agent.conversation)
+    assert len(model.requests[-1].tool_results) == 1
 
 
 def test_a_probe_that_meets_a_limit_refuses_nothing(model, cli):

@@ -23,7 +23,7 @@ from tests.support import attempts, dialogues
 from tests.support.agent_clis import KEY_NAMES, clean_environment
 from tests.support.attempts import Slot, agent, linux_only, llm
 from tests.support.dialogues import BE_BRIEF, HURRY, after, by_call
-from tests.support.model_server import TOKENS_IN, Call, Refuse, Run, Say, in_turn
+from tests.support.model_server import TOKENS_IN, TOKENS_OUT, Call, Refuse, Run, Say, in_turn
 from tests.support.waiting import wait_for
 
 slot, model = attempts.slot, dialogues.model
@@ -77,7 +77,8 @@ def test_messages_that_come_during_the_last_call_are_answered_within_the_attempt
     outcome = slot.run(agent(cli), liaison=liaison)
     # On a busy machine the CLI may have answered before it reads them. What counts as heard must then be less.
     assert outcome.output["stdout_tail"] == ["Done.", "Hurry up.", "Hurry up. Be brief."][outcome.heard]
-    assert outcome.spend.tokens_in == len(model.requests) * TOKENS_IN
+    # Codex drops the call that a message interrupts, and never learns its cost.
+    assert cli == "codex" or outcome.spend.tokens_in == len(model.requests) * TOKENS_IN
 
 
 @each_cli
@@ -140,7 +141,9 @@ def test_an_unpriced_model_under_a_dollar_limit_is_warned_of_once(slot, model):
 
 @linux_only
 def test_where_codexs_sandbox_cannot_start_a_reader_still_sees_and_the_log_says_so(slot, model):
-    slot.program("echo 'bwrap: No permissions to create a new namespace' >&2; exit 1", "bwrap")
+    refusal = "echo 'bwrap: No permissions to create a new namespace' >&2; exit 1"
+    features = "echo bubblewrap 0.11.0 --argv0 --perms --as-pid-1 --ro-bind-fd"  # or codex would use its own
+    slot.program(f'case "$1" in --help|--version) {features};; *) {refusal};; esac', "bwrap")
     (slot.directory / "notes").write_text("the old text\n")
     model.script = in_turn(Run("cat notes"), Say("Looked."))
     assert slot.run(agent("codex", may_change=(), env={"PATH": f"{slot.programs}:{os.environ['PATH']}"})).error is None
@@ -183,6 +186,13 @@ def test_claudes_subagents_finish_within_the_step_and_their_spend_counts(slot, m
     outcome = slot.run(agent("claude"))
     assert (outcome.output["stdout_tail"], outcome.output["artifacts"]) == ("Done.", ["helped"])
     assert outcome.spend.tokens_in == 4 * TOKENS_IN
+
+
+def test_the_output_tokens_of_claudes_subagent_count_against_the_allowance_while_it_works(slot, model):
+    delegate = Call("Agent", {"description": "help", "prompt": "Help."})
+    model.script = by_call(delegate, Run("true"), Run("sleep 300"))
+    outcome = slot.run(agent("claude", timeout_ms=60_000), allowance=Allowance(tokens_out=2 * TOKENS_OUT - 1))
+    assert outcome.reason == "budget_exceeded"
 
 
 def test_claude_keeps_to_the_repositorys_deny_rules(slot, model):

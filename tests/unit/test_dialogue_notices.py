@@ -68,6 +68,13 @@ def test_less_is_needed_of_a_notice_whose_cli_counts_no_tokens_for_it(reply):
     assert (is_notice(reply, counts_tokens=True), is_notice(reply, counts_tokens=False)) == (True, False)
 
 
-@pytest.mark.parametrize("error", ["You have exceeded the output token limit", "Max turns limit reached", "500 Oops"])
+@pytest.mark.parametrize(
+    "error", ["You have exceeded the output token limit", "File watch limit reached", "Disk quota exceeded", "500 Oops"]
+)
 def test_a_limit_that_time_does_not_lift_is_an_ordinary_failure(error):
     assert not mentions_limit(error)
+
+
+@pytest.mark.parametrize("error", ["Input token rate limit exceeded", "last status: 429 Too Many Requests"])
+def test_an_error_that_blames_a_rate_is_a_limit(error):
+    assert mentions_limit(error)

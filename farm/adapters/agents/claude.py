@@ -50,8 +50,9 @@ class Claude(EventConversation):
         self._counted: set[str | None] = set()  # the ids of messages
         self._steers: dict[str, str] = {}  # each one's state, by its id
         self._before = _NOTHING  # Claude's totals are the whole session's
+        self._sure_of_before = not request.resume
         if request.resume and request.totals:
-            self._before = _session_usage(request.totals["models"], request.totals["dollars"])
+            self._before = _session_usage(**request.totals)
 
     @classmethod
     def setting_prefixes(cls, environ: Mapping[str, str]) -> tuple[str, ...]:
@@ -88,7 +89,8 @@ class Claude(EventConversation):
         self.say({"type": "user", "uuid": id, "message": {"role": "user", "content": text}})
         return True
 
-    def ask_for_dollars(self) -> None:
+    def ask_for_totals(self) -> None:
+        self.undercounts = False
         self._ask_for_usage("now")
 
     def hear(self, data: bytes) -> None:
@@ -103,6 +105,8 @@ class Claude(EventConversation):
                 self.id = None if self.request.access == "none" else event.get("session_id")
             case "system", "status" if event.get("status") == "requesting":
                 self.goes_on = True
+            case "system", "task_notification":
+                self.undercounts = True
             case "system", "api_retry":
                 self._on_retry(event)
             case "stream_event", _ if not event.get("parent_tool_use_id"):
@@ -112,6 +116,8 @@ class Claude(EventConversation):
             case "user", _ if event.get("isReplay"):
                 self._on_steer(event.get("uuid"), "started")
             case "user", _ if isinstance(content := event["message"]["content"], list):
+                # Events leave out most of a subagent's output tokens, and all of its last call.
+                self.undercounts |= bool(event.get("parent_tool_use_id"))
                 for block in content:
                     self._on_tool_result(block)
             case "command_lifecycle", _:
@@ -131,7 +137,7 @@ class Claude(EventConversation):
             if self._call:
                 self._count(self._call)
             self._call = event["message"]
-            self.steered = len(list(takewhile("started".__eq__, self._steers.values())))
+            self._note_steers_heard()
         elif event["type"] == "message_delta" and self._call:
             # Only here is the count of output tokens true.
             final = {kind: count for kind, count in (event.get("usage") or {}).items() if count}
@@ -142,12 +148,20 @@ class Claude(EventConversation):
         if id and self._steers.get(id) == "queued":
             self._steers[id] = state
 
+    def _note_steers_heard(self) -> None:
+        self.steered = len(list(takewhile("started".__eq__, self._steers.values())))
+
     def _on_message(self, event: Event) -> None:
         message = event["message"]
-        if not event.get("parent_tool_use_id") and not self.finished:
+        is_ours = not event.get("parent_tool_use_id")
+        if is_ours and not self.finished:
             self.trouble = _TROUBLES.get(event.get("error"))
-        if not self._call or message.get("id") != self._call.get("id"):
-            self._count(message)  # a subagent's, which is not streamed
+        is_streaming = self._call and message.get("id") == self._call.get("id")
+        if not is_streaming and message.get("id") not in self._counted:  # a subagent's, or one fetched whole
+            self._count(message)
+            self.goes_on = not is_ours
+            if is_ours and not event.get("error"):
+                self._note_steers_heard()
         for block in message["content"]:
             if block["type"] == "text":
                 self.tell_line(block["text"])
@@ -182,21 +196,23 @@ class Claude(EventConversation):
         self.say({"type": "control_response", "response": answer | {"request_id": id}})
 
     def _ask_for_usage(self, id: str) -> None:
-        self.say({"type": "control_request", "request_id": id, "request": {"subtype": "get_usage"}})
+        question = {"subtype": "get_usage", "skip_behaviors": True}  # or it reads a week's conversations first
+        self.say({"type": "control_request", "request_id": id, "request": question})
 
     def _on_usage(self, response: Event) -> None:
         if self.finished or not (session := (response.get("response") or {}).get("session")):
             return
         models, dollars = session["model_usage"], session["total_cost_usd"]
         if response["request_id"] == "now":
-            self._take_totals(models, dollars)
+            self._take_totals(models, dollars, sure=False)
         elif not self._counted:
             self._before, self.totals = _session_usage(models, dollars), {"models": models, "dollars": dollars}
+            self._sure_of_before = True
 
-    def _take_totals(self, models: Event, dollars: float | None) -> None:
+    def _take_totals(self, models: Event, dollars: float | None, *, sure: bool) -> None:
         self.totals = {"models": models, "dollars": dollars}
         own = _session_usage(models, dollars).since(self._before)
-        if own and own.tokens_in >= (self.usage or _NOTHING).tokens_in:
+        if own and (sure or own.tokens_in >= (self.usage or _NOTHING).tokens_in):
             self.usage = own
 
     def _on_retry(self, event: Event) -> None:
@@ -213,7 +229,7 @@ class Claude(EventConversation):
 
     def _on_result(self, event: Event) -> None:
         if models := event.get("modelUsage"):  # unlike `usage`, these count subagents
-            self._take_totals(models, event.get("total_cost_usd"))
+            self._take_totals(models, event.get("total_cost_usd"), sure=self._sure_of_before)
         elif not self.request.resume or not self.usage:
             dollars = None if self.request.resume else _dollars(event.get("total_cost_usd"))
             self.usage = replace(_usage(event["usage"]), dollars=dollars)

@@ -129,7 +129,7 @@ class Codex(EventConversation):
             cause = event["error"]["message"] if "error" in event else event["result"]["stderr"]
             self._sandbox = "danger-full-access"
             self._warning = (
-                f"[farm] WARNING: codex's sandbox cannot start here ({' '.join(cause.split())[:300]}), so it runs "
+                f"[farm] WARNING: codex's sandbox cannot start here ({' '.join(cause.split())}), so it runs "
                 "without one; a change to the checkout still fails the attempt"
             )
         self._start_thread()

@@ -92,6 +92,7 @@ class Conversation(ABC):
         self.trouble: Trouble | None = None  # the kind of `error`, where the provider's answer was its cause
         self.resets_at: float | None = None  # when a limit lifts, if that was stated; in seconds since the epoch
         self.usage: Usage | None = None  # so far, in this process alone, even after a resume
+        self.undercounts = False  # `usage` is known to be low until `ask_for_totals` is called
         self.goes_on = False  # the last call in `usage` asked for a tool, so another call will follow
         self.id: str | None = None  # by which it can be resumed
         self.model: str | None = None  # the one that answers
@@ -112,8 +113,8 @@ class Conversation(ABC):
         """Queue a person's words for the running turn. False if that is not possible, now or at all."""
         return False
 
-    def ask_for_dollars(self) -> None:  # noqa: B027
-        """Have `usage` given the CLI's own figure soon, if it can give one in mid-turn."""
+    def ask_for_totals(self) -> None:  # noqa: B027
+        """Have `usage` set to the CLI's own totals soon, dollars too, if it can give them in mid-turn."""
 
     @classmethod
     def setting_prefixes(cls, environ: Mapping[str, str]) -> tuple[str, ...]:

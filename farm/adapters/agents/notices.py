@@ -6,15 +6,19 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from dateutil import parser, tz
 
 _LIMIT = (
-    r"(?:you(?:['\u2019]ve| have)? )?(?:hit|reached|exceeded) (?:your|the) (?:[\w-]+ ){0,3}(?:limit|quota)"
-    r"|(?:[\w-]+ ){0,2}(?:usage|rate|session|weekly|daily|monthly|hour|spend(?:ing)?)[ _-]limit"
+    r"(?:you(?:['\u2019]ve| have)? )?(?:hit|reached|exceeded) "
+    r"(?:your (?:[\w-]+ ){0,3}(?:limit|quota)|the (?:[\w-]+ )?(?:rate|usage) limit)"
+    r"|(?:[\w-]+ ){0,2}(?:usage|rate|session|weekly|daily|monthly|\d+-hour|spend(?:ing)?)[ _-]limit"
     r"(?: has been| was)?[ _](?:reached|exceeded|hit)"
     r"|(?:your )?credit balance is too low|(?:you(?:['\u2019]re| are) )?out of (?:extra usage|credits)"
-    r"|quota (?:exceeded|exhausted)|insufficient_quota|too many requests|rate[ _]limit(?:ed\b|_error)|limit reached"
+    r"|quota (?:exceeded|exhausted)|insufficient_quota|too many requests|rate[ _]limit(?:ed\b|_error)"
+    r"|(?:\w+ )?limit reached(?=\W*(?:resets?|try again))"
 )
 _MENTION = re.compile(_LIMIT, re.IGNORECASE)
 # Limits on size, turns and the like do not lift with time.
-_OTHER_LIMIT = re.compile(r"\b(?:context|output|turns?|steps?|size|length|recursion|disk|memory|time)\b", re.IGNORECASE)
+_OTHER_LIMIT = re.compile(
+    r"\b(?:context|output|turns?|steps?|size|length|recursion|disk|memory|time|tokens?)\b", re.IGNORECASE
+)
 _OPENING = re.compile(rf"[^\w\"'`\u201c\u2018>]*(?:(?:api )?error:? )?(?:429:? )?(?:{_LIMIT})", re.IGNORECASE)
 _QUOTE = re.compile(r"[\"`\u201c\u2018>]|(?<!\w)'")
 
@@ -42,8 +46,10 @@ _JUST_PASSED = timedelta(hours=1)
 def mentions_limit(error: str) -> bool:
     """Whether the text of a failure blames a rate limit, a usage limit or spent credit."""
     error = error[: 4 * _LONGEST_NOTICE]
-    found = (error[max(0, match.start() - 16) : match.end()] for match in _MENTION.finditer(error))
-    return any(not _OTHER_LIMIT.search(words) for words in found)
+    return any(
+        re.search("(?i)rate|usage", found[0]) or not _OTHER_LIMIT.search(error, found.start() - 16, found.end())
+        for found in _MENTION.finditer(error)
+    )
 
 
 def is_notice(reply: str, *, counts_tokens: bool) -> bool:
