@@ -76,6 +76,7 @@ class Runs:
         if start.attachment:
             self._refuse_if_in_use(start.attachment)
         now = now_ms()
+        start = start.model_copy(update={"carried": len(carried)})
         first: list[entries.Entry] = [entry.model_copy(update={"at": now}) for entry in (start, *carried)]
         run = replay(run_id, first)
         if start.key is not None:

@@ -39,6 +39,7 @@ class RunStarted(_Entry):
     slot: str | None = None  # its concurrency key
     retry_of: str | None = None
     resumes_from: Snapshot | None = None  # a retry's files, where reused steps have changed them
+    carried: int = 0  # how many of the next entries a retry has taken over; nothing starts before them
 
 
 class SlotTaken(_Entry):

@@ -31,11 +31,16 @@ def begin(id: str, start: entries.RunStarted) -> RunState:
     run.has_budgets = any(holder.budget or step.budget for holder, step in everything)
     run.has_slot = start.slot is None
     run.top = add_steps(run, Scope(flow, with_defaults(flow, start.params)), None, start.at)
-    cascade = Cascade(run, start.at)
-    for step in run.steps:
-        cascade.release(step)
-    cascade.finish()
+    _start_once_all_is_carried(run, start.at)
     return run
+
+
+def _start_once_all_is_carried(run: RunState, at: int) -> None:
+    if run.size == 1 + run.start.carried:
+        cascade = Cascade(run, at)
+        for index in run.top.members:
+            cascade.release(run.steps[index])
+        cascade.finish()
 
 
 def replay(id: str, journal: Iterable[Entry]) -> RunState:
@@ -107,6 +112,7 @@ def apply(run: RunState, entry: Entry) -> None:
         case _:
             assert_never(entry)
     cascade.finish()
+    _start_once_all_is_carried(run, entry.at)
 
 
 def _issue(run: RunState, entry: entries.AttemptIssued) -> None:

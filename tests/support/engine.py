@@ -31,7 +31,8 @@ class Driver:
     def __init__(self, steps, workers=None, attachment=None, now=0, daybook=None, start=None, carried=(), **flow):
         """`start` holds more fields of the run's first entry."""
         flow = Flow(name="flow", steps=steps, **flow)
-        start = entries.RunStarted(at=now, flow=flow, started_by="test", attachment=attachment, **start or {})
+        start = (start or {}) | {"carried": len(carried)}
+        start = entries.RunStarted(at=now, flow=flow, started_by="test", attachment=attachment, **start)
         self.now, self.journal, self.daybook = now, [start, *carried], daybook or Daybook()
         self.run = replay("run", self.journal)
         self.roster = roster_of(*([worker("w1")] if workers is None else workers))

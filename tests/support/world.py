@@ -7,8 +7,10 @@ from contextlib import suppress
 import pytest
 
 from farm.attempts import Outcome, Progress, Spend
-from farm.engine.decision import Answer, Cancel, Refusal, Send, Tell, Vanished
+from farm.engine.decision import Answer, Cancel, Evaluate, Evaluated, Refusal, Send, SlotOffered, Tell, Vanished
 from farm.engine.orders import order_for
+from farm.engine.reuse import plan_reuse
+from farm.evaluations import Evaluation, Item
 from farm.messages import Finished, HandedBack, Holder, Progressed, Started
 from tests.support.engine import Driver, step, worker
 
@@ -21,18 +23,35 @@ def random_agent(chance):
     }
 
 
-def random_steps(chance):
-    ids = [f"s{n}" for n in range(chance.randint(1, 14))]
+def random_step(chance, id, depends_on, depth):
+    keys = {
+        "when": "condition" if chance.random() < 0.1 else None,
+        "for_each": "list" if chance.random() < 0.12 else None,
+        "max_parallel": chance.choice([None, 1, 2]),
+        "allow_failure": chance.random() < 0.15,
+        "always": chance.random() < 0.1,
+        "budget": {"tokens": chance.randint(0, 6)} if chance.random() < 0.05 else None,
+    }
+    if (kind := chance.random()) < 0.05:
+        return step(id, *depends_on, question="?", timeout_ms=chance.choice([None, 1000]), **keys)
+    if kind < 0.15 and depth < 2:
+        child = {"name": "child", "steps": random_steps(chance, depth + 1)}
+        return step(id, *depends_on, flow=child, timeout_ms=chance.choice([None, None, 1000]), **keys)
+    return step(
+        id,
+        *depends_on,
+        checkout=chance.choice(["none", "none", "shared", "read", "own"]),
+        max_iterations=chance.randint(1, 3),
+        labels=["gpu"] if chance.random() < 0.2 else [],
+        **keys,
+        **(random_agent(chance) if chance.random() < 0.4 else {}),
+    )
+
+
+def random_steps(chance, depth=0):
+    ids = [f"s{n}" for n in range(chance.randint(1, 4 if depth else 14))]
     steps = [
-        step(
-            id,
-            *chance.sample(ids[:position], min(position, chance.randint(0, 3))),
-            checkout=chance.choice(["none", "none", "shared", "read", "own"]),
-            max_iterations=chance.randint(1, 3),
-            labels=["gpu"] if chance.random() < 0.2 else [],
-            budget={"tokens": chance.randint(0, 6)} if chance.random() < 0.05 else None,
-            **(random_agent(chance) if chance.random() < 0.4 else {}),
-        )
+        random_step(chance, id, chance.sample(ids[:position], min(position, chance.randint(0, 3))), depth)
         for position, id in enumerate(ids)
     ]
     chance.shuffle(steps)
@@ -40,28 +59,42 @@ def random_steps(chance):
 
 
 class World:
-    """Workers, a network and a reaper, none of them dependable."""
+    """Workers, a network and a reaper, none of them dependable. With `retrying`, it retries that world's run."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, retrying=None):
         self.chance = chance = random.Random(seed)
-        self.everyone = [worker(name, labels=("gpu",), clis=("agent",)) for name in ("w1", "w3")] + [
-            worker("w2", slots=1)
-        ]
-        budget = {"tokens": chance.randint(0, 20)} if chance.random() < 0.2 else None
-        self.farm = Driver(random_steps(chance), self.everyone, budget=budget)
-        self.failing, self.churn = chance.choice([0, 0.1, 0.4]), chance.choice([0, 0, 0.05])
-        self.cancel_at = chance.randint(1, 40) if chance.random() < 0.15 else None
+        self.everyone = [worker(name, labels=("gpu",), clis=("agent",)) for name in ("w1", "w3")]
+        self.everyone += [worker("w2", slots=1), worker("here", run="run")]
+        self.writes_in = {None: frozenset()}  # by snapshot: the tokens whose writes it holds
+        if retrying:
+            self.farm, self.writes_in = self.retry(retrying.farm), dict(retrying.writes_in)
+        else:
+            attached = chance.random() < 0.15
+            self.farm = Driver(
+                random_steps(chance),
+                self.everyone,
+                attachment={"host": "host", "directory": "/here"} if attached else None,
+                start={"slot": "key" if chance.random() < (0.7 if attached else 0.2) else None},
+                budget={"tokens": chance.randint(0, 20)} if chance.random() < 0.2 else None,
+            )
+        self.failing, self.churn = chance.choice([0, 0.1, 0.4]), chance.choice([0, 0.02, 0.2])
+        self.cancels = {chance.randint(1, 40) for _ in range(chance.choices([0, 1, 2], [17, 2, 1])[0])}
         self.in_flight, self.spend_heard = [], {}
         self.deadly = chance.choice([0, 0, 0, 0, 0.7])
-        self.writes_in = {None: frozenset()}  # by snapshot: the tokens whose writes it holds
         self.carry_out(self.farm.commands)
 
+    def retry(self, old):
+        flow, redo = old.run.start.flow, self.chance.choice(old.run.steps) if self.chance.random() < 0.3 else None
+        reuse = plan_reuse(old.run, flow, {}, redo, old.now + 1)
+        start = {"retry_of": "run", "resumes_from": reuse.snapshot}
+        return Driver(flow.steps, self.everyone, old.run.start.attachment, old.now + 1, None, start, reuse.entries)
+
     def play(self):
-        for turn in range(5000):
+        for turn in range(50_000):
             if self.farm.run.reason and not self.in_flight:
                 return
-            if turn == self.cancel_at:
-                self.tell(Cancel())
+            if turn in self.cancels:
+                self.in_flight += [Cancel(str(turn))] * 2
             self.one_thing_happens()
         pytest.fail("the run never ended")
 
@@ -69,7 +102,9 @@ class World:
         chance, farm = self.chance, self.farm
         if chance.random() < self.churn:
             self.carry_out(farm.see(*chance.sample(self.everyone, chance.randint(0, 2)), settled=chance.random() < 0.5))
-        elif chance.random() < 0.04 or farm.run.status == "waiting":
+        elif not farm.run.has_slot and chance.random() < 0.2:
+            self.tell(SlotOffered())
+        elif chance.random() < (0.8 if farm.run.status == "waiting" else 0.04):
             self.a_person_acts()
         elif self.in_flight and chance.random() < 0.93:
             self.tell(self.in_flight.pop(chance.randrange(len(self.in_flight))))
@@ -82,7 +117,13 @@ class World:
 
     def a_person_acts(self):
         chance = self.chance
-        words = (chance.choice(self.farm.run.steps).id, str(chance.getrandbits(8)), "person", chance.choice(["", "so"]))
+        run = self.farm.run
+        words = (
+            run.steps[chance.choice(run.asking or range(len(run.steps)))].id,
+            str(chance.getrandbits(8)),
+            "person",
+            chance.choice(["", "so"]),
+        )
         with suppress(Refusal):
             self.tell(Tell(*words) if chance.random() < 0.3 else Answer(*words, approved=chance.random() < 0.9))
 
@@ -92,7 +133,21 @@ class World:
             self.spend_heard[event.token] = max(spend.tokens_in, self.spend_heard.get(event.token, 0))
         self.carry_out(self.farm.tell(event))
 
+    def evaluation_of(self, query):
+        chance = self.chance
+        if chance.random() < self.failing / 4:
+            return Evaluation(error="no such key")
+        if query.when and chance.random() < 0.4:
+            return Evaluation(skipped=True)
+        items = [
+            Item(item=n, skipped=chance.random() < 0.1, error="no such key" if chance.random() < 0.02 else None)
+            for n in range(chance.randint(0, 4))
+        ]
+        return Evaluation(items=items if query.for_each else None)
+
     def carry_out(self, commands):
+        for asked in (command for command in commands if isinstance(command, Evaluate)):
+            self.in_flight += [Evaluated(asked.step, self.evaluation_of(asked.query))] * self.chance.randint(1, 2)
         for token in (token for command in commands if isinstance(command, Send) for token in command.tokens):
             for message in self.what_a_worker_says(token):
                 self.in_flight += [message] * self.chance.choices([0, 1, 2, 3], [1, 12, 3, 1])[0]
