@@ -85,6 +85,7 @@ class Git:
     config: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     launch: Launch = launch_here
+    may_omit: bool = False  # what it cannot read
 
     def with_index(self, index: Path) -> "Git":
         return replace(self, env={**self.env, "GIT_INDEX_FILE": str(index)})
@@ -130,7 +131,7 @@ class Git:
                 cause = "; ".join(stderr.read().decode(errors="replace").strip().splitlines()[-3:])
                 raise GitError(f"git {arguments[0]} failed: {cause or f'exit code {code}'}")
             stderr.seek(0)
-            if omission := _OMISSION.search(stderr.read()):
+            if not self.may_omit and (omission := _OMISSION.search(stderr.read())):
                 raise GitError(f"git {arguments[0]} would leave files out: {shown(omission[0])}")
             stdout.seek(0)
             return Answer(code, stdout.read())

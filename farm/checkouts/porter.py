@@ -3,6 +3,7 @@
 Every git that it starts runs under the attempt's guardian, so none outlives the lease, even on a frozen worker.
 """
 
+import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -97,7 +98,8 @@ class Porter:
 
     def _private(self, cache: Git, checkout: Checkout) -> Git:
         forget_settings(checkout.private)
-        return Git(checkout.private, checkout.directory, borrowed=(self.cache.objects,), launch=cache.launch)
+        config = {"core.excludesFile": os.devnull}  # one that a step names would not follow the run
+        return Git(checkout.private, checkout.directory, (self.cache.objects,), config, launch=cache.launch)
 
     @contextmanager
     def _cache_with(self, *snapshots: str | None) -> Iterator[Git]:

@@ -62,10 +62,14 @@ class Audit:
             if wrong or any(parent in rewritten for parent in parents):
                 parents = [rewritten.get(parent, parent) for parent in parents]
                 theirs, inherited = self._tree_of(commit), self._tree_of(parents[0] if parents else None)
-                mends = {path: inherited.get(path) for path in tainted if not self._allows(path, theirs.get(path))}
+                spoilt = (path for path in tainted if not self._allows(path, theirs.get(path)))
+                mends = {path: self._or_as_at_start(path, inherited.get(path)) for path in spoilt}
                 rewritten[commit] = self._recommit(commit, self._tree_with(commit, mends), parents)
-                self._trees = {None: {}}
+                self._trees = {None: {}, self._start.head: self._tree_of(self._start.head)}
         return rewritten
+
+    def _or_as_at_start(self, path: str, version: Version) -> Version:
+        return version if self._allows(path, version) else self._tree_of(self._start.head).get(path)
 
     def _follow(self, name: str, id: str, rewritten: Mapping[str, str]) -> str:
         if not rewritten or not name.startswith("refs/tags/") or id == self._start.refs.get(name):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from farm.checkouts.git import GitError
 from farm.checkouts.taking import PLACEHOLDER, placed_globs
@@ -12,21 +13,22 @@ from farm.guards.site import Site, parents_of, texts
 _READ_EACH = r"""for file; do if [ -f "$file" ]; then tr -d '\000' < "$file"; fi; printf '\000'; done"""
 
 
-def fix_ignore_rules(site: Site) -> str:
-    """All the rules in force now, as one list that starts from the top."""
+def fix_ignore_rules(site: Site) -> tuple[dict[str, str], str]:
+    """The text of each ignore file, and all their rules as one list that starts from the top."""
     general = [site.ignore_file] if site.ignore_file else []
     if site.has_repository:
         general.append(site.repository().text("rev-parse", "--path-format=absolute", "--git-path", "info/exclude"))
     patterns = [f"{cache}/" for cache in CACHES]
-    for text in texts(site.for_each(_READ_EACH, general)):
+    sources = _read(site, general)
+    for text in sources.values():
         patterns += _patterns(text, "")
     found = _walk(site, "\n".join(patterns), "--exclude-per-directory=.gitignore", "--exclude=!.gitignore")
     inner = {site.prefix + path.removesuffix(".gitignore") for path in found if f"/{path}".endswith("/.gitignore")}
     folders = sorted({"", *(f"{it}/" for it in parents_of(site.prefix)), *inner}, key=len)  # the deepest has the say
-    files = [f"{site.top}/{folder}.gitignore" for folder in folders]
-    for folder, text in zip(folders, texts(site.for_each(_READ_EACH, files)), strict=True):
+    inside = _read(site, [f"{site.top}/{folder}.gitignore" for folder in folders])
+    for folder, text in zip(folders, inside.values(), strict=True):
         patterns += _patterns(text, folder)
-    return "\n".join(patterns)
+    return sources | inside, "\n".join(patterns)
 
 
 def visible(site: Site, rules: str) -> set[str]:
@@ -34,7 +36,8 @@ def visible(site: Site, rules: str) -> set[str]:
 
 
 def everything(site: Site) -> set[str]:
-    return _walk(site, "")
+    """But for what lies in folders that cannot be read, such as a database's among the ignored files."""
+    return _walk(site, "", may_omit=True)
 
 
 def protected(site: Site, rules: str, rule: Rule) -> set[str]:
@@ -46,7 +49,11 @@ def protected(site: Site, rules: str, rule: Rule) -> set[str]:
     return {path for path in _walk(site, "\n".join([rules, *exceptions])) if rule.protects(path)}
 
 
-def _walk(site: Site, rules: str, *options: str) -> set[str]:
+def _read(site: Site, files: Sequence[str]) -> dict[str, str]:
+    return dict(zip(files, texts(site.for_each(_READ_EACH, files)), strict=True))
+
+
+def _walk(site: Site, rules: str, *options: str, may_omit: bool = False) -> set[str]:
     """Git enters a nested repository only if the index has a file in it, so it is given one for each."""
     options = (f"--exclude-from={site.watch.write_file(os.fsencode(rules + chr(10)))}", *options)
     if site.home and site.home.is_relative_to(site.root):
@@ -54,7 +61,7 @@ def _walk(site: Site, rules: str, *options: str) -> set[str]:
     nested = {site.prefix} - {""}
     while True:
         with site.private((PLACEHOLDER % os.fsencode(f"{it}.farm-nested") for it in nested), from_top=True) as git:
-            found = texts(git.run("ls-files", "-z", "--others", *options, *site.pathspec))
+            found = texts(replace(git, may_omit=may_omit).run("ls-files", "-z", "--others", *options, *site.pathspec))
         if not (closed := {path for path in found if path.endswith("/")}):
             return {path.removeprefix(site.prefix) for path in found}
         if closed <= nested:

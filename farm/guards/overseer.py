@@ -13,16 +13,14 @@ from farm.guards import files, listing, pictures
 from farm.guards.breaches import Breach, by_guard, listed, of_readers, unrepaired
 from farm.guards.files import File
 from farm.guards.pictures import Difference, Picture
-from farm.guards.post import Kind, Post, Reader
+from farm.guards.post import ALL_READERS, Kind, Post, Reader
 from farm.guards.rules import FROZEN, Rule
 from farm.guards.site import Site
-from farm.guards.undoing import Rescue, undo
+from farm.guards.undoing import Rescue, undo, unhide
 from farm.steps.failures import Failure, Interrupted
 from farm.steps.guardian import Watch
 from farm.steps.oversight import Oversight
 from farm.steps.workbench import Workbench
-
-_ALL_READERS = ""
 
 
 class Overseer(Oversight):
@@ -56,7 +54,6 @@ class Overseer(Oversight):
 
     @contextmanager
     def over_gates(self, bench: Workbench) -> Iterator[None]:
-        """Without gates that run anything, nothing is looked at again."""
         if any(gate.type == "subprocess_gate" for gate in self._step.gates):
             self._note_stamps()
             with self._judged(bench, gates=True):
@@ -74,23 +71,25 @@ class Overseer(Oversight):
             with self._failing_as("cannot record the files before the review"):
                 picture = self._take("review", FROZEN, whole=True)
 
+        was_in_order, self.in_order = self.in_order, False
+
         def tidy() -> None:
             with self._failing_as("cannot undo what the reviewer wrote", retryable=False):
                 written = self._put_back(bench, picture).breaches if picture else self._look_for_readers(bench)
             self._post.forget("review", self._step.id)
+            self.in_order = was_in_order
             self._note_stamps()
             if written:
                 bench.note(f"[farm] Undid what was written during the review: {listed(written)}")
 
         try:
-            yield
+            try:
+                yield
+            finally:
+                tidy()
         except Interrupted:
             self._in_encore(bench, tidy)
             raise
-        except BaseException:
-            tidy()
-            raise
-        tidy()
 
     def change(self) -> bytes:
         with self._failing_as("cannot work out the step's change"):
@@ -110,23 +109,21 @@ class Overseer(Oversight):
     def end(self, outcome: Outcome | None) -> None:
         """Without an outcome, it leaves for the next attempt the pictures that this one has not answered for."""
         settled = outcome is not None or self.in_order
-        if outcome or (settled and not self._post.has("review", self._step.id)):
+        if settled:
             self._post.forget("review", self._step.id)
             self._post.forget("work", self._step.id)
-        if outcome and outcome.reason == "success" and self._rescue:
-            self._post.forget("origin", self._step.id)
         if self._reader:
             with self._post.held(lambda: None):
                 self._post.readers.remove(self._reader)
                 if not self._post.readers and settled:
-                    self._post.forget("readers", _ALL_READERS)
+                    self._post.forget("readers", ALL_READERS)
 
     def _begin(self, bench: Workbench) -> None:
         step, post = self._step, self._post
         resets = isinstance(step, ModelStep) and step.recovery == "reset" and not self._reads
         with post.held(self._site.watch.check):
             owed: list[tuple[Kind, str]] = [("review", step.id), ("work", step.id)]
-            for kind, name in owed if post.readers else [*owed, ("readers", _ALL_READERS)]:
+            for kind, name in owed if post.readers else [*owed, ("readers", ALL_READERS)]:
                 if (picture := post.recall(kind, name)) and (found := self._put_back(bench, picture).breaches):
                     bench.note(f"[farm] Undid what a lost attempt was not allowed to change: {listed(found)}")
                 post.forget(kind, name)
@@ -147,7 +144,7 @@ class Overseer(Oversight):
 
     def _take(self, kind: Kind, rule: Rule, *, whole: bool = False) -> Picture:
         picture = pictures.take(self._site, rule, self._post.known, whole=whole)
-        self._post.remember(kind, _ALL_READERS if kind == "readers" else self._step.id, picture)
+        self._post.remember(kind, ALL_READERS if kind == "readers" else self._step.id, picture)
         return picture
 
     @contextmanager
@@ -211,9 +208,11 @@ class Overseer(Oversight):
             difference = pictures.without_new_files(difference, picture)
             now = files.glance(self._site, self._stamps, wary=False)
             touched = {path: "written and put back" for path, file in self._stamps.items() if now.get(path) != file}
-        if not (final or difference.breaches):
+        if not (final or difference.breaches or difference.damage):
             return touched, None  # the next gate may need what this one has built
         way_back = self._undo(bench, picture, difference)
+        if self._change and not (gates or self._reads):  # a snapshot follows
+            touched = unhide(self._site, picture)
         self._note_stamps()
         if difference.leftovers:
             bench.note(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from farm import limits
+from farm.checkouts.git import GitError
 from farm.guards import files, history, listing
 from farm.guards.commits import Audit
 from farm.guards.files import File
@@ -17,6 +18,7 @@ from farm.guards.site import Site
 @dataclass(frozen=True)
 class Picture:
     rule: Rule
+    ignore_files: Mapping[str, str]  # the text of each, by its full path
     ignore_rules: str
     files: Mapping[str, File]  # tracked or not ignored
     ignored: Mapping[str, File]  # the protected ones; in a whole picture, as many more as the limits allow
@@ -47,18 +49,19 @@ class Difference:
     recorded: dict[str, str] = field(default_factory=dict)  # breaches in refs, commits and the index
     histories: tuple[History, History] | None = None  # as it is, and as it should be
     new_repository: bool = False
+    damage: GitError | None = None  # why the repository cannot be read
 
     @property
     def breaches(self) -> dict[str, str]:
         return dict(sorted((self.recorded | self.files).items()))
 
     def __bool__(self) -> bool:
-        return bool(self.files or self.leftovers or self.histories or self.new_repository)
+        return bool(self.files or self.leftovers or self.histories or self.new_repository or self.damage)
 
 
 def take(site: Site, rule: Rule, known: dict[str, File], *, whole: bool = False) -> Picture:
     """A whole picture has the ignored files too."""
-    rules = listing.fix_ignore_rules(site)
+    sources, rules = listing.fix_ignore_rules(site)
     past = history.read(site) if site.has_repository else None
     seen = listing.visible(site, rules) | (past.index.keys() if past else set())
     guarded = files.record(site, _forbidden(site, rule, seen), known)
@@ -68,7 +71,8 @@ def take(site: Site, rule: Rule, known: dict[str, File], *, whole: bool = False)
     vital = [it for it in protected if not _is_cached(it) and (rule.names(it) or wholly_ignored.protects(it))]
     rest = listing.everything(site) - seen - protected if whole else set()
     ignored = files.record(site, protected | _affordable(site, rest), known)
-    return Picture(rule, rules, guarded, ignored, vital, sorted(rest - ignored.keys()) if whole else None, past)
+    unrecorded = sorted(rest - ignored.keys()) if whole else None
+    return Picture(rule, sources, rules, guarded, ignored, vital, unrecorded, past)
 
 
 def compare(site: Site, picture: Picture) -> Difference:
@@ -92,7 +96,10 @@ def compare(site: Site, picture: Picture) -> Difference:
     if past is None and site.has_repository and rule.freezes:
         difference.new_repository, difference.recorded = True, {".git": "added"}
     elif past or site.has_repository:
-        _compare_history(site, picture, past or History(), difference)
+        try:
+            _compare_history(site, picture, past or History(), difference)
+        except GitError as error:
+            difference.damage = error
     return difference
 
 

@@ -18,6 +18,7 @@ from farm.steps.user import StepUser
 
 # The files before a step's first attempt; and those that an attempt, a reviewer or the readers have yet to answer for.
 Kind = Literal["origin", "work", "review", "readers"]
+ALL_READERS = ""  # in place of a step, for the picture that they share
 
 
 @dataclass(eq=False)
@@ -66,7 +67,12 @@ class Post:
         self._path(kind, step).unlink(missing_ok=True)
 
     @property
+    def has_unsettled_readers(self) -> bool:
+        return self.has("readers", ALL_READERS)
+
+    @property
     def is_idle(self) -> bool:
+        """An origin counts even after a success, which may never reach the coordinator."""
         return not any(self.folder.glob("*.json"))
 
     def _path(self, kind: Kind, step: str) -> Path:

@@ -1,5 +1,6 @@
 """Puts a directory back as a picture shows it. In a person's own directory, what is there is saved first."""
 
+import os
 import shlex
 import shutil
 from collections.abc import Callable, Collection
@@ -8,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from farm.checkouts.git import GitError, lines
-from farm.guards import files, history
+from farm.guards import files, history, listing
 from farm.guards.history import History
 from farm.guards.pictures import Difference, Picture, compare
 from farm.guards.site import Site, zero_ended
@@ -33,7 +34,8 @@ class Rescue:
         script = ["set -e", f"saved={shlex.quote(str(place))}", f"cd {shlex.quote(str(site.root))}"]
         script += ['xargs -0 rm -rf -- < "$saved/paths"'] if paths else []
         if difference.new_repository:
-            shutil.copytree(site.root, place / "files", symlinks=True, ignore=_all_but_git(site), dirs_exist_ok=True)
+            shutil.move(site.root / ".git", place / "git")
+            script.append('cp -RP "$saved/git" .git')
         if (place / "files").exists():
             script.append('(cd "$saved/files" && find . ! -type d -print0 | tar -cf - --null -T -) | tar -xpf -')
         if difference.histories:
@@ -63,15 +65,29 @@ def undo(site: Site, picture: Picture, difference: Difference, rescue: Rescue | 
     files.put_back(site, before, paths)
     if difference.new_repository:
         site.for_each('rm -rf -- "$@"', [".git"])
+    if difference.damage:
+        raise difference.damage
     if difference.histories:
         history.move(site, site.repository().defused(), *difference.histories)
-    if remaining := compare(site, picture).breaches:
-        raise GitError(f"{min(remaining)!r} still differs")
+    if (remaining := compare(site, picture)).breaches or remaining.damage:
+        raise remaining.damage or GitError(f"{min(remaining.breaches)!r} still differs")
     return way_back
 
 
-def _all_but_git(site: Site) -> Callable[[str, list[str]], set[str]]:
-    return lambda folder, names: set(names) - {".git"} if Path(folder) == site.root else set()
+def unhide(site: Site, picture: Picture) -> dict[str, str]:
+    """An untracked file that becomes ignored would be missing from the snapshot, so the ignore files are put back."""
+    tracked = history.read(site).index.keys() if site.has_repository else set()
+    if not (untracked := picture.files.keys() - tracked):
+        return {}
+    sources, rules = listing.fix_ignore_rules(site)
+    if not (hidden := untracked - listing.visible(site, rules)):
+        return {}
+    for path in sources.keys() | picture.ignore_files.keys():
+        if (text := picture.ignore_files.get(path, "")) != sources.get(path, ""):
+            site.for_each('rm -rf -- "$@"', [path])
+            if text:
+                site.for_each('mkdir -p "${2%/*}"; cat "$1" > "$2"', [site.watch.write_file(os.fsencode(text)), path])
+    return dict.fromkeys(hidden, "hidden by a new ignore rule")
 
 
 def _save_history(site: Site, place: Path, now: History, wanted: History) -> list[str]:

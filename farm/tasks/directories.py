@@ -41,7 +41,7 @@ class UsersDirectory:
         with self._lock:
             if not is_guarded(order.step):
                 writes = order.step.checkout != "read"
-                if not (writes and self._has_records and self._post.has("readers", "")):
+                if not (writes and self._has_records and self._post.has_unsettled_readers):
                     return Oversight()
             post = self._post
 

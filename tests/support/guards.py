@@ -1,0 +1,93 @@
+"""Guarded attempts in a person's own directory, as under `farm run`, and agents that do as a script says."""
+
+import json
+import math
+import re
+import shlex
+from contextlib import closing
+
+import pytest
+
+from farm.steps.attempt import run_attempt
+from farm.tasks.directories import UsersDirectory
+from tests.support.attempts import Slot, agent, order_for
+from tests.support.checkouts import files_in, shell
+
+FILES = """
+mkdir -p src tests/unit; printf '.env\\n*.log\\ndeps/\\n' > .gitignore
+echo broken > src/app; echo strict > tests/test_app; echo strict > tests/unit/test_part; echo notes > README
+echo key > .env; chmod 600 .env
+"""
+INIT = "git init -q -b main; git config user.name tester; git config user.email tester@localhost"
+PROJECT = f"{FILES}{INIT}; git add -A; git commit -qm first"
+FIX = "echo fixed > src/app"
+
+
+def scripted(folder, name, script, reply="Done."):
+    """A wrapper that adds each request to `name.requests`, runs the script and replies, unless that has."""
+    path = folder / name
+    path.write_text(
+        '#!/bin/sh\n[ "$1" != auth ] || exit 0\necho relayflows-agent-cli-v1; read -r request || exit 0\n'
+        f'printf "%s\\n" "$request" >> "$0.requests"; echo relayflows-agent-cli-v1-execute\n'
+        f"exec 3>&1 >&2; set -e\n{script}\nprintf %s {shlex.quote(reply)} >&3\n"
+    )
+    path.chmod(0o755)
+    return str(path)
+
+
+def prompts(wrapper):
+    with open(f"{wrapper}.requests") as requests:  # noqa: PTH123
+        return [json.loads(line)["instruction"] for line in requests]
+
+
+def verdict(word, reasons):
+    return json.dumps({"verdict": word, "reasons": reasons})
+
+
+def verdicts(outcome):
+    return [(it.gate, it.passed) for it in outcome.verdicts]
+
+
+class Desk(Slot):
+    def __init__(self, root):
+        super().__init__(root)
+        self.home = root / "farm's home"
+        self.tidying_deadline = math.inf
+        self.attach()
+
+    def attach(self, directory=None):
+        """A new worker, which knows only what is on disk."""
+        self.directory = directory or self.directory
+        self.here = UsersDirectory(self.directory, "run-1", self.home)
+
+    def run_under(self, watch, step, **keys):
+        self.logged.clear()
+        order = order_for(step, **keys)
+        oversight = self.here.oversight(order, watch, lambda: watch.encore(self.tidying_deadline))
+        where = {"directory": self.directory, "inheritance": self.inheritance, "log": self.logged.append}
+        return run_attempt(order, watch=watch, oversight=oversight, **where)
+
+    def agent(self, script, **keys):
+        return agent(scripted(self.programs, "agent", script), **keys)
+
+    def shell(self, script):
+        return shell(self.directory, script)
+
+    def files(self):
+        return files_in(self.directory)
+
+    def take_the_way_back(self):
+        self.shell(re.search("To get it back: (.*)", self.log)[1])
+
+
+@pytest.fixture
+def desk(tmp_path):
+    desk = Desk(tmp_path)
+    with closing(desk.guardian):
+        yield desk
+
+
+@pytest.fixture
+def project(desk):
+    desk.shell(PROJECT)
+    return desk
