@@ -34,7 +34,8 @@ def run(farm):
 
 
 def wrapper(farm, path, reply):
-    write_script(farm.directory / path, WRAPPER.format(notes=farm.directory / "notes", reply=json.dumps(reply)))
+    (farm.directory / "src").mkdir()  # all that the agent of hello-ladder may change
+    write_script(farm.directory / path, WRAPPER.format(notes=farm.directory / "src/notes", reply=json.dumps(reply)))
 
 
 def stdout_of(steps):
@@ -103,13 +104,13 @@ def test_agents_work_in_their_own_directories_which_must_exist(farm, run):
     write_project(farm.directory, cli="./cli")
     report, steps = run("testdata__agent-cwd.flow.yaml", status=1)
     assert steps[report["failed_step"]]["reason"] == "worker_error"
-    assert not (farm.directory / "notes").exists()
+    assert not (farm.directory / "src/notes").exists()
 
     for name in "ab":
         (farm.directory / f"checkouts/service-{name}").mkdir(parents=True)
     run("testdata__agent-cwd.flow.yaml")
     root = farm.directory.resolve()
-    assert (farm.directory / "notes").read_text().splitlines() == [
+    assert (farm.directory / "src/notes").read_text().splitlines() == [
         f"edit-service-a {root}/checkouts/service-a",
         f"edit-service-b {root}/checkouts/service-b",
         f"review-root {root}",
