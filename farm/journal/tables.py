@@ -15,6 +15,7 @@ from sqlalchemy import (
     Numeric,
     Table,
     Text,
+    func,
     text,
 )
 
@@ -80,4 +81,21 @@ repositories = Table(
     Column("name", Text, primary_key=True),
     Column("url", Text, nullable=False),
     Column("base", Text),  # the branch that runs start from; the repository's default if null
+)
+
+# A settled row was delivered if it has no error, and else given up. It stays for a while, so that its key does.
+outbox = Table(
+    "farm_outbox",
+    metadata,
+    Column("position", BigInteger, Identity(), primary_key=True),
+    Column("key", Text, nullable=False, unique=True),
+    Column("kind", Text, nullable=False),
+    Column("lane", Text, nullable=False),
+    Column("payload", JSON, nullable=False),
+    Column("created_at", DateTime(timezone=True), nullable=False, server_default=func.now()),
+    Column("due_at", DateTime(timezone=True), nullable=False, server_default=func.now()),
+    Column("failures", Integer, nullable=False, server_default="0"),
+    Column("error", Text),
+    Column("settled_at", DateTime(timezone=True)),
+    Index("farm_outbox_waiting", "lane", "position", postgresql_where=text("settled_at IS NULL")),
 )
