@@ -1,0 +1,70 @@
+"""Walks a compiled expression, which the library gives out only as the message `cel.expr.CheckedExpr`.
+
+It ships no classes for that message, so fields are read by their numbers in CEL's syntax.proto, which never change.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from google.protobuf import any_pb2, empty_pb2
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+Reference = tuple[str, ...]  # a free variable, then the keys that are selected from it by name
+
+_CONSTANT, _NAME, _SELECT, _CALL, _LIST, _MAP, _COMPREHENSION = range(3, 10)
+_STRING_CONSTANT = 6
+_SELECTING_CALLS = ("_[_]", "_[?_]", "_?._")
+
+
+class _Message:
+    def __init__(self, serialized: bytes) -> None:
+        self._fields: dict[int, list[bytes]] = defaultdict(list)
+        for field in UnknownFieldSet(empty_pb2.Empty.FromString(serialized)):
+            self._fields[field.field_number].append(field.data)
+
+    def has(self, number: int) -> bool:
+        return bool(self._fields[number])
+
+    def text(self, number: int) -> str:
+        return b"".join(self._fields[number]).decode()
+
+    def part(self, number: int) -> "_Message":
+        return _Message(b"".join(self._fields[number]))
+
+    def parts(self, *numbers: int) -> "list[_Message]":
+        return [_Message(it) for number in numbers for it in self._fields[number]]
+
+
+def references(compiled: bytes, variables: Collection[str]) -> Iterator[Reference]:
+    root = _Message(any_pb2.Any.FromString(compiled).value).part(4)
+    return (it for it in _references(root, frozenset()) if it[0] in variables)
+
+
+def _references(node: _Message, bound: frozenset[str], keys: Reference = ()) -> Iterator[Reference]:
+    if node.has(_NAME):
+        if (name := node.part(_NAME).text(1)) not in bound:
+            yield (name.removeprefix("."), *keys)
+    elif selection := _selection(node):
+        yield from _references(selection[0], bound, (selection[1], *keys))
+    elif node.has(_COMPREHENSION):
+        loop = node.part(_COMPREHENSION)
+        accumulator, elements = loop.text(3), (loop.text(1), loop.text(8))
+        for numbers, names in (((2, 4), ()), ((5, 6), (accumulator, *elements)), ((7,), (accumulator,))):
+            for part in loop.parts(*numbers):  # the range and the start; the condition and the step; the result
+                yield from _references(part, bound.union(names))
+    else:
+        entries = (it for entry in node.part(_MAP).parts(2) for it in entry.parts(3, 4))
+        for part in (*node.part(_CALL).parts(1, 3), *node.part(_LIST).parts(1), *entries):
+            yield from _references(part, bound)
+
+
+def _selection(node: _Message) -> tuple[_Message, str] | None:
+    """Of `a.b`, `a["b"]` and their optional forms: `a`, and the key."""
+    if node.has(_SELECT):
+        select = node.part(_SELECT)
+        return select.part(1), select.text(2)
+    if (call := node.part(_CALL)).text(2) in _SELECTING_CALLS:
+        operand, key = call.parts(3)
+        if (constant := key.part(_CONSTANT)).has(_STRING_CONSTANT):
+            return operand, constant.text(_STRING_CONSTANT)
+    return None

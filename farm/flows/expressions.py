@@ -1,0 +1,117 @@
+"""CEL expressions: compiling one, and telling what it reads without evaluating it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_bindings, ext_encoders, ext_lists, ext_math, ext_optional, ext_strings
+
+from farm import limits
+from farm.errors import FarmError
+from farm.flows.expression_tree import Reference, references
+from farm.flows.spelling import Speller
+
+VARIABLES = ("params", "steps", "item", "event", "ticket")
+
+_NAMESPACES = ("base64", "cel", "lists", "math", "optional", "strings")
+_FIRST_ERROR = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
+_UNDECLARED = re.compile(r"undeclared reference to '\.?([^'.]+)")
+_STEP_WITH_HYPHEN = re.compile(r"\bsteps\.(\w+(?:-\w+)+)")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_OPERATOR = re.compile(r"'[_@]?([^\w']+|in)_?'")
+
+
+class BadExpression(FarmError):
+    def __init__(self, cause: str, column: int | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.column = column  # from 1, counted from the start of the text, over any line ends
+
+
+@dataclass(frozen=True)
+class StepUse:
+    reads_output: bool
+    fields: frozenset[str]  # what is selected from `steps.<id>`; only `output` and `status` exist
+
+
+@dataclass(frozen=True)
+class Analysis:
+    variables: frozenset[str]  # among VARIABLES; any other name is refused
+    params: frozenset[str]
+    steps: Mapping[str, StepUse]
+
+
+@lru_cache(maxsize=4096)
+def analyse(text: str) -> Analysis:
+    found = list(references(compiled(text).serialize(), VARIABLES))
+    return Analysis(
+        variables=frozenset(it[0] for it in found),
+        params=frozenset(it[1] for it in found if it[0] == "params" and len(it) > 1),
+        steps=dict(_step_uses([it for it in found if it[0] == "steps"])),
+    )
+
+
+def compiled(text: str) -> cel.Expression:
+    if not text.strip():
+        raise BadExpression("the expression is empty")
+    if len(text) > limits.EXPRESSION_CHARACTERS:
+        raise BadExpression(f"it has {len(text):,} characters, over the limit of {limits.EXPRESSION_CHARACTERS:,}")
+    if half := _SURROGATE.search(text):
+        raise BadExpression("it holds half of a surrogate pair", half.start() + 1)
+    try:
+        return environment().compile(text)
+    except RuntimeError as error:
+        raise _explained(text, str(error)) from None
+
+
+@cache
+def environment() -> cel.Env:
+    extensions = [
+        ext_strings.ExtStrings(),
+        ext_lists.ExtLists(),
+        ext_math.ExtMath(),
+        ext_optional.ExtOptional(),
+        ext_bindings.ExtBindings(),
+        ext_encoders.ExtEncoders(),
+    ]
+    return cel.NewEnv(variables=dict.fromkeys(VARIABLES, cel.Type.DYN), extensions=extensions)
+
+
+def _step_uses(found: list[Reference]) -> Iterator[tuple[str, StepUse]]:
+    selected: dict[str, set[Reference]] = {}
+    for reference in found:
+        if len(reference) == 1:
+            raise BadExpression('farm cannot tell which step it reads; name the step, as in steps.a or steps["a-b"]')
+        selected.setdefault(reference[1], set()).add(reference[2:3])
+    for id, fields in selected.items():
+        yield id, StepUse(bool(fields & {(), ("output",)}), frozenset(name for field in fields for name in field))
+
+
+def _explained(text: str, message: str) -> BadExpression:
+    if "recursion limit" in message or "recursion depth" in message:
+        return BadExpression(f"it is nested more than {limits.EXPRESSION_NESTING} deep")
+    if not (error := _FIRST_ERROR.search(message)):
+        return BadExpression(message.partition("\n")[0])
+    line, cause = int(error[1]), error[3].removesuffix(" [INVALID_ARGUMENT]")
+    column = sum(len(it) + 1 for it in text.split("\n")[: line - 1]) + int(error[2]) if line > 0 else None
+    if undeclared := _UNDECLARED.match(cause):
+        return _unknown(text, undeclared[1], column)
+    if "'_?_:_' applied to '(bool" in cause:
+        return BadExpression("the two results of `? :` differ in type; put dyn(...) around one", column)
+    if cause.startswith("found no matching overload for "):
+        cause = _OPERATOR.sub(r"'\1'", cause.removeprefix("found no matching overload for "), count=1)
+        return BadExpression(cause.replace("applied to", "cannot be applied to"), column)
+    return BadExpression(cause.replace("Syntax error", "syntax error").replace("'<EOF>'", "at the end,")[:200], column)
+
+
+def _unknown(text: str, name: str, column: int | None) -> BadExpression:
+    if column and text[column - 1 : column] == "(":
+        return BadExpression(f"unknown function {name!r}", column)
+    if function := re.search(rf"\b({name}\.\w+)\(", text) if name in _NAMESPACES else None:
+        return BadExpression(f"unknown function {function[1]!r}", column)
+    if (step := _STEP_WITH_HYPHEN.search(text)) and name in step[1].split("-"):
+        return BadExpression(f'a hyphen subtracts; write steps["{step[1]}"]', step.start() + 1)
+    remedy = Speller(VARIABLES).hint(name) or f"; there are {', '.join(VARIABLES)}, and text needs quotes"
+    return BadExpression(f"unknown name {name!r}{remedy}", column)
