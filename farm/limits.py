@@ -44,5 +44,10 @@ RECORDED_IGNORED_FILES = 2_000  # whose content is kept for a reset, or to undo 
 RECORDED_IGNORED_BYTES = 64 * MIB
 REVIEW_PART_BYTES = 96 * KIB  # of the task, the reply or the change, in a reviewer's prompt; the rest is in a file
 
+NOTICE_CHARACTERS = 1000  # of each name, error or question in a notice
+NOTICE_SECONDS = 10  # for one try
+OUTBOX_TRIED_HOURS = 24
+OUTBOX_KEPT_DAYS = 7
+
 LOCAL_WORKERS = 64
 LOCAL_LOG_BYTES = 16 * MIB

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import Field, ValidationError
+from pydantic import Field, HttpUrl, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from farm import limits
@@ -18,6 +18,7 @@ class Settings(BaseSettings):
     token: str | None = Field(default=None, repr=False)
     redis_url: str | None = Field(default=None, repr=False)
     database_url: str | None = Field(default=None, repr=False)
+    notify_url: HttpUrl | None = Field(default=None, repr=False)
     lease_seconds: float = Field(default=30, ge=2, le=3600)
     retention_days: float = Field(default=30, ge=0, le=limits.RETENTION_DAYS)
     task_events: bool = True

@@ -53,6 +53,8 @@ def serve(
             farm = control.ensure_running(settings, coordinator=False)
             database_url, redis_url, token = farm.database_url, farm.redis_url, farm.token
         coordinator = make_coordinator(database_url, redis_url, home_of(settings), settings.lease_seconds)
+        if settings.notify_url:
+            coordinator.send_notices_to(str(settings.notify_url))
         if settings.database_url and fd is None:
             url_file(settings).write_text(url)
         token_is = "FARM_TOKEN" if settings.token else f"in {home_of(settings) / 'token'}"

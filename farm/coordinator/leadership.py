@@ -11,16 +11,20 @@ from pathlib import Path
 
 from celery import Celery
 from redis import Redis, RedisError
-from sqlalchemy import Engine
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
+from farm.coordinator.deliverer import Deliverer, Destination
 from farm.coordinator.logs import LogStore
 from farm.coordinator.loop import Loop
 from farm.coordinator.requests import NotLeading, Request
 from farm.errors import FarmError
 from farm.expressions.evaluator import Evaluator
+from farm.journal import outbox
 from farm.journal.database import cause_of
 from farm.journal.writer import Writer
+from farm.notices import notice
+from farm.notices.webhook import Webhook
 from farm.redis_link import TERM, Deposed
 
 logger = logging.getLogger(__name__)
@@ -31,7 +35,7 @@ _LEAST_PATIENCE_MS = 15_000
 
 @dataclass(frozen=True)
 class Activity:
-    live_runs: int
+    live_runs: int  # but for those that only wait for people, with no time limit and no `farm run` asking
     submitted_runs: int  # those that need the farm's own workers
     idle_seconds: float
 
@@ -42,6 +46,7 @@ class Coordinator:
         self.logs = LogStore(home / "logs")
         self.evaluator = Evaluator()
         self.on_ended: Callable[[list[str]], None] = lambda _: None
+        self._destinations: dict[str, Destination] = {}
         self._app = app
         self._loop: Loop | None = None
         self._unanswered: set[Future[str]] = set()
@@ -54,6 +59,19 @@ class Coordinator:
     @property
     def leads(self) -> bool:
         return self._loop is not None
+
+    @property
+    def notifies(self) -> bool:
+        return notice.KIND in self._destinations
+
+    def send_notices_to(self, url: str) -> None:
+        """Before it runs."""
+        self._destinations[notice.KIND] = Webhook(url)
+
+    def notify(self, connection: Connection, news: notice.Notice) -> None:
+        """From any thread, inside the caller's transaction. Without FARM_NOTIFY_URL it does nothing."""
+        if self.notifies:
+            outbox.enqueue(connection, [news.parcel()])
 
     def _require_lead(self) -> Loop:
         if loop := self._loop:
@@ -69,7 +87,8 @@ class Coordinator:
         return request.answer
 
     def activity(self) -> Activity:
-        live = list(self._require_lead().runs.live.values())
+        runs = self._require_lead().runs
+        live = [it for it in list(runs.live.values()) if it.id not in runs.resting or runs.roster.attached_to(it.id)]
         idle_seconds = 0 if live else time.monotonic() - self._last_active
         return Activity(len(live), sum(not run.start.attachment for run in live), idle_seconds)
 
@@ -106,7 +125,10 @@ class Coordinator:
             return
         writer.term = max(writer.term, self._least_term)
         try:
-            loop = Loop(writer, self.redis, self._app, self.logs, self.evaluator, self.lease_ms, self._note_ended)
+            deliverer = Deliverer(self.database, self._destinations)
+            loop = Loop(
+                writer, self.redis, self._app, self.logs, self.evaluator, deliverer, self.lease_ms, self._note_ended
+            )
             with self._lock:
                 self._loop, self._why_not_leading = loop, "it has just lost the lead"
             logger.info("leading, with %d live runs", len(loop.runs.live))

@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 from celery import Celery
 from redis import Redis, RedisError
 
+from farm.coordinator.deliverer import Deliverer
 from farm.coordinator.dispatcher import Dispatcher
 from farm.coordinator.intake import Answers, Intake
 from farm.coordinator.listeners import REPORTS_AT_ONCE, Listeners
@@ -26,6 +27,7 @@ from farm.expressions.evaluator import Evaluator
 from farm.journal.writer import Writer
 from farm.leases import Grantor
 from farm.mail import Answerer, Letter, read_reports
+from farm.notices import notice
 from farm.tasks.chords import Join
 
 logger = logging.getLogger(__name__)
@@ -45,12 +47,13 @@ class Loop:
         app: Celery,
         logs: LogStore,
         evaluator: Evaluator,
+        deliverer: Deliverer,
         lease_ms: int,
         on_ended: Callable[[list[str]], None],
     ) -> None:
         self.inbox: SimpleQueue[_Item] = SimpleQueue()
-        self.runs = Runs(writer)
-        self._evaluator = evaluator
+        self.runs = Runs(writer, notifies=notice.KIND in deliverer.kinds)
+        self._evaluator, self._deliverer = evaluator, deliverer
         self._writer, self._redis, self._on_ended = writer, redis, on_ended
         self._grantor = Grantor(redis, writer.term, lease_ms)
         self._answerer = Answerer(redis, writer.term)
@@ -71,6 +74,7 @@ class Loop:
     def run(self) -> None:
         self._listeners.start()
         self._dispatcher.start()
+        self._deliverer.start()
         try:
             while not self._stopping:
                 self._drain()
@@ -78,6 +82,7 @@ class Loop:
                 committed = self._commit() if self._commit_is_due() else None
                 self._with_redis(*committed or ([], None))
         finally:
+            self._deliverer.close()
             self._listeners.close()
             self._dispatcher.close()
 
@@ -134,6 +139,8 @@ class Loop:
             answer.set_result(run_id)
         self._promised.clear()
         self._on_ended(committed.halted)
+        if committed.has_parcels:
+            self._deliverer.stir()
         revoked = []
         for command in committed.commands:
             match command:

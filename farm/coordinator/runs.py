@@ -17,6 +17,7 @@ from farm.engine.transitions import replay
 from farm.engine.usage import DAY_MS, Account, Used
 from farm.journal import queries, retention, spending
 from farm.journal.writer import Addition, Writer
+from farm.notices.of_runs import notices_for
 from farm.roster import Needs, Roster, Worker
 
 _STARTS_WAIT_SECONDS = 0.05
@@ -30,14 +31,16 @@ def now_ms() -> int:
 class Committed:
     commands: list[Command] = field(default_factory=list)
     halted: list[str] = field(default_factory=list)  # runs that have ended, or now wait for a person
+    has_parcels: bool = False
 
 
 class Runs:
     """If a commit fails, the memory is ahead of the journal, and the whole object must be thrown away."""
 
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+    def __init__(self, writer: Writer, *, notifies: bool) -> None:
+        self._writer, self._notifies = writer, notifies
         self.live: dict[str, RunState] = {}
+        self.resting: set[str] = set()  # live runs that nothing but a person's word can move
         self.roster = Roster()
         self.daybook = spending.daybook_since(writer.connection, now_ms() // DAY_MS)
         self.needs: Counter[Needs] = Counter()  # how many live runs have a step with these
@@ -97,6 +100,10 @@ class Runs:
         if (run.status, run.has_slot) != standing:
             self._restated[run.id] = run
             self._turnstile.note(run)
+        if run.asking and run.status == "waiting" and run.next_due is None:
+            self.resting.add(run.id)
+        else:
+            self.resting.discard(run.id)
         self._bookings += decision.bookings
         self._add(run, decision.entries)
         self._commands += decision.commands
@@ -132,8 +139,10 @@ class Runs:
     def commit(self) -> Committed:
         for run in self._turnstile.next_up(self.roster):
             self.tell(run, SlotOffered())
-        self._writer.append(self._additions, self._restated.values(), self._bookings)
-        committed = Committed(self._commands, [id for id, run in self._restated.items() if run.status != "running"])
+        parcels = [notice.parcel() for notice in notices_for(self._additions)] if self._notifies else []
+        self._writer.append(self._additions, self._restated.values(), self._bookings, parcels)
+        halted = [id for id, run in self._restated.items() if run.status != "running"]
+        committed = Committed(self._commands, halted, bool(parcels))
         self._restated, self._bookings = {}, []
         self._additions, self._commands, self._new_keys, self._ended = [], [], {}, {}
         self.commit_by = float("inf")

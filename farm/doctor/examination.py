@@ -11,6 +11,7 @@ from farm.adapters.agents.registry import KNOWN_CLIS
 from farm.addresses import Address, find_coordinator
 from farm.doctor.findings import Check, Examination, Finding, broken, ok, run_checks, warning
 from farm.doctor.host import check_cli, check_git, check_settings
+from farm.doctor.outbox import NO_NOTICES
 from farm.doctor.servers import check_postgres, check_redis, identity_of, unusable_redis
 from farm.doctor.work import NO_WORKERS
 from farm.errors import FarmError
@@ -70,6 +71,9 @@ def _check_farm(settings: Settings) -> Iterator[Finding]:
             if examination := visit.examination():
                 on_demand = address.local and not Layout(home_of(settings)).plan.exists()
                 yield from (it for it in examination.findings if not (on_demand and it == NO_WORKERS))
+                if address.local and settings.notify_url and NO_NOTICES in examination.findings:
+                    detail = "FARM_NOTIFY_URL is set here, but the local farm was started without it"
+                    yield warning("settings", detail, "run `farm down`, so that the farm starts again with it")
     yield from _check_servers_of_shell(settings, examination)
 
 

@@ -12,7 +12,7 @@ from farm.settings import Settings
 
 _OLDEST_GIT = (2, 38)
 _VERSION_SECONDS = 10
-_COORDINATORS_OWN = ("lease_seconds", "retention_days")
+_COORDINATORS_OWN = ("lease_seconds", "retention_days", "notify_url")
 
 
 def check_settings(settings: Settings) -> list[Finding]:

@@ -22,6 +22,14 @@ class Parcel:
     payload: JsonValue
 
 
+class Undelivered(Exception):
+    """Its text is stored, logged and shown, so it must hold no secret."""
+
+    def __init__(self, cause: str, *, for_good: bool = False, retry_after: timedelta = timedelta()) -> None:
+        super().__init__(cause)
+        self.for_good, self.retry_after = for_good, retry_after
+
+
 @dataclass(frozen=True)
 class Due:
     position: int

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Engine, text
 from farm.engine.entries import Entry
 from farm.engine.state import RunState
 from farm.engine.usage import Account, Used
-from farm.journal import spending
+from farm.journal import outbox, spending
 from farm.journal.database import migrate
 
 _LEADER_LOCK = int.from_bytes(b"farm")
@@ -66,7 +66,11 @@ class Writer:
             raise
 
     def append(
-        self, additions: Sequence[Addition], restated: Iterable[RunState], bookings: Sequence[tuple[Account, Used]]
+        self,
+        additions: Sequence[Addition],
+        restated: Iterable[RunState],
+        bookings: Sequence[tuple[Account, Used]],
+        parcels: Sequence[outbox.Parcel] = (),
     ) -> None:
         """Commits them all. With none, it only proves that this coordinator still leads."""
         if not additions:
@@ -74,11 +78,13 @@ class Writer:
             return
         rows = to_json([_index_row(run) for run in restated]).decode()
         lines = (f"{run.id}\t{seq}\t{it.kind}\t{it.model_dump_json(exclude_none=True)}" for run, seq, it in additions)
-        if bookings:
+        if bookings or parcels:
             self.connection.execute(text("BEGIN"))
+            outbox.enqueue(self.connection, parcels)
+        if bookings:
             self.connection.execute(_BOOK, spending.rows_for(bookings))
         self.connection.execute(_APPEND, {"runs": rows, "entries": "\n".join(lines)})
-        if bookings:
+        if bookings or parcels:
             self.connection.execute(text("COMMIT"))
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ from farm import protocol
 from farm.checkouts.store import Store
 from farm.coordinator.leadership import Coordinator
 from farm.doctor.findings import Examination, Finding, run_checks
+from farm.doctor.outbox import check_outbox
 from farm.doctor.servers import check_disk, check_postgres, check_redis, identity_of
 from farm.doctor.work import check_runs, check_workers
 from farm.journal import queries
@@ -42,8 +43,13 @@ class Doctor:
             "redis": redis,
             "disk": lambda: check_disk(coordinator.home),
             "runs": self._work,
+            "outbox": self._outbox,
         }
         return Examination(findings=run_checks(checks, _PATIENCE_SECONDS), redis=next(iter(identities), None))
+
+    def _outbox(self) -> Iterator[Finding]:
+        with suppress(DBAPIError), self._coordinator.database.connect() as connection:
+            yield from check_outbox(connection, notifies=self._coordinator.notifies)
 
     def _work(self) -> Iterator[Finding]:
         coordinator = self._coordinator
