@@ -85,6 +85,8 @@ class StepReport(Record):
     decisions: list[DecisionReport]
     parent: str | None  # the `forEach` or `flow` step that it is a part of
     reused_from: str | None  # the run that did its work, if this one is a retry
+    allow_failure: bool  # by its own key, or that of a step that it is a part of
+    always: bool
 
 
 class CheckoutReport(Record):
@@ -117,6 +119,7 @@ class RunReport(RunSummary):
     params: dict[str, JsonValue]
     concurrency: ConcurrencyReport | None
     retry_of: str | None
+    cancels: int  # the first spares the steps marked `always`, and the second does not
     steps: list[StepReport]
     spend: SpendReport
     entries: int  # how many journal entries this reflects

@@ -44,6 +44,7 @@ def describe_run(
         if concurrency and run.start.slot
         else None,
         retry_of=run.start.retry_of,
+        cancels=len(run.cancels),
         steps=[_step(run, step, roster, logs) for step in sorted(shown, key=lambda step: step.rank)],
         spend=_spend(run.used),
         entries=run.size,
@@ -84,6 +85,8 @@ def _step(run: RunState, step: StepState, roster: Roster, logs: LogStore) -> rep
         ],
         parent=None if step.parent is None else run.steps[step.parent].id,
         reused_from=step.reused_from,
+        allow_failure=any(it.definition.allow_failure for it in run.lineage(step)),
+        always=step.definition.always,
     )
 
 
