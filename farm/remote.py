@@ -12,7 +12,7 @@ from farm.report import RunReport, RunSummary, WorkerReport
 from farm.settings import Settings
 
 if TYPE_CHECKING:
-    from farm.submission import Submission
+    from farm.submission import Retry, Submission
 
 _LONG_POLL_SECONDS = 30
 _ID_LENGTH = 12
@@ -31,6 +31,12 @@ class Remote:
         if self.link.local and not submission.attachment:
             control.ensure_worker(self.link.settings)
         return run_id
+
+    def retry(self, old: RunReport, retry: "Retry") -> str:
+        self.link.request("POST", f"{path_of(old.id)}/retry", content=retry.model_dump_json(exclude_none=True))
+        if self.link.local and not (old.checkout and not old.checkout.worker):
+            control.ensure_worker(self.link.settings)
+        return retry.id
 
     def status(self, run: str) -> RunReport:
         return RunReport.model_validate_json(self.link.request("GET", path_of(run)).content)

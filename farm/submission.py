@@ -25,3 +25,10 @@ class Submission(Record):
     attachment: Attachment | None = None
     snapshot: Snapshot | None = None  # the files to start from, which must be in the store already
     params: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class Retry(Record):
+    id: str = Field(default_factory=new_run_id, pattern=f"^{RUN_ID}$")  # of the new run
+    flow: Flow | None = None  # an edited one
+    params: dict[str, JsonValue] = Field(default_factory=dict)  # over those of the old run
+    from_step: str | None = None

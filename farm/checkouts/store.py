@@ -85,6 +85,18 @@ class Store:
             with self.unpruned():
                 self.keep(run, START, snapshot)
 
+    def share(self, old_run: str, run: str, snapshots: Collection[str]) -> None:
+        """Has some of one run's snapshots last as long as another run does."""
+        folder = Path(f"refs/runs/{run}/reused")
+        with self.unpruned():
+            kept = {ref.rpartition("/")[2] for ref in self.refs(f"refs/runs/{old_run}")}
+            if lost := set(snapshots) - kept:
+                raise NotWhole(f"the farm no longer has snapshot {min(lost)} of run {old_run}; submit the flow anew")
+            (self._arrivals / run).touch()
+            self.git.run("update-ref", "--stdin", input=lines(f"update {folder}/{it} {it}" for it in snapshots))
+            for it in (folder, *folder.parents[:-1]):
+                _sync(self.path / it)
+
     def has(self, snapshot: str) -> bool:
         """Whether it is here with all that it reaches."""
         return self._is_whole(snapshot, None)

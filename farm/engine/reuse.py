@@ -21,9 +21,16 @@ class Reuse:
     entries: list[Carried]
     snapshot: str | None
 
+    @property
+    def snapshots(self) -> set[str]:
+        """All that the new run, or a retry of it, may need."""
+        reused = [it for it in self.entries if isinstance(it, entries.StepReused)]
+        turns = (snapshot for it in reused if it.turn for snapshot in (it.turn.found, it.turn.left))
+        return set(filter(None, (self.snapshot, *turns, *(it.before for it in reused), *(it.after for it in reused))))
 
-def plan_reuse(old: RunState, flow: Flow, params: Mapping[str, JsonValue], redo: StepState | None, now: int) -> Reuse:
-    """`redo` runs again even if it succeeded, and so does all that comes after it."""
+
+def plan_reuse(old: RunState, flow: Flow, params: Mapping[str, JsonValue], redo: StepState | None) -> Reuse:
+    """`redo` runs again even if it succeeded, and so does all after it. The leader puts in the entries' times."""
     plan = _Plan(old)
     plan.compare(
         old.top, old.start.flow, flow, with_defaults(old.start.flow, old.start.params) != with_defaults(flow, params)
@@ -31,7 +38,7 @@ def plan_reuse(old: RunState, flow: Flow, params: Mapping[str, JsonValue], redo:
     plan.invalidate([redo] if redo else [])
     plan.rerun([step for step in old.steps if not step.group and step.phase not in ("succeeded", "skipped")])
     snapshot = old.snapshot if old.start.attachment else plan.roll_back()
-    return Reuse(plan.carried(now), snapshot)
+    return Reuse(plan.carried(), snapshot)
 
 
 class _Plan:
@@ -89,21 +96,21 @@ class _Plan:
             del writers[undone[0] :]
         return snapshot
 
-    def carried(self, now: int) -> list[Carried]:
+    def carried(self) -> list[Carried]:
         """Groups come before their parts, and the steps in the order in which they ended."""
         kept = [step for step in self._old.steps if step.index not in self._void]
         carried: list[Carried] = []
         for step in kept:
             if isinstance(it := step.evaluation, Evaluation) and not it.error:
-                carried.append(entries.StepEvaluated(at=now, step=step.id, evaluation=it))
+                carried.append(entries.StepEvaluated(at=0, step=step.id, evaluation=it))
             if step.entered:
-                carried.append(step.entered.model_copy(update={"at": now}))
+                carried.append(step.entered)
         done = (it for it in kept if it.phase == "succeeded" and not it.group and it.index not in self._unfinished)
-        return carried + [self._reused(step, now) for step in sorted(done, key=lambda step: step.settled)]
+        return carried + [self._reused(step) for step in sorted(done, key=lambda step: step.settled)]
 
-    def _reused(self, step: StepState, now: int) -> entries.StepReused:
+    def _reused(self, step: StepState) -> entries.StepReused:
         return entries.StepReused(
-            at=now,
+            at=0,
             step=step.id,
             run=step.reused_from or self._old.id,
             output=step.output,
@@ -120,4 +127,7 @@ def _bare(step: AnyStep) -> dict[str, object]:
 
 
 def _reads_params(step: AnyStep) -> bool:
-    return any("params" in text for text in (step.when or "", step.for_each or "", *expressions_of(step)))
+    """A person who approved may have done so for those values alone."""
+    return step.type == "approval" or any(
+        "params" in text for text in (step.when or "", step.for_each or "", *expressions_of(step))
+    )

@@ -21,6 +21,7 @@ from farm.server.doctor import Doctor
 from farm.server.reading import NotFound, RunReader
 from farm.server.repositories import Repositories
 from farm.server.retention import Retention
+from farm.server.retrying import Retrying
 from farm.server.snapshots import Snapshots
 from farm.server.steering import Steering
 from farm.server.tokens import Tokens
@@ -50,6 +51,7 @@ def make_http_app(coordinator: Coordinator, token: str, retention_days: float) -
     app.include_router(Changes(store, reader).router)
     app.include_router(Repositories(store, coordinator.database).router)
     app.include_router(Api(coordinator, reader).router)
+    app.include_router(Retrying(coordinator, store, reader).router)
     app.include_router(Steering(coordinator, reader).router)
     tokens = Tokens(coordinator)
     app.include_router(tokens.router)

@@ -29,6 +29,7 @@ ROUTES = {
     "GET /api/activity": LOOK,
     "POST /api/runs": ACT,
     "POST /api/runs/{run}/cancel": ACT,
+    "POST /api/runs/{run}/retry": ACT,
     "POST /api/runs/{run}/tell": ACT,
     "POST /api/runs/{run}/approve": ACT,
     "POST /api/runs/{run}/reject": ACT,

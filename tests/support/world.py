@@ -85,7 +85,7 @@ class World:
 
     def retry(self, old):
         flow, redo = old.run.start.flow, self.chance.choice(old.run.steps) if self.chance.random() < 0.3 else None
-        reuse = plan_reuse(old.run, flow, {}, redo, old.now + 1)
+        reuse = plan_reuse(old.run, flow, {}, redo)
         start = {"retry_of": "run", "resumes_from": reuse.snapshot}
         return Driver(flow.steps, self.everyone, old.run.start.attachment, old.now + 1, None, start, reuse.entries)
 

@@ -99,7 +99,7 @@ def test_a_retry_of_a_run_in_which_all_went_well_runs_nothing(worlds):
     ]
     assert len(flawless) > 50
     for run in flawless:
-        reuse = plan_reuse(run, run.start.flow, {}, None, 0)
+        reuse = plan_reuse(run, run.start.flow, {}, None)
         again = Driver(run.start.flow.steps, [], carried=reuse.entries).run
         assert (again.status, reuse.snapshot) == ("succeeded", run.snapshot)
         assert {it.id: it.output for it in again.steps} == {it.id: it.output for it in run.steps}
