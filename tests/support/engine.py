@@ -2,11 +2,12 @@
 
 from farm.attempts import Outcome, Progress
 from farm.engine import entries
-from farm.engine.decision import Tick
+from farm.engine.decision import Evaluated, Tick
 from farm.engine.orders import order_for
 from farm.engine.rules import decide
 from farm.engine.transitions import replay
 from farm.engine.usage import Daybook
+from farm.evaluations import Evaluation
 from farm.flows.model import Flow
 from farm.messages import Finished, HandedBack, Holder, Progressed, Started
 from farm.roster import Roster, Worker
@@ -17,6 +18,10 @@ def step(id, *depends_on, checkout="none", **keys):
     if "question" in keys or "flow" in keys:
         kind = {"type": "approval" if "question" in keys else "flow"}
     return {"id": id, "depends_on": depends_on, "checkout": checkout, **kind, **keys}
+
+
+def child(id, steps, *depends_on, flow_keys=None, **keys):
+    return step(id, *depends_on, flow={"name": "child", "steps": steps, **(flow_keys or {})}, **keys)
 
 
 def worker(name, slots=4, **keys):
@@ -64,6 +69,9 @@ class Driver:
 
     def start(self, id, by="w1"):
         return self.tell(Started(**self._about(id, by)))
+
+    def evaluate(self, id, **evaluation):
+        return self.tell(Evaluated(id, Evaluation(**evaluation)))
 
     def order(self, id):
         return order_for(self.run, self.token(id))
