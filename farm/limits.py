@@ -10,6 +10,7 @@ FLOW_DEPTH = 8  # flows within flows
 NESTING = 64
 FLOW_VALUES = 1_000_000  # keys and values of a flow, with its aliases and `defaults` written out
 FLOW_CHARACTERS = 32 * MIB  # its text, likewise
+PARAMS_BYTES = 4 * MIB  # the values of one flow's parameters, as JSON
 NAME_CHARACTERS = 512  # an id, name, label, CLI or model
 
 OUTPUT_TAIL_BYTES = 64 * KIB
@@ -48,6 +49,14 @@ NOTICE_CHARACTERS = 1000  # of each name, error or question in a notice
 NOTICE_SECONDS = 10  # for one try
 OUTBOX_TRIED_HOURS = 24
 OUTBOX_KEPT_DAYS = 7
+
+ADDED_NAME_CHARACTERS = 128  # of a flow that is added, whose name is part of a URL
+EVENT_BYTES = 1 * MIB
+ARRIVING_EVENT_BYTES = 64 * MIB  # of all the events that one coordinator is receiving
+EVENT_ARRIVAL_SECONDS = 10
+WAITING_EVENTS = 10_000  # of one flow, whose runs have not started
+TRIGGERED_RUNS = 100  # of one flow, live at once
+DEDUPE_DAYS = 90
 
 LOCAL_WORKERS = 64
 LOCAL_LOG_BYTES = 16 * MIB

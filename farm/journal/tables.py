@@ -99,3 +99,53 @@ outbox = Table(
     Column("settled_at", DateTime(timezone=True)),
     Index("farm_outbox_waiting", "lane", "position", postgresql_where=text("settled_at IS NULL")),
 )
+
+# Times in these three are milliseconds by the coordinators' clocks, by which schedules and runs go too.
+flows = Table(
+    "farm_flows",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("definition", Text, nullable=False),  # as JSON, with its parameters
+    Column("repository", Text),
+    Column("ref", Text),
+    Column("secret", Text, nullable=False),  # of its webhook; an HMAC needs it whole
+    Column("added_by", Text, nullable=False),
+    Column("added_at", BigInteger, nullable=False),
+)
+
+triggers = Table(
+    "farm_triggers",
+    metadata,
+    Column("flow", Text, ForeignKey(flows.c.name, ondelete="CASCADE"), primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("position", Integer, nullable=False),
+    Column("definition", Text, nullable=False),  # as JSON
+    Column("event_type", Text),
+    Column("due_at", BigInteger),  # its schedule's next time
+    Column("planned_at", BigInteger),  # when that was worked out
+    Column("skipped_at", BigInteger),  # its last time, if that started no run
+    Column("heard_at", BigInteger),  # its last event
+    Column("stale_at", BigInteger),  # when its silence will be too long
+    Column("stale_since", BigInteger),  # when it became so
+    Column("last_run", Text),
+    Column("error", Text),
+)
+
+# An event's row stays after its run has started, and after that run is removed, so that its key does.
+events = Table(
+    "farm_events",
+    metadata,
+    Column("run_id", Text(collation="C"), primary_key=True),  # chosen on arrival, so starting it twice is harmless
+    Column("position", BigInteger, Identity(), nullable=False),
+    Column("flow", Text, ForeignKey(flows.c.name, ondelete="CASCADE"), nullable=False),
+    Column("trigger", Text, nullable=False),
+    Column("digest", Text, nullable=False),  # of the trigger's id and the dedupe key
+    Column("received_at", BigInteger, nullable=False),
+    Column("event", Text),  # as JSON, until its run has started
+    Column("failures", Integer, nullable=False, server_default="0"),
+    Column("retry_at", BigInteger, nullable=False, server_default="0"),
+    Column("error", Text),
+    Index("farm_events_key", "flow", "digest", unique=True),
+    Index("farm_events_by_age", "received_at"),
+    Index("farm_events_waiting", "flow", "position", postgresql_where=text("event IS NOT NULL")),
+)
