@@ -1,6 +1,6 @@
-"""Walks a compiled expression, which the library gives out only as the message `cel.expr.CheckedExpr`.
+"""Walks a compiled expression, which the library gives out only as a message: `CheckedExpr` or `ParsedExpr`.
 
-It ships no classes for that message, so fields are read by their numbers in CEL's syntax.proto, which never change.
+It ships no classes for them, so fields are read by their numbers in CEL's syntax.proto, which never change.
 """
 
 from collections import defaultdict
@@ -35,9 +35,17 @@ class _Message:
         return [_Message(it) for number in numbers for it in self._fields[number]]
 
 
-def references(compiled: bytes, variables: Collection[str]) -> Iterator[Reference]:
-    root = _Message(any_pb2.Any.FromString(compiled).value).part(4)
-    return (it for it in _references(root, frozenset()) if it[0] in variables)
+def references(checked: bytes, variables: Collection[str]) -> Iterator[Reference]:
+    return (it for it in _references(_unpacked(checked).part(4), frozenset()) if it[0] in variables)
+
+
+def computed_maps(parsed: bytes) -> int:
+    """How many map literals have keys whose type must be inferred."""
+    return _computed_maps(_unpacked(parsed).part(2))
+
+
+def _unpacked(serialized: bytes) -> _Message:
+    return _Message(any_pb2.Any.FromString(serialized).value)
 
 
 def _references(node: _Message, bound: frozenset[str], keys: Reference = ()) -> Iterator[Reference]:
@@ -53,9 +61,22 @@ def _references(node: _Message, bound: frozenset[str], keys: Reference = ()) -> 
             for part in loop.parts(*numbers):  # the range and the start; the condition and the step; the result
                 yield from _references(part, bound.union(names))
     else:
-        entries = (it for entry in node.part(_MAP).parts(2) for it in entry.parts(3, 4))
-        for part in (*node.part(_CALL).parts(1, 3), *node.part(_LIST).parts(1), *entries):
+        for part in _operands(node):
             yield from _references(part, bound)
+
+
+def _computed_maps(node: _Message) -> int:
+    keys = [key for entry in node.part(_MAP).parts(2) for key in entry.parts(3)]
+    computed = node.has(_MAP) and not (keys and all(key.has(_CONSTANT) for key in keys))
+    return computed + sum(map(_computed_maps, _operands(node)))
+
+
+def _operands(node: _Message) -> Iterator[_Message]:
+    yield from node.part(_SELECT).parts(1)
+    yield from node.part(_CALL).parts(1, 3)
+    yield from node.part(_LIST).parts(1)
+    yield from (it for entry in node.part(_MAP).parts(2) for it in entry.parts(3, 4))
+    yield from node.part(_COMPREHENSION).parts(2, 4, 5, 6, 7)
 
 
 def _selection(node: _Message) -> tuple[_Message, str] | None:

@@ -10,7 +10,7 @@ from cel_expr_python.ext import ext_bindings, ext_encoders, ext_lists, ext_math,
 
 from farm import limits
 from farm.errors import FarmError
-from farm.flows.expression_tree import Reference, references
+from farm.flows.expression_tree import Reference, computed_maps, references
 from farm.flows.spelling import Speller
 
 VARIABLES = ("params", "steps", "item", "event", "ticket")
@@ -45,7 +45,8 @@ class Analysis:
 
 @lru_cache(maxsize=4096)
 def analyse(text: str) -> Analysis:
-    found = list(references(compiled(text).serialize(), VARIABLES))
+    _require_within_limits(text)
+    found = list(references(compiled(text, _environment()).serialize(), VARIABLES))
     return Analysis(
         variables=frozenset(it[0] for it in found),
         params=frozenset(it[1] for it in found if it[0] == "params" and len(it) > 1),
@@ -53,21 +54,15 @@ def analyse(text: str) -> Analysis:
     )
 
 
-def compiled(text: str) -> cel.Expression:
-    if not text.strip():
-        raise BadExpression("the expression is empty")
-    if len(text) > limits.EXPRESSION_CHARACTERS:
-        raise BadExpression(f"it has {len(text):,} characters, over the limit of {limits.EXPRESSION_CHARACTERS:,}")
-    if half := _SURROGATE.search(text):
-        raise BadExpression("it holds half of a surrogate pair", half.start() + 1)
+def compiled(text: str, environment: cel.Env, check_types: bool = True) -> cel.Expression:
+    """For a text that `analyse` has passed."""
     try:
-        return environment().compile(text)
+        return environment.compile(text, disable_check=not check_types)
     except RuntimeError as error:
         raise _explained(text, str(error)) from None
 
 
-@cache
-def environment() -> cel.Env:
+def new_environment(*functions: cel.FunctionDecl) -> cel.Env:
     extensions = [
         ext_strings.ExtStrings(),
         ext_lists.ExtLists(),
@@ -76,7 +71,23 @@ def environment() -> cel.Env:
         ext_bindings.ExtBindings(),
         ext_encoders.ExtEncoders(),
     ]
-    return cel.NewEnv(variables=dict.fromkeys(VARIABLES, cel.Type.DYN), extensions=extensions)
+    return cel.NewEnv(variables=dict.fromkeys(VARIABLES, cel.Type.DYN), extensions=extensions, functions=functions)
+
+
+_environment = cache(new_environment)
+
+
+def _require_within_limits(text: str) -> None:
+    if not text.strip():
+        raise BadExpression("the expression is empty")
+    if len(text) > limits.EXPRESSION_CHARACTERS:
+        raise BadExpression(f"it has {len(text):,} characters, over the limit of {limits.EXPRESSION_CHARACTERS:,}")
+    if half := _SURROGATE.search(text):
+        raise BadExpression("it holds half of a surrogate pair", half.start() + 1)
+    # Each such map can double the size of a type, and so the time that checking the types takes.
+    most = limits.EXPRESSION_COMPUTED_MAPS
+    if text.count("{") > most and computed_maps(compiled(text, _environment(), check_types=False).serialize()) > most:
+        raise BadExpression(f"it has more than {most} maps that are empty or have computed keys")
 
 
 def _step_uses(found: list[Reference]) -> Iterator[tuple[str, StepUse]]:
