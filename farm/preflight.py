@@ -3,11 +3,16 @@
 import os
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from farm.adapters.agents.registry import KNOWN_CLIS, is_wrapper
-from farm.flows.draft import Draft, read_draft
+from farm.flows.arguments import Given, values_for
+from farm.flows.children import read_family
+from farm.flows.draft import Draft
 from farm.flows.model import Flow
 from farm.flows.problems import FlowError, Problem, Report, Severity, quoted
 from farm.flows.programs import check_programs
@@ -15,48 +20,65 @@ from farm.flows.project import Choice, Choices, choose_clis
 from farm.flows.resolve import resolve
 from farm.flows.shapes import Entry
 from farm.flows.spelling import Speller
+from farm.flows.templates import OPENING
+
+# The draft of a file, then those of the flows below it, each with its CLIs and models.
+_Family = dict[Draft, Choices]
 
 
 @dataclass(frozen=True)
 class Prepared:
     flow: Flow
     warnings: list[Problem]
+    params: dict[str, JsonValue]
 
 
-def prepare(path: Path, *, probe: bool) -> Prepared:
-    """The flow, ready to run. With `probe` its steps will run here, so this machine's programs are tried too."""
+def prepare(path: Path, *, probe: bool, params: Given | None = None) -> Prepared:
+    """The flow, ready to run. With `probe` its steps will run here, so this machine's programs are tried too.
+
+    `params` are judged first, since a probe may cost time and money.
+    """
     report = Report()
-    draft = read_draft(path, report)
-    choices = _judge(draft, report, "error") if draft else {}
-    if draft and probe:
-        _probe(draft, choices, report)
+    family = _judge(path, report, "error")
+    flow = None if report.failed else resolve(next(iter(family)), family, is_wrapper)
+    values = {} if flow is None or params is None else values_for(flow, params)
+    if probe:
+        _probe(family, report)
     problems = [problem for problem in report.problems if problem.severity != "note"]
-    if draft is None or report.failed:
+    if flow is None or report.failed:
         raise FlowError(problems)
-    return Prepared(resolve(draft, choices, is_wrapper), problems)
+    return Prepared(flow, problems, values)
 
 
 def examine(path: Path, *, probe: bool) -> list[Problem]:
     """Every problem, for `farm check`. Without `probe` no process starts, and only the format can be an error."""
     report = Report()
-    if draft := read_draft(path, report):
-        choices = _judge(draft, report, "error" if probe else "warning")
-        if probe:
-            _probe(draft, choices, report)
-        else:
-            _look_around(draft, choices, report)
+    family = _judge(path, report, "error" if probe else "warning")
+    (_probe if probe else _look_around)(family, report)
     return [problem for problem in report.problems if probe or problem.severity != "note"]
 
 
-def _judge(draft: Draft, report: Report, severity: Severity) -> Choices:
-    choices = choose_clis(draft, report, severity)
-    _check_prices(draft, choices, report)
-    return choices
+def _judge(path: Path, report: Report, severity: Severity) -> _Family:
+    family = {draft: choose_clis(draft, report, severity) for draft in read_family(path, report)}
+    _check_prices(family, report)
+    return family
 
 
-def _check_prices(draft: Draft, choices: Choices, report: Report) -> None:
-    limited = {step.get("id") for step in draft.steps if _limits_dollars(step) or _limits_dollars(draft.top)}
-    for choice in _distinct(choice for (step, _), choice in choices.items() if step in limited):
+def _check_prices(family: _Family, report: Report) -> None:
+    limited: list[Choice] = []
+
+    @cache
+    def visit(draft: Draft, from_above: bool) -> None:
+        whole = from_above or _limits_dollars(draft.top)
+        ids = {step.get("id") for step in draft.steps if whole or _limits_dollars(step)}
+        limited.extend(choice for (step, _), choice in family[draft].items() if step in ids)
+        for step in draft.steps:
+            if "child" in step:
+                visit(step["child"], step.get("id") in ids)
+
+    for root in list(family)[:1]:
+        visit(root, False)
+    for choice in _distinct(limited):
         if cause := _why_unmetered(choice):
             report.warn(choice.model_place, f"{cause}; limit tokens too", "budget_unmetered")
 
@@ -85,7 +107,12 @@ def _check_secrets(draft: Draft, report: Report, severity: Severity) -> None:
 
 
 def _check_protected(draft: Draft, report: Report) -> None:
-    written = {place: globs for step in draft.steps for globs, place in step.each("protect")}
+    written = {
+        place: globs
+        for step in draft.steps
+        for globs, place in step.each("protect")
+        if draft.form != "farm" or OPENING not in place.text
+    }
     if not written:
         return
     from farm.guards.unmatched import unmatched
@@ -97,29 +124,40 @@ def _check_protected(draft: Draft, report: Report) -> None:
             report.warn(place, message, "glob_unmatched")
 
 
-def _look_around(draft: Draft, choices: Choices, report: Report) -> None:
-    check_programs(draft, report, "warning")
-    _check_secrets(draft, report, "warning")
-    _check_protected(draft, report)
-    for choice in _distinct(choices.values()):
+def _look_around(family: _Family, report: Report) -> None:
+    check_programs(list(family), report, "warning")
+    for draft in family:
+        _check_secrets(draft, report, "warning")
+        _check_protected(draft, report)
+    for choice in _distinct(_choices(family)):
         if not shutil.which(choice.cli):
             cause = "is not an executable file" if "/" in choice.cli else "is not on this machine's PATH"
             hint = Speller(KNOWN_CLIS).hint(choice.cli)
             report.warn(choice.cli_place, f"the CLI {quoted(choice.cli)} {cause}{hint}", "cli_missing")
 
 
-def _probe(draft: Draft, choices: Choices, report: Report) -> None:
-    _check_secrets(draft, report, "error")
-    _check_protected(draft, report)
+def _probe(family: _Family, report: Report) -> None:
+    for draft in family:
+        _check_secrets(draft, report, "error")
+        _check_protected(draft, report)
     # A probe may call a model, which costs time and money, so a flow that is refused already gets none.
-    if choices and not report.failed:
+    if (choices := _choices(family)) and not report.failed:
         from farm.steps.probes import probe_cli
 
-        for choice in _distinct(choices.values(), by_args=True):
+        for choice in _distinct(choices, by_args=True):
             if failure := probe_cli(choice.cli, choice.model, choice.args):
                 place = choice.model_place if failure.code == "model_unavailable" else choice.cli_place
                 report.error(place, failure.message, failure.code)
-    check_programs(draft, report, "error")
+    check_programs(list(family), report, "error")
+
+
+def _choices(family: _Family) -> list[Choice]:
+    """Arguments with templates are not known yet, so a CLI is tried without any of its own."""
+    return [
+        replace(choice, args=()) if draft.form == "farm" and any(OPENING in it for it in choice.args) else choice
+        for draft, choices in family.items()
+        for choice in choices.values()
+    ]
 
 
 def _distinct(choices: Iterable[Choice], *, by_args: bool = False) -> list[Choice]:

@@ -1,11 +1,15 @@
 """From a flow file and a user's arguments to a submission. Nothing is journaled until all of it is good."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from pydantic import JsonValue
 
 from farm import limits
 from farm.engine.entries import Attachment
 from farm.errors import FarmError
+from farm.flows.arguments import Given, from_texts
+from farm.flows.model import Flow
 from farm.flows.problems import Problem
 from farm.link import Link
 from farm.preflight import prepare
@@ -15,15 +19,18 @@ Tell = Callable[[str], None]
 
 
 def read_submission(
-    path: Path, params: Collection[str], *, key: str | None = None, attachment: Attachment | None = None
+    path: Path, params: Given, *, key: str | None = None, attachment: Attachment | None = None
 ) -> tuple[Submission, list[Problem]]:
     """Also returns the warnings. With an attachment the steps will run here, so this host is probed."""
-    if params:
-        raise FarmError(f"flows take no parameters in this version, so {', '.join(params)} cannot be set")
     if key is not None and not (key.isprintable() and 0 < len(key) <= limits.NAME_CHARACTERS):
         raise FarmError(f"a key is 1 to {limits.NAME_CHARACTERS} printable characters")
-    prepared = prepare(path, probe=attachment is not None)
-    return Submission(flow=prepared.flow, key=key, attachment=attachment), prepared.warnings
+    prepared = prepare(path, probe=attachment is not None, params=params)
+    return Submission(flow=prepared.flow, key=key, attachment=attachment, params=prepared.params), prepared.warnings
+
+
+def read_params(flow: Flow, texts: Iterable[str]) -> dict[str, JsonValue]:
+    """The values of `-p NAME=VALUE` arguments. Whether any is missing is for `check_params` to say."""
+    return from_texts(flow, texts)
 
 
 def with_files(
@@ -32,7 +39,7 @@ def with_files(
     """Gets the files that the run starts from into the store: a repository's, or else this working tree's."""
     if repo is None and ref is not None:
         raise FarmError("--ref goes with --repo; without it, the working tree is sent as it is")
-    if repo is None and all(step.checkout == "none" for step in submission.flow.steps):
+    if repo is None and all(step.checkout == "none" for _, step in submission.flow.walk()):
         return submission
     from farm.checkouts import starting  # only now, so that a flow without files does not wait for it
 

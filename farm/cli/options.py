@@ -17,7 +17,10 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start o
 FlowFile = Annotated[Path, typer.Argument(metavar="FLOW", help="A flow file.", readable=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and all else on stderr.")]
 Slots = Annotated[int, typer.Option(min=1, max=limits.SLOTS, metavar="N", help="How many steps may run at once.")]
-Params = Annotated[list[str] | None, typer.Option("-p", "--param", metavar="NAME=VALUE", hidden=True)]
+Params = Annotated[
+    list[str] | None,
+    typer.Option("-p", "--param", metavar="NAME=VALUE", help="A value for one of the flow's parameters."),
+]
 
 
 def connect() -> "Remote":

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from farm.flows.document import Node
 from farm.flows.problems import Report, quoted
 from farm.flows.shapes import Entry
 from farm.flows.spelling import Speller
 
 _ENVELOPE = {"exit_code": {"type": "integer"}, "stdout_tail": {"type": "string"}, "stderr_tail": {"type": "string"}}
 _COMMAND_OUTPUT = {"type": "object", "properties": _ENVELOPE, "additionalProperties": False}
+_ANSWER = {"approved": {"type": "boolean"}, "by": {"type": "string"}, "message": {"type": "string"}}
+_APPROVAL_OUTPUT = {"type": "object", "properties": _ANSWER, "additionalProperties": False}
 _UNLIKELY = "input_path_unlikely"
 
 
@@ -21,32 +24,41 @@ class BindingPaths:
     def check(self, binding: Entry, source: Entry) -> None:
         if not binding.get("path") or None in binding["path"]:
             return
+        whose, path = quoted(binding["step"]), list(binding.each("path"))
+        if "forEach" in source.nodes:
+            first, node = path.pop(0)
+            if isinstance(first, str):
+                message = f"the output of {whose} is the list of its items' outputs, so the path starts with an index"
+                self._report.error(node, message)
+                return
+        if source.get("type") == "approval":
+            self._follow(whose, path, _APPROVAL_OUTPUT)
         declared = [gate["schema"] for gate in source.get("verification", ()) if "schema" in gate]
         for schema in [source["output"], *declared] if "output" in source else declared:
-            self._follow(binding, schema)
+            self._follow(whose, path, schema)
         if source.get("type") == "deterministic" and "output" not in source.nodes and not declared:
             schema = _COMMAND_OUTPUT
-            for part, node in binding.each("path"):
+            for part, node in path:
                 if (schema := _descend(schema, part)) is False:
                     message = (
-                        f"the output of {quoted(binding['step'])} will have no {_name(part)}, only exit_code,"
+                        f"the output of {whose} will have no {_name(part)}, only exit_code,"
                         ' stdout_tail and stderr_tail; give that step an "output" schema to read its stdout as JSON'
                     )
                     self._report.warn(node, message, _UNLIKELY)
                     return
 
-    def _follow(self, binding: Entry, schema: Any) -> None:
+    def _follow(self, whose: str, path: list[tuple[str | int, Node]], schema: Any) -> None:
         is_2020 = isinstance(schema, dict) and "2020-12" in schema.get("$schema", "2020-12")
-        for part, node in binding.each("path"):
+        for part, node in path:
             listed = schema.get("properties") if isinstance(schema, dict) else None
             unlisted = isinstance(part, str) and bool(listed) and part not in (listed or ())
-            hint = self._spellers.setdefault(id(listed), Speller(listed or ())).hint(part) if unlisted else ""
+            hint = self._spellers.setdefault(id(listed), Speller(listed or ())).hint(str(part)) if unlisted else ""
             schema = _descend(schema, part, has_prefix_items=is_2020)
             if schema is False:
-                self._report.error(node, f"the schema of {quoted(binding['step'])} rules out {_name(part)}{hint}")
+                self._report.error(node, f"the schema of {whose} rules out {_name(part)}{hint}")
                 return
             if unlisted and schema is True:
-                message = f"the schema of {quoted(binding['step'])} does not list {_name(part)}{hint}"
+                message = f"the schema of {whose} does not list {_name(part)}{hint}"
                 self._report.warn(node, message, _UNLIKELY)
 
 

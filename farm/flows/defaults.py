@@ -1,5 +1,8 @@
 """Merging a flow's `defaults` into its steps."""
 
+from collections.abc import Iterable
+
+from farm.flows.mentions import Mentions, Use
 from farm.flows.shapes import Entry
 from farm.flows.step_format import OPTIONAL_KEYS
 
@@ -12,11 +15,15 @@ _OVERRIDDEN_BY = {
     "model": ("agent",),
     "transport": ("checkout", "cwd"),
 }
-_DEPEND_ON_OTHER_KEYS = ("cwd", "keep", "protect", "permissions", "budget")
+_DEPEND_ON_OTHER_KEYS = ("cwd", "keep", "protect", "permissions", "budget", "maxParallel")
+
+
+def needs_a_worker(step: Entry) -> bool:
+    return step.get("type") not in ("approval", "flow")
 
 
 def checkout_of(step: Entry) -> str:
-    if step.get("transport") == "relay":
+    if step.get("transport") == "relay" or not needs_a_worker(step):
         return "none"
     return str(step.get("checkout", "read" if step.get("type") == "llm" else "shared"))
 
@@ -29,7 +36,8 @@ def calls_a_model(step: Entry) -> bool:
     return step.get("type") != "deterministic" or bool(reviews_of(step))
 
 
-def apply_defaults(step: Entry, defaults: Entry) -> None:
+def apply_defaults(step: Entry, defaults: Entry, mentions: Mentions) -> None:
+    """A default that names a step is not for that step."""
     own = set(step.nodes)
     keys = OPTIONAL_KEYS.get(step.get("type", ""), {})
     for key in sorted(defaults.nodes, key=lambda key: key in _DEPEND_ON_OTHER_KEYS):
@@ -37,26 +45,39 @@ def apply_defaults(step: Entry, defaults: Entry) -> None:
             key in keys
             and key not in own
             and own.isdisjoint(_OVERRIDDEN_BY.get(key, ()))
+            and key != "env"
             and _suits(step, key, defaults)
+            and not _names(step, mentions.of_key(defaults, key))
         ):
             step.nodes[key] = defaults.nodes[key]
             if key in defaults:
                 step[key] = defaults[key]
-    if "env" in own and "env" in defaults:
-        step["env"] = _merged(defaults["env"], step.get("env", Entry(step.node)))
+    if "env" in keys and "env" in defaults:
+        step.nodes.setdefault("env", defaults.nodes["env"])
+        step["env"] = _merged_env(step, defaults["env"], mentions)
 
 
-def _merged(default: Entry, own: Entry) -> Entry:
+def _merged_env(step: Entry, default: Entry, mentions: Mentions) -> Entry:
+    own = step.get("env", Entry(step.node))
     merged = Entry(own.node)
-    merged.update(default | own)
+    taken = (name for name in default if not _names(step, mentions.of_text("env", default.nodes[name])))
+    merged.update({name: default[name] for name in taken} | own)
     merged.nodes = default.nodes | own.nodes
     return merged
+
+
+def _names(step: Entry, uses: Iterable[Use]) -> bool:
+    return any(step.get("id") in use.analysis.steps for use in uses)
 
 
 def _suits(step: Entry, key: str, defaults: Entry) -> bool:
     match key:
         case "cwd" | "protect":
-            return checkout_of(step) != "none"
+            return checkout_of(step) != "none" or step["type"] == "flow"
+        case "timeout" | "timeoutMs":
+            return needs_a_worker(step)  # a limit that is meant for one attempt suits no person and no whole flow
+        case "maxParallel":
+            return "forEach" in step.nodes
         case "keep":
             return checkout_of(step) in ("shared", "own")
         case "permissions":

@@ -10,7 +10,10 @@ from farm.flows.model import Form
 RELAYFLOWS_VERSION = "0.1.0"
 
 # Any one of these makes a Relayflows file a snake_case one throughout.
-_SNAKE_STEP_KEYS = ("depends_on", "max_iterations", "retry", "timeout_ms", "recovery_mode", "idle_timeout")
+_SNAKE_STEP_KEYS = (
+    *("depends_on", "max_iterations", "retry", "timeout_ms", "recovery_mode"),
+    *("idle_timeout", "for_each", "max_parallel", "allow_failure"),
+)
 _SNAKE_BUDGET_KEYS = ("max_tokens_in", "max_tokens_out", "max_dollars")
 _SNAKE_KEYS_UNDER = {
     "budget": _SNAKE_BUDGET_KEYS,

@@ -15,6 +15,7 @@ from ruamel.yaml import events
 from farm import limits
 from farm.flows.problems import INVALID_SPEC, Place, Report, quoted
 from farm.flows.syntax import Unreadable, parse_events
+from farm.flows.templates import OPENING
 
 MERGE_KEY = "<<"
 
@@ -40,6 +41,7 @@ class Node(Place):
     value: Any = None  # a scalar, list[Node] or dict[str, Node]
     text: str = ""  # a scalar as it was typed
     keys: "dict[str, Node] | None" = None
+    source: str = ""  # of a text with templates: as it stands in the file, so that each can be pointed at
     # With aliases written out:
     values: int = 1
     characters: int = 0
@@ -186,6 +188,8 @@ class _Builder:
         is_text = event.tag == _TEXT_TAG or (event.tag is None and event.style is not None)
         node.text, node.characters = text, len(text)
         node.value = text if is_text else _plain_value(text)
+        if OPENING in text:
+            node.source = event.start_mark.buffer[event.start_mark.pointer : event.end_mark.pointer]
 
     def _fill_list(self, node: Node, stream: Iterator[Any], depth: int, is_steps: bool) -> None:
         node.value, node.depth = [], 1

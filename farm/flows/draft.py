@@ -5,13 +5,15 @@ from pathlib import Path
 
 from farm.flows import rules
 from farm.flows.defaults import apply_defaults
-from farm.flows.dialect import detect_dialect, is_relayflows
+from farm.flows.dialect import Dialect, detect_dialect, is_relayflows
 from farm.flows.document import Node, excess, read_document
 from farm.flows.format import FLOW
 from farm.flows.graph import check_graph
+from farm.flows.mentions import Mentions, Use
 from farm.flows.model import Form
 from farm.flows.problems import Report
 from farm.flows.shapes import Entry, Reading
+from farm.flows.trigger_format import check_trigger
 
 _OLDER_PRODUCT = (
     "this file is for Relayflows' predecessor (version '1.0'), which farm does not read;"
@@ -19,18 +21,26 @@ _OLDER_PRODUCT = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Draft:
     """As much of a flow as could be read, with its defaults merged into its steps."""
 
     path: Path
-    form: Form
+    dialect: Dialect
     top: Entry
     steps: list[Entry]
     triggers: list[Entry]
+    uses: list[Use]  # its expressions
+    values: int  # its size, with aliases and defaults written out
+    characters: int
+
+    @property
+    def form(self) -> Form:
+        return self.dialect.form
 
 
-def read_draft(path: Path, report: Report) -> Draft | None:
+def read_draft(path: Path, report: Report, *, is_child: bool = False) -> Draft | None:
+    """Of this file alone; `children.read_family` goes on to the flows that it names."""
     if (document := read_document(path, report)) is None:
         return None
     root = document.root
@@ -43,23 +53,29 @@ def read_draft(path: Path, report: Report) -> Draft | None:
     if (top := reading.read(FLOW, root, "a flow file")) is None:
         return None
     steps, triggers = ([entry for entry, _ in top.each(key)] for key in ("steps", "triggers"))
+    mentions, values, characters = Mentions(top, reading), root.values, root.characters
     if "defaults" in top:
-        defaults, times = top.nodes["defaults"], len(steps)
-        if limit := excess(root.values + defaults.values * times, root.characters + defaults.characters * times):
+        defaults = top.nodes["defaults"]
+        values, characters = values + defaults.values * len(steps), characters + defaults.characters * len(steps)
+        if limit := excess(values, characters):
             report.error(defaults, f'with "defaults" written out in every step, the flow passes the limit of {limit}')
             return None
         for step in steps:
-            apply_defaults(step, top["defaults"])
+            apply_defaults(step, top["defaults"], mentions)
     for step in steps:
         rules.check_step(step, reading)
+        mentions.note_step(step)
+    mentions.note_concurrency()
     for trigger in triggers:
-        rules.check_trigger(trigger, reading)
+        check_trigger(trigger, reading)
     rules.check_unique_ids(steps, "step", report)
     rules.check_unique_ids(triggers, "trigger", report)
+    rules.check_generated_ids(steps, report)
     rules.check_agent_names(steps, top, report)
     rules.check_secrets(steps, top, report)
     check_graph(steps, reading)
-    return Draft(path, reading.dialect.form, top, steps, triggers)
+    mentions.check_unused_params()
+    return Draft(path, reading.dialect, top, steps, [] if is_child else triggers, mentions.uses, values, characters)
 
 
 def _is_from_the_older_product(root: Node) -> bool:

@@ -1,11 +1,15 @@
 """How a flow file is written: its top-level keys, and the JSON Schema that follows from them."""
 
+from dataclasses import replace
+
 from farm.flows import values
 from farm.flows.budgets import BudgetShape
 from farm.flows.dialect import RELAYFLOWS_VERSION, Dialect
 from farm.flows.document import Node
+from farm.flows.param_format import DECLARATIONS
 from farm.flows.shapes import Invalid, Json, Key, Keys, ListOf, MapOf, Refused, Scalar, Writing
-from farm.flows.step_format import DEFAULTS, LATER, StepShape
+from farm.flows.step_format import DEFAULTS, StepShape
+from farm.flows.trigger_format import TRIGGER
 from farm.flows.values import ANY_TEXT, NAME
 
 
@@ -18,6 +22,11 @@ def _version(node: Node) -> str:
     return node.text
 
 
+def _check_key(key: str) -> None:
+    if not key.isprintable():
+        raise Invalid("must be one line of printable characters")
+
+
 _AGENT = Keys(
     "named agent",
     {
@@ -25,17 +34,19 @@ _AGENT = Keys(
         "model": Key(values.MODEL, "Its model.", required=True),
     },
 )
-_TRIGGER = Keys(
-    "trigger",
+_CONCURRENCY = Keys(
+    "concurrency map",
     {
-        "id": Key(NAME, "The trigger's name, unique in the flow.", required=True),
-        "executor": Key(NAME, "One of the executors in flows.json."),
-        "eventType": Key(ANY_TEXT, "The type of event."),
-        "pattern": Key(values.FreeMap(), "What the event's payload must hold."),
-        "dedupeKeyTemplate": Key(ANY_TEXT, "What makes two events the same."),
-        "staleAfterMs": Key(values.POSITIVE, "How long a silence is worth a notice."),
+        "key": Key(
+            replace(NAME, templates="filled", check=_check_key),
+            "Runs with the same key share the limit; by default the flow's name.",
+        ),
+        "limit": Key(values.POSITIVE, "How many such runs may go on at once; by default 1."),
     },
-    dict.fromkeys(("cron", "timezone"), LATER),
+    {
+        "group": Refused('is called "key" here'),
+        "cancel-in-progress": Refused("is not supported: a later run waits for its turn"),
+    },
 )
 
 FLOW = Keys(
@@ -45,23 +56,21 @@ FLOW = Keys(
             Scalar({"enum": [1, RELAYFLOWS_VERSION]}, _version),
             f"Leave it out for farm's own form; '{RELAYFLOWS_VERSION}' marks a Relayflows file.",
         ),
-        "name": Key(NAME, "What the flow's runs are called; by default the file's name."),
+        "name": Key(replace(NAME, templates="fixed"), "What the flow's runs are called; by default the file's name."),
         "description": Key(ANY_TEXT, "What the flow is for."),
         "cli": Key(values.CLI, "The CLI of llm and agent steps that name none."),
         "agents": Key(MapOf(values.TRIMMED_NAME, _AGENT), "Named pairs of a CLI and a model."),
         "budget": Key(BudgetShape(), "What a run may spend, such as $5/run.", code="budget_syntax_invalid"),
-        "setup": Key(values.BODY, "A command for each checkout that farm makes, such as installing dependencies."),
+        "setup": Key(values.COMMAND, "A command for each checkout that farm makes, such as installing dependencies."),
         "secrets": Key(values.SECRETS, "Variables of the worker's environment that steps get, and that show as ***."),
         "defaults": Key(DEFAULTS, "Step keys, for every step that can take them."),
-        "triggers": Key(
-            ListOf(_TRIGGER),
-            "No effect in this version.",
-            no_effect="in this version: no event starts the flow, only farm run and farm submit do",
-        ),
+        "params": Key(DECLARATIONS, "The flow's parameters, which expressions read as params.NAME."),
+        "concurrency": Key(_CONCURRENCY, "How many runs may go on at once."),
+        "triggers": Key(ListOf(TRIGGER), "The events and schedules that start a run, after farm flow add."),
         "steps": Key(ListOf(StepShape(), filled=True), "The steps.", required=True),
     },
     {
-        **dict.fromkeys(("params", "concurrency", "cron"), LATER),
+        **dict.fromkeys(("cron", "timezone"), Refused("belongs in a trigger: triggers: [{id: nightly, cron: ...}]")),
         **dict.fromkeys(
             ("env", "model", "timeout", "idleTimeout", "labels", "protect", "permissions", "args"),
             Refused('is a step key; put it under "defaults"'),

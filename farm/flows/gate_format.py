@@ -12,6 +12,7 @@ from farm.flows.values import (
     ARGUMENTS,
     BODY,
     CLI,
+    COMMAND,
     COUNT,
     MODEL,
     NAME,
@@ -66,7 +67,7 @@ def _gate(kind: str, doc: str, **keys: Key) -> tuple[str, Keys]:
     return kind, Keys(f"{kind} gate", {"type": Key(choice(kind), doc, required=True), **keys})
 
 
-_SUBSTRING = Text(blank=True, templates=True)
+_SUBSTRING = Text(blank=True, templates="filled")
 _AT = Key(VALUE_PATH, "The keys and indexes that lead to the part of the output to judge.")
 _REVIEW_KEYS = {
     "instruction": Key(BODY, "What the reviewer is to judge.", required=True),
@@ -93,7 +94,7 @@ _GATES = dict(
         _gate(
             "subprocess_gate",
             "A command exits with 0.",
-            command=Key(BODY, "Shell text; the output is in $INPUT.", required=True, code="gate_command_missing"),
+            command=Key(COMMAND, "Shell text; the output is in $INPUT.", required=True, code="gate_command_missing"),
             from_output=_AT,
         ),
         _gate(
@@ -106,7 +107,7 @@ _GATES = dict(
             "regex_match",
             "A pattern matches somewhere in the output.",
             pattern=Key(
-                Text(empty=True, longest=_LONGEST_PATTERN, check=_check_pattern),
+                Text(empty=True, longest=_LONGEST_PATTERN, check=_check_pattern, templates="fixed"),
                 "A regular expression in RE2 syntax.",
                 required=True,
                 code="gate_pattern_invalid",

@@ -7,6 +7,8 @@ from farm import limits
 from farm.flows.document import Node
 from farm.flows.problems import quoted
 from farm.flows.shapes import Invalid, Json, Reading, Writing
+from farm.flows.template_format import Masked
+from farm.flows.templates import plain_glob
 from farm.flows.values import Text
 
 _CHOICE = re.compile(r"(?<!\\)\{([^{},]*,[^{}]*)\}")
@@ -20,21 +22,24 @@ class GuardGlob:
     upstream: bool = False  # Relayflows takes any text here, so in its files a glob that does no harm only warns
 
     def read(self, node: Node, name: str, reading: Reading) -> tuple[str, ...]:
-        written = Text(trimmed=True, longest=limits.NAME_CHARACTERS, templates=True).read(node, name, reading)
-        return tuple(filter(None, (self._plain(glob, node, reading) for glob in _written_out(written))))
+        written = Text(trimmed=True, longest=limits.NAME_CHARACTERS, templates="filled").read(node, name, reading)
+        masked = Masked(written, reading)
+        globs = (self._plain(glob, masked, node, reading) for glob in _written_out(masked.text))
+        return tuple(filter(None, globs))
 
-    def _plain(self, glob: str, node: Node, reading: Reading) -> str | None:
+    def _plain(self, glob: str, masked: Masked, node: Node, reading: Reading) -> str | None:
         if not glob:
             return None
+        shown = quoted(masked.restore(glob))
         if glob.startswith("!"):
-            raise Invalid(f'cannot make an exception with "!", as {quoted(glob)} does; list what is meant')
+            raise Invalid(f'cannot make an exception with "!", as {shown} does; list what is meant')
         if glob.startswith(("/", "~/")) or "://" in glob or ".." in glob.split("/"):
-            cause = f"{quoted(glob)} can match no file, since globs start at the checkout's top and stay inside it"
+            cause = f"{shown} can match no file, since globs start at the checkout's top and stay inside it"
             if not (self.upstream and reading.dialect.form == "relayflows"):
                 raise Invalid(f"is not relative: {cause}")
             reading.report.warn(node, cause, "glob_unmatched")
             return None
-        return "/".join(part for part in glob.split("/") if part not in ("", ".")) or "**"
+        return masked.restore(plain_glob(glob))
 
     def schema(self, writing: Writing) -> Json:
         return {"type": "string", "pattern": "^[^!]" if self.upstream else "^[^!/]"}

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from farm.flows.bindings import BindingPaths
 from farm.flows.cycles import find_cycles
-from farm.flows.document import Node
-from farm.flows.problems import INVALID_SPEC, quoted
+from farm.flows.problems import INVALID_SPEC, Place, quoted
 from farm.flows.shapes import Entry, Reading
 from farm.flows.spelling import Speller
 
@@ -14,7 +13,7 @@ from farm.flows.spelling import Speller
 class _Edge(NamedTuple):
     key: str
     target: str
-    node: Node
+    node: Place
     binding: Entry | None = None
 
 
@@ -25,7 +24,7 @@ def check_graph(steps: list[Entry], reading: Reading) -> None:
         if "id" in step.nodes:
             positions.setdefault(step.nodes["id"].text, position)
     speller, paths = Speller(positions), BindingPaths(reading.report)
-    graph: dict[int, dict[int, Node]] = {position: {} for position in range(len(steps))}
+    graph: dict[int, dict[int, Place]] = {position: {} for position in range(len(steps))}
     for position, step in enumerate(steps):
         for edge in _edges(step):
             key, name = reading.dialect.spell(edge.key), quoted(edge.target)
@@ -37,7 +36,7 @@ def check_graph(steps: list[Entry], reading: Reading) -> None:
                 )
             elif target == position:
                 reading.report.error(edge.node, f'the step {name} names itself in "{key}"', code)
-            elif target > position and edge.key != "dependsOn" and reading.dialect.form == "relayflows":
+            elif target > position and edge.key in ("input", "steps_green") and reading.dialect.form == "relayflows":
                 message = f'in a Relayflows file, "{key}" can name only a step listed earlier; move {name} up'
                 reading.report.error(edge.node, message, code)
             else:
@@ -62,11 +61,16 @@ def _edges(step: Entry) -> Iterator[_Edge]:
     for gate in step.get("verification", ()):
         for target, node in gate.each("ids"):
             yield _Edge("steps_green", target, node)
+    for use in step["uses"]:
+        for target in use.analysis.steps:
+            yield _Edge(use.key, target, use.place)
 
 
 def _check_green_source(edge: _Edge, source: Entry, reading: Reading) -> None:
-    if source.get("type") in ("llm", "agent"):
-        cause = f"is an {source['type']} step, and only commands have exit codes"
+    if (kind := source.get("type", "deterministic")) != "deterministic":
+        cause = f"is {'a' if kind == 'flow' else 'an'} {kind} step, and only commands have exit codes"
+    elif "forEach" in source.nodes:
+        cause = f'has "{reading.dialect.spell("forEach")}", and so no single exit code'
     elif reading.dialect.form == "relayflows" and any(
         gate["type"] == "output_contains" for gate in source.get("verification", ())
     ):

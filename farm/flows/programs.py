@@ -4,12 +4,15 @@ import os
 import re
 import shlex
 import shutil
+from dataclasses import dataclass, replace
 from functools import cache
 
 from farm.flows.defaults import checkout_of
 from farm.flows.draft import Draft
+from farm.flows.mentions import mentioned_steps
 from farm.flows.problems import Report, Severity, quoted
 from farm.flows.shapes import Entry
+from farm.flows.templates import OPENING
 
 _SHELL_WORDS = frozenset(
     """! { ( . : [ alias break case cd command continue echo eval exec exit export false for getopts hash if kill local
@@ -39,39 +42,75 @@ def first_word(command: str) -> str | None:
     return shlex.split(word[0])[0]
 
 
-def check_programs(draft: Draft, report: Report, severity: Severity) -> None:
+@dataclass(frozen=True)
+class _Start:
+    """What a step starts with, its own keys laid over those of the `flow` steps above it."""
+
+    cwd: str = ""
+    search_path: str | None = None
+    cwd_is_known: bool = True
+    search_path_is_known: bool = True
+    follows_a_step: bool = False  # which may build the program
+
+    def of(self, step: Entry, draft: Draft) -> "_Start":
+        is_farm, cwd, search_path = draft.form == "farm", step.get("cwd", ""), step.get("env", {}).get("PATH")
+        start = replace(
+            self,
+            cwd="/".join(filter(None, (self.cwd, cwd))),
+            cwd_is_known=self.cwd_is_known and not (is_farm and OPENING in cwd),
+            follows_a_step=self.follows_a_step or (is_farm and _has_dependencies(step)),
+        )
+        if search_path is None:
+            return start
+        return replace(start, search_path=search_path, search_path_is_known=not (is_farm and OPENING in search_path))
+
+
+def _has_dependencies(step: Entry) -> bool:
+    return bool(step.get("dependsOn") or step.get("input") or mentioned_steps(step))
+
+
+def check_programs(family: list[Draft], report: Report, severity: Severity) -> None:
     """Looks from the current directory, which is where `farm run` would work."""
     find = cache(shutil.which)
-    for step in draft.steps:
-        if step.get("type") != "deterministic" or "command" not in step:
-            continue
+
+    @cache
+    def visit(draft: Draft, above: _Start, severity: Severity) -> None:
+        for step in draft.steps:
+            # A step that may be skipped need not be able to run.
+            own: Severity = "warning" if "when" in step else severity
+            if "child" in step:
+                visit(step["child"], above.of(step, draft), own)
+            elif step.get("type") == "deterministic" and "command" in step:
+                check(step, draft, above.of(step, draft), own)
+
+    def check(step: Entry, draft: Draft, start: _Start, severity: Severity) -> None:
         place, word = step.nodes["command"], first_word(step["command"])
-        if word is None:
+        if word is None or not (start.cwd_is_known if "/" in word else start.search_path_is_known):
             report.add("note", place, "only the shell can tell which program this starts", "command_unprovable")
-        elif "/" in word and (cause := _why_not_executable(word, step)):
-            # farm's form lets one step build what a later one runs.
-            may_be_built = draft.form == "farm" and any(step.get(key) for key in ("dependsOn", "input"))
-            advice = ", so an earlier step has to see to that" if may_be_built else ""
-            if draft.form == "farm" and not may_be_built and step is not draft.steps[0]:
+        elif "/" in word and (cause := _why_not_executable(word, step, start.cwd)):
+            advice = ", so an earlier step has to see to that" if start.follows_a_step else ""
+            if draft.form == "farm" and not start.follows_a_step and step is not draft.steps[0]:
                 advice = '; if another step makes it, name that one in "dependsOn"'
-            report.add(
-                "warning" if may_be_built else severity, place, f"{quoted(word)} {cause}{advice}", "command_missing"
-            )
-        elif "/" in word or word in _SHELL_WORDS or find(word, path=step.get("env", {}).get("PATH")):
+            severity = "warning" if start.follows_a_step else severity
+            report.add(severity, place, f"{quoted(word)} {cause}{advice}", "command_missing")
+        elif "/" in word or word in _SHELL_WORDS or find(word, path=start.search_path):
             report.add("note", place, f"{quoted(word)} is there; what it does is not checked", "unprovable_effects")
         else:
             report.warn(place, f"{quoted(word)} is not on this machine's PATH", "command_unresolved")
 
+    if family:
+        visit(family[0], _Start(), severity)
 
-def _why_not_executable(word: str, step: Entry) -> str | None:
+
+def _why_not_executable(word: str, step: Entry, cwd: str) -> str | None:
     if checkout_of(step) == "none" and not word.startswith("/"):
         return 'cannot be in the empty directory that "checkout: none" starts in'
     # os.path, since Path drops the "./" that keeps `which` off PATH, and raises for a name that is too long.
-    path = os.path.join(os.curdir, step.get("cwd", ""), word)  # noqa: PTH118
+    path = os.path.join(os.curdir, cwd, word)  # noqa: PTH118
     if shutil.which(path):
         return None
     if os.path.isfile(path):  # noqa: PTH113
         return "is not executable (see chmod +x)"
     if word.startswith("/"):
         return "does not exist"
-    return f"is not in {quoted(step['cwd']) if step.get('cwd') else 'the current directory'}, where the step starts"
+    return f"is not in {quoted(cwd) if cwd else 'the current directory'}, where the step starts"

@@ -1,10 +1,14 @@
 """Turning a draft that has no errors into the model, with every default resolved."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
-from farm.flows.defaults import checkout_of
+from pydantic.alias_generators import to_snake
+
+from farm.flows.defaults import checkout_of, needs_a_worker
 from farm.flows.draft import Draft
+from farm.flows.mentions import mentioned_steps
 from farm.flows.model import Flow, Form
 from farm.flows.project import Choice, Choices
 from farm.flows.shapes import Entry
@@ -16,18 +20,34 @@ _IDLE_MS = 1_200_000
 _GATE_FIELDS = {"schema": "json_schema", "in_output_at": "at", "from_output": "at"}
 
 
-def resolve(draft: Draft, choices: Choices, is_wrapper: Callable[[str], bool]) -> Flow:
-    return Flow.model_validate(
-        {
-            "name": draft.top.get("name") or draft.path.stem.encode(errors="replace").decode(),
-            "form": draft.form,
-            "description": draft.top.get("description", ""),
-            "budget": draft.top.get("budget"),
-            "setup": draft.top.get("setup"),
-            "secrets": draft.top.get("secrets", ()),
-            "steps": [_step(step, draft.form, choices, is_wrapper) for step in draft.steps],
-        }
-    )
+def resolve(root: Draft, choices: Mapping[Draft, Choices], is_wrapper: Callable[[str], bool]) -> Flow:
+    @cache
+    def flow_of(draft: Draft) -> Flow:
+        steps = [
+            _step(step, draft.form, choices[draft], is_wrapper)
+            | ({"flow": flow_of(step["child"]), "params": step["given"]} if "child" in step else {})
+            for step in draft.steps
+        ]
+        return Flow.model_validate(
+            {
+                "name": draft.top.get("name") or draft.path.stem.encode(errors="replace").decode(),
+                "form": draft.form,
+                "description": draft.top.get("description", ""),
+                "budget": draft.top.get("budget"),
+                "secrets": draft.top.get("secrets", ()),
+                "params": draft.top.get("params", {}),
+                "steps": steps,
+                **(_of_the_run(draft) if draft is root else {}),
+            }
+        )
+
+    return flow_of(root)
+
+
+def _of_the_run(draft: Draft) -> dict[str, Any]:
+    """What has no effect in a child flow."""
+    triggers = [{to_snake(key): value for key, value in trigger.items()} for trigger in draft.triggers]
+    return {"setup": draft.top.get("setup"), "concurrency": draft.top.get("concurrency"), "triggers": triggers}
 
 
 def _step(step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str], bool]) -> dict[str, Any]:
@@ -48,8 +68,18 @@ def _step(step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str],
         "checkout": checkout_of(step),
         "keep": step.get("keep", ()),
         "budget": step.get("budget"),
+        "when": step.get("when"),
+        "for_each": step.get("forEach"),
+        "max_parallel": step.get("maxParallel"),
+        "allow_failure": step.get("allowFailure", False),
+        "always": step.get("always", False),
+        "mentions": mentioned_steps(step),
     }
     text = step[TEXT_KEYS[step["type"]]]
+    if step["type"] == "flow":
+        return fields
+    if step["type"] == "approval":
+        return fields | {"question": text}
     if step["type"] == "deterministic":
         return fields | {"command": text, "on_non_zero": step.get("onNonZero", "fail")}
     choice = choices[step["id"], None]
@@ -96,6 +126,6 @@ def _surfaces(declared: dict[str, Any]) -> tuple[str, ...]:
 def _timeout_ms(step: Entry, form: Form) -> int | None:
     if declared := [step[key] for key in ("timeout", "timeoutMs", "lease_ms") if key in step]:
         return int(min(declared))
-    if form == "farm":
+    if form == "farm" and needs_a_worker(step):
         return _FARM_TIMEOUT_MS
     return _RELAYFLOWS_COMMAND_TIMEOUT_MS if step["type"] == "deterministic" else None

@@ -1,6 +1,7 @@
-"""The rules between the keys of one step, gate or trigger."""
+"""The rules between the keys of one step or gate, and between names."""
 
 from farm.flows.defaults import calls_a_model, checkout_of, reviews_of
+from farm.flows.model import generated_id_clashes
 from farm.flows.problems import Report, quoted
 from farm.flows.shapes import Entry, Reading
 from farm.flows.spelling import Speller
@@ -19,13 +20,12 @@ def check_unique_ids(entries: list[Entry], noun: str, report: Report) -> None:
             first.setdefault(entry["id"], entry)
 
 
-def check_trigger(trigger: Entry, reading: Reading) -> None:
-    given = {*trigger.nodes, *trigger.excused}
-    if reading.dialect.form == "relayflows" and "executor" not in given:
-        reading.error(trigger.node, 'the trigger needs "executor"')
-    if ("eventType" in given) != ("dedupeKeyTemplate" in given):
-        pair = " and ".join(f'"{reading.dialect.spell(key)}"' for key in ("eventType", "dedupeKeyTemplate"))
-        reading.report.warn(trigger.node, f"a trigger needs both or neither of {pair}", "trigger_incomplete")
+def check_generated_ids(steps: list[Entry], report: Report) -> None:
+    places = {step["id"]: step.nodes["id"] for step in steps if "id" in step}
+    groups = {step["id"] for step in steps if "id" in step and ("forEach" in step or step.get("type") == "flow")}
+    for id, group in generated_id_clashes(groups, places):
+        parts = f"{quoted(group + '[0]')} and {quoted(group + '/step')}"
+        report.error(places[id], f"ids such as {parts} are kept for the parts of {quoted(group)}; rename this step")
 
 
 def check_agent_names(steps: list[Entry], flow: Entry, report: Report) -> None:
@@ -58,14 +58,27 @@ def check_step(step: Entry, reading: Reading) -> None:
         report.error(nodes["checkout"], '"transport: relay" means "checkout: none"; remove one of the two')
     if step.get("keep") and checkout_of(step) in ("read", "none"):
         report.error(nodes["keep"], f'a step with "checkout: {checkout_of(step)}" leaves no files to "keep"')
-    if step.get("cwd") and checkout_of(step) == "none":
+    if step.get("cwd") and checkout_of(step) == "none" and step.get("type") != "flow":
         cause = "transport: relay" if step.get("transport") == "relay" else "checkout: none"
         report.error(nodes["cwd"], f'"cwd" cannot be used with "{cause}", which starts in an empty directory')
+    _check_parallelism(step, reading)
     _check_guards(step, reading)
     _check_budget(step, report)
     inputs = Speller(step["input"].nodes if "input" in step else ())
     for gate in step.get("verification", ()):
         _check_gate(gate, step, inputs, reading)
+
+
+def _check_parallelism(step: Entry, reading: Reading) -> None:
+    if "maxParallel" not in step:
+        return
+    place, (key, for_each) = step.nodes["maxParallel"], map(reading.dialect.spell, ("maxParallel", "forEach"))
+    if "forEach" not in {*step.nodes, *step.excused}:
+        reading.error(place, f'"{key}" limits the items of a "{for_each}", which this step lacks')
+    elif step["maxParallel"] > 1 and checkout_of(step) == "shared":
+        remedy = 'give the step "checkout: own", "read" or "none"'
+        message = f'"{key}" has no effect: the items take turns in the shared checkout; to run them at once, {remedy}'
+        reading.report.warn(place, message, "no_effect")
 
 
 def _check_guards(step: Entry, reading: Reading) -> None:

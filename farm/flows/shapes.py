@@ -24,6 +24,13 @@ _SYNONYMS = {
     **dict.fromkeys(("dir", "workdir", "workingdirectory"), "cwd"),
     **dict.fromkeys(("jobs", "tasks"), "steps"),
     **dict.fromkeys(("arguments", "flags"), "args"),
+    **dict.fromkeys(("if", "condition"), "when"),
+    **dict.fromkeys(("for", "each", "loop", "items", "withitems", "matrix"), "forEach"),
+    **dict.fromkeys(("continueonerror", "ignoreerrors"), "allowFailure"),
+    **dict.fromkeys(("parameters", "with"), "params"),
+    **dict.fromkeys(("uses", "include", "workflow"), "flow"),
+    "on": "triggers",
+    "schedule": "cron",
     "environment": "env",
     "name": "id",
 }

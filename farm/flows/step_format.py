@@ -1,17 +1,25 @@
 """How steps and their defaults are written."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from farm.flows import values
 from farm.flows.budgets import BudgetShape
 from farm.flows.document import Node
+from farm.flows.expression_format import Condition, Items
 from farm.flows.gate_format import SchemaShape, Verification
 from farm.flows.globs import GuardGlob
+from farm.flows.param_format import GIVEN
 from farm.flows.shapes import Entry, Json, Key, Keys, ListOf, MapOf, Reading, Refused, Writing
 from farm.flows.values import BODY, BOOLEAN, NAME, POSITIVE, Text, choice, exactly
 
-LATER = Refused("is not available in this version")
-TEXT_KEYS = {"deterministic": "command", "agent": "instruction", "llm": "prompt"}
+TEXT_KEYS = {
+    "deterministic": "command",
+    "agent": "instruction",
+    "llm": "prompt",
+    "approval": "approval",
+    "flow": "flow",
+}
 
 _LONGEST_LEASE_MS = 900_000
 
@@ -70,15 +78,30 @@ _PERMISSIONS = Keys(
     },
 )
 
+
+def _time_limit(doc: str) -> dict[str, Key]:
+    return {
+        "timeout": Key(values.duration(least_ms=1), f"{doc}, such as 90s, 10m or 1h30m."),
+        "timeoutMs": Key(POSITIVE, f"{doc}, in milliseconds."),
+    }
+
+
 _ID = {"id": Key(NAME, "The step's name, unique in the flow.", required=True)}
-_SHARED_KEYS = {
+_ORDER_KEYS = {
     "dependsOn": Key(ListOf(NAME), "The steps that must succeed first."),
+    "when": Key(Condition(), "An expression. If it is false the step is skipped, and its dependents still run."),
+    "forEach": Key(Items(), "A list, or an expression that gives one. The step runs once for each item."),
+    "maxParallel": Key(POSITIVE, "How many items may run at once."),
+    "allowFailure": Key(BOOLEAN, "Its failure, or an item's, is shown but stops nothing."),
+    "always": Key(BOOLEAN, "It runs once its dependencies have ended or never will start, even after a cancel."),
+}
+_SHARED_KEYS = {
+    **_ORDER_KEYS,
     "input": Key(MapOf(NAME, _BINDING), "Outputs of other steps, by the names under which this step gets them."),
     "output": Key(SchemaShape(boolean=False), "A JSON Schema. The reply or stdout is parsed as JSON and must fit it."),
     "verification": Key(Verification(), "A gate, or a list of gates that must all pass."),
     "maxIterations": Key(POSITIVE, "How many judged attempts the step gets, the first included."),
-    "timeout": Key(values.duration(least_ms=1), "The time limit of one attempt, such as 90s, 10m or 1h30m."),
-    "timeoutMs": Key(POSITIVE, "The time limit of one attempt, in milliseconds."),
+    **_time_limit("The time limit of one attempt"),
     "cwd": Key(values.RelativePath(directory=True), "The directory to work in, inside the checkout."),
     "env": Key(values.ENVIRONMENT, "Environment variables."),
     "labels": Key(ListOf(values.TRIMMED_NAME), "Only a worker with all of these takes the step."),
@@ -119,27 +142,45 @@ OPTIONAL_KEYS: dict[str, Mapping[str, Key]] = {
         "permissions": Key(_PERMISSIONS, "What the agent may change."),
         "protect": Key(ListOf(GuardGlob()), "Globs of files that the agent must leave as they were."),
     },
+    "approval": _ORDER_KEYS | _time_limit("How long to wait for the answer"),
+    "flow": {
+        **_ORDER_KEYS,
+        **_time_limit("The time limit of the whole child flow"),
+        "params": Key(GIVEN, "Values for the child flow's parameters."),
+        "env": Key(values.ENVIRONMENT, "Environment variables, beneath those of the child's steps."),
+        "cwd": Key(values.RelativePath(directory=True), "The directory that the child's steps start from."),
+        "budget": Key(BudgetShape(), "What the whole child flow may spend.", code="budget_syntax_invalid"),
+    },
 }
-_ALL_OPTIONAL_KEYS = {name: key for keys in OPTIONAL_KEYS.values() for name, key in keys.items()}
-_TEXT_DOCS = {
-    "command": "Shell text, run by /bin/sh.",
-    "instruction": "The task for an agent, which has tools and may edit files.",
-    "prompt": "The question for a model that only answers.",
+_ALL_OPTIONAL_KEYS = {
+    name: _SHARED_KEYS.get(name, key) for keys in OPTIONAL_KEYS.values() for name, key in keys.items()
+}
+_TEXTS = {
+    "command": Key(values.COMMAND, "Shell text, run by /bin/sh."),
+    "instruction": Key(BODY, "The task for an agent, which has tools and may edit files."),
+    "prompt": Key(BODY, "The question for a model that only answers."),
+    "approval": Key(BODY, "A question that a person answers with farm approve or farm reject."),
+    "flow": Key(Text(trimmed=True, templates="fixed"), "Another flow file to run, by its path from this one."),
 }
 
-_LATER_KEYS = ("when", "forEach", "maxParallel", "allowFailure", "always", "approval", "flow", "params", "pullRequest")
 _HELPERS = ("slack", "github", "linear")
 _REFUSED = {
-    **dict.fromkeys(_LATER_KEYS, LATER),
+    "pullRequest": Refused("is not available in this version"),
     **dict.fromkeys(
         _HELPERS,
         Refused("steps need Relayflows' hosted service; call the provider from a command", "helper_unsupported"),
     ),
     "secrets": Refused("belongs at the top of the flow, and holds for all its steps"),
+    "concurrency": Refused('belongs at the top of the flow; to limit the items of a step, use "maxParallel"'),
     "memory": Refused('needs Relayflows\' hosted service; keep notes in a file, or pass them with "input"'),
     "resume": Refused('is not supported; pass what the earlier step found with "input"'),
     "transportRetries": Refused('is not supported: a lost attempt restarts by itself; see also "maxIterations"'),
 }
+
+
+def _kinds_with(name: str) -> str:
+    *others, last = (kind for kind, keys in OPTIONAL_KEYS.items() if name in keys)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _step_keys(kind: str) -> Keys:
@@ -147,13 +188,11 @@ def _step_keys(kind: str) -> Keys:
     keys = {
         **_ID,
         "type": Key(choice(kind), "The kind of step.", required=kind == "llm"),
-        text_key: Key(BODY, _TEXT_DOCS[text_key], required=True),
+        text_key: replace(_TEXTS[text_key], required=True),
         **OPTIONAL_KEYS[kind],
     }
     foreign = {
-        name: Refused(
-            f"is for {' and '.join(k for k in OPTIONAL_KEYS if name in OPTIONAL_KEYS[k])} steps, not {kind} ones"
-        )
+        name: Refused(f"is for {_kinds_with(name)} steps, not {kind} ones")
         for name in _ALL_OPTIONAL_KEYS
         if name not in keys
     }
@@ -171,12 +210,12 @@ _UNKNOWN_STEP = Keys(
     {
         **_ID,
         "type": Key(choice(*TEXT_KEYS), "The kind of step."),
-        **{name: Key(BODY, doc) for name, doc in _TEXT_DOCS.items()},
+        **_TEXTS,
         **_ALL_OPTIONAL_KEYS,
     },
     _REFUSED,
 )
-_SAYS_WHAT_TO_DO = {"type", *_TEXT_DOCS, *_HELPERS, "approval", "flow", "pullRequest"}
+_SAYS_WHAT_TO_DO = {"type", *_TEXTS, *_HELPERS, "pullRequest"}
 
 
 class StepShape:
@@ -192,7 +231,9 @@ class StepShape:
             message = '"prompt" needs "type: llm", a step that only answers; for an agent with tools, use "instruction"'
             reading.error(node.key("prompt"), message)
         elif not _SAYS_WHAT_TO_DO & {*step.nodes, *step.excused}:
-            reading.error(node, 'the step needs "command", "instruction", or "type: llm" and "prompt"')
+            reading.error(
+                node, 'the step needs "command", "instruction", "approval", "flow", or "type: llm" and "prompt"'
+            )
         return step
 
     def schema(self, writing: Writing) -> Json:
@@ -201,11 +242,13 @@ class StepShape:
     def _kind(self, node: Node) -> str | None:
         if declared := node.entries.get("type"):
             return declared.text if declared.text in _STEPS else None
-        return next((kind for kind in ("deterministic", "agent") if TEXT_KEYS[kind] in node.entries), None)
+        return next(
+            (kind for kind in ("deterministic", "agent", "approval", "flow") if TEXT_KEYS[kind] in node.entries), None
+        )
 
 
 DEFAULTS = Keys(
     "defaults map",
-    _ALL_OPTIONAL_KEYS,
-    _REFUSED | dict.fromkeys(("id", "type", *_TEXT_DOCS), Refused("has no default; each step states its own")),
+    {name: key for name, key in _ALL_OPTIONAL_KEYS.items() if name != "params"},
+    _REFUSED | dict.fromkeys(("id", "type", "params", *_TEXTS), Refused("has no default; each step states its own")),
 )

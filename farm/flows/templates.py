@@ -30,6 +30,12 @@ def spans(text: str) -> Iterator[tuple[int, int, str]]:
         yield start, position, text[start + len(OPENING) : position - 2].strip()
 
 
+def sole_expression(text: str) -> str | None:
+    """That of a text which is one template and nothing else."""
+    first = next(spans(text), None)
+    return first[2] if first and first[:2] == (0, len(text)) else None
+
+
 def expressions_of(step: AnyStep) -> list[str]:
     """Those in its texts, once for each place. `when` and `forEach` are not among them."""
     found: list[str] = []
@@ -56,8 +62,7 @@ def filled(step: AnyStep, values: Mapping[str, JsonValue]) -> AnyStep:
     """A parameter that is one template and nothing else keeps its value's type."""
 
     def change(text: str, typed: bool) -> JsonValue:
-        first = next(spans(text), None)
-        return values.get(first[2]) if typed and first and first[:2] == (0, len(text)) else fill(text, values)
+        return values.get(sole) if typed and (sole := sole_expression(text)) is not None else fill(text, values)
 
     step = _with_texts(step, change)
     globs = {name: tuple(map(plain_glob, value)) for name, value in vars(step).items() if value and name in _GLOBS}

@@ -11,6 +11,7 @@ from farm.flows.document import Node
 from farm.flows.problems import either, quoted, shortened
 from farm.flows.shapes import Entry, Invalid, Json, ListOf, MapOf, Reading, Scalar, Writing
 from farm.flows.spelling import Speller
+from farm.flows.template_format import Masked, Use, judge_templates
 from farm.flows.variables import SET_BY_FARM, WITHHELD
 
 SAFE_INTEGER = 2**53 - 1
@@ -19,7 +20,6 @@ _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
 _DURATION = f"^(?:{_DURATION_PART} ?)+$"
 _VARIABLE = "^[A-Za-z_][A-Za-z0-9_]*$"
-_TEMPLATE = re.compile(r"\$?\{\{[^{}\n]{1,200}\}\}")
 
 
 def text_of(node: Node) -> str:
@@ -42,7 +42,7 @@ class Text:
     trimmed: bool = False
     longest: int | None = None
     check: Callable[[str], object] | None = None
-    templates: bool = False  # a place where people expect `{{ }}` to be filled in
+    templates: Use | None = None
 
     def read(self, node: Node, name: str, reading: Reading) -> str:
         text = text_of(node)
@@ -53,7 +53,7 @@ class Text:
         if self.longest is not None and len(text) > self.longest:
             raise Invalid(f"has {len(text):,} characters, more than the limit of {self.longest:,}")
         if self.templates and "{{" in text:
-            _judge_templates(text, node, name, reading)
+            judge_templates(text, self.templates, node, name, reading)
         if self.check:
             self.check(text)
         return text
@@ -61,14 +61,6 @@ class Text:
     def schema(self, writing: Writing) -> Json:
         bounds = ({} if self.empty else {"minLength": 1}) | ({"maxLength": self.longest} if self.longest else {})
         return {"type": "string", **bounds}
-
-
-def _judge_templates(text: str, node: Node, name: str, reading: Reading) -> None:
-    if reading.dialect.form == "farm" and "}}" in text.partition("${{")[2]:
-        raise Invalid('holds a ${{ }} expression, which is not available in this version; pass data with "input"')
-    if template := _TEMPLATE.search(text):
-        message = f'{quoted(template[0])} in {name} stays literal text; to pass a step\'s output, use "input"'
-        reading.report.warn(node, message, "literal_template")
 
 
 def whole_number(least: int, most: int = SAFE_INTEGER) -> Scalar:
@@ -156,17 +148,18 @@ class RelativePath:
         self._directory = directory
 
     def read(self, node: Node, name: str, reading: Reading) -> str:
-        path = Text(trimmed=True, templates=True).read(node, name, reading)
+        masked = Masked(Text(trimmed=True, templates="filled").read(node, name, reading), reading)
+        path = masked.text
         if path.startswith("/") or "://" in path:
-            raise Invalid(f"must be a relative path, not {quoted(path)}")
+            raise Invalid(f"must be a relative path, not {quoted(node.text)}")
         if reading.dialect.form == "farm":
             if ".." in path.split("/"):
-                raise Invalid(f'must stay inside the checkout, so it cannot hold "..", as {quoted(path)} does')
+                raise Invalid(f'must stay inside the checkout, so it cannot hold "..", as {quoted(node.text)} does')
             path = "/".join(part for part in path.split("/") if part not in ("", "."))
             if not path and self._directory:
                 return path
         _check_components(path, node.text)
-        return path
+        return masked.restore(path)
 
     def schema(self, writing: Writing) -> Json:
         return {"type": "string", "pattern": "^[^/]"}
@@ -219,7 +212,7 @@ class _TypedText:
         if node.value is None:
             raise Invalid(f'has no value; put it in quotes: "{node.text}"')
         typed = replace(node, value=node.text) if node.text else node
-        return Text(empty=True, templates=True).read(typed, name, reading)
+        return Text(empty=True, templates="filled").read(typed, name, reading)
 
     def schema(self, writing: Writing) -> Json:
         return {"type": ["string", "number", "boolean"]}
@@ -276,11 +269,12 @@ class FreeMap:
 
 ANY_TEXT = Text(empty=True)
 NAME = Text(longest=limits.NAME_CHARACTERS)
-TRIMMED_NAME = replace(NAME, trimmed=True)
+TRIMMED_NAME = replace(NAME, trimmed=True, templates="fixed")
 CLI = replace(TRIMMED_NAME, check=_check_cli)
 MODEL = replace(TRIMMED_NAME, check=_check_model)
-BODY = Text(templates=True)
-SURFACE = Text(trimmed=True, check=_check_surface)
+BODY = Text(templates="filled")
+COMMAND = Text(templates="shell")
+SURFACE = Text(trimmed=True, check=_check_surface, templates="fixed")
 BOOLEAN = Scalar({"type": "boolean"}, _boolean)
 COUNT = whole_number(0)
 POSITIVE = whole_number(1)

@@ -211,25 +211,9 @@ def test_one_mistake_gets_one_error_that_names_its_cause(tmp_path, code, text, w
     assert error.line
 
 
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        *((key, flow(f"{key}: x")) for key in ("params", "concurrency")),
-        *((key, one_step(f"{key}: x")) for key in ("approval", "flow", "pullRequest")),
-        *(
-            (key, one_step(f"instruction: x, {key}: x"))
-            for key in ("when", "forEach", "maxParallel", "allowFailure", "always")
-        ),
-        ("when", flow("defaults: {when: x}")),
-        ("cron", flow("triggers: [{id: t, cron: x}]")),
-        ("${{ }}", one_step("instruction: 'Fix ${{ params.issue }}'")),
-        ("${{ }}", command("env: {A: '${{ item }}'}")),
-        ("${{ }}", command("cwd: '${{ item }}'")),
-    ],
-)
-def test_what_this_version_lacks_is_refused_by_name(tmp_path, name, text):
-    (error,) = errors_of(tmp_path, text)
-    assert name in error.message
+def test_what_this_version_lacks_is_refused_by_name(tmp_path):
+    (error,) = errors_of(tmp_path, one_step("pullRequest: {title: x}"))
+    assert "pullRequest" in error.message
     assert "not available in this version" in error.message
 
 

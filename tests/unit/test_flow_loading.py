@@ -206,7 +206,7 @@ def test_a_draft_is_stored_under_the_address_that_validators_know(tmp_path):
     ("text", "code", "words"),
     [
         (one_step("command: x, requirements: {network: false}"), "no_effect", '"requirements" has no effect'),
-        (one_step("command: x", "triggers: [{id: t}]\n"), "no_effect", "no event starts the flow"),
+        (one_step("command: x", "triggers: [{id: t}]\n"), "no_effect", "it never fires"),
         (one_step("instruction: x, permissions: {networkAllowlist: []}"), "permissions_unenforced", "any host"),
         (one_step("command: 'echo {{prev}}'"), "literal_template", '"{{prev}}" in "command" stays literal'),
         (one_step("instruction: '${{ a }}'", RELAYFLOWS), "literal_template", '"${{ a }}"'),

@@ -1,0 +1,172 @@
+"""Reading the flows that `flow` steps name, each file once, and holding each step against its child."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm import limits
+from farm.flows.document import Node, excess
+from farm.flows.draft import Draft, read_draft
+from farm.flows.mentions import check_wake_variables
+from farm.flows.model import Param
+from farm.flows.param_format import value_for
+from farm.flows.problems import Report, quoted, shortened
+from farm.flows.shapes import Entry, Reading, Scalar
+from farm.flows.spelling import Speller
+from farm.flows.templates import sole_expression
+from farm.flows.trigger_format import check_defaults_for_triggers
+
+_ONLY_AT_THE_TOP = {
+    "setup": "the checkout is its parent's",
+    "concurrency": "it runs in its parent's slot",
+    "triggers": "only its parent starts it",
+}
+
+
+@dataclass
+class _Size:
+    """With child flows written out, as they are in the definition that a run keeps."""
+
+    steps: int
+    values: int
+    characters: int
+    depth: int = 0
+
+    def add(self, child: "_Size") -> None:
+        self.steps += child.steps
+        self.values += child.values
+        self.characters += child.characters
+        self.depth = max(self.depth, child.depth + 1)
+
+    @property
+    def excess(self) -> str | None:
+        return f"{limits.STEPS:,} steps" if self.steps > limits.STEPS else excess(self.values, self.characters)
+
+
+def read_family(path: Path, report: Report) -> list[Draft]:
+    """The file's draft, then those of all flows below it. A `flow` step's entry gets its own as "child"."""
+    if (root := read_draft(path, report)) is None:
+        return []
+    family = _Family(root, report)
+    family.adopt(root, ())
+    check_defaults_for_triggers(root.top, root.triggers, Reading(report))
+    for draft in family.drafts:
+        check_wake_variables(draft.uses, report, has_triggers=bool(root.triggers))
+    return family.drafts
+
+
+def _size_of(draft: Draft) -> _Size:
+    return _Size(len(draft.steps), draft.values, draft.characters)
+
+
+class _Family:
+    def __init__(self, root: Draft, report: Report) -> None:
+        self.drafts = [root]
+        self._report = report
+        # By a file's real directory and its name there, since its own children are found from that directory.
+        self._known: dict[tuple[str, str], tuple[Draft, _Size] | None] = {}
+        self._read = _size_of(root)
+        self._too_large = False
+
+    def adopt(self, parent: Draft, above: tuple[Draft, ...]) -> _Size:
+        size = _size_of(parent)
+        for step in parent.steps:
+            if "flow" in step and not self._too_large and (found := self._child(step, (*above, parent))):
+                _check_call(step, found[0], Reading(self._report, parent.dialect))
+                size.add(found[1])
+                self._hold_to_limits(size, step)
+                if not self._too_large:  # so that whoever follows every path through the family is within the limits
+                    step["child"] = found[0]
+        return size
+
+    def _child(self, step: Entry, chain: tuple[Draft, ...]) -> tuple[Draft, _Size] | None:
+        path, place = _tidy(chain[-1].path.parent / step["flow"]), step.nodes["flow"]
+        if not os.path.isfile(path):  # noqa: PTH113 (Path raises for a name that is too long)
+            self._report.error(place, _why_no_file(path, step["flow"]), "flow_missing")
+            return None
+        real = os.path.realpath(path)
+        if real in (reals := [os.path.realpath(draft.path) for draft in chain]):
+            names = " -> ".join((*(str(draft.path) for draft in chain[reals.index(real) :]), str(path)))
+            self._report.error(place, f"a flow cannot run itself: {names}", "flow_recursive")
+            return None
+        key = (os.path.realpath(path.parent), path.name)
+        if key not in self._known and len(chain) <= limits.FLOW_DEPTH:
+            self._known[key] = self._first_reading(path, step, chain)
+        found = self._known.get(key)
+        if len(chain) + (found[1].depth if found else 0) > limits.FLOW_DEPTH:
+            message = f"child flows are nested deeper here than the limit of {limits.FLOW_DEPTH} levels"
+            self._report.error(place, message)
+            return None
+        return found
+
+    def _first_reading(self, path: Path, step: Entry, chain: tuple[Draft, ...]) -> tuple[Draft, _Size] | None:
+        if (child := read_draft(path, self._report, is_child=True)) is None:
+            return None
+        self.drafts.append(child)
+        for key, cause in _ONLY_AT_THE_TOP.items():
+            if key in child.top and child.top[key] != []:
+                message = f'"{key}" has no effect when {quoted(str(chain[-1].path))} runs this as a child flow: {cause}'
+                self._report.warn(child.top.node.key(key), message, "no_effect")
+        self._read.add(_size_of(child))
+        self._hold_to_limits(self._read, step)
+        return child, self.adopt(child, chain)
+
+    def _hold_to_limits(self, size: _Size, step: Entry) -> None:
+        if not self._too_large and (limit := size.excess):
+            self._too_large = True
+            message = f"with its child flows written out, the flow passes the limit of {limit}"
+            self._report.error(step.nodes["flow"], f'{message}; to run one many times, use "forEach"')
+
+
+def _tidy(path: Path) -> Path:
+    """Without `..`, unless that passes through a link."""
+    tidy = Path(os.path.normpath(path))
+    return tidy if os.path.realpath(tidy.parent) == os.path.realpath(path.parent) else path
+
+
+def _why_no_file(path: Path, written: str) -> str:
+    if os.path.exists(path):  # noqa: PTH110
+        return f"{quoted(str(path))} is not a file"
+    try:
+        hint = Speller(sorted(file.name for file in path.parent.iterdir())).hint(path.name)
+    except OSError:
+        hint = ""
+    return f"there is no file {quoted(str(path))}" + (
+        hint or f"; {quoted(written)} is looked for from this file's folder"
+    )
+
+
+def _check_call(step: Entry, child: Draft, reading: Reading) -> None:
+    """Leaves the step's `params` read as the child declares them, under "given"."""
+    whose = quoted(step["flow"])
+    for name in {name for name, _ in child.top.each("secrets")}.intersection(step.get("env", ())):
+        message = f"{quoted(name)} is a secret of {whose}, so its value comes from the worker's environment"
+        reading.error(step["env"].nodes[name], f'{message}; remove it from "env"')
+    if any("params" not in holder and "params" in {*holder.nodes, *holder.excused} for holder in (step, child.top)):
+        return
+    declared, given = child.top.get("params", Entry(child.top.node)), step.get("params", Entry(step.node))
+    step["given"], meant = {}, set(given.nodes)
+    speller = Speller(declared.nodes)
+    for name, node in given.items():
+        if name in declared:
+            shape = Scalar({}, _reader(declared[name], reading))
+            step["given"][name] = reading.read(shape, node, f"the parameter {quoted(name)} of {whose}")
+        elif name not in declared.nodes:
+            meant.add(speller.nearest(name) or name)
+            known = f"; it takes {shortened(', '.join(declared.nodes)) or 'none'}"
+            message = f"{whose} has no parameter {quoted(name)}{speller.hint(name) or known}"
+            reading.error(given.node.key(name), message)
+    if missing := [name for name, param in declared.items() if param.default is None and name not in meant]:
+        message = f'{whose} needs a value for {shortened(", ".join(missing))}; give it under "params"'
+        reading.error(step.nodes["flow"], message)
+
+
+def _reader(param: Param, reading: Reading) -> Callable[[Node], object]:
+    def read(node: Node) -> object:
+        # A value that is one template has the type of its expression, which only the run can tell.
+        if reading.dialect.form == "farm" and sole_expression(node.text) is not None:
+            return node.text
+        return value_for(param, node, reading)
+
+    return read

@@ -1,0 +1,88 @@
+"""How triggers are written, and the rules between their keys."""
+
+import re
+
+from farm.flows import values
+from farm.flows.problems import Severity, quoted
+from farm.flows.shapes import Entry, Invalid, Key, Keys, Reading
+from farm.flows.values import ANY_TEXT, NAME, Text
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{\{(event\.type|payload(\.[^{}.\s]+)+)\}\}")
+
+
+def _check_cron(text: str) -> None:
+    from farm.flows.schedules import objection_to_cron
+
+    if cause := objection_to_cron(text):
+        raise Invalid(f"is not valid: {cause}")
+
+
+def _check_timezone(name: str) -> None:
+    from farm.flows.schedules import objection_to_timezone
+
+    if cause := objection_to_timezone(name):
+        raise Invalid(f"is not valid: {cause}")
+
+
+TRIGGER = Keys(
+    "trigger",
+    {
+        "id": Key(NAME, "The trigger's name, unique in the flow.", required=True),
+        "executor": Key(NAME, "One of the executors in flows.json."),
+        "eventType": Key(ANY_TEXT, "The type of event that starts a run."),
+        "pattern": Key(values.FreeMap(), "What the event's payload must hold."),
+        "dedupeKeyTemplate": Key(ANY_TEXT, "What makes two events the same, such as {{payload.id}}."),
+        "staleAfterMs": Key(values.POSITIVE, "How long a silence is worth a notice."),
+        "cron": Key(Text(check=_check_cron), "A schedule, such as '0 3 * * *'."),
+        "timezone": Key(
+            Text(check=_check_timezone), "The schedule's time zone, such as Europe/Berlin; by default UTC."
+        ),
+    },
+)
+
+
+def check_trigger(trigger: Entry, reading: Reading) -> None:
+    given, nodes, report, spell = (
+        {*trigger.nodes, *trigger.excused},
+        trigger.nodes,
+        reading.report,
+        reading.dialect.spell,
+    )
+    if reading.dialect.form == "relayflows" and "executor" not in given:
+        reading.error(trigger.node, 'the trigger needs "executor"')
+    if "timezone" in nodes and "cron" not in given:
+        reading.error(nodes["timezone"], '"timezone" goes with "cron", which this trigger lacks')
+    if "cron" in nodes:
+        for key in ("eventType", "pattern", "dedupeKeyTemplate"):
+            if key in nodes:
+                message = f'"{spell(key)}" is for events, and "cron" makes this trigger a schedule; write two triggers'
+                reading.error(nodes[key], message)
+    elif ("eventType" in given) != ("dedupeKeyTemplate" in given):
+        pair = f'"{spell("eventType")}" and "{spell("dedupeKeyTemplate")}"'
+        report.warn(trigger.node, f"a trigger needs both or neither of {pair}", "trigger_incomplete")
+    elif not given & {"eventType", "cron"}:
+        report.warn(
+            trigger.node, f'the trigger has no "{spell("eventType")}" or "cron", so it never fires', "no_effect"
+        )
+    _check_key_template(trigger, reading)
+
+
+def _check_key_template(trigger: Entry, reading: Reading) -> None:
+    # Relayflows judges the template only when an event comes, so its files pass the check.
+    severity: Severity = "error" if reading.dialect.form == "farm" else "warning"
+    if "dedupeKeyTemplate" not in trigger:
+        return
+    template, place = trigger["dedupeKeyTemplate"], trigger.nodes["dedupeKeyTemplate"]
+    if "{{" in _PLACEHOLDER.sub(" ", template):
+        message = f"{quoted(template)} can hold only {{{{event.type}}}} and {{{{payload.a.b}}}}"
+        reading.report.add(severity, place, f'{message}, with no "$" and no spaces', "trigger_key_invalid")
+    elif "{{payload." not in template:
+        message = "this key is the same for every event, so only the first starts a run, unless they bring their own"
+        reading.report.warn(place, f"{message}; add a field such as {{{{payload.id}}}}", "trigger_key_constant")
+
+
+def check_defaults_for_triggers(flow: Entry, triggers: list[Entry], reading: Reading) -> None:
+    params = flow.get("params", {})
+    for name in (name for name, param in params.items() if param.default is None and triggers):
+        message = f'a trigger gives no value for {quoted(name)}, so it can start no run; add a "default"'
+        reading.report.warn(params.node.key(name), f"{message}, or read the event with ${{{{ event }}}}", "param_unset")
