@@ -61,6 +61,7 @@ services:
       FARM_TOKEN: ${FARM_OWNER_TOKEN:?set it in .env}
       FARM_LEASE_SECONDS: ${FARM_LEASE_SECONDS:-30}
       FARM_NOTIFY_URL: ${FARM_NOTIFY_URL:-}
+      FARM_PUBLIC_URL: ${FARM_PUBLIC_URL:-}
     volumes: [coordinator:/var/lib/farm]
     networks: [default, database]
     ports: ["${FARM_BIND:-127.0.0.1}:8765:8765"]

@@ -10,6 +10,8 @@ from farm.cli import (
     authoring,
     changes,
     doctor,
+    events,
+    flows,
     gc,
     inspecting,
     local,
@@ -26,6 +28,7 @@ from farm.errors import FarmError
 _VERBS = {
     "Write flows": (authoring.init, authoring.check, authoring.schema),
     "Run them": (running.run, running.resume, running.submit, running.wait, running.cancel),
+    "Start them on events and schedules": (events.event,),
     "Take part": (steering.approve, steering.reject, steering.tell, opening.open),
     "Look at runs": (inspecting.status, inspecting.runs, inspecting.logs, inspecting.journal),
     "Bring their files out": (changes.diff, changes.pull, changes.get),
@@ -51,6 +54,7 @@ app = typer.Typer(
 for group, verbs in _VERBS.items():
     for verb in verbs:
         app.command(rich_help_panel=group)(verb)
+app.add_typer(flows.app, name="flow", rich_help_panel="Start them on events and schedules")
 app.add_typer(repositories.app, name="repo", rich_help_panel="Operate the farm")
 app.add_typer(tokens.app, name="token", rich_help_panel="Operate the farm")
 

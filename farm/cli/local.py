@@ -43,7 +43,7 @@ def up(
     typer.echo(f"  API     {farm.url}")
     typer.echo(f"  Flower  {farm.flower_url}")
     typer.echo("Sign in to Flower as `farm`. The password is the token that `farm up --json` prints.")
-    typer.echo("It stops with `farm down`, or after ten minutes with no work.")
+    typer.echo("It stops with `farm down`, or after ten minutes with no work and no trigger.")
 
 
 def down() -> None:

@@ -59,7 +59,7 @@ def serve(
             url_file(settings).write_text(url)
         token_is = "FARM_TOKEN" if settings.token else f"in {home_of(settings) / 'token'}"
         logging.getLogger("farm").info("the API is at %s, and its token is %s", url, token_is)
-        serve(coordinator, listener, token, settings.retention_days)
+        serve(coordinator, listener, token, settings.retention_days, str(settings.public_url or "") or None)
 
 
 def flower(

@@ -68,9 +68,12 @@ class Supervisor:
             self._last_needed = max(self._last_needed, time.monotonic() - ago)
             return self.stopping is None
 
+    def is_unneeded_for(self, seconds: float) -> bool:
+        return time.monotonic() - self._last_needed >= seconds
+
     def stop_if_unneeded_for(self, seconds: float) -> None:
         with self._visits:
-            if time.monotonic() - self._last_needed >= seconds:
+            if self.is_unneeded_for(seconds):
                 self.stop("there is no work")
 
     def run(self) -> None:

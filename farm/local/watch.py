@@ -52,7 +52,16 @@ class Watch(threading.Thread):
             period += _SILENCE_SECONDS  # It may have work, and be restarting.
         if live_holds(supervisor.layout):
             supervisor.note_need()
+        if not supervisor.is_unneeded_for(period):
+            return
+        if url and activity and self._has_triggers(url):
+            supervisor.note_need()
         supervisor.stop_if_unneeded_for(period)
+
+    def _has_triggers(self, url: str) -> bool:
+        """In doubt it has, since a schedule that stops does so in silence."""
+        flows = probes.read_api(url, "/api/flows", self._supervisor.launch.token, _PROBE_SECONDS)
+        return flows is None or any(flow["triggers"] or flow["waiting_events"] for flow in flows)
 
     def _keep_house(self) -> None:
         layout, parts = self._supervisor.layout, self._supervisor.parts

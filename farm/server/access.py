@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from farm import protocol
 from farm.tokens import OWNER, Role
+from farm.triggers import webhooks
 
 _OPEN_PATHS = frozenset({"/healthz", "/readyz"})
 
@@ -43,12 +44,16 @@ Anyone = Annotated[Caller, _only("viewer", "operator", "worker")]
 Owner = Annotated[Caller, _only()]
 
 
+def _is_open(path: str) -> bool:
+    return path in _OPEN_PATHS or path.startswith(webhooks.PATH)  # which checks a signature instead
+
+
 class RequireToken:
     def __init__(self, app: ASGIApp, token: str, holder_of: Callable[[str], Awaitable[Caller | None]]) -> None:
         self._app, self._token, self._holder_of = app, token.encode(), holder_of
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan" and scope["path"] not in _OPEN_PATHS:
+        if scope["type"] != "lifespan" and not _is_open(scope["path"]):
             try:
                 scope["farm.caller"] = await self._admit(Headers(scope=scope))
             except HTTPException as refusal:

@@ -1,5 +1,7 @@
 """The coordinator's HTTP app."""
 
+from collections.abc import Callable
+
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from redis import RedisError
@@ -18,6 +20,8 @@ from farm.server.access import RequireToken
 from farm.server.api import Api
 from farm.server.changes import Changes
 from farm.server.doctor import Doctor
+from farm.server.events import Events
+from farm.server.flows import Flows
 from farm.server.reading import NotFound, RunReader
 from farm.server.repositories import Repositories
 from farm.server.retention import Retention
@@ -26,6 +30,8 @@ from farm.server.snapshots import Snapshots
 from farm.server.steering import Steering
 from farm.server.tokens import Tokens
 from farm.tokens import BadName
+from farm.triggers.catalog import BadFlow
+from farm.triggers.events import BadEvent
 
 _STATUS_OF = {
     NotFound: 404,
@@ -35,6 +41,8 @@ _STATUS_OF = {
     BadName: 422,
     BadParams: 422,
     BadKey: 422,
+    BadFlow: 422,
+    BadEvent: 422,
     NotWhole: 422,
     GitError: 422,
     NotLeading: 503,
@@ -43,13 +51,22 @@ _STATUS_OF = {
 }
 
 
-def make_http_app(coordinator: Coordinator, token: str, retention_days: float) -> FastAPI:
+def make_http_app(
+    coordinator: Coordinator,
+    token: str,
+    retention_days: float,
+    public_url: str | None = None,
+    on_event: Callable[[], None] = lambda: None,
+) -> FastAPI:
     app = FastAPI(title="farm", openapi_url=None)
     reader = RunReader(coordinator.database)
     store = Store(coordinator.home)
     app.include_router(Snapshots(store, coordinator.database, reader).router)
     app.include_router(Changes(store, reader).router)
-    app.include_router(Repositories(store, coordinator.database).router)
+    repositories = Repositories(store, coordinator.database)
+    app.include_router(repositories.router)
+    app.include_router(Flows(coordinator.database, repositories, public_url).router)
+    app.include_router(Events(coordinator, on_event).router)
     app.include_router(Api(coordinator, reader).router)
     app.include_router(Retrying(coordinator, store, reader).router)
     app.include_router(Steering(coordinator, reader).router)

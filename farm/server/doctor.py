@@ -13,11 +13,13 @@ from farm.coordinator.leadership import Coordinator
 from farm.doctor.findings import Examination, Finding, run_checks
 from farm.doctor.outbox import check_outbox
 from farm.doctor.servers import check_disk, check_postgres, check_redis, identity_of
+from farm.doctor.triggers import check_triggers
 from farm.doctor.work import check_runs, check_workers
 from farm.journal import queries
 from farm.presence import Presence
 from farm.roster import Roster
 from farm.server.access import Viewer
+from farm.triggers import catalog
 
 _PATIENCE_SECONDS = 12  # longer than a connection to either server takes to fail, since that names the cause
 
@@ -44,12 +46,17 @@ class Doctor:
             "disk": lambda: check_disk(coordinator.home),
             "runs": self._work,
             "outbox": self._outbox,
+            "triggers": self._triggers,
         }
         return Examination(findings=run_checks(checks, _PATIENCE_SECONDS), redis=next(iter(identities), None))
 
     def _outbox(self) -> Iterator[Finding]:
         with suppress(DBAPIError), self._coordinator.database.connect() as connection:
             yield from check_outbox(connection, notifies=self._coordinator.notifies)
+
+    def _triggers(self) -> Iterator[Finding]:
+        with suppress(DBAPIError), self._coordinator.database.connect() as connection:
+            yield from check_triggers(catalog.describe(connection))
 
     def _work(self) -> Iterator[Finding]:
         coordinator = self._coordinator

@@ -56,6 +56,10 @@ class Repositories:
     async def start(self, _: Operator, name: str, wanted: _Start) -> _Report:
         return await to_thread.run_sync(self._start, checked_name(name), wanted, limiter=self._threads)
 
+    def try_fetching(self, name: str, ref: str | None) -> None:
+        repository, ref = self._opened(checked_name(name), ref)
+        repository.try_fetching(ref)
+
     def _add(self, name: str, wanted: _NewRepository) -> _Report:
         repository = Repository(self._store, name, Source.of(wanted.url))
         base = None if wanted.base is None else checked_ref(wanted.base)
@@ -70,11 +74,14 @@ class Repositories:
 
     def _start(self, name: str, wanted: _Start) -> _Report:
         require_new_run(self._database, wanted.run)
+        repository, ref = self._opened(name, wanted.ref)
+        state = repository.start(wanted.run, ref)
+        return {"snapshot": state.id, "commit": state.head, "branch": state.branch}
+
+    def _opened(self, name: str, ref: str | None) -> tuple[Repository, str | None]:
         if (row := self._named(name)) is None:
             raise _unknown(name)
-        ref = row["base"] if wanted.ref is None else checked_ref(wanted.ref)
-        state = Repository(self._store, name, Source.of(row["url"])).start(wanted.run, ref)
-        return {"snapshot": state.id, "commit": state.head, "branch": state.branch}
+        return Repository(self._store, name, Source.of(row["url"])), row["base"] if ref is None else checked_ref(ref)
 
     def _named(self, name: str) -> RowMapping | None:
         with self._database.connect() as connection:

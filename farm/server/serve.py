@@ -18,6 +18,8 @@ from farm.journal.database import cause_of, open_database
 from farm.redis_link import connect, lasting_cause
 from farm.server.app import make_http_app
 from farm.tasks.app import make_app
+from farm.triggers.alarms import Alarms
+from farm.triggers.rounds import Rounds
 
 
 def make_coordinator(database_url: str, redis_url: str, home: Path, lease_seconds: float) -> Coordinator:
@@ -33,9 +35,12 @@ def make_coordinator(database_url: str, redis_url: str, home: Path, lease_second
     return Coordinator(database, redis, make_app(redis_url), home, round(lease_seconds * 1000))
 
 
-def serve(coordinator: Coordinator, listener: socket.socket, token: str, retention_days: float) -> None:
+def serve(
+    coordinator: Coordinator, listener: socket.socket, token: str, retention_days: float, public_url: str | None
+) -> None:
+    rounds = Rounds(coordinator, Alarms(coordinator.notify))
     config = uvicorn.Config(
-        make_http_app(coordinator, token, retention_days),
+        make_http_app(coordinator, token, retention_days, public_url, rounds.wake),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -58,6 +63,7 @@ def serve(coordinator: Coordinator, listener: socket.socket, token: str, retenti
     with ThreadPoolExecutor(1, thread_name_prefix="coordinator") as thread:
         coordinating = thread.submit(coordinator.run)
         coordinating.add_done_callback(exit_soon)
+        rounds.start()
         try:
             server.run([listener])
         finally:

@@ -7,11 +7,14 @@ from pydantic import JsonValue
 
 from farm import limits
 from farm.adapters.agents.conversation import Request
+from farm.adapters.agents.registry import is_wrapper
 from farm.attempts import Agent
 from farm.flows.model import ArtifactExists, ModelStep, Review, Schema
+from farm.outputs import compact
 from farm.steps import prompts
 from farm.steps.artifacts import Baseline
 from farm.steps.dialogue import Dialogue
+from farm.steps.environment import misfit
 from farm.steps.failures import Failure
 from farm.steps.prompts import schema_of
 from farm.steps.supervision import StepDialogue, SupervisedDialogue
@@ -44,6 +47,7 @@ def consult(bench: Workbench, review: Review, prompt: str, schema: Schema) -> st
     """Put a question to a gate's own agent, in a fresh conversation and read-only, and return its masked reply."""
     prompt, env = f"{prompt}\n\n{prompts.demand(schema)}", _variables(review.cli, bench)
     request = Request(prompt, review.model, "read", str(bench.directory), env, args=review.args, schema=schema)
+    request = replace(request, wake_context=bench.order.wake_context)
     dialogue = SupervisedDialogue(review.cli, request, bench, role="reviewer")
     dialogue.hold()
     return _reply(dialogue, bench)
@@ -60,6 +64,7 @@ def _converse(step: ModelStep, bench: Workbench) -> Dialogue:
         with_narration=order.form == "relayflows" and schema is None,
         args=step.args,
         schema=schema,
+        wake_context=order.wake_context,
     )
     if agent := _resumable(step, bench):
         resumed = replace(
@@ -89,7 +94,17 @@ def _resumable(step: ModelStep, bench: Workbench) -> Agent | None:
 def _variables(cli: str, bench: Workbench) -> dict[str, str]:
     order = bench.order
     names = {"RELAYFLOW_RUN_ID": order.run, "RELAYFLOW_STEP_ID": order.step.id, "RELAYFLOW_ATTEMPT": str(order.number)}
-    return bench.environment.for_cli[cli] | bench.input_variable() | names
+    return bench.environment.for_cli[cli] | bench.input_variable() | names | _wake_variable(cli, bench)
+
+
+def _wake_variable(cli: str, bench: Workbench) -> dict[str, str]:
+    if bench.order.wake_context is None or is_wrapper(cli):
+        return {}
+    name, context = "RELAYFLOW_WAKE_CONTEXT", compact(bench.order.wake_context)
+    if cause := misfit(name, context):
+        context = compact({"wake_context_file": bench.watch.write_file(context.encode(), ".json")})
+        bench.note(f"[farm] {cause}, so it names a file that holds the wake context")
+    return {name: context}
 
 
 def _reply(dialogue: Dialogue, bench: Workbench) -> str:

@@ -17,7 +17,7 @@ from tests.support.waiting import wait_for
 LOOK = {"viewer", "operator"}
 ACT = {"operator"}
 OWNER_ALONE = set()
-OPEN = {"GET /healthz", "GET /readyz"}
+OPEN = {"GET /healthz", "GET /readyz", "POST /webhooks/flows/{name}"}
 # Who may, besides the owner.
 ROUTES = {
     "GET /api/whoami": {"viewer", "operator", "worker"},
@@ -44,6 +44,11 @@ ROUTES = {
     "PUT /api/repositories/{name}": ACT,
     "DELETE /api/repositories/{name}": ACT,
     "POST /api/repositories/{name}/snapshots": ACT,
+    "GET /api/flows": LOOK,
+    "POST /api/flows": ACT,
+    "DELETE /api/flows/{name}": ACT,
+    "POST /api/webhooks/{name}": ACT,
+    "POST /api/events": ACT,
     "GET /api/doctor": LOOK,
     "POST /api/gc": OWNER_ALONE,
     "GET /api/tokens": OWNER_ALONE,

@@ -33,6 +33,7 @@ class Request:
     resume: str | None = None  # the id of a conversation to go on with
     totals: Event = field(default_factory=dict)  # that conversation's `totals` when it was left
     schema: Event | bool | None = None  # what the prompt demands of the reply, for a CLI that can enforce it
+    wake_context: object = None  # for a wrapper; the others find it in their environment
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,9 @@ class Wrapper(Conversation):
             if self.said_all:
                 self.in_handshake = False
             else:
-                model = {"model": self.request.model} if self.request.model else {}
-                self.say({"protocol": PROTOCOL, "instruction": self.request.prompt} | model)
+                extras = {"model": self.request.model, "wakeContext": self.request.wake_context}
+                present = {key: value for key, value in extras.items() if value}
+                self.say({"protocol": PROTOCOL, "instruction": self.request.prompt, **present})
                 self.said_all = True
         if self.in_handshake and len(self._printed) > _HANDSHAKE_LINE_BYTES:
             raise Breach(f"printed a handshake line longer than the limit of {_HANDSHAKE_LINE_BYTES:,} bytes")

@@ -1,0 +1,65 @@
+"""Taking an event for a flow. It is stored with its run's id and its dedupe key in one commit, and only then answered.
+
+That takes only Postgres, so it is quick, and a standby does it too. The leader starts the run afterwards.
+"""
+
+import hashlib
+
+from sqlalchemy import Connection, Engine
+
+from farm import limits
+from farm.coordinator.starting import BadKey, first_entry
+from farm.expressions.evaluator import Evaluator
+from farm.flows.model import Trigger
+from farm.journal import events, flows
+from farm.outputs import compact
+from farm.submission import Submission, new_run_id
+from farm.triggers import catalog
+from farm.triggers.events import BadEvent, Event, dedupe_key, matches
+from farm.triggers.records import Reply
+
+FULL = f"{limits.WAITING_EVENTS:,} events of this flow wait already, which is the limit; `farm flow list` says why"
+
+
+def take(database: Engine, evaluator: Evaluator, name: str, event: Event, now: int) -> Reply:
+    objection = _objection_to_run(database, evaluator, name, event)
+    with flows.changing(database, name) as connection:
+        if (trigger := _first_match(connection, name, event)) is None:
+            return Reply(flow=name)
+        flows.update_trigger(connection, name, trigger.id, heard_at=now, **catalog.silence_from(trigger, now))
+        reply = Reply(flow=name, matched=True, subscription_id=trigger.id)
+        try:
+            key = dedupe_key(trigger.dedupe_key_template, event)
+        except BadEvent as error:
+            return reply.model_copy(update={"error": str(error)})
+        run_id = new_run_id()
+        digest = digest_of(trigger, "run", run_id) if key is None else digest_of(trigger, "key", key)
+        if earlier := events.run_for_key(connection, name, digest):
+            queued = bool(events.waiting_among(connection, [earlier]))
+            return reply.model_copy(update={"deduped": True, "run": earlier, "queued": queued})
+        if objection or events.count_waiting(connection, name) >= limits.WAITING_EVENTS:
+            return reply.model_copy(update={"error": objection or FULL})
+        events.add(connection, run_id, name, trigger.id, digest, compact(event.document), now)
+        return reply.model_copy(update={"run": run_id, "queued": True})
+
+
+def digest_of(trigger: Trigger, kind: str, key: str) -> str:
+    return hashlib.sha256("\0".join((trigger.id, kind, key)).encode()).hexdigest()
+
+
+def _first_match(connection: Connection, name: str, event: Event) -> Trigger | None:
+    rows = (row for row in flows.triggers_of(connection, name) if row.event_type == event.type)
+    triggers = (Trigger.model_validate_json(row.definition) for row in rows)
+    return next((it for it in triggers if it.pattern is None or matches(it.pattern, event.payload)), None)
+
+
+def _objection_to_run(database: Engine, evaluator: Evaluator, name: str, event: Event) -> str | None:
+    """An event that could never start its run is refused now, while its sender can still be told."""
+    with database.connect() as connection:
+        definition = catalog.definition_of(connection, name) if _first_match(connection, name, event) else None
+    try:
+        if definition:
+            first_entry(Submission(flow=definition.flow, params=definition.params), "", evaluator, event.document)
+    except BadKey as error:
+        return str(error)
+    return None
