@@ -23,6 +23,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.submits
 	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.for_each
 
 # For example: make drill ARGS='--seed 7 --runs 100 --faults 20'
 drill: .venv/installed
