@@ -109,7 +109,7 @@ def _explained(text: str, message: str) -> BadExpression:
     column = sum(len(it) + 1 for it in text.split("\n")[: line - 1]) + int(error[2]) if line > 0 else None
     if undeclared := _UNDECLARED.match(cause):
         return _unknown(text, undeclared[1], column)
-    if "'_?_:_' applied to '(bool" in cause:
+    if re.search(r"'_\?_:_' applied to '\((bool|dyn),", cause):
         return BadExpression("the two results of `? :` differ in type; put dyn(...) around one", column)
     if cause.startswith("found no matching overload for "):
         cause = _OPERATOR.sub(r"'\1'", cause.removeprefix("found no matching overload for "), count=1)
