@@ -18,6 +18,7 @@ from farm.cli import (
     opening,
     processes,
     repositories,
+    retrying,
     running,
     steering,
     tokens,
@@ -27,7 +28,7 @@ from farm.errors import FarmError
 
 _VERBS = {
     "Write flows": (authoring.init, authoring.check, authoring.schema),
-    "Run them": (running.run, running.resume, running.submit, running.wait, running.cancel),
+    "Run them": (running.run, running.resume, running.submit, running.wait, running.cancel, retrying.retry),
     "Start them on events and schedules": (events.event,),
     "Take part": (steering.approve, steering.reject, steering.tell, opening.open),
     "Look at runs": (inspecting.status, inspecting.runs, inspecting.logs, inspecting.journal),
