@@ -32,6 +32,7 @@ class Client:
     ) -> str:
         """Hands the flow file to the farm's workers and returns the run's id. The same key gives the same run.
 
+        `params` are Python values of the declared types.
         The run starts from the git working tree that holds the current directory, or from `repo` at `ref`.
         """
         from farm.submitting import read_submission, with_files

@@ -14,6 +14,7 @@ from farm.flows.arguments import Given, values_for
 from farm.flows.children import read_family
 from farm.flows.draft import Draft
 from farm.flows.model import Flow
+from farm.flows.plan import PlannedStep, plan_of
 from farm.flows.problems import FlowError, Problem, Report, Severity, quoted
 from farm.flows.programs import check_programs
 from farm.flows.project import Choice, Choices, choose_clis
@@ -21,6 +22,7 @@ from farm.flows.resolve import resolve
 from farm.flows.shapes import Entry
 from farm.flows.spelling import Speller
 from farm.flows.templates import OPENING
+from farm.flows.trigger_format import check_defaults_for_triggers
 
 # The draft of a file, then those of the flows below it, each with its CLIs and models.
 _Family = dict[Draft, Choices]
@@ -31,6 +33,12 @@ class Prepared:
     flow: Flow
     warnings: list[Problem]
     params: dict[str, JsonValue]
+
+
+@dataclass(frozen=True)
+class Examined:
+    problems: list[Problem]
+    plan: list[PlannedStep] | None  # of a flow without errors
 
 
 def prepare(path: Path, *, probe: bool, params: Given | None = None) -> Prepared:
@@ -50,12 +58,15 @@ def prepare(path: Path, *, probe: bool, params: Given | None = None) -> Prepared
     return Prepared(flow, problems, values)
 
 
-def examine(path: Path, *, probe: bool) -> list[Problem]:
-    """Every problem, for `farm check`. Without `probe` no process starts, and only the format can be an error."""
+def examine(path: Path, *, probe: bool) -> Examined:
+    """For `farm check`. Without `probe` no process starts, and only the format can be an error."""
     report = Report()
     family = _judge(path, report, "error" if probe else "warning")
+    for root in list(family)[:1]:
+        check_defaults_for_triggers(root.top, report)
     (_probe if probe else _look_around)(family, report)
-    return [problem for problem in report.problems if probe or problem.severity != "note"]
+    problems = [problem for problem in report.problems if probe or problem.severity != "note"]
+    return Examined(problems, None if report.failed else plan_of(next(iter(family))))
 
 
 def _judge(path: Path, report: Report, severity: Severity) -> _Family:

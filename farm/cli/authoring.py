@@ -18,20 +18,24 @@ def check(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Find every mistake in flow files, without running them."""
+    """Find every mistake in flow files, without running them, and show the plan of each good one."""
+    from farm.flows.plan import tree_lines
     from farm.flows.problems import printable
     from farm.preflight import examine
 
     results = []
     for path in files:
-        problems = examine(path, probe=probe)
+        examined = examine(path, probe=probe)
+        problems = examined.problems
         for problem in problems:
             if problem.severity != "note":
                 typer.echo(str(problem), err=True)
         errors, warnings = (sum(problem.severity == kind for problem in problems) for kind in ("error", "warning"))
         verdict = ", ".join(filter(None, (_count(errors, "error") or "ok", _count(warnings, "warning"))))
         typer.echo(f"{printable(str(path))}: {verdict}", err=as_json)
-        results.append({"path": str(path), "ok": not errors, "problems": [asdict(problem) for problem in problems]})
+        if examined.plan and not as_json:
+            typer.echo("\n".join(tree_lines(examined.plan)))
+        results.append({"path": str(path), "ok": not errors, **(asdict(examined) if as_json else {})})
     ok = all(result["ok"] for result in results)
     if as_json:
         typer.echo(json.dumps({"ok": ok, "files": results}, indent=2))

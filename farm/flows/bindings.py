@@ -13,6 +13,8 @@ _ANSWER = {"approved": {"type": "boolean"}, "by": {"type": "string"}, "message":
 _APPROVAL_OUTPUT = {"type": "object", "properties": _ANSWER, "additionalProperties": False}
 _UNLIKELY = "input_path_unlikely"
 
+_Path = list[tuple[str | int, Node]]
+
 
 class BindingPaths:
     """A path that a declared schema rules out is an error. One that is merely unlikely is a warning."""
@@ -20,17 +22,24 @@ class BindingPaths:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._spellers: dict[int, Speller] = {}
+        self._children: dict[int, tuple[dict[str, Entry], Speller]] = {}
 
     def check(self, binding: Entry, source: Entry) -> None:
         if not binding.get("path") or None in binding["path"]:
             return
-        whose, path = quoted(binding["step"]), list(binding.each("path"))
-        if "forEach" in source.nodes:
-            first, node = path.pop(0)
+        self._into(quoted(binding["step"]), list(binding.each("path")), source)
+
+    def _into(self, whose: str, path: _Path, source: Entry) -> None:
+        if "forEach" in source.nodes and path:
+            (first, node), *path = path
             if isinstance(first, str):
-                message = f"the output of {whose} is the list of its items' outputs, so the path starts with an index"
+                message = (
+                    f"the output of {whose} is the list of its items' outputs, so an index comes before {quoted(first)}"
+                )
                 self._report.error(node, message)
                 return
+        if "child" in source and path:
+            self._into_child(whose, path, source["child"].steps)
         if source.get("type") == "approval":
             self._follow(whose, path, _APPROVAL_OUTPUT)
         declared = [gate["schema"] for gate in source.get("verification", ()) if "schema" in gate]
@@ -47,7 +56,18 @@ class BindingPaths:
                     self._report.warn(node, message, _UNLIKELY)
                     return
 
-    def _follow(self, whose: str, path: list[tuple[str | int, Node]], schema: Any) -> None:
+    def _into_child(self, whose: str, path: _Path, steps: list[Entry]) -> None:
+        if id(steps) not in self._children:
+            by_id = {step.nodes["id"].text: step for step in steps if "id" in step.nodes}
+            self._children[id(steps)] = by_id, Speller(by_id)
+        (by_id, speller), (first, node) = self._children[id(steps)], path[0]
+        if isinstance(first, str) and first in by_id:
+            self._into(quoted(first), path[1:], by_id[first])
+        else:
+            message = f"the output of {whose} holds those of its steps, by their ids, and has no {_name(first)}"
+            self._report.error(node, message + speller.hint(str(first)))
+
+    def _follow(self, whose: str, path: _Path, schema: Any) -> None:
         is_2020 = isinstance(schema, dict) and "2020-12" in schema.get("$schema", "2020-12")
         for part, node in path:
             listed = schema.get("properties") if isinstance(schema, dict) else None

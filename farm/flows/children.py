@@ -3,9 +3,11 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from farm import limits
+from farm.flows.bindings import BindingPaths
 from farm.flows.document import Node, excess
 from farm.flows.draft import Draft, read_draft
 from farm.flows.mentions import check_wake_variables
@@ -15,7 +17,6 @@ from farm.flows.problems import Report, quoted, shortened
 from farm.flows.shapes import Entry, Reading, Scalar
 from farm.flows.spelling import Speller
 from farm.flows.templates import sole_expression
-from farm.flows.trigger_format import check_defaults_for_triggers
 
 _ONLY_AT_THE_TOP = {
     "setup": "the checkout is its parent's",
@@ -50,7 +51,6 @@ def read_family(path: Path, report: Report) -> list[Draft]:
         return []
     family = _Family(root, report)
     family.adopt(root, ())
-    check_defaults_for_triggers(root.top, root.triggers, Reading(report))
     for draft in family.drafts:
         check_wake_variables(draft.uses, report, has_triggers=bool(root.triggers))
     return family.drafts
@@ -68,6 +68,7 @@ class _Family:
         self._known: dict[tuple[str, str], tuple[Draft, _Size] | None] = {}
         self._read = _size_of(root)
         self._too_large = False
+        self._names_in = cache(_names_in)
 
     def adopt(self, parent: Draft, above: tuple[Draft, ...]) -> _Size:
         size = _size_of(parent)
@@ -78,12 +79,13 @@ class _Family:
                 self._hold_to_limits(size, step)
                 if not self._too_large:  # so that whoever follows every path through the family is within the limits
                     step["child"] = found[0]
+        _check_bindings(parent, self._report)
         return size
 
     def _child(self, step: Entry, chain: tuple[Draft, ...]) -> tuple[Draft, _Size] | None:
         path, place = _tidy(chain[-1].path.parent / step["flow"]), step.nodes["flow"]
         if not os.path.isfile(path):  # noqa: PTH113 (Path raises for a name that is too long)
-            self._report.error(place, _why_no_file(path, step["flow"]), "flow_missing")
+            self._report.error(place, self._why_no_file(path, step["flow"]), "flow_missing")
             return None
         real = os.path.realpath(path)
         if real in (reals := [os.path.realpath(draft.path) for draft in chain]):
@@ -112,6 +114,12 @@ class _Family:
         self._hold_to_limits(self._read, step)
         return child, self.adopt(child, chain)
 
+    def _why_no_file(self, path: Path, written: str) -> str:
+        if os.path.exists(path):  # noqa: PTH110
+            return f"{quoted(written)} is not a file"
+        hint = self._names_in(path.parent).hint(path.name)
+        return f"there is no flow file {quoted(written)}" + (hint or "; its path starts from this file's folder")
+
     def _hold_to_limits(self, size: _Size, step: Entry) -> None:
         if not self._too_large and (limit := size.excess):
             self._too_large = True
@@ -125,16 +133,20 @@ def _tidy(path: Path) -> Path:
     return tidy if os.path.realpath(tidy.parent) == os.path.realpath(path.parent) else path
 
 
-def _why_no_file(path: Path, written: str) -> str:
-    if os.path.exists(path):  # noqa: PTH110
-        return f"{quoted(str(path))} is not a file"
+def _names_in(folder: Path) -> Speller:
     try:
-        hint = Speller(sorted(file.name for file in path.parent.iterdir())).hint(path.name)
+        return Speller(sorted(file.name for file in folder.iterdir()))
     except OSError:
-        hint = ""
-    return f"there is no file {quoted(str(path))}" + (
-        hint or f"; {quoted(written)} is looked for from this file's folder"
-    )
+        return Speller(())
+
+
+def _check_bindings(parent: Draft, report: Report) -> None:
+    """Only now are the keys of a `flow` step's output known."""
+    if sources := {step.get("id"): step for step in parent.steps if "child" in step}:
+        paths = BindingPaths(report)
+        for binding in (binding for step in parent.steps for binding in step.get("input", {}).values()):
+            if "step" in binding and binding["step"] in sources:
+                paths.check(binding, sources[binding["step"]])
 
 
 def _check_call(step: Entry, child: Draft, reading: Reading) -> None:

@@ -3,11 +3,12 @@
 import json
 import re
 
+from farm import limits
 from farm.flows.document import Node
 from farm.flows.problems import quoted
 from farm.flows.shapes import Invalid, Json, Reading, Writing
 from farm.flows.templates import OPENING, sole_expression, spans
-from farm.flows.values import json_text, json_value, text_of
+from farm.flows.values import check_number_as_typed, json_text, json_value, text_of
 
 _LOOKS_LIKE_A_NAME = re.compile(r"steps\.\w+\.(output|status)\b.*")
 
@@ -38,7 +39,10 @@ class Condition:
 class Items:
     def read(self, node: Node, name: str, reading: Reading) -> str:
         if isinstance(node.value, list):
-            return _as_cel(node, reading)
+            if len(expression := _as_cel(node, reading)) > limits.EXPRESSION_CHARACTERS:
+                size = f"{len(expression):,} characters, more than the limit of {limits.EXPRESSION_CHARACTERS:,}"
+                raise Invalid(f'has {size}; make the list the "default" of a parameter, or have a step print it')
+            return expression
         if not isinstance(node.value, str):
             raise Invalid(f"must be a list, or an expression such as params.files, not {node.describe()}")
         return _expression(node)
@@ -57,9 +61,7 @@ def _as_cel(node: Node, reading: Reading) -> str:
         return f"{{{','.join(pairs)}}}"
     value = json_value(node, reading)
     if not isinstance(value, str):
-        if type(value) in (int, float) and _literal(value) != node.text and node.value == value:
-            message = f"{node.text[:40]} would become {_literal(value)[:40]}; write that, or put it in quotes"
-            reading.error(node, message)
+        check_number_as_typed(node, reading)
     elif OPENING in value and reading.dialect.form == "farm":
         return _templated(node, reading)
     elif _LOOKS_LIKE_A_NAME.fullmatch(value):

@@ -56,7 +56,7 @@ FLOW = Keys(
             Scalar({"enum": [1, RELAYFLOWS_VERSION]}, _version),
             f"Leave it out for farm's own form; '{RELAYFLOWS_VERSION}' marks a Relayflows file.",
         ),
-        "name": Key(replace(NAME, templates="fixed"), "What the flow's runs are called; by default the file's name."),
+        "name": Key(values.OWN_NAME, "What the flow's runs are called; by default the file's name."),
         "description": Key(ANY_TEXT, "What the flow is for."),
         "cli": Key(values.CLI, "The CLI of llm and agent steps that name none."),
         "agents": Key(MapOf(values.TRIMMED_NAME, _AGENT), "Named pairs of a CLI and a model."),
@@ -75,6 +75,7 @@ FLOW = Keys(
             ("env", "model", "timeout", "idleTimeout", "labels", "protect", "permissions", "args"),
             Refused('is a step key; put it under "defaults"'),
         ),
+        "inputs": Refused('is called "params" here'),
         "nodes": Refused("belongs to ticket workflows, which are not available in this version"),
         "communication": Refused(
             "needs Relayflows' hosted service; let the agents take turns, and pass each one's output on with \"input\""

@@ -52,6 +52,10 @@ def check_graph(steps: list[Entry], reading: Reading) -> None:
         reading.report.error(graph[cycle[0]][cycle[1]], message)
 
 
+def dependencies_of(step: Entry) -> set[str]:
+    return {edge.target for edge in _edges(step)}
+
+
 def _edges(step: Entry) -> Iterator[_Edge]:
     for target, node in step.each("dependsOn"):
         yield _Edge("dependsOn", target, node)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from farm.flows.document import Node
-from farm.flows.param_format import texts_in
+from farm.flows.param_format import scalars_in
 from farm.flows.problems import Place, Report, quoted, shortened
 from farm.flows.shapes import Entry, Reading
 from farm.flows.spelling import Speller
@@ -149,7 +149,7 @@ def _templated(holder: Entry, key: str) -> Iterator[Node]:
     elif key in _LISTS:
         yield from (node for _, node in holder.each(key))
     elif key in ("env", "params"):
-        yield from (text for name in holder[key] for text in texts_in(holder[key].nodes[name]))
+        yield from (node for name in holder[key] for node in scalars_in(holder[key].nodes[name]))
     elif key in ("verification", "permissions", "concurrency"):
         for part in holder[key] if key == "verification" else [holder[key]]:
             yield from (node for inner in part for node in _templated(part, inner))

@@ -10,7 +10,7 @@ from farm.flows.model import Param
 from farm.flows.params import TYPES, fits, objection_to_value
 from farm.flows.shapes import Invalid, Json, Key, Keys, MapOf, Reading, Refused, Scalar, Writing
 from farm.flows.template_format import judge_templates
-from farm.flows.values import ANY_TEXT, choice, json_value
+from farm.flows.values import ANY_TEXT, check_number_as_typed, choice, json_value
 
 _NAME = "^[A-Za-z_][A-Za-z0-9_-]*$"
 
@@ -34,17 +34,19 @@ def value_for(param: Param, node: Node, reading: Reading) -> Any:
         if isinstance(value, list | dict) and param.type == "string":
             remedy = f'; declare the parameter with "type: {"array" if isinstance(value, list) else "object"}"'
         raise Invalid(f"must be of type {param.type}, not {node.describe()}{remedy}")
+    for scalar in scalars_in(node) if isinstance(value, list | dict) else ():
+        check_number_as_typed(scalar, reading)
     # `json_value` has spoken of a NUL.
     if (cause := objection_to_value(value)) and "NUL" not in cause:
         raise Invalid(cause)
     return value
 
 
-def texts_in(node: Node) -> list[Node]:
+def scalars_in(node: Node) -> list[Node]:
     """At any depth; keys are not among them."""
-    if isinstance(node.value, str):
+    if not isinstance(node.value, list | dict):
         return [node]
-    return [text for child in (*node.items, *node.entries.values()) for text in texts_in(child)]
+    return [scalar for child in (*node.items, *node.entries.values()) for scalar in scalars_in(child)]
 
 
 _DECLARATION = Keys(
@@ -74,9 +76,8 @@ class _Declaration:
         if "default" not in entry:
             return None if "default" in entry.excused else param
         name = "the default of " + name.removesuffix(' in "params"')
-        for text in texts_in(entry["default"]):
-            if reading.dialect.form == "farm" and "}}" in text.text.partition("${{")[2]:
-                reading.report.warn(text, f"a ${{{{ }}}} in {name} stays literal text", "literal_template")
+        for scalar in scalars_in(entry["default"]):
+            judge_templates(scalar.text, "literal", scalar, name, reading)
         default = reading.read(Scalar({}, lambda node: value_for(param, node, reading)), entry["default"], name)
         return None if default is None else param.model_copy(update={"default": default})
 
@@ -88,9 +89,8 @@ class _Given:
     """Stays as it was written, since only the child flow's declaration says how to read it."""
 
     def read(self, node: Node, name: str, reading: Reading) -> Node:
-        for text in texts_in(node):
-            if "{{" in text.text:
-                judge_templates(text.text, "filled", text, name, reading)
+        for scalar in scalars_in(node):
+            judge_templates(scalar.text, "filled", scalar, name, reading)
         return node
 
     def schema(self, writing: Writing) -> Json:

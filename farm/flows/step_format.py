@@ -86,7 +86,7 @@ def _time_limit(doc: str) -> dict[str, Key]:
     }
 
 
-_ID = {"id": Key(NAME, "The step's name, unique in the flow.", required=True)}
+_ID = {"id": Key(values.OWN_NAME, "The step's name, unique in the flow.", required=True)}
 _ORDER_KEYS = {
     "dependsOn": Key(ListOf(NAME), "The steps that must succeed first."),
     "when": Key(Condition(), "An expression. If it is false the step is skipped, and its dependents still run."),
@@ -201,6 +201,8 @@ def _step_keys(kind: str) -> Keys:
         for other, name in TEXT_KEYS.items()
         if other != kind
     }
+    if kind != "approval":
+        foreign["approval"] = Refused('makes a step of its own; name that one in this step\'s "dependsOn"')
     return Keys(f"{kind} step", keys, _REFUSED | foreign)
 
 

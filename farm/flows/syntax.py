@@ -18,7 +18,7 @@ _NEARBY_CHARACTERS = 400
 _ADVICE_BY_NEARBY_TEXT = {
     "[\x85\xa0\u200b\u2028\u2029]": "there is an invisible character ({}) here or on the line above; retype it",
     "^```": "remove the Markdown fence around the file",
-    r"[\[{,].*\$\{\{": "put quotes around text with ${{{{ }}}} in it, if it stands in [brackets] or {{braces}}",
+    r"\$\{\{.?\Z": "put quotes around text with ${{{{ }}}} in it, if it stands in [brackets] or {{braces}}",
     r"^\s*//": 'a comment starts with "#", not "//"',
 }
 _ADVICE_BY_COMPLAINT = {

@@ -9,8 +9,8 @@ from farm.flows.problems import Place, quoted
 from farm.flows.shapes import Invalid, Reading
 from farm.flows.templates import OPENING, spans
 
-# Of a text in which people expect templates: they are filled in, or it is shell, or it is needed before the run.
-Use = Literal["filled", "shell", "fixed"]
+# Of a text where people expect templates: they are filled in; it is shell; it is needed before the run; it is a name.
+Templates = Literal["filled", "shell", "fixed", "literal"]
 
 _BRACES = re.compile(r"\$?\{\{[^{}\n]{1,200}\}\}")
 _STAND_IN = re.compile("\0([0-9]+)\0")
@@ -32,7 +32,7 @@ class Masked:
         return _STAND_IN.sub(lambda found: self._templates[int(found[1])], text)
 
 
-def judge_templates(text: str, use: Use, node: Node, name: str, reading: Reading) -> None:
+def judge_templates(text: str, use: Templates, node: Node, name: str, reading: Reading) -> None:
     is_farm = reading.dialect.form == "farm"
     if use == "filled":
         text = Masked(text, reading).text
@@ -42,6 +42,9 @@ def judge_templates(text: str, use: Use, node: Node, name: str, reading: Reading
             reading.error(_places(node)[-text.count(OPENING)], f"{message}; {remedy}")
             return
     elif is_farm and "}}" in (rest := text.partition(OPENING)[2]):
+        if use == "literal":
+            reading.report.warn(node, f"a ${{{{ }}}} in {name} stays literal text", "literal_template")
+            return
         if use == "fixed":
             raise Invalid("cannot hold a ${{ }} expression, since it must be known before the run starts")
         template = quoted(f"{OPENING}{rest.partition('}}')[0]}}}}}")
@@ -49,7 +52,7 @@ def judge_templates(text: str, use: Use, node: Node, name: str, reading: Reading
         if name == '"setup"':
             remedy = f'make it a step with env: {{VALUE: {template}}}, and write "$VALUE" in its command'
         raise Invalid(f"cannot hold a ${{{{ }}}} expression, whose value would run as shell code; {remedy}")
-    if use != "fixed" and (braces := _BRACES.search(text)):
+    if use in ("filled", "shell") and (braces := _BRACES.search(text)):
         remedy = 'to pass a step\'s output, use "input"'
         if is_farm and use == "filled":
             remedy = 'an expression starts with "$", as in ${{ params.name }}'

@@ -3,7 +3,7 @@
 import re
 
 from farm.flows import values
-from farm.flows.problems import Severity, quoted
+from farm.flows.problems import Report, Severity, quoted
 from farm.flows.shapes import Entry, Invalid, Key, Keys, Reading
 from farm.flows.values import ANY_TEXT, NAME, Text
 
@@ -29,7 +29,7 @@ TRIGGER = Keys(
     {
         "id": Key(NAME, "The trigger's name, unique in the flow.", required=True),
         "executor": Key(NAME, "One of the executors in flows.json."),
-        "eventType": Key(ANY_TEXT, "The type of event that starts a run."),
+        "eventType": Key(Text(empty=True, templates="fixed"), "The type of event that starts a run."),
         "pattern": Key(values.FreeMap(), "What the event's payload must hold."),
         "dedupeKeyTemplate": Key(ANY_TEXT, "What makes two events the same, such as {{payload.id}}."),
         "staleAfterMs": Key(values.POSITIVE, "How long a silence is worth a notice."),
@@ -57,13 +57,12 @@ def check_trigger(trigger: Entry, reading: Reading) -> None:
             if key in nodes:
                 message = f'"{spell(key)}" is for events, and "cron" makes this trigger a schedule; write two triggers'
                 reading.error(nodes[key], message)
-    elif ("eventType" in given) != ("dedupeKeyTemplate" in given):
-        pair = f'"{spell("eventType")}" and "{spell("dedupeKeyTemplate")}"'
-        report.warn(trigger.node, f"a trigger needs both or neither of {pair}", "trigger_incomplete")
-    elif not given & {"eventType", "cron"}:
-        report.warn(
-            trigger.node, f'the trigger has no "{spell("eventType")}" or "cron", so it never fires', "no_effect"
-        )
+    elif "eventType" not in given and "cron" not in given:
+        message = f'the trigger has no "{spell("eventType")}" or "cron", so it never fires'
+        report.warn(trigger.node, message, "trigger_incomplete" if "dedupeKeyTemplate" in given else "no_effect")
+    elif "eventType" in given and "dedupeKeyTemplate" not in given:
+        message = f'without "{spell("dedupeKeyTemplate")}", an event that comes twice starts two runs'
+        report.warn(trigger.node, f"{message}, unless it brings a key of its own", "trigger_incomplete")
     _check_key_template(trigger, reading)
 
 
@@ -81,8 +80,8 @@ def _check_key_template(trigger: Entry, reading: Reading) -> None:
         reading.report.warn(place, f"{message}; add a field such as {{{{payload.id}}}}", "trigger_key_constant")
 
 
-def check_defaults_for_triggers(flow: Entry, triggers: list[Entry], reading: Reading) -> None:
+def check_defaults_for_triggers(flow: Entry, report: Report) -> None:
     params = flow.get("params", {})
-    for name in (name for name, param in params.items() if param.default is None and triggers):
-        message = f'a trigger gives no value for {quoted(name)}, so it can start no run; add a "default"'
-        reading.report.warn(params.node.key(name), f"{message}, or read the event with ${{{{ event }}}}", "param_unset")
+    for name in (name for name, param in params.items() if param.default is None and flow.get("triggers")):
+        message = f'a trigger gives no value for {quoted(name)}; add a "default", or give one with farm flow add -p'
+        report.warn(params.node.key(name), message, "param_unset")

@@ -11,7 +11,7 @@ from farm.flows.document import Node
 from farm.flows.problems import either, quoted, shortened
 from farm.flows.shapes import Entry, Invalid, Json, ListOf, MapOf, Reading, Scalar, Writing
 from farm.flows.spelling import Speller
-from farm.flows.template_format import Masked, Use, judge_templates
+from farm.flows.template_format import Masked, Templates, judge_templates
 from farm.flows.variables import SET_BY_FARM, WITHHELD
 
 SAFE_INTEGER = 2**53 - 1
@@ -42,7 +42,7 @@ class Text:
     trimmed: bool = False
     longest: int | None = None
     check: Callable[[str], object] | None = None
-    templates: Use | None = None
+    templates: Templates | None = None
 
     def read(self, node: Node, name: str, reading: Reading) -> str:
         text = text_of(node)
@@ -251,6 +251,12 @@ def json_value(node: Node, reading: Reading) -> Any:
     return json_text(node, reading) if isinstance(node.value, str) else node.value
 
 
+def check_number_as_typed(node: Node, reading: Reading) -> None:
+    """Where nothing declares a type, `3.10` or `010` is more likely a version or a code than a number."""
+    if type(node.value) in (int, float) and abs(node.value) < math.inf and repr(node.value) != node.text:
+        reading.error(node, f"{node.text[:40]} would become {repr(node.value)[:40]}; write that, or put it in quotes")
+
+
 def json_text(node: Node, reading: Reading) -> str:
     if "\0" in node.text:
         reading.error(node, "this text must not hold a NUL character")
@@ -269,6 +275,7 @@ class FreeMap:
 
 ANY_TEXT = Text(empty=True)
 NAME = Text(longest=limits.NAME_CHARACTERS)
+OWN_NAME = replace(NAME, templates="literal")
 TRIMMED_NAME = replace(NAME, trimmed=True, templates="fixed")
 CLI = replace(TRIMMED_NAME, check=_check_cli)
 MODEL = replace(TRIMMED_NAME, check=_check_model)

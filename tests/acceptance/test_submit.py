@@ -65,7 +65,7 @@ def test_the_client_returns_typed_reports_and_raises_farm_errors(client, farm):
     assert client.status(report.id) == report
     with pytest.raises(package.FarmError, match="cannot read the file"):
         client.submit(farm.directory / "absent.yaml")
-    with pytest.raises(package.FarmError, match="no parameters in this version, so issue"):
+    with pytest.raises(package.FarmError, match="has no parameter .issue."):
         client.submit(HELLO, params={"issue": 1})
 
 
@@ -231,7 +231,7 @@ def test_a_run_names_the_missing_label_and_wrapper_and_goes_on_when_a_worker_has
         (["status", "../workers"], {}, "is not a run's id"),
         (["wait", "last", "--timeout", "soon"], {}, "write it like 90, 90s or 10m"),
         (["submit", HELLO, "--key", ""], {}, "a key is 1 to"),
-        (["submit", HELLO, "-p", "a=b"], {}, "no parameters in this version"),
+        (["submit", HELLO, "-p", "a=b"], {}, 'has no parameter "a"'),
         (["runs"], {"FARM_TOKEN": "wrong é"}, "the token is missing, wrong or revoked"),
         (["runs"], {"FARM_TOKEN": "", "FARM_HOME": "another-home"}, "FARM_URL is set but FARM_TOKEN is not"),
         (["runs"], {"FARM_URL": "localhost:8765"}, "FARM_URL is not a coordinator's address"),

@@ -15,6 +15,7 @@ from tests.support.flow_files import RELAYFLOWS, farm, one_step, write_flow
 
 ROOT = Path(__file__).parents[2]
 FLOWS_DOC = (ROOT / "docs/flows.md").read_text(encoding="utf-8")
+PLAN = "└─ a  command\n"
 
 
 @pytest.fixture(autouse=True)
@@ -37,9 +38,9 @@ def test_check_judges_every_file_and_exits_2_if_any_is_bad(tmp_path):
     write_flow(tmp_path, one_step("command: echo"), "good.yaml")
     write_flow(tmp_path, one_step("'[red]': 1, command: echo"), "bad.yaml")
     good = farm("check", "good.yaml")
-    assert (good.exit_code, good.output) == (0, "good.yaml: ok\n")
+    assert (good.exit_code, good.output) == (0, f"good.yaml: ok\n{PLAN}")
     result = farm("check", "bad.yaml", "absent.yaml", "good.yaml")
-    assert (result.exit_code, result.stdout) == (2, "bad.yaml: 1 error\nabsent.yaml: 1 error\ngood.yaml: ok\n")
+    assert (result.exit_code, result.stdout) == (2, f"bad.yaml: 1 error\nabsent.yaml: 1 error\ngood.yaml: ok\n{PLAN}")
     assert result.stderr.startswith('bad.yaml:3:11: error: unknown key "[red]"')
 
 
@@ -57,7 +58,7 @@ def test_check_json_is_one_document_with_each_problems_place(tmp_path):
     assert result.exit_code == 2
     assert json.loads(result.stdout) == {
         "ok": False,
-        "files": [{"path": "flow.yaml", "ok": False, "problems": [problem]}],
+        "files": [{"path": "flow.yaml", "ok": False, "problems": [problem], "plan": None}],
     }
 
 
@@ -65,13 +66,13 @@ def test_the_surroundings_are_warnings_until_check_probes(tmp_path):
     write_flow(tmp_path, '{"clii": 1}', "flows.json")
     write_flow(tmp_path, "steps: [{id: a, command: ./absent}]")
     plain, probed = farm("check", "flow.yaml"), farm("check", "--probe", "flow.yaml")
-    assert (plain.exit_code, plain.stdout) == (0, "flow.yaml: ok, 2 warnings\n")
+    assert (plain.exit_code, plain.stdout) == (0, f"flow.yaml: ok, 2 warnings\n{PLAN}")
     assert (probed.exit_code, probed.stdout) == (2, "flow.yaml: 2 errors\n")
 
 
 def test_a_healthy_command_is_only_a_note_in_the_probes_json(tmp_path):
     write_flow(tmp_path, one_step("command: echo"))
-    assert farm("check", "--probe", "flow.yaml").output == "flow.yaml: ok\n"
+    assert farm("check", "--probe", "flow.yaml").output == f"flow.yaml: ok\n{PLAN}"
     (note,) = json.loads(farm("check", "--probe", "--json", "flow.yaml").stdout)["files"][0]["problems"]
     assert (note["severity"], note["code"]) == ("note", "unprovable_effects")
 
@@ -79,7 +80,7 @@ def test_a_healthy_command_is_only_a_note_in_the_probes_json(tmp_path):
 def test_init_writes_a_flow_that_passes_and_says_what_to_type():
     assert "farm run flow.yaml" in farm("init").stdout
     assert "farm run 'my flows/a.yaml'" in farm("init", "my flows/a.yaml").stdout
-    assert farm("check", "--probe", "flow.yaml").output == "flow.yaml: ok\n"
+    assert farm("check", "--probe", "flow.yaml").output.startswith("flow.yaml: ok\n")
 
 
 def test_init_never_overwrites(tmp_path):

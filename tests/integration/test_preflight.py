@@ -106,7 +106,7 @@ def test_each_pair_of_cli_and_model_is_probed_once_and_only_when_asked(tmp_path)
     write_wrapper(tmp_path / "wrap", f'echo "[$RELAYFLOW_MODEL]" >> "{calls}"; exit 0')
     steps = "".join(f"- {{id: s{n}, instruction: x, model: m{n % 2}}}\n" for n in range(6))
     path = write_flow(tmp_path, "cli: ./wrap\nsteps:\n" + steps)
-    assert examine(path, probe=False) == prepare(path, probe=False).warnings == []
+    assert examine(path, probe=False).problems == prepare(path, probe=False).warnings == []
     assert not calls.exists()
     prepare(path, probe=True)
     assert [call for call in calls.read_text().split() if call != "[]"] == ["[m0]", "[m1]"]

@@ -62,7 +62,7 @@ def review(keys=""):
 
 
 def codes(path, *, probe=False):
-    problems = examine(path, probe=probe)
+    problems = examine(path, probe=probe).problems
     return [(it.severity, it.code) for it in problems if it.severity != "note" and it.code != "cli_missing"]
 
 
@@ -220,7 +220,7 @@ def test_a_protecting_glob_that_matches_nothing_here_is_warned_of(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     write_flow(tmp_path, "", "tests/deep/test_a.py")
     path = write_flow(tmp_path, agent("protect: [./tests/, 'test_*.{py,js}', test/**]"))
-    (warning,) = (problem for problem in examine(path, probe=False) if problem.code == "glob_unmatched")
+    (warning,) = (problem for problem in examine(path, probe=False).problems if problem.code == "glob_unmatched")
     assert warning.message.startswith('"test/**" matches no file')
 
 

@@ -131,7 +131,7 @@ def test_any_damage_to_a_flow_is_refused_or_gives_a_storable_flow_that_editors_a
         holder, key = places[data.draw(st.integers(0, len(places) - 1))]
         holder[data.draw(st.just(key) | WORDS) if isinstance(holder, dict) else key] = data.draw(VALUES)
     text = json.dumps(document).encode()
-    if all(problem.severity != "error" for problem in examine(write_flow(folder, text), probe=False)):
+    if examine(write_flow(folder, text), probe=False).plan:
         with contextlib.suppress(FlowError):  # what flows.json decides may still refuse it
             flow = load(folder, text)
             assert Flow.model_validate_json(flow.model_dump_json()) == flow
