@@ -9,6 +9,7 @@ steps:
     timeout: 15m
 
   - id: fix
+    when: steps.test.output.exit_code != 0
     instruction: Make `make test` pass, without changing the tests. Commit your work.
     protect: ["tests/**", Makefile] # changing one fails the attempt, and is undone
     input:

@@ -19,7 +19,7 @@ _SELECTING_CALLS = ("_[_]", "_[?_]", "_?._")
 class _Message:
     def __init__(self, serialized: bytes) -> None:
         self._fields: dict[int, list[bytes]] = defaultdict(list)
-        for field in UnknownFieldSet(empty_pb2.Empty.FromString(serialized)):
+        for field in UnknownFieldSet(empty_pb2.Empty.FromString(serialized)):  # type: ignore[attr-defined]
             self._fields[field.field_number].append(field.data)
 
     def has(self, number: int) -> bool:
