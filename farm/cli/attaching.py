@@ -35,23 +35,26 @@ class AttachedWorker:
     def see_through(
         self, remote: "Remote", run_id: str, redis_url: str, settings: "Settings", as_json: bool
     ) -> "RunReport":
-        """Serves the run until it ends. Ctrl-C cancels it; a second one leaves without waiting for that."""
+        """Until the run ends or waits. Ctrl-C cancels it, a second ends `always` steps too, and a third leaves."""
+        from farm.cli.explaining import explain_cancel
         from farm.cli.watching import watch
 
         job = {"run": run_id, "redis_url": redis_url, "slots": self._slots, "task_events": settings.task_events}
         assert self._process.stdin
         with suppress(BrokenPipeError):
             self._process.stdin.write(json.dumps(job).encode() + b"\n")
-        canceled = False
+        cancels = 0
 
         def keep_going() -> bool:
-            nonlocal canceled
-            if self._interrupts and not canceled:
+            nonlocal cancels
+            while cancels < self._interrupts:
+                cancels += 1
                 remote.cancel(run_id)
-                canceled = True
-            return canceled or self._process.poll() is None
+                if spared := explain_cancel(remote.status(run_id), "press Ctrl-C again"):
+                    print(f"\n{spared}", file=sys.stderr)  # the live tree makes room for what goes to `sys.stderr`
+            return cancels > 0 or self._process.poll() is None
 
-        report = watch(remote, run_id, on_stderr=as_json, keep_going=keep_going)
+        report = watch(remote, run_id, on_stderr=as_json, keep_going=keep_going, ask=not as_json)
         if report.status == "running":
             self._complaints.seek(0)
             typer.echo(self._complaints.read()[-4096:].decode(errors="replace"), err=True, nl=False)
@@ -64,7 +67,7 @@ class AttachedWorker:
 
         def note(*_: object) -> None:
             self._interrupts += 1
-            if self._interrupts > 1:
+            if self._interrupts > 2:
                 raise KeyboardInterrupt
 
         signal.signal(signal.SIGINT, note)

@@ -33,14 +33,14 @@ def diff(
 
     link, span = _find(run, step)
     if as_json:
-        with _diff(link, span, "files") as listing:
+        with diff_of(link, span, "files") as listing:
             document = {"run": span.run, "step": step, "files": _changed_files(listing.read())}
         if not stat:
-            with _diff(link, span, "patch") as patch:
+            with diff_of(link, span, "patch") as patch:
                 document["patch"] = patch.read().decode(errors="replace")
         print_document(document)
         return
-    with _diff(link, span, "stat" if stat else "readable" if sys.stdout.isatty() else "patch") as text:
+    with diff_of(link, span, "stat" if stat else "readable" if sys.stdout.isatty() else "patch") as text:
         if not os.fstat(text.fileno()).st_size:
             typer.echo(f"No changes{f': {span.why_none}' if span.why_none else ''}.", err=True)
         elif stat or sys.stdout.isatty():
@@ -121,9 +121,17 @@ def get(
 
 
 def ways_to_changes(link: "Link", report: "RunReport") -> list[str]:
-    """What to type next, if a submitted run has changed any file. A failed step's own copy is no part of the run's."""
-    from farm.cli.wording import as_argument
+    """What to type if a submitted run has changed files; while any run has a question, its changes so far."""
+    from farm.cli.explaining import is_asking, is_here
+    from farm.hints import as_argument
     from farm.remote import path_of
+
+    if any(map(is_asking, report.steps)):
+        from farm.cli.changes_so_far import changes_so_far
+
+        return changes_so_far(link, report)
+    if is_here(report):
+        return []
 
     def changed(params: dict[str, str]) -> bool:
         span = link.request_once("GET", f"{path_of(report.id)}/snapshots", params=params).json()
@@ -131,6 +139,7 @@ def ways_to_changes(link: "Link", report: "RunReport") -> list[str]:
 
     hints = []
     with suppress(FarmError):  # the run's own report matters more than a hint
+        # A failed step's own copy is no part of the run's.
         if report.failed_step and changed({"step": report.failed_step}):
             hints.append(f"Its changes:       farm diff {report.id} {as_argument(report.failed_step)}")
         if changed({}):
@@ -157,7 +166,7 @@ def _snapshot_of(span: "Span") -> str:
 
 
 @contextmanager
-def _diff(link: "Link", span: "Span", form: str) -> Iterator[IO[bytes]]:
+def diff_of(link: "Link", span: "Span", form: str) -> Iterator[IO[bytes]]:
     params = {"form": form} | ({"before": span.before} if span.before else {})
     with (
         _downloaded(link, f"/snapshots/{span.after}/diff", params) if span.after else Path(os.devnull).open("rb") as it

@@ -13,10 +13,13 @@ _POLL_SECONDS = 0.2
 
 
 class View(Protocol):
-    def show(self, changes: RunReport) -> None:
-        """`changes` holds only the steps that are new, changed or being worked on."""
+    def show(self, changes: RunReport, *, quietly: bool = False) -> None:
+        """`changes` holds only the steps that are new, changed or being worked on. `quietly` spares the terminal."""
 
     def say(self, text: str) -> None: ...
+
+    def stand_still(self) -> None:
+        """Leaves the terminal to others, until the next `show`."""
 
 
 class LogCursor:
@@ -38,7 +41,9 @@ class LogCursor:
             yield decoder.decode(data)
 
 
-def follow(remote: Remote, run_id: str, view: View, keep_going: Callable[[], bool], *, past_people: bool) -> RunReport:
+def follow(
+    remote: Remote, run_id: str, view: View, keep_going: Callable[[], bool], *, past_people: Callable[[], bool]
+) -> RunReport:
     """Outlasts any outage. Returns the whole report once the run has ended or waits, or `keep_going` says no."""
     since, cut_off = 0, False
     known: RunReport | None = None
@@ -63,6 +68,6 @@ def follow(remote: Remote, run_id: str, view: View, keep_going: Callable[[], boo
         if changes.ended_at or not keep_going():
             return remote.status(run_id)
         if changes.status == "waiting":
-            if not past_people and (report := remote.status(run_id)).status == "waiting":
+            if not past_people() and (report := remote.status(run_id)).entries == since:
                 return report
             time.sleep(_POLL_SECONDS)

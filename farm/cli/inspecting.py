@@ -12,53 +12,39 @@ from farm.cli.printing import print_document, print_table
 from farm.errors import FarmError
 
 _Status = StrEnum("_Status", ["running", "waiting", "succeeded", "failed", "canceled"])
-_DETAILS = (
-    "worker",
-    "queue",
-    "join",
-    "reason",
-    "cause",
-    "said",
-    "error",
-    "by",
-    "approved",
-    "question",
-    "text",
-    "directory",
-    "token",
-)
 
 
 def status(run: Run, as_json: AsJson = False) -> None:
     """Show how a run and each of its steps stand."""
+    from farm.cli import explaining
     from farm.cli.changes import ways_to_changes
+    from farm.cli.outline import Outline
     from farm.cli.watching import print_json
-    from farm.cli.wording import (
-        explain_failure,
-        explain_messages,
-        explain_questions,
-        headline,
-        step_note,
-        step_time,
-        wait_note,
-    )
-    from farm.flows.problems import printable
+    from farm.cli.wording import headline, wait_note
 
     remote = connect()
     report = remote.status(run)
     if as_json:
         print_json(report)
         return
-    typer.echo(headline(report))
-    if report.waiting_for:
-        typer.echo(f"waiting: {wait_note(report.waiting_for)}")
-    if report.checkout and not report.checkout.worker:
-        typer.echo(printable(f"files: {report.checkout.directory} on {report.checkout.host}"))
-    typer.echo()
-    rows = [(step.id, step.status, step_time(step), step_note(step)) for step in report.steps]
+    waiting = [f"waiting: {wait_note(report.waiting_for)}"] if report.waiting_for else []
+    typer.echo("\n".join([headline(report), *waiting, *explaining.explain_origin(report), ""]))
+    outline = Outline(report.steps)
+    rows = [
+        ("  " * row.depth + step.id, step.status, outline.time(step), outline.note(step))
+        if (step := row.step)
+        else (f"{'  ' * row.depth}and {row.hidden:,} more", "", "", "")
+        for row in outline.rows()
+    ]
     print_table(("STEP", "STATUS", "TIME", "NOTE"), rows)
-    failure = explain_failure(report) if report.status == "failed" else ""
-    for paragraph in filter(None, (explain_messages(report), explain_questions(report), failure)):
+    paragraphs = (
+        explaining.explain_messages(report),
+        explaining.explain_allowed_failures(report),
+        explaining.explain_cancel(report, f"type `farm cancel {report.id}` again"),
+        explaining.explain_questions(report),
+        explaining.explain_failure(report) if report.status == "failed" else "",
+    )
+    for paragraph in filter(None, paragraphs):
         typer.echo(f"\n{paragraph}")
     if hints := ways_to_changes(remote.link, report):
         typer.echo("\n".join(hints if report.status == "failed" else ["", *hints]))
@@ -94,13 +80,13 @@ def runs(
 
 def logs(
     run: Run,
-    step: Annotated[str | None, typer.Argument(metavar="[STEP]", help="Only this step's.")] = None,
+    step: Annotated[str | None, typer.Argument(metavar="[STEP]", help="Only this step's, or its parts'.")] = None,
     following: Annotated[bool, typer.Option("-f", "--follow", help="Go on until the run, or the step, ends.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print what a run's steps printed, in every attempt."""
     from farm.cli.follow import LogCursor, follow
-    from farm.cli.plain_view import LogView
+    from farm.cli.log_view import LogView, Selection
 
     remote = connect()
     report = remote.status(run)
@@ -112,34 +98,27 @@ def logs(
         print_document(
             [
                 {"step": it.id, "attempt": attempt.number, "text": "".join(cursor.read(it, attempt))}
-                for it in report.steps
+                for it in filter(Selection(step).takes, report.steps)
                 for attempt in it.attempts
-                if step in (None, it.id)
             ]
         )
         return
     view = LogView(cursor, sys.stdout, step, following=following)
     if following:
-        follow(remote, report.id, view, lambda: not view.step_has_ended, past_people=True)
+        follow(remote, report.id, view, lambda: not view.step_has_ended, past_people=lambda: True)
     else:
         view.show(report)
 
 
 def journal(run: Run, as_json: AsJson = False) -> None:
     """Print everything that was recorded about a run, in order."""
-    from datetime import datetime
+    from farm.cli.journal_lines import HEADER, row_of
 
     entries = connect().journal(run)
     if as_json:
         print_document(entries)
         return
-    rows = []
-    for entry in entries:
-        fields = entry | entry.get("outcome", {})
-        details = " ".join(f"{name}={fields[name]}" for name in _DETAILS if fields.get(name) is not None)
-        at = f"{datetime.fromisoformat(entry['at']).astimezone():%F %T.%f}"[:-3]
-        rows.append((str(entry["seq"]), at, entry["kind"], entry.get("step", ""), details))
-    print_table(("#", "TIME", "ENTRY", "STEP", "DETAILS"), rows)
+    print_table(HEADER, [row_of(entry) for entry in entries])
 
 
 def workers(as_json: AsJson = False) -> None:

@@ -77,7 +77,7 @@ def _agent_step(remote: "Remote", run_id: str, name: str) -> "ModelStep":
 
 
 def _last_conversation(report: "RunReport", name: str) -> "tuple[AgentReport, str]":
-    from farm.cli.wording import as_argument
+    from farm.hints import as_argument
 
     attempts = next(step.attempts for step in report.steps if step.id == name)
     if attempts and attempts[-1].ended_at is None:

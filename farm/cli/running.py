@@ -23,7 +23,6 @@ def run(flow: FlowFile, params: Params = None, slots: Slots = DEFAULT_SLOTS, as_
     directory = _this_directory()
     with attached_worker(directory, slots) as worker:
         from farm.addresses import find_redis
-        from farm.cli.watching import conclude
         from farm.engine.entries import Attachment
         from farm.remote import Remote
         from farm.settings import read_settings
@@ -32,21 +31,21 @@ def run(flow: FlowFile, params: Params = None, slots: Slots = DEFAULT_SLOTS, as_
         settings = read_settings()
         attachment = Attachment(host=this_host(), directory=str(directory))
         submission, warnings = read_submission(flow, params or (), attachment=attachment)
-        _warn(warnings)
-        if any(step.labels for step in submission.flow.steps):
+        print_warnings(warnings)
+        if any(step.labels for _, step in submission.flow.walk()):
             typer.echo(
                 "warning: `farm run` runs every step here and ignores `labels`; `farm submit` heeds them", err=True
             )
         redis_url, remote = find_redis(settings), Remote(settings)
         worker.catch_interrupts()
         report = worker.see_through(remote, remote.submit(submission), redis_url, settings, as_json)
-    conclude(report, as_json=as_json)
+    conclude_with_hints(remote, report, as_json)
 
 
 def resume(run: Run, slots: Slots = DEFAULT_SLOTS, as_json: AsJson = False) -> None:
-    """Go on with a run whose `farm run` was killed. Finished steps do not run again."""
+    """Go on with a run whose `farm run` was killed or left a question open. Finished steps do not run again."""
     from farm.addresses import find_redis
-    from farm.cli.watching import conclude, watch
+    from farm.cli.watching import watch
     from farm.remote import Remote
     from farm.settings import read_settings
 
@@ -54,7 +53,7 @@ def resume(run: Run, slots: Slots = DEFAULT_SLOTS, as_json: AsJson = False) -> N
     remote = Remote(settings)
     report = remote.status(run)
     if report.ended_at or not report.checkout or report.checkout.worker:
-        _conclude(remote, watch(remote, report.id, on_stderr=as_json), as_json)
+        conclude_with_hints(remote, watch(remote, report.id, on_stderr=as_json, ask=not as_json), as_json)
     if report.checkout.host != this_host():
         raise FarmError(
             f"run {report.id} works in {report.checkout.directory} on {report.checkout.host}; resume it there"
@@ -63,7 +62,7 @@ def resume(run: Run, slots: Slots = DEFAULT_SLOTS, as_json: AsJson = False) -> N
     with attached_worker(Path(report.checkout.directory), slots) as worker:
         worker.catch_interrupts()
         report = worker.see_through(remote, report.id, redis_url, settings, as_json)
-    conclude(report, as_json=as_json)
+    conclude_with_hints(remote, report, as_json)
 
 
 def submit(
@@ -85,7 +84,7 @@ def submit(
     from farm.submitting import read_submission, with_files
 
     submission, warnings = read_submission(flow, params or (), key=key)
-    _warn(warnings)
+    print_warnings(warnings)
     remote = connect()
     run_id = remote.submit(with_files(submission, remote.link, repo, ref, warn=_tell, tell=_tell))
     if not as_json:
@@ -93,7 +92,7 @@ def submit(
     if run_id != submission.id:
         typer.echo("This key has been used before, so no new run was started.", err=True)
     if wait:
-        _conclude(remote, watch(remote, run_id, on_stderr=True), as_json)
+        conclude_with_hints(remote, watch(remote, run_id, on_stderr=True), as_json)
     report = remote.status(run_id)
     # A local farm without a serving worker is just starting one.
     if report.waiting_for and report.waiting_for.kind == "worker" and (not remote.link.local or remote.workers()):
@@ -115,19 +114,30 @@ def wait(
     until = time.monotonic() + (float("inf") if timeout is None else _seconds(timeout))
     remote = connect()
     report = watch(remote, remote.status(run).id, on_stderr=as_json, keep_going=lambda: time.monotonic() < until)
-    _conclude(remote, report, as_json)
+    conclude_with_hints(remote, report, as_json)
 
 
 def cancel(run: Run, as_json: AsJson = False) -> None:
-    """Stop a run. Its running steps are ended, and its finished ones stay finished."""
+    """Stop a run. Its running steps are ended. Those marked `always` still run, unless you cancel it twice."""
+    from farm.cli.explaining import explain_cancel, is_here
     from farm.cli.watching import print_json
+    from farm.local import control
 
     remote = connect()
-    report = remote.wait(remote.cancel(run), _CANCEL_SECONDS)
-    ending = {
-        "canceled": "is canceled",
-        "running": "is being canceled, and ends once its workers confirm that or lose their leases",
-    }.get(report.status, f"had already {report.status}")
+    report = remote.status(remote.cancel(run))
+    if spared := explain_cancel(report, f"type `farm cancel {report.id}` again"):
+        typer.echo(spared, err=True)
+        if remote.link.local and not is_here(report):
+            control.ensure_worker(remote.link.settings)
+    else:
+        report = remote.wait(report.id, _CANCEL_SECONDS)
+    if report.ended_at:
+        ending = "is canceled" if report.status == "canceled" else f"had already {report.status}"
+    elif spared:
+        resume = f"; unless its `farm run` is still going, they need `farm resume {report.id}`" * is_here(report)
+        ending = f"is being canceled, and ends after those steps{resume}"
+    else:
+        ending = "is being canceled, and ends once its workers confirm that or lose their leases"
     typer.echo(f"Run {report.id} {ending}.", err=as_json)
     if as_json:
         print_json(report)
@@ -144,7 +154,7 @@ def _this_directory() -> Path:
     return directory
 
 
-def _conclude(remote: "Remote", report: "RunReport", as_json: bool) -> NoReturn:
+def conclude_with_hints(remote: "Remote", report: "RunReport", as_json: bool) -> NoReturn:
     from farm.cli.changes import ways_to_changes
     from farm.cli.watching import conclude
 
@@ -155,7 +165,7 @@ def _tell(text: str) -> None:
     typer.echo(text, err=True)
 
 
-def _warn(warnings: "list[Problem]") -> None:
+def print_warnings(warnings: "list[Problem]") -> None:
     for warning in warnings:
         if warning.severity == "warning":
             typer.echo(str(warning), err=True)

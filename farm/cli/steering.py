@@ -10,8 +10,10 @@ from farm.cli.options import AsJson, Run, connect
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
+    from farm.remote import Remote
     from farm.report import RunReport
 
+Verb = Literal["tell", "approve", "reject"]
 Step = Annotated[str, typer.Argument(metavar="STEP", help="The step's id.")]
 Why = Annotated[str, typer.Option("-m", "--message", metavar="TEXT", help="Why; it is kept with the decision.")]
 
@@ -43,20 +45,34 @@ def reject(run: Run, step: Step, message: Why = "", as_json: AsJson = False) -> 
     _conclude(report, f"Rejected. {_what_next(report)}", as_json)
 
 
-def _say(verb: Literal["tell", "approve", "reject"], run: str, step: str, text: str) -> "RunReport":
+def say(remote: "Remote", report: "RunReport", verb: Verb, step: str, text: str) -> None:
+    from farm.cli.explaining import is_here
+    from farm.local import control
+
+    remote.say(verb, report.id, *(it.encode(errors="replace").decode() for it in (step, text)))
+    if remote.link.local and not is_here(report):
+        control.ensure_worker(remote.link.settings)  # the farm may have stopped while the run waited
+
+
+def _say(verb: Verb, run: str, step: str, text: str) -> "RunReport":
     if len(text) > limits.MESSAGE_CHARACTERS:
         raise FarmError(f"the text is over the limit of {limits.MESSAGE_CHARACTERS:,} characters; put it in a file")
     remote = connect()
-    run_id = remote.status(run).id
-    remote.say(verb, run_id, *(it.encode(errors="replace").decode() for it in (step, text)))
-    return remote.status(run_id)
+    report = remote.status(run)
+    say(remote, report, verb, step, text)
+    return remote.status(report.id)
 
 
 def _what_next(report: "RunReport") -> str:
+    from farm.cli.explaining import is_here
+
     if report.ended_at:
         return f"Run {report.id} has {report.status}."
-    here = report.checkout and not report.checkout.worker
-    return f"{'Go on with `farm resume' if here else 'Follow it with `farm wait'} {report.id}`."
+    if report.status == "waiting":
+        return f"Run {report.id} has more questions; `farm status {report.id}` shows them."
+    if is_here(report):
+        return f"Unless its `farm run` is still going, go on with `farm resume {report.id}`."
+    return f"Follow it with `farm wait {report.id}`."
 
 
 def _conclude(report: "RunReport", line: str, as_json: bool) -> None:

@@ -1,11 +1,13 @@
 """A run as a live tree of steps, for terminals."""
 
+from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 from rich.tree import Tree
 
 from farm.cli.follow import LogCursor
-from farm.cli.wording import headline, output_line, step_note, step_time, tally
+from farm.cli.outline import Outline, Row, urgency
+from farm.cli.wording import headline, output_line, wait_note
 from farm.flows.problems import printable
 from farm.report import RunReport, StepReport
 
@@ -16,51 +18,69 @@ _MARKS = {
     "succeeded": ("✓", "green"),
     "failed": ("✗", "red"),
     "canceled": ("-", "yellow"),
+    "skipped": ("○", "dim"),
 }
-_URGENCY = {"failed": 0, "waiting": 0, "running": 1, "pending": 3}
+_ALLOWED_FAILURE = ("!", "yellow")
 _TAIL_BYTES = 2048
 _TAIL_LINES = 3
 _LONGEST_NAME = 40
+_INDENT = 4
 
 
 class TreeView:
-    def __init__(self, cursor: LogCursor, live: Live) -> None:
-        self._cursor, self._live = cursor, live
-        self._steps: dict[str, StepReport] = {}
+    def __init__(self, cursor: LogCursor, console: Console) -> None:
+        self._cursor, self._console = cursor, console
+        self._live: Live | None = None
+        self._outline = Outline()
         self._tails: dict[tuple[str, int], str] = {}
 
-    def show(self, changes: RunReport) -> None:
-        self._steps.update((step.id, step) for step in changes.steps)
-        rows = max(self._live.console.height - 4, 2)
-        shown = self._most_urgent(rows)
-        spare_rows = rows - len(shown)
+    def show(self, changes: RunReport, *, quietly: bool = False) -> None:
+        self._outline.update(changes.steps)
+        if quietly:
+            return
+        if self._live is None:
+            # A new one each time, since an old one would erase what was printed while it stood still.
+            self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)
+            self._live.start()
+        self._live.update(self._tree(changes), refresh=True)
+
+    def say(self, text: str) -> None:
+        self._console.print(Text(text), soft_wrap=True)
+
+    def stand_still(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live = None
+
+    def _tree(self, run: RunReport) -> Tree:
+        tree = Tree(_line((headline(run), "bold")), guide_style="dim")
+        if run.waiting_for and run.waiting_for.kind == "concurrency":
+            tree.add(_line((f"waiting: {wait_note(run.waiting_for)}", "magenta")))
+        room = max(self._console.height - 4, 2)
+        rows = self._outline.rows(room)
+        spare_rows = max(room - len(rows), 0)
         tails = {}
-        for step in sorted(shown, key=_urgency):
+        for step in sorted((row.step for row in rows if row.step), key=urgency):
             tails[step.id] = self._tail(step)[-spare_rows:] if spare_rows else []
             spare_rows -= len(tails[step.id])
 
-        tree = Tree(_row((headline(changes), "bold")), guide_style="dim")
-        width = min(max(len(step.id) for step in shown), _LONGEST_NAME)
-        for step in shown:
-            mark, style = _MARKS.get(step.status, ("?", ""))
-            name, note = printable(step.id).ljust(width), step_note(step)
-            branch = tree.add(_row((f"{mark} ", style), (name, ""), (f" {step_time(step):>7}  {note}", "dim")))
-            for line in tails[step.id]:
-                branch.add(_row((line, "")))
-        if len(shown) < len(self._steps):
-            tree.add(_row((f"in all: {tally(list(self._steps.values()))}", "dim")))
-        self._live.update(tree, refresh=True)
+        width = min(max(len(row.step.id) + _INDENT * row.depth for row in rows if row.step), _LONGEST_NAME)
+        branches: dict[str | None, Tree] = {None: tree}
+        for row in rows:
+            branch = branches[row.parent].add(self._label(row, width - _INDENT * row.depth))
+            if row.step:
+                branches[row.step.id] = branch
+                for line in tails[row.step.id]:
+                    branch.add(_line((line, "")))
+        return tree
 
-    def say(self, text: str) -> None:
-        self._live.console.print(Text(text))
-
-    def _most_urgent(self, count: int) -> list[StepReport]:
-        """In file order. When they don't all fit, output gets half of the rows."""
-        steps = list(self._steps.values())
-        if len(steps) <= count:
-            return steps
-        chosen = {step.id for step in sorted(steps, key=_urgency)[: count // 2]}
-        return [step for step in steps if step.id in chosen]
+    def _label(self, row: Row, width: int) -> Text:
+        outline, step = self._outline, row.step
+        if step is None:
+            return _line((f"and {row.hidden:,} more" if row.parent else f"in all: {outline.tally(None)}", "dim"))
+        mark, style = _ALLOWED_FAILURE if step.status == "failed" and step.allow_failure else _MARKS[step.status]
+        name = printable(step.id).ljust(width)
+        return _line((f"{mark} ", style), (name, ""), (f" {outline.time(step):>7}  {outline.note(step)}", "dim"))
 
     def _tail(self, step: StepReport) -> list[str]:
         if not step.attempts:
@@ -72,11 +92,5 @@ class TreeView:
         return [output_line(line) for line in lines[-_TAIL_LINES:]]
 
 
-def _urgency(step: StepReport) -> tuple[int, float]:
-    """Failed, then running, then the latest to end, then those to come."""
-    ended_at = step.attempts[-1].ended_at if step.attempts else None
-    return _URGENCY.get(step.status, 2), -ended_at.timestamp() if ended_at else 0
-
-
-def _row(*parts: tuple[str, str]) -> Text:
+def _line(*parts: tuple[str, str]) -> Text:
     return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")

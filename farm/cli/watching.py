@@ -1,33 +1,44 @@
 """Shows a run until it ends, in the way that suits the output, and turns its ending into an exit code."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NoReturn, TextIO
 
 import typer
 
+from farm.cli.asking import Asker
+from farm.cli.explaining import explain_allowed_failures, explain_failure, explain_questions
 from farm.cli.follow import LogCursor, View, follow
 from farm.cli.plain_view import PlainView
-from farm.cli.wording import explain_failure, explain_questions
+from farm.cli.wording import wait_note
 from farm.remote import Remote
 from farm.report import RunReport
 
 _EXIT_CODES = {"succeeded": 0, "failed": 1, "canceled": 1, "waiting": 3, "running": 124}
 
 
-def watch(remote: Remote, run_id: str, *, on_stderr: bool, keep_going: Callable[[], bool] = lambda: True) -> RunReport:
-    with _view(LogCursor(remote, run_id), sys.stderr if on_stderr else sys.stdout) as view:
-        return follow(remote, run_id, view, keep_going, past_people=False)
+def watch(
+    remote: Remote, run_id: str, *, on_stderr: bool, keep_going: Callable[[], bool] = lambda: True, ask: bool = False
+) -> RunReport:
+    """With `ask`, it puts the run's questions to the person, if there is one at a terminal."""
+    view = _view(LogCursor(remote, run_id), sys.stderr if on_stderr else sys.stdout)
+    asker = Asker(remote, view) if ask else None
+    view = asker or view
+    try:
+        return follow(remote, run_id, view, keep_going, past_people=asker.wants_to_stay if asker else lambda: False)
+    finally:
+        view.stand_still()
 
 
 def conclude(report: RunReport, *, as_json: bool, hints: Sequence[str] = ()) -> NoReturn:
+    if allowed := explain_allowed_failures(report):
+        typer.echo(allowed, err=True)
     if report.status == "failed":
         typer.echo(f"\n{explain_failure(report)}", err=True)
-    elif report.status == "waiting":
-        typer.echo(f"\n{explain_questions(report)}", err=True)
-    elif report.ended_at is None:
-        why = f" ({report.waiting_for.detail})" if report.waiting_for else ""
+    elif questions := explain_questions(report):
+        typer.echo(f"\n{questions}\n", err=True)
+    if report.status == "running":
+        why = f" ({wait_note(report.waiting_for)})" if report.waiting_for else ""
         typer.echo(f"Run {report.id} has not ended yet{why}. Wait on with `farm wait {report.id}`.", err=True)
     for hint in hints:
         typer.echo(hint, err=True)
@@ -40,15 +51,11 @@ def print_json(report: RunReport) -> None:
     typer.echo(report.model_dump_json(indent=2).encode())
 
 
-@contextmanager
-def _view(cursor: LogCursor, out: TextIO) -> Iterator[View]:
+def _view(cursor: LogCursor, out: TextIO) -> View:
     if not out.isatty():
-        yield PlainView(cursor, out)
-        return
+        return PlainView(cursor, out)
     from rich.console import Console
-    from rich.live import Live
 
     from farm.cli.tree_view import TreeView
 
-    with Live(console=Console(file=out), auto_refresh=False, redirect_stdout=False) as live:
-        yield TreeView(cursor, live)
+    return TreeView(cursor, Console(file=out))

@@ -1,0 +1,91 @@
+"""What a run has changed, for the person who is asked to approve it."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from shlex import quote
+
+from farm.checkouts.git import Git, records, shown
+from farm.checkouts.transfer import Span
+from farm.checkouts.working_tree import UsersGit, find_root
+from farm.cli.attaching import this_host
+from farm.cli.changes import diff_of
+from farm.cli.explaining import is_here
+from farm.errors import FarmError
+from farm.flows.problems import printable
+from farm.link import Link
+from farm.remote import path_of
+from farm.report import CheckoutReport, RunReport
+
+_FILES_LISTED = 10
+_PATCH_LINES = 2000
+_NEW_FILES_SHOWN = 50
+_LINE_BYTES = 2000
+
+
+def changes_so_far(link: Link, run: RunReport, *, as_patch: bool = False) -> list[str]:
+    """Printable lines: a short stat or the patch, and the command for the whole."""
+    try:
+        if run.checkout and is_here(run):
+            return _of_working_tree(run.checkout, as_patch)
+        return _of_snapshots(link, run.id, as_patch)
+    except (FarmError, OSError) as error:  # the question matters more
+        return [printable(f"The changes so far cannot be shown: {error}")]
+
+
+def _of_snapshots(link: Link, run_id: str, as_patch: bool) -> list[str]:
+    span = Span.model_validate_json(link.request_once("GET", f"{path_of(run_id)}/snapshots").content)
+    if not span.changed:
+        return ["The run has changed no file so far."]
+    with diff_of(link, span, "readable" if as_patch else "stat") as text:
+        lines = _patch(text) if as_patch else _stat(list(text))
+    return ["The run's changes so far:", *lines, f"All of them: farm diff {run_id}"]
+
+
+def _of_working_tree(place: CheckoutReport, as_patch: bool) -> list[str]:
+    """`farm run` takes no snapshots, so its changes cannot be told from those that were there before."""
+    if place.host != this_host():
+        return [printable(f"Its files are in {place.directory} on {place.host}; see what has changed there.")]
+    if not (root := find_root(Path(place.directory))):
+        return [printable(f"{place.directory} is in no git repository, so there is no diff to show.")]
+    # Only plumbing is used, since `git diff` and `git status` rewrite the index.
+    git = UsersGit(root / ".git", root, config={"core.fsmonitor": "false", "core.quotePath": "false"}, may_omit=True)
+    has_commit = git.ask("rev-parse", "--quiet", "--verify", "HEAD").code == 0
+    base = "HEAD" if has_commit else git.text("hash-object", "-t", "tree", "--stdin")
+    changed = git.run("diff-index", "--find-renames", "--patch" if as_patch else "--stat=100", base, "--")
+    new = records(git.run("ls-files", "-z", "--others", "--exclude-standard"))
+    if not changed and not new:
+        return ["Git finds no uncommitted change here. Any commits that steps made are in `git log`."]
+    lines = ["Uncommitted changes in the working tree, by the run or by anyone else:"]
+    if as_patch:
+        lines += _patch(line for text in (changed, *_additions(git, new)) for line in text.splitlines())
+    else:
+        lines += _stat(changed.splitlines())
+    if new:
+        more = f" and {len(new) - _FILES_LISTED:,} more" if len(new) > _FILES_LISTED else ""
+        lines.append(f" untracked: {', '.join(map(shown, new[:_FILES_LISTED]))}{more}")
+    git_there = "git" if root == Path.cwd() else f"git -C {quote(str(root))}"
+    return [*lines, printable(f"All of them: {git_there} diff {base}; {git_there} status")]
+
+
+def _additions(git: Git, paths: list[bytes]) -> Iterator[bytes]:
+    plainly = ("--no-index", "--no-color", "--no-ext-diff", "--no-textconv")
+    for path in paths[:_NEW_FILES_SHOWN]:
+        yield git.ask("diff", *plainly, "--", os.devnull, os.fsdecode(path)).stdout
+
+
+def _stat(lines: list[bytes]) -> list[str]:
+    """The last line is git's summary."""
+    cut = len(lines) > _FILES_LISTED + 1
+    return [_text(line) for line in ([*lines[:_FILES_LISTED], b" ...", lines[-1]] if cut else lines)]
+
+
+def _patch(lines: Iterable[bytes]) -> list[str]:
+    first = [_text(line) for line in islice(lines, _PATCH_LINES + 1)]
+    return [*first[:-1], f"(cut short after {_PATCH_LINES:,} lines)"] if len(first) > _PATCH_LINES else first
+
+
+def _text(line: bytes) -> str:
+    text = line[:_LINE_BYTES].decode(errors="replace").removesuffix("\n").expandtabs()
+    return printable(text) + (" ..." if len(line) > _LINE_BYTES else "")
