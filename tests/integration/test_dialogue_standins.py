@@ -1,15 +1,17 @@
 """Limits, silence and prompts, with scripts in the place of agent CLIs."""
 
 import json
+import math
 import shlex
 import time
 
 import pytest
 
 from farm.attempts import Allowance
+from farm.steps.attempt import run_attempt
 from farm.steps.probes import probe_cli
 from tests.support import attempts
-from tests.support.attempts import HANDSHAKE, agent, llm
+from tests.support.attempts import HANDSHAKE, agent, llm, order_for
 from tests.support.dialogues import HURRY, after
 
 slot = attempts.slot
@@ -110,3 +112,14 @@ def test_no_cli_starts_once_the_allowance_is_gone(slot):
 def test_a_wrapper_that_counts_nothing_is_warned_of_under_a_dollar_limit(slot):
     assert slot.run(llm(slot.wrapper("Hi.")), allowance=Allowance(dollars=1)).error is None
     assert "WARNING: wrapper reports no token counts, so the dollar limit does NOT bind" in slot.log
+
+
+def test_where_the_earlier_files_are_lost_the_agent_is_told_so_in_a_new_conversation(slot):
+    step = agent(slot.wrapper("Done."))
+    order = order_for(step, previous=after(slot.run(step), "its worker was lost", conversation="c", answered=True))
+    for kept_files, words in ((True, "as you left them"), (False, "must be done again")):
+        with slot.guardian.watch(math.inf) as watch:
+            where = {"watch": watch, "directory": slot.directory, "inheritance": slot.inheritance}
+            run_attempt(order, **where, log=len, kept_files=kept_files)
+        assert words in prompt_of(slot)
+        assert ("Do the work." in prompt_of(slot)) != kept_files
