@@ -8,6 +8,8 @@ from tests.support.checkouts import REPOSITORY, shell
 from tests.support.cluster import reasons
 from tests.support.waiting import wait_for
 
+LEAVE_A_CACHE = "mkdir __pycache__; touch __pycache__/by-reader"  # no breach, though git does not ignore it
+
 
 def step(id, command, after=(), **keys):
     return {"id": id, "command": command, "dependsOn": list(after), **keys}
@@ -56,7 +58,7 @@ def test_what_gates_and_readers_write_reaches_no_later_step(farm):
     gate = {"type": "subprocess_gate", "command": "echo gate >> file; touch by-gate"}
     flow = [
         step("write", "echo step > file", verification=gate),
-        step("read", "cat file; ls; touch by-reader", ["write"], checkout="read"),
+        step("read", f"cat file; ls; {LEAVE_A_CACHE}", ["write"], checkout="read"),
         step("look", "cat file; ls", ["read"]),
     ]
 
@@ -80,7 +82,7 @@ def test_setup_runs_once_for_readers_that_start_together(farm):
 def test_setup_runs_again_only_if_restoring_removed_its_files(farm):
     gate = {"type": "subprocess_gate", "command": "touch by-gate"}
     steps = [
-        step("read", "touch by-reader", checkout="read"),
+        step("read", LEAVE_A_CACHE, checkout="read"),
         step("write", "cat made", ["read"], verification=gate),
         step("look", "cat made; ls", ["write"]),
     ]
