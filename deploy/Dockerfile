@@ -6,9 +6,9 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl git openssh-client \
     && rm -rf /var/lib/apt/lists/*
 
-# Add what your steps need here: compilers, test tools and agent CLIs. For claude and codex:
+# Add what your steps need here: compilers, test tools and agent CLIs. For the four that farm drives:
 # RUN apt-get update && apt-get install --yes --no-install-recommends nodejs npm \
-#     && npm install --global @anthropic-ai/claude-code @openai/codex
+#     && npm install --global @anthropic-ai/claude-code @openai/codex opencode-ai @mariozechner/pi-coding-agent
 
 RUN useradd --system --create-home --home-dir /var/lib/farm farm \
     && useradd --create-home farm-step \

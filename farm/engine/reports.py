@@ -15,7 +15,7 @@ from farm.messages import Finished, HandBackCause, HandedBack, Holder, Progresse
 _MERGE_RETRIES = 3
 _LOSS_REASONS: dict[HandBackCause, LossReason] = {"run_terminal": "canceled", "worker_stopped": "crashed"}
 _FIRST_QUOTA_WAIT_MS, _LAST_QUOTA_WAIT_MS = 5_000, 900_000
-_LONGEST_RESET_MS = 8 * 86_400_000  # limits last a week at most, so a later time was misread
+_LONGEST_RESET_MS = 35 * 86_400_000  # limits last a month at most, so a later time was misread
 
 
 def backoff_ms(run_id: str, step_id: str, attempt: int) -> int:

@@ -70,7 +70,9 @@ class Environment:
         self._keys = set(filter(registry.is_key, self.for_commands))
         self.for_cli = {cli: self._for_cli(cli) for cli in clis}
         keys = (env.get(name, "").strip() for env in (self.for_commands, *self.for_cli.values()) for name in self._keys)
-        self.secrets = Secrets([*filter(None, declared.values()), *(key for key in keys if len(key) >= _SHORTEST_KEY)])
+        written = (key for cli, env in self.for_cli.items() for key in registry.adapter_for(cli).written_keys(env))
+        long_enough = (key for key in (*keys, *written) if len(key) >= _SHORTEST_KEY)
+        self.secrets = Secrets([*filter(None, declared.values()), *long_enough])
 
     def _for_cli(self, cli: str) -> dict[str, str]:
         inheritance, offered = self._inheritance, self._inheritance.offered
@@ -85,6 +87,11 @@ class Environment:
             settings -= {name for name in named if not registry.is_key(name)}
         self._keys |= cli_keys
         return self.for_commands | {name: available[name] for name in settings}
+
+
+def masked(text: str, inheritance: Inheritance, secrets: Iterable[str]) -> str:
+    """For what the worker says of an attempt outside its step, which may hold the names of the step's files."""
+    return Environment(inheritance, {}, (), secrets).secrets.clean(text)
 
 
 def misfit(name: str, value: str) -> str | None:

@@ -108,7 +108,7 @@ class SupervisedDialogue(Dialogue):
         if (spend := self._meter.spend) is None or spend is before:
             return False
         self._bench.findings.spend = (self._earlier_spend or Spend()) + spend
-        if spend.unmetered and self._limits_dollars():
+        if spend.unmetered:
             if grew and not conversation.finished:
                 conversation.ask_for_totals()
             if not conversation.reports_dollars or conversation.finished:

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from farm.checkouts.shelf import Shelf
 from farm.leases import Claimant
 from farm.messages import Finished, HandedBack, Holder, Started
 from farm.steps.attempt import Interrupted, run_attempt
-from farm.steps.environment import Inheritance
+from farm.steps.environment import Inheritance, masked
 from farm.steps.failures import Failure
 from farm.steps.guardian import Guardian, Watch
 from farm.steps.liaison import Liaison
@@ -116,8 +117,10 @@ class Slots:
         self, order_json: bytes, lease: Lease, watch: Watch, log: Callable[[str], None], liaison: Liaison
     ) -> Outcome | Interrupted:
         shelf, inheritance = self._workplace.files, self._workplace.inheritance
+        secrets: tuple[str, ...] = ()
         try:
             order = Order.model_validate_json(order_json)
+            secrets = order.secrets
             if order.files:
                 if not isinstance(shelf, Shelf):
                     cause = f"worker {self._holder.name} cannot fetch the run's files; give it FARM_URL and FARM_TOKEN"
@@ -136,12 +139,15 @@ class Slots:
                     kept_files=order.step.checkout != "none",
                 )
         except Failure as failure:
-            return Outcome(reason=failure.reason, error=str(failure), retryable=failure.retryable)
+            cause = masked(str(failure), inheritance, secrets)
+            return Outcome(reason=failure.reason, error=cause, retryable=failure.retryable)
         except Interrupted as interruption:
             return interruption
         except Exception as error:
-            logger.exception("an attempt met an error of the worker's")
-            cause = ascii(error)[:500]
+            logger.error(
+                "an attempt met an error of the worker's\n%s", masked(traceback.format_exc(), inheritance, secrets)
+            )
+            cause = masked(repr(error), inheritance, secrets)[:500]
             return Outcome(reason="worker_error", error=f"worker {self._holder.name} could not run the step: {cause}")
 
     def _last_word(self, lease: Lease, result: Outcome | Interrupted) -> Finished | HandedBack:

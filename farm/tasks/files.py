@@ -18,7 +18,7 @@ from farm.errors import FarmError
 from farm.flows.model import ExitCode, ModelStep
 from farm.link import NotNow, Refused, Unreachable
 from farm.steps.attempt import run_attempt
-from farm.steps.environment import Inheritance
+from farm.steps.environment import Inheritance, masked
 from farm.steps.failures import Failure, Interrupted
 from farm.steps.guardian import Watch
 from farm.steps.liaison import Liaison
@@ -184,7 +184,7 @@ class AttemptWithFiles:
         except GitError as error:
             if fresh:
                 raise
-            self._log(f"[farm] Making the checkout anew, since it cannot be restored in place: {error}\n")
+            self._log(f"[farm] Making the checkout anew, since it cannot be restored in place: {self._masked(error)}\n")
             checkout.remove()
             checkout.make()
             self._porter.restore(checkout, self._inheritance.for_every_step)
@@ -270,8 +270,8 @@ class AttemptWithFiles:
         except Conflict as conflict:
             names, more = conflict.names[:_NAMED_CONFLICTS], conflict.names[_NAMED_CONFLICTS:]
             listed = ", ".join(names) + (f" and {len(more):,} more" if more else "")
-            excerpt = last_bytes("\n".join(conflict.names).encode(), limits.DIAGNOSTIC_BYTES)
-            cause = f"its changes conflict with another step's in {listed}"
+            excerpt = last_bytes(self._masked("\n".join(conflict.names)).encode(), limits.DIAGNOSTIC_BYTES)
+            cause = f"its changes conflict with another step's in {self._masked(listed)}"
             raise Failure(cause, "verification_failed", excerpt=excerpt) from None
 
     @contextmanager
@@ -284,4 +284,7 @@ class AttemptWithFiles:
             elif isinstance(error, Refused) and error.status in (401, 403):
                 self._give_up(f"the coordinator refuses this worker: {error}")
             self._watch.check()
-            raise Failure(f"{what}: {error}") from None
+            raise Failure(f"{what}: {self._masked(error)}") from None
+
+    def _masked(self, text: str | Exception) -> str:
+        return masked(str(text), self._inheritance, self._order.secrets)

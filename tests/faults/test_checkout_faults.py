@@ -185,4 +185,5 @@ def test_a_worker_that_is_shut_out_of_the_store_leaves_and_fails_no_run(cluster,
         assert cluster.workers["bad"].wait() == 2
     assert ("revoked" if fault == "revoked token" else "check FARM_URL") in cluster.log_of("bad")
     cluster.start_workers("good")
-    assert reasons(cluster.wait(run).steps[0]) == ["crashed", "success"]
+    *handed_back, last = reasons(cluster.wait(run).steps[0])  # it may be offered the step again as it leaves
+    assert (set(handed_back), last) == ({"crashed"}, "success")

@@ -50,7 +50,7 @@ def wrapper(farm, script):
 
 
 def test_a_looping_agent_stops_within_a_call_of_a_total_that_survives_a_restart_and_a_lost_worker(agents, model):
-    model.script = lambda _: until_exists(agents.root / "never") if len(model.requests) == 3 else Run("true")
+    model.script = lambda _: until_exists(agents.root / "never") if len(model.requests) in (3, 6) else Run("true")
     agents.hire("first")
     run = agents.submit({"budget": {"tokens": 5 * CALL + 1}, "steps": [claude(maxIterations=9)]})
     wait_for(lambda: tokens(agents.remote.status(run)) == 3 * CALL, "three calls to be counted")
@@ -72,8 +72,8 @@ def test_an_agent_is_stopped_by_what_another_run_of_its_flow_spends_that_day_eve
     if (to_midnight := 86_400 - time.time() % 86_400) < 120:
         time.sleep(to_midnight)
 
-    def script(request):
-        return until_exists(agents.root / "never") if "Do the patient" in request.prompt else Run("true")
+    def script(_):
+        return until_exists(agents.root / "never") if len(model.requests) in (1, 4) else Run("true")
 
     def submit(id):
         budget = {"maxTokens": 3 * CALL, "window": "day"}

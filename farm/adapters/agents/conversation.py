@@ -127,6 +127,11 @@ class Conversation(ABC):
         return set()
 
     @classmethod
+    def written_keys(cls, environ: Mapping[str, str]) -> set[str]:
+        """The keys that the user's configuration spells out, to be masked like those in variables."""
+        return set()
+
+    @classmethod
     def needs_login(cls, environ: Mapping[str, str]) -> bool:
         """False where the CLI would work although its login check fails."""
         return True

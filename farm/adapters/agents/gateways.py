@@ -4,7 +4,7 @@ import json
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -12,7 +12,7 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 from farm.adapters.agents import notices
-from farm.adapters.agents.conversation import Event, EventConversation, Request, Trouble, Usage, token_count
+from farm.adapters.agents.conversation import Event, EventConversation, Trouble, Usage, token_count
 
 PLUGINS = Path(__file__).with_name("plugins")
 
@@ -35,21 +35,14 @@ _SUBJECTS = ("filePath", "path", "pattern", "url", "query", "description")
 class Gateway(EventConversation):
     reports_dollars = True
 
-    def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
-        super().__init__(request, lambda text: tell(self.masked(text)))
-        written = set(_WRITTEN_KEY.findall(self.configuration(request.environ))) - request.environ.keys()
-        self._written_keys = sorted(written, key=len, reverse=True)
-
     @classmethod
     @abstractmethod
     def configuration(cls, environ: Mapping[str, str]) -> str:
         """The text of the user's own settings and stored logins. A repository's are not to be trusted with keys."""
 
-    def masked(self, text: str) -> str:
-        """Without the keys that the configuration spells out. Farm masks those in variables anyway."""
-        for key in self._written_keys:
-            text = text.replace(key, "***")
-        return text
+    @classmethod
+    def written_keys(cls, environ: Mapping[str, str]) -> set[str]:
+        return set(_WRITTEN_KEY.findall(cls.configuration(environ))) - environ.keys()
 
     def count_call(self, fresh: int, cache_read: int, cache_write: int, out: int, cost: float) -> None:
         """A cost of nothing means that the CLI has no price for the model."""
@@ -74,7 +67,7 @@ class Gateway(EventConversation):
             return
         refusal = refusal or {}
         status = refusal.get("status")
-        self.error = self.masked(message if not status or str(status) in message else f"{status} {message}")
+        self.error = message if not status or str(status) in message else f"{status} {message}"
         self.trouble = trouble_of(message, refusal)
         self.resets_at = _reset(refusal)
 

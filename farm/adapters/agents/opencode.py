@@ -67,7 +67,7 @@ class OpenCode(Gateway):
         # There is no closing event, and a call that ends with `stop` may only have summed up a long conversation.
         if not data and self._last_stop not in (None, "tool-calls") and not self.finished:
             if self._last_stop in ("stop", "other"):
-                self.reply = self.masked("\n".join(self._messages))
+                self.reply = "\n".join(self._messages)
             else:
                 self.fail(f"its turn ended as {self._last_stop}")
 

@@ -94,7 +94,7 @@ class Pi(Gateway):
             case "extension_ui_request":
                 self._on_extension(event)
             case "agent_end" if self._failure is None and not self.finished:
-                self.reply = self.masked("\n".join(self._messages))
+                self.reply = "\n".join(self._messages)
             case "agent_end" if not self.finished:
                 # If pi means to recover, it says so before it answers this.
                 self._recovering = False
@@ -141,7 +141,7 @@ class Pi(Gateway):
         elif event.get("statusKey") == "farm_refusal":
             refusal = json.loads(event["statusText"])
             if is_limit("", refusal):
-                self.fail(str(error_in(refusal).get("message") or refusal["body"][:300]), refusal)
+                self.fail(str(error_in(refusal).get("message") or refusal["body"]), refusal)
 
 
 def _text(message: Event) -> str:
