@@ -130,6 +130,7 @@ class Order(Record):
     allowance: Allowance | None = None
     messages: tuple[Message, ...] = ()  # all that the step has been told so far
     previous: Previous | None = None
+    refusals: int = 0  # how many attempts in a row have just ended as `rate_limited`
     reset: bool = False  # earlier attempts' work must be gone; `files.snapshot`, if there is one, is the step's origin
 
 

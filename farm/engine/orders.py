@@ -37,6 +37,7 @@ def order_for(run: RunState, token: str) -> Order:
         allowance=attempt.allowance,
         messages=messages_of(step),
         previous=_previous(step),
+        refusals=step.refusals,
         reset=step.reset and not step.merging,
     )
 

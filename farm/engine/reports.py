@@ -15,6 +15,7 @@ from farm.messages import Finished, HandBackCause, HandedBack, Holder, Progresse
 _MERGE_RETRIES = 3
 _LOSS_REASONS: dict[HandBackCause, LossReason] = {"run_terminal": "canceled", "worker_stopped": "crashed"}
 _FIRST_QUOTA_WAIT_MS, _LAST_QUOTA_WAIT_MS = 5_000, 900_000
+_RESETS_BELIEVED = 3  # in a row; after that a short one no longer spares the back-off
 _LONGEST_RESET_MS = 35 * 86_400_000  # limits last a month at most, so a later time was misread
 
 
@@ -129,7 +130,9 @@ def _on_handed_back(decision: Decision, step: StepState, report: HandedBack) -> 
 
 def _ask_what_next(decision: Decision, step: StepState, cause: str) -> None:
     if not decision.run.halted:
-        question = f"Attempt {len(step.taken)} was lost: {cause}. Run the step again?"
+        agent = step.previous.agent if step.previous and not step.previous.saved else None
+        where = f" What it did is in no snapshot, but in {agent.directory} on {agent.host}." if agent else ""
+        question = f"Attempt {len(step.taken)} was lost: {cause}.{where} Run the step again?"
         decision.record(entries.PersonAsked(at=decision.now, step=step.id, question=question))
 
 
@@ -170,10 +173,10 @@ def _owes_a_hearing(decision: Decision, step: StepState, attempt: AttemptState, 
 
 def _end_of_limit(decision: Decision, step: StepState, stated: int | None) -> int:
     now = decision.now
-    if stated is not None and now < stated <= now + _LONGEST_RESET_MS:
-        return stated
-    wait = min(_FIRST_QUOTA_WAIT_MS * 2 ** min(step.refusals, 10), _LAST_QUOTA_WAIT_MS)
-    return now + _jittered(wait, decision.run.id, step.id, len(step.taken))
+    is_stated = stated is not None and now < stated <= now + _LONGEST_RESET_MS
+    doublings = step.refusals - _RESETS_BELIEVED * is_stated
+    wait = min(_FIRST_QUOTA_WAIT_MS * 2 ** min(doublings, 10), _LAST_QUOTA_WAIT_MS) if doublings >= 0 else 0
+    return max(now + _jittered(wait, decision.run.id, step.id, len(step.taken)), stated if stated and is_stated else 0)
 
 
 def _jittered(ms: int, run_id: str, step_id: str, attempt: int) -> int:

@@ -136,6 +136,15 @@ def test_without_a_believable_reset_the_waits_double_up_to_a_quarter_of_an_hour(
         farm.pass_time(wait)
 
 
+def test_a_provider_that_keeps_stating_a_short_reset_gets_the_back_off_after_all():
+    farm = farm_of(agent("a"))
+    for expected in (1, 1, 1, 5, 10, 20):
+        farm.finish("a", "rate_limited", resets_at=farm.now + 1000)
+        wait = farm.run.next_due - farm.now
+        assert 800 * expected <= wait <= 1200 * expected
+        farm.pass_time(wait)
+
+
 def test_work_whose_reviewer_was_rate_limited_is_not_redone_unless_a_message_has_come():
     farm, work = farm_of(agent("a")), Work(text="done")
     farm.finish("a", "rate_limited", work=work)
