@@ -131,6 +131,7 @@ class Order(Record):
     messages: tuple[Message, ...] = ()  # all that the step has been told so far
     previous: Previous | None = None
     wake_context: JsonValue = None  # for an agent, if an event started the run
+    refusals: int = 0  # how many attempts in a row have just ended as `rate_limited`
     reset: bool = False  # earlier attempts' work must be gone; `files.snapshot`, if there is one, is the step's origin
 
 
