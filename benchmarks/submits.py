@@ -9,9 +9,9 @@ from pathlib import Path
 from benchmarks.rig import throw_away_farm
 from farm.checkouts import working_tree
 from farm.checkouts.transfer_start import upload
+from farm.ids import new_run_id
 from farm.link import Link
 from farm.settings import Settings
-from farm.submission import new_run_id
 
 FOLDERS, FILES_EACH, FILE_BYTES = 50, 100, 4096
 

@@ -108,6 +108,7 @@ class Files(Record):
     checkout: Literal["shared", "read", "own"]  # after a conflict, an `own` step is told "shared"
     snapshot: Snapshot | None
     origin: Snapshot | None = None  # what a writer's first attempt started from: its change is all since then
+    place: str | None = None  # names the directory in place of the run's id, where several runs share one
     setup: str | None = None
     past_setup: bool = False  # steps have worked on what `setup` wrote, so it may not write over the snapshot again
     keep: tuple[str, ...] = ()  # the globs of all the flow's steps, so that what one keeps, the next does not drop

@@ -1,20 +1,12 @@
 """What a client sends to start a run."""
 
-import secrets
-
 from pydantic import Field, JsonValue
 
 from farm import limits
 from farm.engine.entries import Attachment
 from farm.flows.model import Flow, Name, Snapshot
+from farm.ids import RUN_ID, new_run_id
 from farm.records import Record
-
-_ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # without those that are easily misread
-RUN_ID = f"[{_ID_LETTERS}]{{12}}"
-
-
-def new_run_id() -> str:
-    return "".join(secrets.choice(_ID_LETTERS) for _ in range(12))
 
 
 class Submission(Record):

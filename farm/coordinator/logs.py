@@ -8,8 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from farm.ids import RUN_ID
 from farm.messages import LogPart
-from farm.submission import RUN_ID
 
 logger = logging.getLogger(__name__)
 

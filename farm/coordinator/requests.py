@@ -8,6 +8,7 @@ from farm.engine.decision import Answer, Cancel, Tell
 from farm.engine.entries import RunStarted
 from farm.engine.reuse import Carried
 from farm.errors import FarmError
+from farm.walks import events
 
 
 class NotLeading(FarmError):
@@ -39,4 +40,13 @@ class RemoveRuns:
     answer: Future[str] = field(default_factory=Future)
 
 
-Request = SubmitRun | SteerRun | RemoveRuns
+@dataclass(frozen=True)
+class SteerWalk:
+    """Answered with the walk's id, or with nothing if a `Start` that no person asked for must wait or is not wanted."""
+
+    id: str  # see `ids.walk_id`
+    event: events.Event
+    answer: Future[str] = field(default_factory=Future)
+
+
+Request = SubmitRun | SteerRun | SteerWalk | RemoveRuns

@@ -23,6 +23,14 @@ class Attachment(Record):
     directory: Name
 
 
+class Visit(Record):
+    """What makes a run a ticket's visit to a node."""
+
+    walk: str
+    ticket: dict[str, JsonValue]  # as expressions see it
+    worker_id: str | None = None  # where the walk's checkout last was
+
+
 class _Entry(Record):
     at: int
 
@@ -37,6 +45,7 @@ class RunStarted(_Entry):
     params: dict[str, JsonValue] = Field(default_factory=dict)  # those that were given
     event: JsonValue = None  # `{type, payload}`, if one started it
     slot: str | None = None  # its concurrency key
+    visit: Visit | None = None
     retry_of: str | None = None
     resumes_from: Snapshot | None = None  # a retry's files, where reused steps have changed them
     carried: int = 0  # how many of the next entries a retry has taken over; nothing starts before them

@@ -69,6 +69,7 @@ def _files(run: RunState, step: StepState) -> Files | None:
     return Files(
         checkout=step.checkout,
         snapshot=snapshot,
+        place=run.start.visit.walk if run.start.visit else None,
         origin=run.origin_of(step),
         setup=run.start.flow.setup,
         past_setup=run.start.flow.setup is not None and snapshot != run.start.snapshot,

@@ -73,9 +73,10 @@ def _ask_for_values(decision: Decision, step: StepState) -> None:
     steps: JsonValue = {
         id: {"status": it.status, "output": it.output if definition.mentions[id] else None} for id, it in named.items()
     }
+    ticket = run.start.visit.ticket if run.start.visit else None
     # Built without validation, which would copy every output.
     query = Query.model_construct(
-        scope={"params": step.scope.params, "steps": steps, "event": run.start.event, "ticket": None},
+        scope={"params": step.scope.params, "steps": steps, "event": run.start.event, "ticket": ticket},
         when=definition.when,
         for_each=definition.for_each,
         expressions=tuple(dict.fromkeys(_templates(step))),

@@ -129,6 +129,16 @@ class Trigger(Record):
     timezone: str = "UTC"
 
 
+class ReportForm(Record):
+    """The report with which an agent must end a visit to a workflow's node. The step's output is that report."""
+
+    style: Literal["labelled", "handoff"] = "labelled"
+    node: str
+    on_success: tuple[str, ...]  # the targets; the first is the default of a hand-off
+    on_failure: tuple[str, ...]
+    aliases: dict[str, str] = Field(default_factory=dict)  # other names of nodes, such as their statuses
+
+
 class _Step(Record):
     id: Name
     depends_on: tuple[str, ...] = ()
@@ -187,6 +197,8 @@ class ModelStep(_Step):
     may_change: tuple[str, ...] | None = None  # globs of all that it may change; empty for a read-only agent
     recovery: Recovery | None = None
     surfaces: tuple[str, ...] = ()  # each is `workspace:`, `stream:` or `external:`, then what was declared
+    profile: str | None = None  # for the CLIs that have named agents or roles
+    report: ReportForm | None = None
 
 
 class ApprovalStep(_Step):

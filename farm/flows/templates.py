@@ -48,6 +48,11 @@ def expressions_of(step: AnyStep) -> list[str]:
     return found
 
 
+def literal(text: str) -> str:
+    """A template that gives this very text."""
+    return text.replace(OPENING, "${{ '${{' }}")
+
+
 def fill(text: str, values: Mapping[str, JsonValue]) -> str:
     """In one pass, so that no value is ever taken for a template."""
     parts, position = [], 0

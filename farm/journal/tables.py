@@ -64,6 +64,45 @@ spend = Table(
     *(Column(name, Numeric, nullable=False) for name in ("tokens_in", "tokens_out", "dollars", "ms")),
 )
 
+# The walks' journal stands by itself, so that its index can be thrown away and made again.
+walk_journal = Table(
+    "farm_walk_journal",
+    metadata,
+    Column("walk_id", Text(collation="C"), primary_key=True),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("kind", Text, nullable=False),
+    Column("entry", JSON, nullable=False),
+)
+
+walks = Table(
+    "farm_walks",
+    metadata,
+    Column("id", Text(collation="C"), primary_key=True),
+    Column("repo", Text, nullable=False),
+    Column("workflow", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("ticket_status", Text, nullable=False),  # the last that farm saw or set
+    Column("status", Text, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("branch", Text, nullable=False),
+    Column("visits", Integer, nullable=False),
+    Column("run", Text),  # of the visit under way
+    Column("size", Integer, nullable=False),  # its entries
+    Column("chores", Integer, nullable=False),  # those still to be done
+    Column("started_at", BigInteger, nullable=False),
+    Column("ended_at", BigInteger),
+    Index("farm_walks_by_key", "key"),
+    Index("farm_walks_open", "repo", postgresql_where=text("ended_at IS NULL OR chores > 0")),
+)
+
+feed = Table(
+    "farm_feed",
+    metadata,
+    Column("position", BigInteger, Identity(), primary_key=True),
+    Column("event", JSON, nullable=False),
+)
+
 # A revoked token keeps its row, so that the name in a run's `started_by` never comes to mean somebody else.
 tokens = Table(
     "farm_tokens",

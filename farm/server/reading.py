@@ -13,8 +13,8 @@ from sqlalchemy import Engine
 from farm.engine.state import RunState
 from farm.engine.transitions import apply, replay
 from farm.errors import FarmError
+from farm.ids import RUN_ID
 from farm.journal import queries
-from farm.submission import RUN_ID
 
 _RUNS_KEPT = 16
 _WATCHED_SECONDS = 5  # a run that was looked at this lately is kept however many there are

@@ -8,12 +8,12 @@ from sqlalchemy import Engine, RowMapping
 from farm.checkouts.repositories import Repository, Source, checked_name, checked_ref, forget
 from farm.checkouts.store import Store
 from farm.coordinator.requests import Conflict
+from farm.ids import RUN_ID
 from farm.journal import repositories
 from farm.records import Record
 from farm.server.access import Operator, Viewer
 from farm.server.reading import NotFound
 from farm.server.snapshots import require_new_run
-from farm.submission import RUN_ID
 
 _Report = dict[str, str | None]
 

@@ -18,12 +18,12 @@ from farm.checkouts.store import START, Store
 from farm.checkouts.transfer import TOO_LARGE
 from farm.coordinator.requests import Conflict
 from farm.flows.model import Snapshot
+from farm.ids import RUN_ID
 from farm.journal import queries
 from farm.records import Record
 from farm.server.access import Anyone, Operator, Worker
 from farm.server.bodies import read_body
 from farm.server.reading import NotFound, RunReader
-from farm.submission import RUN_ID
 
 RunId = Annotated[str, Path(pattern=f"^{RUN_ID}$")]
 SnapshotId = Annotated[str, Path(pattern="^[0-9a-f]{40}$")]

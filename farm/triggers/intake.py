@@ -11,9 +11,10 @@ from farm import limits
 from farm.coordinator.starting import BadKey, first_entry
 from farm.expressions.evaluator import Evaluator
 from farm.flows.model import Trigger
+from farm.ids import new_run_id
 from farm.journal import events, flows
 from farm.outputs import compact
-from farm.submission import Submission, new_run_id
+from farm.submission import Submission
 from farm.triggers import catalog
 from farm.triggers.events import BadEvent, Event, dedupe_key, matches
 from farm.triggers.records import Reply

@@ -11,10 +11,10 @@ from sqlalchemy.exc import SQLAlchemyError
 from farm.flows.model import Trigger
 from farm.flows.problems import printable
 from farm.flows.schedules import last_fire
+from farm.ids import new_run_id
 from farm.journal import events, flows
 from farm.journal.flows import Stored
 from farm.outputs import compact
-from farm.submission import new_run_id
 from farm.triggers import catalog
 from farm.triggers.alarms import Alarms
 from farm.triggers.events import Event

@@ -5,7 +5,7 @@ import psycopg
 import pytest
 
 from farm.checkouts.store import Store
-from farm.submission import new_run_id
+from farm.ids import new_run_id
 from tests.support.cluster import TOKEN
 from tests.support.tokens import ask
 from tests.support.waiting import wait_for

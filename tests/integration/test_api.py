@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from farm import limits
-from farm.submission import new_run_id
+from farm.ids import new_run_id
 from tests.support.cluster import TOKEN
 from tests.support.engine import step
 

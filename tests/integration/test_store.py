@@ -16,9 +16,9 @@ from farm.checkouts.taking import take_working_tree
 from farm.checkouts.transfer_out import copy_out
 from farm.checkouts.transfer_start import upload
 from farm.errors import FarmError
+from farm.ids import new_run_id
 from farm.link import Link, Refused
 from farm.settings import Settings
-from farm.submission import new_run_id
 from farm.submitting import read_submission
 from tests.support.checkouts import shell
 from tests.support.tokens import ask, grant

@@ -1,0 +1,91 @@
+"""The one interface of the trackers. Its methods block, keep a time limit, and may be called from several threads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import timedelta
+
+from farm.errors import FarmError
+from farm.tickets.model import Statuses, Ticket
+
+
+class TrackerError(FarmError):
+    """Worth trying again. Its text is stored and shown, so it holds no secret."""
+
+    def __init__(self, cause: str, retry_after: timedelta = timedelta()) -> None:
+        super().__init__(cause)
+        self.retry_after = retry_after
+
+
+class Refused(TrackerError):
+    """The tracker understood, and would say the same again: an unknown assignee, say, or a ticket that is gone."""
+
+
+class NoTransition(TrackerError):
+    """The ticket cannot be given that status from the one that it has."""
+
+
+@dataclass(frozen=True)
+class Comment:
+    author: str
+    text: str
+
+
+class Tracker(ABC):
+    """Of one repository. A `key` is a ticket's or a mailbox's."""
+
+    statuses: Statuses
+    has_mailboxes: bool
+
+    @abstractmethod
+    def check_access(self) -> None:
+        """Tries each access that farm will need, and changes nothing."""
+
+    @abstractmethod
+    def objections(self, statuses: Collection[str], assignees: Collection[str]) -> list[str]:
+        """To those that a workflow names, each with its remedy."""
+
+    @abstractmethod
+    def candidates(self) -> list[Ticket]:
+        """The open tickets that nothing blocks, and the claimed open ones; no mailboxes. All of them, or an error."""
+
+    @abstractmethod
+    def ticket(self, key: str) -> Ticket:
+        """As it is now, however the listing lags."""
+
+    @abstractmethod
+    def mailboxes(self, key: str) -> dict[str, str]:
+        """The keys of the ticket's children, open or not, by title."""
+
+    @abstractmethod
+    def add_mailbox(self, key: str, title: str, description: str, label: str) -> str: ...
+
+    @abstractmethod
+    def describe(self, key: str, description: str) -> None: ...
+
+    @abstractmethod
+    def set_status(self, key: str, status: str) -> None: ...
+
+    @abstractmethod
+    def assign(self, key: str, assignee: str) -> None: ...
+
+    @abstractmethod
+    def label(self, key: str, add: Collection[str], remove: Collection[str]) -> None:
+        """Makes a label that is missing. One that is already so is no error."""
+
+    @abstractmethod
+    def comments(self, key: str) -> list[Comment]:
+        """All of them, the oldest first."""
+
+    @abstractmethod
+    def comment(self, key: str, text: str) -> None: ...
+
+    @abstractmethod
+    def current_user(self) -> str:
+        """As it would stand among a ticket's `assignees`."""
+
+    def agent_env(self) -> dict[str, str]:
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        pass

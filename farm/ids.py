@@ -1,0 +1,22 @@
+"""The ids of runs and walks."""
+
+import hashlib
+import secrets
+
+_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # without those that are easily misread
+_LENGTH = 12
+RUN_ID = f"[{_LETTERS}]{{{_LENGTH}}}"
+
+
+def new_run_id() -> str:
+    return "".join(secrets.choice(_LETTERS) for _ in range(_LENGTH))
+
+
+def id_from(name: str) -> str:
+    """The same name always gives the same id."""
+    return "".join(_LETTERS[byte % len(_LETTERS)] for byte in hashlib.sha256(name.encode()).digest()[:_LENGTH])
+
+
+def walk_id(repo: str, workflow: str, ticket: str) -> str:
+    """So there cannot be two walks for one repository, workflow and ticket."""
+    return id_from(f"{repo}\0{workflow}\0{ticket}")

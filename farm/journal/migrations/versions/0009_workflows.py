@@ -1,0 +1,8 @@
+"""The workflows that have been added."""
+
+revision = "0009"
+down_revision = "0008"
+
+
+def upgrade() -> None:
+    pass

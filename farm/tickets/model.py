@@ -1,0 +1,119 @@
+"""A workflow, a ticket and a report. A walk keeps these, so they are a stored format: add fields, and rename none."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from farm.flows.model import Budget, FlowStep, ModelStep, Name
+from farm.records import Record
+
+START, END = "start", "end"
+DEFAULT_ROUTE_LIMIT = 10
+
+Settings = dict[str, JsonValue]  # a `taskConfig`, in the keys of the file
+Outcome = Literal["success", "failure"]
+
+
+class Route(Record):
+    target: Name
+    when: str = ""  # prose for the agent
+    limit: int = Field(default=DEFAULT_ROUTE_LIMIT, ge=1)  # how often it is taken before a person is asked
+    status: str | None = None  # on `start`'s routes: a ticket with this status enters here, in any letter case
+
+
+class Node(Record):
+    type: Literal["agent", "hitl"] | None = None  # none for `start` and `end`
+    agent: str | None = None
+    description: str = ""
+    nudge_prompt: str = ""
+    task_config: Settings = Field(default_factory=dict)
+    on_success: tuple[Route, ...] = ()
+    on_failure: tuple[Route, ...] = ()
+    fallback_status: str | None = None  # the ticket's, while a person is needed because the node could not go on
+    # Its id is the node's name. Each visit puts in an agent's `prompt`, `report` and variables.
+    step: Annotated[ModelStep | FlowStep, Field(discriminator="type")] | None = None
+
+    def routes(self, outcome: Outcome) -> tuple[Route, ...]:
+        return self.on_success if outcome == "success" else self.on_failure
+
+
+class StateLabels(Record):
+    working: str | None = None
+    waiting: str | None = None  # for a person
+
+
+class Workflow(Record):
+    name: Name
+    repos: tuple[str, ...] = Field(min_length=1)
+    task_config: Settings = Field(default_factory=dict)
+    nodes: dict[Name, Node]
+    setup: str | None = None
+    secrets: tuple[str, ...] = ()
+    budget: Budget | None = None  # for each ticket, unless it is by the day
+    max_tickets: int | None = Field(default=None, ge=1)
+    report: Literal["labelled", "handoff"] = "labelled"
+    mailboxes: bool = True  # without them, or where the tracker has none, comments go on the ticket itself
+    branch_prefix: str | None = None  # with one, a branch is `prefix/KEY-slug` in place of `farm/KEY`
+    state_labels: StateLabels = StateLabels()
+
+    @property
+    def claim(self) -> str:
+        """The label of its tickets."""
+        return f"wf:{self.name}"
+
+
+class Ticket(Record):
+    key: Name  # unique in its repository, and fit for a command line
+    title: str
+    body: str = ""
+    status: str
+    type: str = "task"
+    labels: tuple[str, ...] = ()
+    assignees: tuple[str, ...] = ()
+    url: str | None = None
+
+
+class Statuses(Record):
+    """A tracker's own names for where things stand."""
+
+    open: str
+    working: str
+    done: str
+
+
+class Terms(Record):
+    """All that a walk is frozen with, beside its ticket."""
+
+    repo: str
+    tracker: str  # its kind, such as `gitea`
+    statuses: Statuses
+    has_mailboxes: bool
+    repo_config: Settings = Field(default_factory=dict)  # the repository's `taskConfig`
+    agent_env: dict[str, str] = Field(default_factory=dict)  # the tracker's variables for agents; never a secret
+    workflow: Workflow  # every step's CLI is filled in
+    branch: str
+
+
+class Summary(Record):
+    completed: str = "None"
+    commits: str = "None"
+    not_completed: str = "None"
+    issues_discovered: str = "None"
+    verification: str = "None"
+    notes: str = "None"
+
+
+class Feedback(Record):
+    reason_for_next_step: str = "None"
+    required_actions: str = "None"
+    relevant_context: str = "None"
+    expected_result: str = "None"
+
+
+class Report(Record):
+    """How a visit ended, whatever form the agent put it in. An agent step's output is this, dumped as JSON."""
+
+    status: Outcome
+    next_step: str | None = None  # none if a hand-off asks for a person
+    summary: Summary = Summary()
+    feedback: Feedback = Feedback()

@@ -1,0 +1,24 @@
+"""Where a walk stands, as far as the texts for its agents and its tracker need to know."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from farm.attempts import Message
+from farm.tickets.model import Report, Terms, Ticket
+
+
+@dataclass(frozen=True)
+class PastVisit:
+    node: str
+    report: Report | None  # none if it ended without one that counted
+    error: str | None = None  # why not, with the end of the output that shows it
+
+
+@dataclass(frozen=True)
+class Situation:
+    terms: Terms
+    ticket: Ticket
+    attempt: int  # 1, and one more for each restart
+    node: str
+    past: Sequence[PastVisit] = ()  # the oldest first; the last one led here
+    messages: Sequence[Message] = ()  # from people, for this visit: a rejection's reason, or queued input

@@ -1,0 +1,141 @@
+"""The vocabulary of a walk's journal. A stored format: add kinds, and fields with defaults, and rename none."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from farm.attempts import Spend, Verdict
+from farm.flows.model import Snapshot
+from farm.records import Record
+from farm.tickets.model import Outcome, Report, Terms, Ticket
+from farm.walks.chores import Chore
+
+WalkEnding = Literal["succeeded", "failed", "canceled"]
+# An approval of a `hitl` node's report; a route at its limit; a spent budget; a visit that cannot go on by itself.
+Need = Literal["approval", "limit", "budget", "stuck"]
+
+
+class _Entry(Record):
+    at: int
+
+
+class WalkStarted(_Entry):
+    """Also of each later attempt, after a restart."""
+
+    kind: Literal["walk.started"] = "walk.started"
+    terms: Terms
+    ticket: Ticket
+    by: str | None = None  # none if a poll found it
+    id: str = ""  # of a person's request, here and below, so that a repeat is harmless
+
+
+class TicketEdited(_Entry):
+    kind: Literal["ticket.edited"] = "ticket.edited"
+    ticket: Ticket
+    moved: bool = False  # a person gave it a status at which the walk goes on
+
+
+class ChoreIssued(_Entry):
+    kind: Literal["chore.issued"] = "chore.issued"
+    chore: Chore
+
+
+class ChoreDone(_Entry):
+    kind: Literal["chore.done"] = "chore.done"
+    number: int  # of the entry that issued it
+    snapshot: Snapshot | None = None
+    taken_in: int = 0  # people's commits
+    refusal: str | None = None  # why it was given up
+
+
+class ChoreTroubled(_Entry):
+    """Only when the trouble is new. The outbox tries on."""
+
+    kind: Literal["chore.troubled"] = "chore.troubled"
+    number: int
+    error: str
+    conflict: bool = False  # a person has changed something, and the walk is blocked until that is put right
+    snapshot: Snapshot | None = None  # committed, though not pushed
+
+
+class NodeEntered(_Entry):
+    kind: Literal["node.entered"] = "node.entered"
+    node: str
+    outcome: Outcome | None = None  # of the route that was taken to it, if one was
+    by: str | None = None  # who moved it here
+
+
+class VisitStarted(_Entry):
+    kind: Literal["visit.started"] = "visit.started"
+    run: str
+
+
+class VisitEnded(_Entry):
+    """It repeats what the walk needs of the run, which `farm gc` may remove."""
+
+    kind: Literal["visit.ended"] = "visit.ended"
+    reason: str  # the run's or, if a step failed, that step's
+    report: Report | None = None
+    error: str | None = None
+    excerpt: str = ""
+    retryable: bool = True
+    verdicts: tuple[Verdict, ...] = ()
+    spend: Spend = Spend()
+    duration_ms: int = 0
+    snapshot: Snapshot | None = None
+    worker_id: str | None = None
+
+
+class PersonAsked(_Entry):
+    kind: Literal["person.asked"] = "person.asked"
+    need: Need
+    question: str
+    report: Report | None = None  # which a yes lets through
+
+
+class PersonAnswered(_Entry):
+    kind: Literal["person.answered"] = "person.answered"
+    id: str
+    by: str
+    approved: bool
+    text: str = ""
+
+
+class MessageQueued(_Entry):
+    """For the next visit's prompt."""
+
+    kind: Literal["message.queued"] = "message.queued"
+    id: str
+    by: str
+    text: str
+
+
+class StopRequested(_Entry):
+    kind: Literal["stop.requested"] = "stop.requested"
+    id: str
+    by: str
+    text: str = ""
+    then: str | None = None  # the node to go on at; without one the walk is canceled
+
+
+class WalkEnded(_Entry):
+    kind: Literal["walk.ended"] = "walk.ended"
+    ending: WalkEnding
+
+
+Entry = Annotated[
+    WalkStarted
+    | TicketEdited
+    | ChoreIssued
+    | ChoreDone
+    | ChoreTroubled
+    | NodeEntered
+    | VisitStarted
+    | VisitEnded
+    | PersonAsked
+    | PersonAnswered
+    | MessageQueued
+    | StopRequested
+    | WalkEnded,
+    Field(discriminator="kind"),
+]

@@ -1,0 +1,83 @@
+"""What the tracker is told at each turn of a walk, in relay-flow's order."""
+
+from farm.tickets import comments
+from farm.tickets.model import END, START, Report
+from farm.tickets.task_config import task_config
+from farm.walks.chores import Assign, Comment, Label, OpenMailbox, SetStatus
+from farm.walks.decision import Decision
+from farm.walks.state import Walk
+
+
+def on_start(decision: Decision) -> None:
+    walk, terms = decision.walk, decision.walk.terms
+    decision.issue(Label(add=(terms.workflow.claim,)))
+    for name, node in terms.workflow.nodes.items():
+        if node.type and _mailbox(walk, name):
+            decision.issue(OpenMailbox(mailbox=name, description=comments.mailbox_description(walk.situation(name))))
+    status = task_config(terms.repo_config, terms.workflow, START).transition_to.parent_status
+    # Where statuses pick the entry, they are the workflow's own, and the tracker's default may not be among them.
+    by_status = any(route.status for route in terms.workflow.nodes[START].on_success)
+    _set_status(decision, None, status or (None if by_status else terms.statuses.working))
+
+
+def on_entering(decision: Decision) -> None:
+    walk, terms = decision.walk, decision.walk.terms
+    config = task_config(terms.repo_config, terms.workflow, walk.node)
+    if walk.node == END:
+        _set_status(decision, None, config.transition_to.parent_status or terms.statuses.done)
+        _set_label(decision, None)
+        return
+    _set_status(decision, None, config.transition_to.parent_status)
+    if mailbox := _mailbox(walk, walk.node):
+        _set_status(decision, mailbox, config.transition_to.task_status or terms.statuses.working)
+    if config.assignee:
+        decision.issue(Assign(mailbox=mailbox, assignee=config.assignee))
+    _set_label(decision, terms.workflow.state_labels.working)
+
+
+def on_report(decision: Decision, report: Report) -> None:
+    walk, visit = decision.walk, decision.walk.visits[-1].run
+    summary = comments.summary_comment(walk.situation(), report)
+    decision.issue(Comment(mailbox=_mailbox(walk, walk.node), text=summary, marker=f"{visit}:summary"))
+    if report.next_step not in (None, END):
+        feedback = comments.feedback_comment(walk.situation(), report)
+        decision.issue(Comment(mailbox=_mailbox(walk, report.next_step), text=feedback, marker=f"{visit}:feedback"))
+
+
+def on_leaving(decision: Decision) -> None:
+    walk = decision.walk
+    if walk.here.type and (mailbox := _mailbox(walk, walk.node)):
+        _set_status(decision, mailbox, walk.terms.statuses.done)
+
+
+def on_asking(decision: Decision) -> None:
+    walk, question = decision.walk, decision.walk.question
+    assert question
+    text = comments.question_comment(walk.situation(), question.question)
+    decision.issue(Comment(text=text, marker=f"{walk.id}-{walk.size}-{decision.now:x}:question"))
+    if question.need != "approval":
+        _set_status(decision, None, walk.here.fallback_status)
+    _set_label(decision, walk.terms.workflow.state_labels.waiting)
+
+
+def on_giving_up(decision: Decision, reason: str) -> None:
+    marker = comments.cancellation_marker(decision.walk.situation())
+    decision.issue(Comment(text=comments.cancellation_comment(reason), marker=marker))
+    _set_label(decision, None)
+
+
+def _mailbox(walk: Walk, node: str | None) -> str | None:
+    return node if walk.terms.has_mailboxes and walk.terms.workflow.mailboxes else None
+
+
+def _set_status(decision: Decision, mailbox: str | None, status: str | None) -> None:
+    walk, defaults = decision.walk, decision.walk.terms.statuses
+    last = walk.statuses.get(mailbox)
+    if status and status.casefold() != (last or "").casefold():
+        expected = filter(None, (last, defaults.open, defaults.done if mailbox else None))
+        decision.issue(SetStatus(mailbox=mailbox, status=status, expected=tuple(dict.fromkeys(expected))))
+
+
+def _set_label(decision: Decision, label: str | None) -> None:
+    if label != (old := decision.walk.state_label):
+        decision.issue(Label(add=(label,) if label else (), remove=(old,) if old else ()))

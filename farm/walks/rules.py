@@ -1,0 +1,273 @@
+"""The rules of a walk: (state, event, now) gives journal entries and commands. No I/O, no clock, no chance."""
+
+from typing import assert_never
+
+from farm import limits
+from farm.engine.decision import Refusal
+from farm.flows.model import FlowStep
+from farm.flows.problems import quoted
+from farm.flows.spelling import Speller
+from farm.tickets.model import END, START, Feedback, Outcome, Report, Summary, Workflow
+from farm.walks import entries, events, paperwork, visits
+from farm.walks.chores import Sync
+from farm.walks.decision import CancelRun, Decision
+from farm.walks.entries import Need, VisitEnded
+from farm.walks.state import Walk
+
+
+def begin(id: str, event: events.Start, now: int) -> Decision:
+    """Raises `Refusal`."""
+    decision = Decision(Walk(id, event.terms, event.ticket, now), now)
+    _start(decision, event)
+    _advance(decision)
+    return decision
+
+
+def decide(walk: Walk, event: events.Event, now: int) -> Decision:
+    """Raises `Refusal`, only for a person's events, and before anything is recorded."""
+    decision = Decision(walk, now)
+    match event:
+        case events.Start() | events.Answer() | events.Tell() | events.Stop() if event.id and event.id in walk.requests:
+            pass
+        case events.Start():
+            if walk.ending and (event.by or _was_moved_to_an_entry(walk, event.terms.workflow, event.ticket.status)):
+                _start(decision, event)
+        case events.Seen():
+            _on_seen(decision, event)
+        case events.Done() | events.Troubled():
+            _on_chore(decision, event)
+        case VisitEnded():
+            _on_visit_ended(decision, event)
+        case events.Answer():
+            _on_answer(decision, event)
+        case events.Tell():
+            _queue(decision, event)
+        case events.Stop():
+            _on_stop(decision, event)
+        case _:
+            assert_never(event)
+    _advance(decision)
+    return decision
+
+
+def entry_for(workflow: Workflow, status: str) -> str | None:
+    """The node at which a ticket with this status begins. None if only other statuses let one in."""
+    routes = workflow.nodes[START].on_success
+    return _entry_named_by(workflow, status) or next((it.target for it in routes if it.status is None), None)
+
+
+def _entry_named_by(workflow: Workflow, status: str) -> str | None:
+    routes = workflow.nodes[START].on_success
+    return next((it.target for it in routes if it.status and it.status.casefold() == status.casefold()), None)
+
+
+def _was_moved_to_an_entry(walk: Walk, workflow: Workflow, status: str) -> bool:
+    moved = status.casefold() != walk.statuses[None].casefold() and not walk.next_chore(sync=False)
+    return moved and _entry_named_by(workflow, status) is not None
+
+
+def _start(decision: Decision, event: events.Start) -> None:
+    workflow = event.terms.workflow
+    # A person's restart begins at the first entry if the ticket's status names none.
+    node = event.node or entry_for(workflow, event.ticket.status) or workflow.nodes[START].on_success[0].target
+    _require_node(workflow, node)
+    _drop_conflicts(decision, "the walk began again")
+    decision.record(
+        entries.WalkStarted(at=decision.now, terms=event.terms, ticket=event.ticket, by=event.by, id=event.id)
+    )
+    paperwork.on_start(decision)
+    _sync(decision)
+    _enter(decision, node)
+
+
+def _on_seen(decision: Decision, event: events.Seen) -> None:
+    walk, ticket, workflow = decision.walk, event.ticket, decision.walk.terms.workflow
+    if walk.ending or event.size != walk.size:
+        return
+    moved = walk.phase == "asking" and _was_moved_to_an_entry(walk, workflow, ticket.status)
+    if moved or (ticket.title, ticket.body) != (walk.ticket.title, walk.ticket.body):
+        decision.record(entries.TicketEdited(at=decision.now, ticket=ticket, moved=moved))
+    if moved:
+        _move(decision, entry_for(workflow, ticket.status) or walk.node, f"the status {quoted(ticket.status)}")
+
+
+def _on_chore(decision: Decision, event: events.Done | events.Troubled) -> None:
+    walk, now = decision.walk, decision.now
+    if (pending := walk.pending.get(event.number)) is None:
+        return
+    if isinstance(event, events.Done):
+        decision.record(entries.ChoreDone(at=now, **vars(event)))
+        return
+    known = pending.trouble
+    if not known or (known.conflict, known.snapshot) != (event.conflict, event.snapshot):
+        decision.record(entries.ChoreTroubled(at=now, **vars(event)))
+    if walk.ending in ("canceled", "failed"):
+        _drop_conflicts(decision, "the walk was given up")
+
+
+def _on_visit_ended(decision: Decision, end: VisitEnded) -> None:
+    walk = decision.walk
+    decision.record(
+        end.model_copy(update={"at": decision.now, "report": end.report or _report_in_its_place(walk, end)})
+    )
+    _sync(decision)
+    report = walk.visits[-1].end and walk.visits[-1].end.report
+    over = (it := visits.standing(walk)) and it.excess
+    if walk.stop or (end.reason == "budget_exceeded" and over):
+        return
+    if report and walk.here.type == "hitl" and end.reason == "success" and report.next_step:
+        question = f"{walk.node} reports {report.status}, and would go on to {report.next_step}. Approve that?"
+        _ask(decision, "approval", question, report)
+    elif report:
+        _follow(decision, report)
+    elif end.reason not in ("worker_error", "timeout", "crashed") or not end.retryable or walk.errors > limits.REVISITS:
+        cause = "its run was canceled" if end.reason == "canceled" else end.error or end.reason
+        _ask(decision, "stuck", f"{walk.node} cannot go on: {cause.rstrip('.')}. Try it again?")
+
+
+def _report_in_its_place(walk: Walk, end: VisitEnded) -> Report | None:
+    """A flow makes no report, and what an agent claimed does not count once a gate has failed."""
+    node = walk.here
+    if end.reason == "success":
+        done = f"The flow {node.step.flow.name} succeeded." if isinstance(node.step, FlowStep) else "It was skipped."
+        return Report(status="success", next_step=node.on_success[0].target, summary=Summary(completed=done))
+    # Unchecked work must not end the walk as if it were done.
+    target = next((route.target for route in node.on_failure if route.target != END), None)
+    if end.reason != "verification_failed" or not end.retryable or target is None:
+        return None
+    error = end.error or "A check failed."
+    return Report(
+        status="failure",
+        next_step=target,
+        summary=Summary(not_completed="The work did not pass its checks.", verification=error),
+        feedback=Feedback(
+            reason_for_next_step=error,
+            required_actions="Put right what the check found.",
+            relevant_context=end.excerpt.strip() or "None",
+            expected_result="The check passes.",
+        ),
+    )
+
+
+def _follow(decision: Decision, report: Report) -> None:
+    walk = decision.walk
+    route = next((it for it in walk.here.routes(report.status) if it.target == report.next_step), None)
+    if route is None:
+        paperwork.on_report(decision, report.model_copy(update={"next_step": None}))
+        _ask(decision, "stuck", f"The agent of {walk.node} asks for a person. Try it again?")
+    elif (times := walk.taken[walk.node, report.status, route.target]) >= route.limit:
+        question = (
+            f"{walk.node} would send the ticket to {route.target} again, "
+            f"and that route is at its limit of {times}. Go on for as many more?"
+        )
+        _ask(decision, "limit", question, report)
+    else:
+        paperwork.on_report(decision, report)
+        paperwork.on_leaving(decision)
+        _enter(decision, route.target, report.status)
+
+
+def _on_answer(decision: Decision, event: events.Answer) -> None:
+    walk, question = decision.walk, decision.walk.question
+    if question is None:
+        raise Refusal(f"ticket {walk.ticket.key} does not wait for a decision; it is {walk.status} at {walk.node}")
+    decision.record(entries.PersonAnswered(at=decision.now, **vars(event)))
+    if not event.approved and question.need != "approval":
+        _give_up(decision, "failed", f"{event.by} would not go on{': ' * bool(event.text)}{event.text}")
+        return
+    text = event.text if event.approved else f"I do not approve your last report. {event.text}".strip()
+    if text:
+        decision.record(entries.MessageQueued(at=decision.now, id=event.id, by=event.by, text=text))
+    _sync(decision)
+    if event.approved and question.report:
+        _follow(decision, question.report)
+    else:
+        _enter(decision, walk.node)
+
+
+def _queue(decision: Decision, event: events.Tell) -> None:
+    walk = decision.walk
+    if len(walk.messages) >= limits.MESSAGES_PER_STEP:
+        raise Refusal(f"{limits.MESSAGES_PER_STEP} messages wait for ticket {walk.ticket.key}, which is the limit")
+    if not walk.in_progress:
+        raise Refusal(f"the walk of ticket {walk.ticket.key} is over, so no agent would read that")
+    decision.record(entries.MessageQueued(at=decision.now, **vars(event)))
+
+
+def _on_stop(decision: Decision, event: events.Stop) -> None:
+    walk = decision.walk
+    if event.then is not None:
+        _require_node(walk.terms.workflow, event.then)
+    if walk.ending:
+        return
+    decision.record(entries.StopRequested(at=decision.now, **vars(event)))
+    if walk.run:
+        decision.commands.append(CancelRun(walk.run, event.by))
+
+
+def _advance(decision: Decision) -> None:
+    walk = decision.walk
+    if (stop := walk.stop) and walk.phase != "visiting":
+        if stop.then is None:
+            _give_up(decision, "canceled", stop.text or f"by {stop.by}")
+        else:
+            _move(decision, stop.then, stop.by)
+    if walk.phase != "entering" or walk.conflict or not _has_been_tried(walk, sync=True):
+        return
+    if walk.node == END:
+        if _has_been_tried(walk, sync=False):
+            decision.record(entries.WalkEnded(at=decision.now, ending="succeeded"))
+    elif (standing := visits.standing(walk)) and standing.excess:
+        _ask(decision, "budget", f"The ticket has {standing.excess}. Allow as much again?")
+    elif walk.snapshot:
+        command = visits.run_for(walk, decision.now)
+        decision.record(entries.VisitStarted(at=decision.now, run=command.id))
+        decision.commands.append(command)
+
+
+def _has_been_tried(walk: Walk, *, sync: bool) -> bool:
+    """A tracker or git host that is down holds up no walk for longer than it takes to find that out."""
+    return (first := walk.next_chore(sync=sync)) is None or first.trouble is not None
+
+
+def _enter(decision: Decision, node: str, outcome: Outcome | None = None, by: str | None = None) -> None:
+    decision.record(entries.NodeEntered(at=decision.now, node=node, outcome=outcome, by=by))
+    paperwork.on_entering(decision)
+
+
+def _move(decision: Decision, node: str, by: str) -> None:
+    if node != decision.walk.node:
+        paperwork.on_leaving(decision)
+    _sync(decision)
+    _enter(decision, node, by=by)
+
+
+def _ask(decision: Decision, need: Need, question: str, report: Report | None = None) -> None:
+    decision.record(entries.PersonAsked(at=decision.now, need=need, question=question, report=report))
+    paperwork.on_asking(decision)
+
+
+def _give_up(decision: Decision, ending: entries.WalkEnding, reason: str) -> None:
+    _drop_conflicts(decision, "the walk was given up")
+    paperwork.on_giving_up(decision, reason)
+    decision.record(entries.WalkEnded(at=decision.now, ending=ending))
+
+
+def _sync(decision: Decision) -> None:
+    walk = decision.walk
+    node = walk.visits[-1].node if walk.visits else walk.node
+    decision.issue(Sync(snapshot=walk.snapshot, message=f"{walk.ticket.key}: {walk.ticket.title} ({node})"))
+
+
+def _drop_conflicts(decision: Decision, why: str) -> None:
+    """Or they would hold up the rest of their line for good. The branch's stays: it is how the work gets out."""
+    for number, it in list(decision.walk.pending.items()):
+        if it.trouble and it.trouble.conflict and not isinstance(it.chore, Sync):
+            decision.record(entries.ChoreDone(at=decision.now, number=number, refusal=why))
+
+
+def _require_node(workflow: Workflow, name: str) -> None:
+    names = [it for it in workflow.nodes if it != START]
+    if name not in names:
+        hint = Speller(names).hint(name) or f"; it has {', '.join(names)}"
+        raise Refusal(f"the workflow {workflow.name} has no node {quoted(name)} to go to{hint}")
