@@ -89,7 +89,8 @@ def explain_failure(run: RunReport) -> str:
     """The step, the true cause, the end of its output, and what to type next."""
     step = next((step for step in run.steps if step.id == run.failed_step), None)
     if step is None:
-        return f"The run {printable(run.error or '')}.\nRaise `budget` in the flow, then run it again."
+        remedy = f"Raise `budget` in the flow, then go on with `farm retry {run.id} FLOW`."
+        return f"The run {printable(run.error or '')}.\n{remedy}"
     tries = f" after {len(step.attempts)} attempts" if len(step.attempts) > 1 else ""
     lines = [f'Step "{printable(step.id)}" failed{tries} ({step.reason}): {printable(step.error or "")}']
     if excerpt := step.excerpt.rstrip().split("\n")[-_EXCERPT_LINES:] if step.excerpt.strip() else []:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from pydantic import JsonValue
-from sqlalchemy import Connection, delete, func, or_, select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import Connection, Interval, delete, func, or_, select, type_coerce, update
+from sqlalchemy.dialects.postgresql import distinct_on, insert
 
 from farm.journal.tables import outbox
 
 _WAITING = outbox.c.settled_at.is_(None)
+_AGE = type_coerce(func.now() - outbox.c.created_at, Interval)
 _ENQUEUE = insert(outbox).on_conflict_do_nothing(index_elements=[outbox.c.key])
 
 
@@ -58,7 +59,7 @@ def enqueue(connection: Connection, parcels: Sequence[Parcel]) -> None:
 def lanes(connection: Connection, kinds: Collection[str]) -> dict[str, timedelta]:
     """Those in which parcels of these kinds wait, each with the time until its first is due."""
     query = select(outbox.c.lane, outbox.c.due_at - func.now()).where(_WAITING, outbox.c.kind.in_(kinds))
-    rows = connection.execute(query.distinct(outbox.c.lane).order_by(outbox.c.lane, outbox.c.position))
+    rows = connection.execute(query.ext(distinct_on(outbox.c.lane)).order_by(outbox.c.lane, outbox.c.position))
     return {row[0]: row[1] for row in rows}
 
 
@@ -95,13 +96,13 @@ def standings(connection: Connection) -> list[Standing]:
         select(
             outbox.c.lane,
             func.count().filter(_WAITING).over(partition_by=outbox.c.lane),
-            func.now() - func.min(outbox.c.created_at).filter(_WAITING).over(partition_by=outbox.c.lane),
+            func.max(_AGE).filter(_WAITING).over(partition_by=outbox.c.lane),
             func.count().filter(~_WAITING).over(partition_by=outbox.c.lane),
             outbox.c.error,
         )
         .join(last, last.c.lane == outbox.c.lane)
         .where(or_(_WAITING, outbox.c.position > last.c.position))
-        .distinct(outbox.c.lane)
+        .ext(distinct_on(outbox.c.lane))
         .order_by(outbox.c.lane, outbox.c.error.is_(None), outbox.c.position.desc())
     )
     return [Standing(*row) for row in connection.execute(query)]

@@ -39,3 +39,6 @@ class Terminal:
         os.write(self._ours, line.encode())
         self.await_text(line)  # or else Enter is taken as part of a paste
         os.write(self._ours, b"\r")
+
+    def press(self, key):
+        os.write(self._ours, key.encode())
