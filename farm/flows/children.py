@@ -33,11 +33,13 @@ class _Size:
     values: int
     characters: int
     depth: int = 0
+    flows: int = 1
 
     def add(self, child: "_Size") -> None:
         self.steps += child.steps
         self.values += child.values
         self.characters += child.characters
+        self.flows += child.flows
         self.depth = max(self.depth, child.depth + 1)
 
     @property
@@ -51,6 +53,7 @@ def read_family(path: Path, report: Report) -> list[Draft]:
         return []
     family = _Family(root, report)
     family.adopt(root, ())
+    _check_secrets(family.drafts, report)
     for draft in family.drafts:
         check_wake_variables(draft.uses, report, has_triggers=bool(root.triggers))
     return family.drafts
@@ -76,6 +79,8 @@ class _Family:
             if "flow" in step and not self._too_large and (found := self._child(step, (*above, parent))):
                 _check_call(step, found[0], Reading(self._report, parent.dialect))
                 size.add(found[1])
+                if secrets := parent.top.nodes.get("secrets"):  # each flow below gets a copy
+                    size.characters += secrets.characters * found[1].flows
                 self._hold_to_limits(size, step)
                 if not self._too_large:  # so that whoever follows every path through the family is within the limits
                     step["child"] = found[0]
@@ -83,11 +88,11 @@ class _Family:
         return size
 
     def _child(self, step: Entry, chain: tuple[Draft, ...]) -> tuple[Draft, _Size] | None:
-        path, place = _tidy(chain[-1].path.parent / step["flow"]), step.nodes["flow"]
+        path, place = chain[-1].path.parent / step["flow"], step.nodes["flow"]
         if not os.path.isfile(path):  # noqa: PTH113 (Path raises for a name that is too long)
             self._report.error(place, self._why_no_file(path, step["flow"]), "flow_missing")
             return None
-        real = os.path.realpath(path)
+        path, real = _tidy(path), os.path.realpath(path)
         if real in (reals := [os.path.realpath(draft.path) for draft in chain]):
             names = " -> ".join((*(str(draft.path) for draft in chain[reals.index(real) :]), str(path)))
             self._report.error(place, f"a flow cannot run itself: {names}", "flow_recursive")
@@ -136,8 +141,19 @@ def _tidy(path: Path) -> Path:
 def _names_in(folder: Path) -> Speller:
     try:
         return Speller(sorted(file.name for file in folder.iterdir()))
-    except OSError:
+    except (OSError, ValueError):
         return Speller(())
+
+
+def _check_secrets(drafts: list[Draft], report: Report) -> None:
+    """A flow's secrets go down to its children, and so does the `env` of a `flow` step."""
+    owners = {name: draft for draft in drafts for name, _ in draft.top.each("secrets")}
+    for draft in drafts if len(drafts) > 1 and owners else ():
+        own = {name for name, _ in draft.top.each("secrets")}
+        for env in (step["env"] for step in draft.steps if "env" in step):
+            for name in (name for name in env if name in owners and name not in own):
+                message = f"{quoted(name)} is a secret of {quoted(owners[name].path.name)}, so its value comes from"
+                report.error(env.nodes[name], f'{message} the worker\'s environment; remove it from "env"')
 
 
 def _check_bindings(parent: Draft, report: Report) -> None:
@@ -152,9 +168,6 @@ def _check_bindings(parent: Draft, report: Report) -> None:
 def _check_call(step: Entry, child: Draft, reading: Reading) -> None:
     """Leaves the step's `params` read as the child declares them, under "given"."""
     whose = quoted(step["flow"])
-    for name in {name for name, _ in child.top.each("secrets")}.intersection(step.get("env", ())):
-        message = f"{quoted(name)} is a secret of {whose}, so its value comes from the worker's environment"
-        reading.error(step["env"].nodes[name], f'{message}; remove it from "env"')
     if any("params" not in holder and "params" in {*holder.nodes, *holder.excused} for holder in (step, child.top)):
         return
     declared, given = child.top.get("params", Entry(child.top.node)), step.get("params", Entry(step.node))

@@ -43,8 +43,10 @@ def check_graph(steps: list[Entry], reading: Reading) -> None:
                 graph[position].setdefault(target, edge.node)
                 if edge.binding:
                     paths.check(edge.binding, steps[target])
+                    _check_skipped_source(edge, step, steps[target], reading)
                 elif edge.key == "steps_green":
                     _check_green_source(edge, steps[target], reading)
+                    _check_skipped_source(edge, step, steps[target], reading)
     for cycle, length in find_cycles(graph):
         names = [quoted(steps[position].nodes["id"].text) for position in cycle]
         rest = [f"({length - len(cycle):,} more)"] if length > len(cycle) else []
@@ -68,6 +70,12 @@ def _edges(step: Entry) -> Iterator[_Edge]:
     for use in step["uses"]:
         for target in use.analysis.steps:
             yield _Edge(use.key, target, use.place)
+
+
+def _check_skipped_source(edge: _Edge, step: Entry, source: Entry, reading: Reading) -> None:
+    if "when" in source and "when" not in step.nodes and (edge.binding is None or edge.binding.get("path")):
+        message = f'this step fails if {quoted(edge.target)} is skipped, and so has no output; give it a "when" too'
+        reading.report.warn(edge.node, message, "source_may_be_skipped")
 
 
 def _check_green_source(edge: _Edge, source: Entry, reading: Reading) -> None:

@@ -22,10 +22,12 @@ _GATE_FIELDS = {"schema": "json_schema", "in_output_at": "at", "from_output": "a
 
 def resolve(root: Draft, choices: Mapping[Draft, Choices], is_wrapper: Callable[[str], bool]) -> Flow:
     @cache
-    def flow_of(draft: Draft) -> Flow:
+    def flow_of(draft: Draft, inherited: tuple[str, ...]) -> Flow:
+        # Under `farm run` a child's steps have the shell's environment, so what their parent masks they must mask too.
+        secrets = tuple(dict.fromkeys((*inherited, *draft.top.get("secrets", ()))))
         steps = [
             _step(step, draft.form, choices[draft], is_wrapper)
-            | ({"flow": flow_of(step["child"]), "params": step["given"]} if "child" in step else {})
+            | ({"flow": flow_of(step["child"], secrets), "params": step["given"]} if "child" in step else {})
             for step in draft.steps
         ]
         return Flow.model_validate(
@@ -34,14 +36,14 @@ def resolve(root: Draft, choices: Mapping[Draft, Choices], is_wrapper: Callable[
                 "form": draft.form,
                 "description": draft.top.get("description", ""),
                 "budget": draft.top.get("budget"),
-                "secrets": draft.top.get("secrets", ()),
+                "secrets": secrets,
                 "params": draft.top.get("params", {}),
                 "steps": steps,
                 **(_of_the_run(draft) if draft is root else {}),
             }
         )
 
-    return flow_of(root)
+    return flow_of(root, ())
 
 
 def _of_the_run(draft: Draft) -> dict[str, Any]:

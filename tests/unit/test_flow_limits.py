@@ -84,7 +84,9 @@ RICH = {
     "agents": {"critic": {"cli": "./wrap", "model": "m"}},
     "budget": {"tokens": 1, "wallclock": "1s"},
     "defaults": {"env": {"A": "b"}, "timeout": "1m", "cwd": "a", "dependsOn": ["a"], "input": {"n": {"step": "a"}}},
-    "triggers": [{"id": "t", "pattern": {"a": 1}}],
+    "triggers": [{"id": "t", "pattern": {"a": 1}}, {"id": "u", "cron": "@daily", "timezone": "UTC"}],
+    "params": {"a": {"type": "array", "default": [1]}, "b": None},
+    "concurrency": {"key": "${{ params.b }}", "limit": 2},
     "steps": [
         {
             "id": "a",
@@ -102,6 +104,8 @@ RICH = {
                 {"type": "regex_match", "pattern": "a", "flags": "i"},
             ],
         },
+        {"id": "d", "flow": "child.yaml", "forEach": [1, "${{ params.a }}"], "params": {"a": "${{ item }}"}},
+        {"id": "e", "approval": "${{ steps.d.output }}", "when": "steps.c.status != ''", "always": True},
     ],
 }
 WORDS = st.sampled_from(
@@ -131,6 +135,7 @@ def test_any_damage_to_a_flow_is_refused_or_gives_a_storable_flow_that_editors_a
         holder, key = places[data.draw(st.integers(0, len(places) - 1))]
         holder[data.draw(st.just(key) | WORDS) if isinstance(holder, dict) else key] = data.draw(VALUES)
     text = json.dumps(document).encode()
+    write_flow(folder, one_step("command: x", "params: {a: }\n"), "child.yaml")
     if examine(write_flow(folder, text), probe=False).plan:
         with contextlib.suppress(FlowError):  # what flows.json decides may still refuse it
             flow = load(folder, text)
