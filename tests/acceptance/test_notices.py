@@ -52,12 +52,12 @@ def test_questions_and_failures_are_told_once_each_though_the_leader_dies_in_mid
         monkeypatch.setenv("FARM_NOTIFY_URL", receiver.url)
         cluster.start_coordinator()
         cluster.launch_coordinator("standby", port := spare.getsockname()[1])
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/readyz") is not None, "the standby to start")
         each = {"id": "ask", "forEach": "['a', 'b', 'c', 'd']", "maxParallel": 3, "approval": "Ship ${{ item }}?"}
         run = cluster.submit({"name": "ship", "steps": [each]})
         receiver.awaits(1)
         cluster.remote.say("approve", run, "ask[1]", "")  # so ask[3] joins two that wait already
         cluster.remote.cancel(cluster.submit([{"id": "quiet", "command": "true"}]))
-        wait_for(lambda: answers(f"http://127.0.0.1:{port}/readyz") is not None, "the standby to start")
 
         cluster.kill_coordinator()
 
