@@ -17,9 +17,10 @@ from farm.coordinator.listeners import REPORTS_AT_ONCE, Listeners
 from farm.coordinator.logs import LogStore
 from farm.coordinator.news import Newsdesk
 from farm.coordinator.reaper import Reaper
-from farm.coordinator.requests import Conflict, RemoveRuns, Request, SteerRun, SubmitRun
+from farm.coordinator.requests import Conflict, RemoveRuns, Request, SteerRun, SteerWalk, SubmitRun
 from farm.coordinator.roll import Roll
 from farm.coordinator.runs import Runs
+from farm.coordinator.walks import Walks
 from farm.engine.decision import Evaluate, Evaluated, Refusal, Revisit, Revoke, Send, Vanished
 from farm.engine.placement import to_recall
 from farm.engine.state import NoSuchStep
@@ -53,6 +54,7 @@ class Loop:
     ) -> None:
         self.inbox: SimpleQueue[_Item] = SimpleQueue()
         self.runs = Runs(writer, notifies=notice.KIND in deliverer.kinds)
+        self.walks = Walks(writer.connection, self.runs, notifies=notice.KIND in deliverer.kinds)
         self._evaluator, self._deliverer = evaluator, deliverer
         self._writer, self._redis, self._on_ended = writer, redis, on_ended
         self._grantor = Grantor(redis, writer.term, lease_ms)
@@ -116,6 +118,11 @@ class Loop:
                     self._promised.append((item.answer, item.id))
                 except (Refusal, NoSuchStep) as refusal:
                     item.answer.set_exception(refusal)
+            case SteerWalk():
+                try:
+                    self._promised.append((item.answer, self.walks.tell(item.id, item.event)))
+                except Refusal as refusal:
+                    item.answer.set_exception(refusal)
             case RemoveRuns():
                 self.runs.remove(item.ids)
                 self._promised.append((item.answer, ""))
@@ -134,7 +141,7 @@ class Loop:
         return bool(self._promised or self._intake.owed.notices) or now >= min(self.runs.commit_by, self._patrol_at)
 
     def _commit(self) -> tuple[list[str], Answers]:
-        committed = self.runs.commit()
+        committed = self.runs.commit(self.walks.settle())
         for answer, run_id in self._promised:
             answer.set_result(run_id)
         self._promised.clear()

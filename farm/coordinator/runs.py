@@ -3,8 +3,10 @@
 import heapq
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
 
 from farm.coordinator.requests import Conflict
 from farm.coordinator.turnstile import Turnstile
@@ -41,6 +43,7 @@ class Runs:
         self._writer, self._notifies = writer, notifies
         self.live: dict[str, RunState] = {}
         self.resting: set[str] = set()  # live runs that nothing but a person's word can move
+        self.visits_over: list[RunState] = []  # whose walks must hear of it before the next commit
         self.roster = Roster()
         self.daybook = spending.daybook_since(writer.connection, now_ms() // DAY_MS)
         self.needs: Counter[Needs] = Counter()  # how many live runs have a step with these
@@ -136,13 +139,13 @@ class Runs:
             if run := self.live.get(run_id):
                 self.tell(run, Tick())
 
-    def commit(self) -> Committed:
+    def commit(self, also: Callable[[Connection], None] | None = None) -> Committed:
         for run in self._turnstile.next_up(self.roster):
             self.tell(run, SlotOffered())
         parcels = [notice.parcel() for notice in notices_for(self._additions)] if self._notifies else []
-        self._writer.append(self._additions, self._restated.values(), self._bookings, parcels)
+        self._writer.append(self._additions, self._restated.values(), self._bookings, parcels, also)
         halted = [id for id, run in self._restated.items() if run.status != "running"]
-        committed = Committed(self._commands, halted, bool(parcels))
+        committed = Committed(self._commands, halted, bool(parcels or also))
         self._restated, self._bookings = {}, []
         self._additions, self._commands, self._new_keys, self._ended = [], [], {}, {}
         self.commit_by = float("inf")
@@ -171,6 +174,8 @@ class Runs:
 
     def _retire(self, run: RunState) -> None:
         self._ended[run.id] = self.live.pop(run.id)
+        if run.start.visit:
+            self.visits_over.append(run)
         self.needs -= Counter(run.needs)
         self._count_checkout(_home(run), -1)
 

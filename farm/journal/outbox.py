@@ -77,6 +77,12 @@ def settle(connection: Connection, position: int, error: str | None) -> None:
     connection.execute(waiting.values(settled_at=func.now(), error=error))
 
 
+def withdraw(connection: Connection, keys: Collection[str]) -> None:
+    """Of parcels that are no longer wanted. One that is being sent at this moment still arrives."""
+    if keys:
+        connection.execute(delete(outbox).where(_WAITING, outbox.c.key.in_(keys)))
+
+
 def postpone(connection: Connection, position: int, delay: timedelta, error: str) -> None:
     waiting = update(outbox).where(_WAITING, outbox.c.position == position)
     connection.execute(waiting.values(due_at=func.now() + delay, failures=outbox.c.failures + 1, error=error))

@@ -1,6 +1,6 @@
 """The one writer of the journal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from pydantic_core import to_json
@@ -71,20 +71,23 @@ class Writer:
         restated: Iterable[RunState],
         bookings: Sequence[tuple[Account, Used]],
         parcels: Sequence[outbox.Parcel] = (),
+        also: Callable[[Connection], None] | None = None,
     ) -> None:
         """Commits them all. With none, it only proves that this coordinator still leads."""
-        if not additions:
+        if not additions and not also:
             self.connection.execute(text("SELECT 1"))
             return
         rows = to_json([_index_row(run) for run in restated]).decode()
         lines = (f"{run.id}\t{seq}\t{it.kind}\t{it.model_dump_json(exclude_none=True)}" for run, seq, it in additions)
-        if bookings or parcels:
+        if several := bookings or parcels or also:
             self.connection.execute(text("BEGIN"))
             outbox.enqueue(self.connection, parcels)
+        if also:
+            also(self.connection)
         if bookings:
             self.connection.execute(_BOOK, spending.rows_for(bookings))
         self.connection.execute(_APPEND, {"runs": rows, "entries": "\n".join(lines)})
-        if bookings or parcels:
+        if several:
             self.connection.execute(text("COMMIT"))
 
     def close(self) -> None:

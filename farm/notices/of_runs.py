@@ -11,12 +11,15 @@ from farm.notices.notice import Notice
 
 
 def notices_for(additions: Iterable[Addition]) -> Iterator[Notice]:
-    """The runs stand as they will after the commit. The questions of one `forEach` share a notice."""
+    """The runs stand as they will after the commit. The questions of one `forEach` share a notice.
+
+    A visit that fails is its walk's business.
+    """
     asked: dict[tuple[str, int], tuple[RunState, int, dict[int, StepState]]] = {}
     for run, seq, entry in additions:
         if isinstance(entry, entries.PersonAsked) and (step := run.by_id[entry.step]).phase == "asking":
             asked.setdefault((run.id, _family(run, step)), (run, seq, {}))[2][step.index] = step
-        elif isinstance(entry, entries.RunEnded) and run.status == "failed":
+        elif isinstance(entry, entries.RunEnded) and run.status == "failed" and not run.start.visit:
             yield _failure(run, seq)
     for (_, family), (run, seq, steps) in asked.items():
         earlier = (run.steps[index] for index in run.asking if index not in steps)

@@ -33,6 +33,8 @@ class Retrying:
         with self._reader.current(name, asker) as old:
             if old.reason is None:
                 raise Conflict(f"run {old.id} has not ended; wait for it, or end it with `farm cancel {old.id}`")
+            if visit := old.start.visit:
+                raise Conflict(f"run {old.id} was a ticket's visit; use `farm ticket move {visit.ticket['key']} NODE`")
             flow = wanted.flow or old.start.flow
             params = {name: value for name, value in old.start.params.items() if name in flow.params} | wanted.params
             redo = None if wanted.from_step is None else old.step_named(wanted.from_step)

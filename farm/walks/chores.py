@@ -72,3 +72,7 @@ class Errand(Record):
     claim: str  # the label that its mailboxes get
     branch: str
     chore: Chore
+
+
+def lane(kind: str, repo: str, walk: str) -> str:
+    return f"{kind} {repo}/{walk}"

@@ -1,0 +1,165 @@
+"""The open walks in memory. What is decided about them commits together with what follows for their runs."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
+
+from farm.coordinator.runs import Runs, now_ms
+from farm.engine import decision as run_events
+from farm.engine.decision import Refusal
+from farm.engine.state import RunState
+from farm.journal import feed, outbox
+from farm.journal import walks as journal
+from farm.journal.outbox import Parcel
+from farm.notices.of_walks import notice_for
+from farm.walks import chores, entries, events, rules, visits
+from farm.walks.decision import Decision, StartRun
+from farm.walks.feed import FeedEvent
+from farm.walks.state import Walk
+
+
+@dataclass
+class _Writes:
+    additions: list[tuple[Walk, int, entries.Entry]] = field(default_factory=list)
+    parcels: list[Parcel] = field(default_factory=list)
+    withdrawn: list[str] = field(default_factory=list)  # parcels' keys
+    feed: list[FeedEvent] = field(default_factory=list)
+
+    def __call__(self, connection: Connection) -> None:
+        journal.append(connection, self.additions)
+        outbox.enqueue(connection, self.parcels)
+        outbox.withdraw(connection, self.withdrawn)
+        feed.add(connection, self.feed)
+
+
+class Walks:
+    """As with `Runs`, the whole object must be thrown away if a commit fails."""
+
+    def __init__(self, connection: Connection, runs: Runs, *, notifies: bool) -> None:
+        self._connection, self._runs, self._notifies = connection, runs, notifies
+        self.open: dict[str, Walk] = {}
+        self.in_progress: Counter[str] = Counter()  # by workflow
+        self._holders: dict[tuple[str, str], str] = {}  # by repository and ticket: the walk that is in progress
+        self._writes = _Writes()
+        journal.mend_index(connection)
+        for walk in filter(None, (journal.load(connection, id) for id in journal.open_ids(connection))):
+            self.open[walk.id] = walk
+            self._count(walk, +1)
+            outbox.enqueue(connection, [_parcel(walk, number) for number in walk.pending])
+
+    def tell(self, id: str, event: events.Event) -> str:
+        """Returns the id, or nothing if a poll's `Start` has come to nothing. Raises `Refusal`."""
+        walk = self.open.get(id) or journal.load(self._connection, id)
+        if isinstance(event, events.Start) and (walk is None or walk.ending) and not self._has_room(event):
+            return ""
+        if walk is None:
+            if not isinstance(event, events.Start):
+                raise Refusal("the farm has no walk of that ticket")
+            self._note(rules.begin(id, event, now_ms()), set())
+        elif not ((run := self._runs.live.get(walk.run or "")) and self._passed_on(run, event)):
+            self._decide(walk, event)
+        return id
+
+    def settle(self) -> Callable[[Connection], None] | None:
+        """Just before a commit. Returns what must be written in it."""
+        while self._runs.visits_over:
+            run = self._runs.visits_over.pop(0)
+            assert run.start.visit
+            walk = self.open[run.start.visit.walk]
+            self._requeue_unheard(walk, run)
+            self._decide(walk, visits.end_of(run))
+        writes, self._writes = self._writes, _Writes()
+        for walk, _, _ in writes.additions:
+            if walk.ending and not walk.pending:
+                self.open.pop(walk.id, None)
+        return writes if writes.additions else None
+
+    def _has_room(self, start: events.Start) -> bool:
+        workflow, key = start.terms.workflow, start.ticket.key
+        if other := self._holders.get((start.terms.repo, key)):
+            if start.by:
+                raise Refusal(f"ticket {key} is on a walk through {self.open[other].terms.workflow.name}")
+            return False
+        return bool(start.by) or workflow.max_tickets is None or self.in_progress[workflow.name] < workflow.max_tickets
+
+    def _passed_on(self, run: RunState, event: events.Event) -> bool:
+        """To the visit's run, if that is who should hear it."""
+        if isinstance(event, events.Answer):
+            answered = (step for step in run.steps if any(answer.id == event.id for answer in step.answers))
+            if step := next(answered, run.steps[run.asking[0]] if run.asking else None):
+                self._runs.tell(run, run_events.Answer(step.id, event.id, event.by, event.text, event.approved))
+                return True
+        elif isinstance(event, events.Tell):
+            try:
+                self._runs.tell(run, run_events.Tell(run.steps[0].id, event.id, event.by, event.text))
+            except Refusal:
+                return False
+            return True
+        return False
+
+    def _requeue_unheard(self, walk: Walk, run: RunState) -> None:
+        step = run.steps[0]
+        for message in step.messages[max((attempt.heard for attempt in step.taken), default=0) :]:
+            try:
+                self._decide(walk, events.Tell(message.id, message.by, message.text))
+            except Refusal:
+                return  # past the limit; it stays in the run's journal
+
+    def _decide(self, walk: Walk, event: events.Event) -> None:
+        pending = set(walk.pending) - {event.number if isinstance(event, events.Done) else None}
+        self._count(walk, -1)
+        try:
+            decision = rules.decide(walk, event, now_ms())
+        except Refusal:
+            self._count(walk, +1)
+            raise
+        self._note(decision, pending)
+
+    def _note(self, decision: Decision, pending_before: set[int]) -> None:
+        walk, writes, first = decision.walk, self._writes, decision.walk.size - len(decision.entries)
+        self._count(walk, +1)
+        if not decision.entries:
+            return
+        self.open[walk.id] = walk
+        self._runs.commit_by = 0
+        writes.additions += [(walk, seq, entry) for seq, entry in enumerate(decision.entries, first)]
+        writes.parcels += [_parcel(walk, number) for number in walk.pending if number >= first]
+        writes.withdrawn += [_key(walk, number) for number in pending_before - walk.pending.keys()]
+        writes.feed += decision.feed
+        if self._notifies:
+            notices = (notice_for(walk, seq, entry) for seq, entry in enumerate(decision.entries, first))
+            writes.parcels += [notice.parcel() for notice in notices if notice]
+        for command in decision.commands:
+            if isinstance(command, StartRun):
+                self._runs.submit(command.id, command.start)
+            elif run := self._runs.live.get(command.id):
+                self._runs.tell(run, run_events.Cancel(f"walk-{walk.size}", command.by))
+
+    def _count(self, walk: Walk, change: int) -> None:
+        if walk.in_progress:
+            self.in_progress[walk.terms.workflow.name] += change
+            if change > 0:
+                self._holders[walk.terms.repo, walk.ticket.key] = walk.id
+            else:
+                self._holders.pop((walk.terms.repo, walk.ticket.key), None)
+
+
+def _key(walk: Walk, number: int) -> str:
+    return f"{walk.id}-{number}-{walk.started_at:x}"
+
+
+def _parcel(walk: Walk, number: int) -> Parcel:
+    terms, chore = walk.terms, walk.pending[number].chore
+    kind = chores.BRANCH if isinstance(chore, chores.Sync) else chores.TRACKER
+    errand = chores.Errand(
+        walk=walk.id,
+        number=number,
+        repo=terms.repo,
+        ticket=walk.ticket.key,
+        claim=terms.workflow.claim,
+        branch=terms.branch,
+        chore=chore,
+    )
+    return Parcel(kind, chores.lane(kind, terms.repo, walk.id), _key(walk, number), errand.model_dump(mode="json"))
