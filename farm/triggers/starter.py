@@ -3,6 +3,7 @@
 import json
 import logging
 
+from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from farm.checkouts.git import GitError
@@ -82,13 +83,19 @@ class Starter:
         cause = printable(str(error) if isinstance(error, FarmError | OSError) else type(error).__name__)
         with flows.changing(self._database, name) as connection:
             if isinstance(error, BadKey) and waiting.error == cause and waiting.failures + 1 >= _TRIES_AT_A_KEY:
-                cause = f"run {waiting.run_id} was not started: {cause}"
-                events.drop(connection, waiting.run_id)
-                flows.update_trigger(connection, name, waiting.trigger, error=cause)
-                self._alarms.failed(connection, name, waiting.trigger, cause)
+                self._give_up(connection, name, waiting, cause)
                 return
             pause = min(1000 << min(waiting.failures, 16), _LONGEST_PAUSE_MS)
             events.postpone(connection, waiting.run_id, now_ms() + pause, cause)
             if not waiting.failures and not isinstance(error, BadKey):
                 cause = f"its run cannot start, and is tried again until it can: {cause}"
                 self._alarms.failed(connection, name, waiting.trigger, cause)
+
+    def _give_up(self, connection: Connection, name: str, waiting: Stored, cause: str) -> None:
+        """Or it would hold up the flow's other events for ever. A schedule that keeps failing raises one alarm."""
+        logger.warning("run %s of flow %s is given up: %s", waiting.run_id, name, cause)
+        events.drop(connection, waiting.run_id)
+        cause = f"its last run was given up: {cause}"
+        if (trigger := flows.trigger(connection, name, waiting.trigger)) is None or trigger.error != cause:
+            flows.update_trigger(connection, name, waiting.trigger, error=cause)
+            self._alarms.failed(connection, name, waiting.trigger, cause)
