@@ -62,5 +62,10 @@ WAITING_EVENTS = 10_000  # of one flow, whose runs have not started
 TRIGGERED_RUNS = 100  # of one flow, live at once
 DEDUPE_DAYS = 90
 
+TRACKER_SECONDS = 30  # for one request, or one command of `bd`
+TRACKER_REPLY_BYTES = 64 * MIB
+TICKET_TEXT_CHARACTERS = 1 * MIB  # the title or the body of a new ticket in the built-in tracker
+SETTING_CHARACTERS = 64 * KIB  # one value of `repo add --set`
+
 LOCAL_WORKERS = 64
 LOCAL_LOG_BYTES = 16 * MIB

@@ -8,6 +8,7 @@ import typer
 
 from farm.cli.options import AsJson, connect
 from farm.cli.printing import print_document, print_table
+from farm.errors import FarmError
 
 app = typer.Typer(help="Add, list and remove the repositories that `farm submit --repo` names.", no_args_is_help=True)
 
@@ -22,6 +23,14 @@ def add(
     base: Annotated[
         str | None, typer.Option(metavar="B", help="The branch that runs start from; by default the repository's own.")
     ] = None,
+    tracker: Annotated[
+        str | None,
+        typer.Option(metavar="T", help="Where its tickets are: local (the default), gitea, forgejo or beads."),
+    ] = None,
+    cli: Annotated[str | None, typer.Option(metavar="C", help="The agent CLI of workflows that name none.")] = None,
+    pairs: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting of its tracker or its tickets.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Add a repository, once the coordinator has shown that it can fetch it."""
@@ -34,8 +43,9 @@ def add(
         url = os.path.abspath(url)  # noqa: PTH100 - it drops `..` without following links
     Source.of(url)
     wanted = {"url": url, "base": None if base is None else checked_ref(base)}
+    chosen = {"tracker": tracker, "cli": cli, "settings": _settings(pairs or [])}
     path = f"/repositories/{checked_name(name)}"
-    added = connect().link.request("PUT", path, json=wanted, timeout=PATIENCE).json()
+    added = connect().link.request("PUT", path, json=wanted | chosen, timeout=PATIENCE).json()
     if as_json:
         print_document(added)
     else:
@@ -65,3 +75,19 @@ def remove(name: Name, as_json: AsJson = False) -> None:
         print_document(removed)
     else:
         typer.echo(f"Removed {name}.")
+
+
+def _settings(pairs: list[str]) -> dict[str, str]:
+    from farm.flows.problems import quoted
+
+    settings: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise FarmError("--set takes KEY=VALUE, such as --set filters.labels=farm")
+        if (key := key.strip()) in settings:
+            raise FarmError(f"--set has {quoted(key)} twice; give it once, with commas between the items of a list")
+        settings[key] = value
+    if "beadsDir" in settings:
+        settings["beadsDir"] = os.path.abspath(os.path.expanduser(settings["beadsDir"]))  # noqa: PTH100, PTH111
+    return settings

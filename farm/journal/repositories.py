@@ -1,23 +1,38 @@
 """Every query about repositories. They stand beside the journal, since a URL may hold a password."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import Connection, RowMapping, delete, select
+from sqlalchemy import Connection, RowMapping, delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from farm.journal.tables import repositories
+from farm.journal.tables import repositories, walks
+from farm.journal.walks import IS_OPEN
 
 
-def add_unless_taken(connection: Connection, name: str, url: str, base: str | None) -> None:
-    connection.execute(insert(repositories).values(name=name, url=url, base=base).on_conflict_do_nothing())
+def add_unless_taken(connection: Connection, row: Mapping[str, Any]) -> None:
+    """Its name, or its scope."""
+    connection.execute(insert(repositories).values(dict(row)).on_conflict_do_nothing())
+
+
+def change(connection: Connection, row: Mapping[str, Any]) -> None:
+    connection.execute(update(repositories).where(repositories.c.name == row["name"]).values(dict(row)))
 
 
 def named(connection: Connection, name: str) -> RowMapping | None:
     return connection.execute(select(repositories).where(repositories.c.name == name)).mappings().first()
 
 
+def name_with_scope(connection: Connection, scope: str) -> str | None:
+    return connection.scalar(select(repositories.c.name).where(repositories.c.scope == scope))
+
+
 def listed(connection: Connection) -> Sequence[RowMapping]:
     return connection.execute(select(repositories).order_by(repositories.c.name)).mappings().all()
+
+
+def tickets_under_way(connection: Connection, name: str) -> Sequence[str]:
+    return connection.scalars(select(walks.c.key).where(walks.c.repo == name, IS_OPEN).order_by(walks.c.key)).all()
 
 
 def remove(connection: Connection, name: str) -> RowMapping | None:

@@ -1,6 +1,7 @@
 """The tables as they are today. The migrations build them, and a test holds the two together."""
 
 from sqlalchemy import (
+    ARRAY,
     JSON,
     BigInteger,
     CheckConstraint,
@@ -120,6 +121,33 @@ repositories = Table(
     Column("name", Text, primary_key=True),
     Column("url", Text, nullable=False),
     Column("base", Text),  # the branch that runs start from; the repository's default if null
+    Column("tracker", Text, nullable=False, server_default="local"),
+    Column("cli", Text),
+    Column("settings", JSON, nullable=False, server_default="{}"),  # as they were typed after --set
+    Column("scope", Text),  # which tickets of which tracker; null for the built-in one
+    Index("farm_repositories_scope", "scope", unique=True),
+)
+
+# The built-in tracker's. They outlive their repository's row, so that no key comes to mean another ticket.
+tickets = Table(
+    "farm_tickets",
+    metadata,
+    Column("repo", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("parent", Text, nullable=False),  # empty unless it is a mailbox
+    Column("number", Integer, nullable=False),  # among those of its parent
+    *(Column(name, Text, nullable=False) for name in ("title", "body", "status")),
+    Column("labels", ARRAY(Text), nullable=False),
+    Column("assignee", Text),
+    Index("farm_tickets_by_parent", "repo", "parent", "number"),
+)
+
+ticket_comments = Table(
+    "farm_ticket_comments",
+    metadata,
+    Column("position", BigInteger, Identity(), primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("repo", "key", "author", "text")),
+    Index("farm_ticket_comments_by_ticket", "repo", "key"),
 )
 
 # A settled row was delivered if it has no error, and else given up. It stays for a while, so that its key does.

@@ -7,6 +7,7 @@ from fastapi.responses import JSONResponse
 from redis import RedisError
 from sqlalchemy.exc import DBAPIError
 
+from farm.adapters.trackers.settings import BadSetting
 from farm.checkouts.git import GitError
 from farm.checkouts.store import NotWhole, Store
 from farm.coordinator.leadership import Coordinator
@@ -41,6 +42,7 @@ _STATUS_OF = {
     BadName: 422,
     BadParams: 422,
     BadKey: 422,
+    BadSetting: 422,
     BadFlow: 422,
     BadEvent: 422,
     NotWhole: 422,

@@ -5,6 +5,7 @@ from fastapi import APIRouter
 from pydantic import Field
 from sqlalchemy import Engine, RowMapping
 
+from farm.adapters.trackers import settings
 from farm.checkouts.repositories import Repository, Source, checked_name, checked_ref, forget
 from farm.checkouts.store import Store
 from farm.coordinator.requests import Conflict
@@ -21,6 +22,9 @@ _Report = dict[str, str | None]
 class _NewRepository(Record):
     url: str = Field(repr=False)
     base: str | None = None
+    tracker: str | None = None
+    cli: str | None = None
+    settings: dict[str, str] = Field(default_factory=dict)
 
 
 class _Start(Record):
@@ -63,10 +67,13 @@ class Repositories:
     def _add(self, name: str, wanted: _NewRepository) -> _Report:
         repository = Repository(self._store, name, Source.of(wanted.url))
         base = None if wanted.base is None else checked_ref(wanted.base)
+        kind = settings.checked_kind(wanted.tracker or settings.LOCAL)
+        settings.check_settings(kind, wanted.settings)
+        new = {"name": name, "url": wanted.url, "base": base, "tracker": kind, "cli": wanted.cli}
         if self._named(name) is None:
             repository.try_fetching(base)
             with self._database.connect() as connection:
-                repositories.add_unless_taken(connection, name, wanted.url, base)
+                repositories.add_unless_taken(connection, {**new, "settings": wanted.settings})
         row = self._named(name)
         if row is None or (row["url"], row["base"]) != (wanted.url, base):
             raise Conflict(f"another repository is named {name}; choose another name, or `farm repo remove {name}`")

@@ -25,6 +25,11 @@ class NoTransition(TrackerError):
     """The ticket cannot be given that status from the one that it has."""
 
 
+def storable(text: str) -> str:
+    """Neither Postgres nor a command line takes NUL, so every tracker is given, and gives, U+FFFD for it."""
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
 @dataclass(frozen=True)
 class Comment:
     author: str

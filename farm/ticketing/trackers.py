@@ -1,0 +1,82 @@
+"""Each repository's tracker, connected, with what else its row says."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Engine
+
+from farm.adapters.trackers import settings
+from farm.adapters.trackers.tracker import Refused, Tracker
+from farm.checkouts.repositories import Source
+from farm.journal import repositories
+from farm.ticketing.local_tracker import LocalTracker
+from farm.tickets.model import Settings
+
+
+class NoSuchRepository(Refused):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"no repository is named {name}; `farm repo list` lists them, and `farm repo add` adds one")
+
+
+@dataclass(frozen=True)
+class Connected:
+    name: str
+    tracker: Tracker
+    kind: str
+    cli: str | None  # for the workflows that name none
+    task_config: Settings
+    poll_seconds: float
+    source: Source  # for git, with the URL's login or the tracker's token
+    base: str | None
+
+    @property
+    def url(self) -> str:
+        """Fit to be shown."""
+        return self.source.url
+
+
+class Trackers:
+    """For any thread. A changed repository is noticed at once, whichever coordinator changed it."""
+
+    def __init__(self, database: Engine) -> None:
+        self._database = database
+        self._lock = threading.Lock()
+        self._known: dict[str, tuple[dict[str, Any], Connected]] = {}
+
+    def of(self, name: str) -> Connected:
+        """Asks the database, and not the tracker."""
+        with self._database.connect() as connection:
+            found = repositories.named(connection, name)
+        with self._lock:
+            if found is None:
+                self._known.pop(name, None)
+                raise NoSuchRepository(name)
+            row = dict(found)
+            if name not in self._known or self._known[name][0] != row:
+                # The old one is left open, since another thread may be in the middle of a request.
+                self._known[name] = row, connect(self._database, row)
+            return self._known[name][1]
+
+    def close(self) -> None:
+        with self._lock:
+            while self._known:
+                self._known.popitem()[1][1].tracker.close()
+
+
+def connect(database: Engine, row: Mapping[str, Any]) -> Connected:
+    return Connected(
+        name=row["name"],
+        tracker=_tracker(database, row),
+        kind=row["tracker"],
+        cli=row["cli"],
+        task_config=settings.task_config_of(row["settings"]),
+        poll_seconds=settings.poll_seconds(row["tracker"], row["settings"]),
+        source=Source.of(row["url"]),
+        base=row["base"],
+    )
+
+
+def _tracker(database: Engine, row: Mapping[str, Any]) -> Tracker:
+    return LocalTracker(database, row["name"], settings.listed(row["settings"].get("statuses", "")))
