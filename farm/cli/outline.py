@@ -61,7 +61,7 @@ class Outline:
 
     def is_folded(self, step: StepReport) -> bool:
         """Whether it is within a step that has too many parts to list."""
-        return any(self.size(parent) > PARTS_UNFOLDED for parent in self._above(step))
+        return any(self.size(parent) > PARTS_UNFOLDED for parent in self.above(step))
 
     def span(self, step: StepReport) -> tuple[datetime | None, datetime | None]:
         """When the first attempt at it or at a part began and, if it is over, when the last ended."""
@@ -113,14 +113,14 @@ class Outline:
         if 0 < len(ids) < self.size(parent):
             yield Row(depth, parent, None, self.size(parent) - len(ids))
 
-    def _above(self, step: StepReport) -> Iterator[str]:
+    def above(self, step: StepReport) -> Iterator[str]:
         while step.parent is not None:
             yield step.parent
             step = self.steps[step.parent]
 
     def _note_times(self, step: StepReport) -> None:
         began, ended = step.attempts[0].started_at, step.attempts[-1].ended_at
-        for parts in (self._parts[parent] for parent in self._above(step)):
+        for parts in (self._parts[parent] for parent in self.above(step)):
             parts.began = min(parts.began or began, began)
             parts.last_ended = max(filter(None, (parts.last_ended, ended)), default=None)
 

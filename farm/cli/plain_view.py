@@ -78,18 +78,20 @@ class PlainView:
     def _happenings(self, changes: RunReport) -> Iterator[tuple[datetime, Callable[[], None]]]:
         """What has no time of its own follows what stands before it in the file."""
         latest = changes.started_at
-        wholes = []
-        for step in changes.steps:
+        wholes: list[StepReport] = []  # each is summed up once its parts have gone by
+        for step in (*changes.steps, None):
+            while wholes and not (step and wholes[-1].id in self._outline.above(step)):
+                yield self._outline.span(whole := wholes.pop())[1] or latest, partial(self._show_standing, whole)
+            if step is None:
+                return
             if self._outline.size(step.id):
                 wholes.append(step)
                 yield self._outline.span(step)[0] or latest, partial(self._show_opening, step)
                 continue
             for attempt in step.attempts:
-                latest = max(latest, attempt.started_at)
+                latest = max(latest, attempt.ended_at or attempt.started_at)
                 yield attempt.started_at, partial(self._show_attempt, step, attempt)
             yield step.decisions[-1].at if step.decisions else latest, partial(self._show_standing, step)
-        for step in reversed(wholes):
-            yield self._outline.span(step)[1] or latest, partial(self._show_standing, step)
 
     def _show_opening(self, step: StepReport) -> None:
         if step.status != "pending" and not self._outline.is_folded(step):

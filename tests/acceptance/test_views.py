@@ -36,7 +36,7 @@ def test_items_children_skips_and_allowed_failures_read_well_everywhere(farm):
         *(": 3 steps\n", "each: 2 parts\n", r"each\[0\] \| item a\n", "each: failed: 1 failed, 1 succeeded; allowed"),
         *("child: 1 part\n", r"child/inner \| from the child\n", "child: succeeded"),
     )
-    in_order(done.stdout, "child/inner: succeeded", "never: skipped: its `when` was false\n", ": succeeded in")
+    in_order(done.stdout, "child: succeeded", "never: skipped: its `when` was false\n", ": succeeded in")
     in_order(done.stderr, "ignores `labels`", r"Failed, which the flow allows: each\[1\]\n")
     in_order(
         farm.command("status", "last").stdout,
@@ -117,6 +117,16 @@ def test_the_plain_view_folds_thousands_of_items_into_progress_and_troubles(poll
 
     in_order(out.getvalue(), "each: 5,000 parts", r"each\[77\]: worker_error", "each: 1 failed, 1 running, 499 succ")
     assert len(out.getvalue().splitlines()) == 12
+
+
+def test_a_step_is_summed_up_before_what_follows_it_even_when_one_poll_brings_all():
+    view = PlainView(LogCursor(None, "r"), out := io.StringIO())
+    first = (step("each", "succeeded"), item(0, "succeeded"), step("never", "skipped"))
+
+    view.show(report(*first, step("child", "succeeded"), step("child/a", "succeeded", "child")))
+
+    names = [line.partition(":")[0] for line in out.getvalue().splitlines()[1:]]
+    assert names == ["each", "each[0]", "each[0]", "each", "never", "child", "child/a", "child/a", "child"]
 
 
 def test_the_tree_shows_the_items_that_matter_under_their_step(polls):
