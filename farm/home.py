@@ -43,6 +43,11 @@ def cache_of(settings: "Settings") -> Path:
     return _absolute(settings.cache or default)
 
 
+def saved_in(home: Path, run: str) -> Path:
+    """Where `farm run` keeps what it undoes in the user's directory."""
+    return home / "saved" / run
+
+
 def token_of(settings: "Settings") -> str:
     if settings.token:
         return settings.token

@@ -41,7 +41,7 @@ class Examined:
     plan: list[PlannedStep] | None  # of a flow without errors
 
 
-def prepare(path: Path, *, probe: bool, params: Given | None = None) -> Prepared:
+def prepare(path: Path, *, probe: bool, params: Given | None = None, sends_tree: bool = False) -> Prepared:
     """The flow, ready to run. With `probe` its steps will run here, so this machine's programs are tried too.
 
     `params` are judged first, since a probe may cost time and money.
@@ -52,6 +52,9 @@ def prepare(path: Path, *, probe: bool, params: Given | None = None) -> Prepared
     values = {} if flow is None or params is None else values_for(flow, params)
     if probe:
         _probe(family, report)
+    elif sends_tree:
+        for draft in family:
+            _check_protected(draft, report, from_top=True)
     problems = [problem for problem in report.problems if problem.severity != "note"]
     if flow is None or report.failed:
         raise FlowError(problems)
@@ -117,7 +120,7 @@ def _check_secrets(draft: Draft, report: Report, severity: Severity) -> None:
             report.add(severity, place, f"the secret {quoted(name)} {cause} here; export it", "secret_missing")
 
 
-def _check_protected(draft: Draft, report: Report) -> None:
+def _check_protected(draft: Draft, report: Report, *, from_top: bool = False) -> None:
     written = {
         place: globs
         for step in draft.steps
@@ -126,12 +129,15 @@ def _check_protected(draft: Draft, report: Report) -> None:
     }
     if not written:
         return
+    from farm.checkouts.working_tree import find_root
     from farm.guards.unmatched import unmatched
 
-    idle = unmatched({glob for globs in written.values() for glob in globs}, Path())
+    root = find_root(Path().absolute()) if from_top else Path()
+    idle = unmatched({glob for globs in written.values() for glob in globs}, root) if root else set()
+    where = "in the working tree" if from_top else "under the current directory"
     for place, globs in written.items():
         if idle.issuperset(globs):
-            message = f"{quoted(place.text)} matches no file under the current directory, so it protects none yet"
+            message = f"{quoted(place.text)} matches no file {where}, so it protects none yet"
             report.warn(place, message, "glob_unmatched")
 
 

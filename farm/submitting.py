@@ -19,12 +19,12 @@ Tell = Callable[[str], None]
 
 
 def read_submission(
-    path: Path, params: Given, *, key: str | None = None, attachment: Attachment | None = None
+    path: Path, params: Given, *, key: str | None = None, attachment: Attachment | None = None, sends_tree: bool = False
 ) -> tuple[Submission, list[Problem]]:
     """Also returns the warnings. With an attachment the steps will run here, so this host is probed."""
     if key is not None and not (key.isprintable() and 0 < len(key) <= limits.NAME_CHARACTERS):
         raise FarmError(f"a key is 1 to {limits.NAME_CHARACTERS} printable characters")
-    prepared = prepare(path, probe=attachment is not None, params=params)
+    prepared = prepare(path, probe=attachment is not None, params=params, sends_tree=sends_tree)
     return Submission(flow=prepared.flow, key=key, attachment=attachment, params=prepared.params), prepared.warnings
 
 

@@ -11,6 +11,8 @@ from farm.flows.problems import printable
 from farm.hints import as_argument
 from farm.report import RunReport, StepReport
 
+_CUT_SHORT = ("lease_expired", "crashed", "canceled", "timeout")  # which the output itself does not show
+
 
 class Selection:
     """One step with its parts, or all. A step must be offered before its parts."""
@@ -44,6 +46,9 @@ class LogView:
                 else:
                     for text in self._cursor.read(step, attempt):
                         print(text, end="", file=self._out, flush=True)
+                if attempt.reason in _CUT_SHORT:
+                    cause = printable(attempt.error or attempt.reason)
+                    self.say(f"--- {printable(step.id)}: attempt {attempt.number} was cut short: {cause} ---")
 
     def say(self, text: str) -> None:
         if text not in self._said:

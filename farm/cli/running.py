@@ -1,5 +1,6 @@
 """The verbs that start, continue, await and end runs."""
 
+import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -83,7 +84,7 @@ def submit(
     from farm.flows.problems import printable
     from farm.submitting import read_submission, with_files
 
-    submission, warnings = read_submission(flow, params or (), key=key)
+    submission, warnings = read_submission(flow, params or (), key=key, sends_tree=repo is None)
     print_warnings(warnings)
     remote = connect()
     run_id = remote.submit(with_files(submission, remote.link, repo, ref, warn=_tell, tell=_tell))
@@ -157,8 +158,12 @@ def _this_directory() -> Path:
 def conclude_with_hints(remote: "Remote", report: "RunReport", as_json: bool) -> NoReturn:
     from farm.cli.changes import ways_to_changes
     from farm.cli.watching import conclude
+    from farm.home import home_of, saved_in
 
-    conclude(report, as_json=as_json, hints=ways_to_changes(remote.link, report))
+    scripts = saved_in(home_of(remote.link.settings), report.id).glob("*/restore.sh")
+    newest_first = sorted(scripts, key=lambda script: script.stat().st_mtime_ns, reverse=True)
+    undone = [f"Farm undid changes here. To get them back: sh {shlex.quote(str(it))}" for it in newest_first]
+    conclude(report, as_json=as_json, hints=[*ways_to_changes(remote.link, report), *undone])
 
 
 def _tell(text: str) -> None:

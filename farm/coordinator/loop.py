@@ -23,6 +23,7 @@ from farm.coordinator.runs import Runs
 from farm.engine.decision import Evaluate, Evaluated, Refusal, Revisit, Revoke, Send, Vanished
 from farm.engine.placement import to_recall
 from farm.engine.state import NoSuchStep
+from farm.evaluations import Evaluation
 from farm.expressions.evaluator import Evaluator
 from farm.journal.writer import Writer
 from farm.leases import Grantor
@@ -157,9 +158,11 @@ class Loop:
         return revoked, self._intake.settle()
 
     def _evaluate(self, command: Evaluate) -> None:
-        run_id, step = command.run.id, command.step
-        answer = self._evaluator.ask(command.query, command.run.start.flow.name)
-        answer.add_done_callback(lambda _: self.inbox.put((run_id, Evaluated(step, answer.result()))))
+        def pass_on(answer: Future[Evaluation]) -> None:
+            if not answer.cancelled():  # as it is when the coordinator stops
+                self.inbox.put((command.run.id, Evaluated(command.step, answer.result())))
+
+        self._evaluator.ask(command.query, command.run.start.flow.name).add_done_callback(pass_on)
 
     def _with_redis(self, revoked: list[str], answers: Answers | None) -> None:
         """Whatever an outage cuts short here is asked for again, by a worker or by the next patrol."""

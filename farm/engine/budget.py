@@ -37,7 +37,8 @@ class Standing:
             (used.ms, budget.wallclock_ms, "{} ms"),
         ):
             if limit is not None and amount > limit:
-                return f"used {unit.format(amount)}, over the budget of {unit.format(limit)} {self.period}"
+                shared = " today (UTC), counting other runs" if budget.window == "day" else ""
+                return f"used {unit.format(amount)}{shared}, over the budget of {unit.format(limit)} {self.period}"
         return None
 
 

@@ -41,7 +41,8 @@ def order_for(run: RunState, token: str) -> Order:
         exit_codes={id: _exit_code(run.sibling(step, id)) for id in definition.green_ids},
         feedback=step.feedback,
         made=step.outcome.made if step.outcome and not step.reset else (),
-        secrets=step.scope.flow.secrets,
+        # Under `farm run` every step inherits them all anyway, so all must be masked.
+        secrets=run.secrets if run.start.attachment else step.scope.flow.secrets,
         allowance=attempt.allowance,
         messages=messages_of(step),
         previous=_previous(step),

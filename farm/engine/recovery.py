@@ -5,7 +5,7 @@ from farm.engine import entries
 from farm.engine.steps import AttemptState, StepState
 
 _INTERRUPTIONS = {
-    "rate_limited": "It was interrupted by a limit of the model's provider, which should now have lifted.",
+    "rate_limited": "It was interrupted by a limit or an outage of the model's provider, which should now be over.",
     "budget_exceeded": "It was stopped by a daily budget, which has now begun afresh.",
 }
 

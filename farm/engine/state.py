@@ -28,6 +28,7 @@ class RunState:
     by_id: dict[str, StepState] = field(default_factory=dict)
     top: Group = field(default_factory=lambda: Group(range(0), 0))
     needs: frozenset[Needs] = frozenset()  # of every step that it may come to
+    secrets: tuple[str, ...] = ()  # of its flow and all its children
     has_budgets: bool = False
     has_slot: bool = True
     used: Used = NOTHING

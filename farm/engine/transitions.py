@@ -28,6 +28,7 @@ def begin(id: str, start: entries.RunStarted) -> RunState:
     in_checkout = [(holder, step) for holder, step in work if step.checkout in ("shared", "read")]
     secrets = {name for holder, _ in in_checkout for name in holder.secrets}
     run.checkout_needs = replace(Needs.of((step for _, step in in_checkout), secrets), store=True)
+    run.secrets = tuple(dict.fromkeys(name for holder, _ in everything for name in holder.secrets))
     run.has_budgets = any(holder.budget or step.budget for holder, step in everything)
     run.has_slot = start.slot is None
     run.top = add_steps(run, Scope(flow, with_defaults(flow, start.params)), None, start.at)

@@ -81,6 +81,7 @@ class Api:
             while not (report := report or (await run_in_threadpool(self._look, run_id, caller.name, since, until))[1]):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(ending.wait(), min(until - time.monotonic(), _RECHECK_SECONDS))
+                ending.clear()
         return _json(report)
 
     def journal(self, caller: Viewer, run: str) -> Response:

@@ -65,7 +65,7 @@ def test_the_client_returns_typed_reports_and_raises_farm_errors(client, farm):
     assert client.status(report.id) == report
     with pytest.raises(package.FarmError, match="cannot read the file"):
         client.submit(farm.directory / "absent.yaml")
-    with pytest.raises(package.FarmError, match="has no parameter .issue."):
+    with pytest.raises(package.FarmError, match=r"has no parameter .issue."):
         client.submit(HELLO, params={"issue": 1})
 
 

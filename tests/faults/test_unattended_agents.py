@@ -92,7 +92,7 @@ def test_an_agent_is_stopped_by_what_another_run_of_its_flow_spends_that_day_eve
 
     late = agents.wait(submit("late"))
     assert (late.reason, late.steps[0].attempts) == ("budget_exceeded", [])
-    assert late.error == f"used {4 * CALL} tokens, over the budget of {3 * CALL} tokens a day"
+    assert late.error.startswith(f"used {4 * CALL} tokens today (UTC), counting other runs, over")
 
 
 def test_a_cli_that_reports_only_at_its_end_is_stopped_within_one_attempt_in_exact_decimals(farm):

@@ -224,3 +224,9 @@ def test_a_repeated_or_late_evaluation_changes_nothing():
     for id in "ab":
         farm.tell(Evaluated(id, Evaluation(items=[{}])))
     assert len(farm.journal) == size
+
+
+def test_in_the_users_directory_a_childs_secrets_are_masked_in_every_step():
+    steps = [step("a"), child("sub", [step("x")], "a", flow_keys={"secrets": ["KEY"]})]
+    farm = Driver(steps, [worker("here", run="run")], {"host": "host", "directory": "/here"})
+    assert farm.order("a").secrets == ("KEY",)

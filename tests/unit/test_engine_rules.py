@@ -176,7 +176,7 @@ def test_a_daily_budget_starts_afresh_at_midnight_utc():
     farm.finish("b", spend=Spend(tokens_in=8))
     assert farm.out == ["c"]
     farm.finish("c", spend=Spend(tokens_in=8))
-    assert farm.run.over_budget == "used 16 tokens, over the budget of 10 tokens a day"
+    assert farm.run.over_budget == "used 16 tokens today (UTC), counting other runs, over the budget of 10 tokens a day"
 
 
 @pytest.mark.parametrize(
