@@ -19,6 +19,11 @@ from farm.steps.versions import identity
 
 HANDSHAKE_SECONDS = 10
 FAREWELL_SECONDS = 3  # for a CLI to exit once it has given its last word
+# How many waits in a row a step is given for what may never pass. They double from 5 s to 15 minutes.
+OUTAGE_WAITS = 20  # over three hours
+GUESSED_LIMIT_WAITS = 5  # for words that only look like a limit's, and state no reset
+
+OUTAGE_REMEDY = "check the provider's status, the network and the base URL"
 
 
 def find_cli(cli: str, env: Mapping[str, str]) -> str:
@@ -66,8 +71,8 @@ class Dialogue(Capture):
         self.stderr.feed(data)
         self._pass_on(self.conversation.overhear, data)
 
-    def failure(self, ending: Ending) -> Failure | None:
-        """Why there is no reply to trust."""
+    def failure(self, ending: Ending, waits: int = 0) -> Failure | None:
+        """Why there is no reply to trust. The step has just waited `waits` times in a row."""
         conversation, cause = self.conversation, self._cause(ending)
         trouble = conversation.trouble if conversation.error is not None else None
         if trouble == "key":
@@ -76,14 +81,24 @@ class Dialogue(Capture):
             model = conversation.request.model or conversation.model
             remedy = f"set `model` to one that this account can use{f', in place of {model}' if model else ''}"
             return Failure(f"{self.name} {cause} ({remedy})", retryable=False)
+        if trouble == "outage":
+            outage = f"{self.name}'s provider is down or out of reach: {conversation.error}"
+            if waits < OUTAGE_WAITS:
+                return RateLimited(outage, self._reset(""))
+            return Failure(f"{outage} (still so after {waits} waits; {OUTAGE_REMEDY})")
         if notice := (conversation.error if trouble else self._notice(failed=bool(cause))):
-            now, zone = time.time(), conversation.request.environ.get("TZ")
-            reset = notices.plausible(conversation.resets_at, now) or notices.reset_time(notice, now, zone)
-            return RateLimited(f"{self.name} met a limit: {notice}", math.ceil(reset * 1000) if reset else None)
+            if (reset := self._reset(notice)) or trouble or waits < GUESSED_LIMIT_WAITS:
+                return RateLimited(f"{self.name} met a limit: {notice}", reset)
+            return Failure(f"{self.name} still tells of a limit after {waits} waits, and states no reset: {notice}")
         if cause and self._rejected_args(ending):
             given = f"its args ({shlex.join(conversation.request.args)})"
             return Failure(f"{self.name} did not start with {given}: {self._complaint() or cause}", retryable=False)
         return Failure(f"{self.name} {cause}") if cause else None
+
+    def _reset(self, notice: str) -> int | None:
+        now, zone = time.time(), self.conversation.request.environ.get("TZ")
+        reset = notices.plausible(self.conversation.resets_at, now) or notices.reset_time(notice, now, zone)
+        return math.ceil(reset * 1000) if reset else None
 
     def _cause(self, ending: Ending) -> str | None:
         conversation = self.conversation

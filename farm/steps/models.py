@@ -52,7 +52,7 @@ def consult(bench: Workbench, review: Review, prompt: str, schema: Schema) -> st
 def _converse(step: ModelStep, bench: Workbench) -> Dialogue:
     order, schema = bench.order, schema_of(step)
     request = Request(
-        prompts.opening(step, order, kept_files=bench.kept_files),
+        prompts.opening(step, order, kept_files=bench.kept_files, state_of_files=bench.state_of_files),
         step.model,
         prompts.access_of(step),
         str(bench.directory),
@@ -62,9 +62,8 @@ def _converse(step: ModelStep, bench: Workbench) -> Dialogue:
         schema=schema,
     )
     if agent := _resumable(step, bench):
-        resumed = replace(
-            request, prompt=prompts.resumption(step, order), resume=agent.conversation, totals=agent.totals
-        )
+        prompt = prompts.resumption(step, order, bench.state_of_files)
+        resumed = replace(request, prompt=prompt, resume=agent.conversation, totals=agent.totals)
         dialogue = StepDialogue(step.cli, resumed, bench)
         try:
             dialogue.hold()
@@ -72,7 +71,7 @@ def _converse(step: ModelStep, bench: Workbench) -> Dialogue:
         except Failure as failure:
             if dialogue.used_tokens or dialogue.conversation.trouble or failure.reason != "worker_error":
                 raise
-            bench.note(f"[farm] the conversation could not be resumed, so a new one starts: {failure}")
+            bench.note("[farm] the conversation could not be resumed, so a new one starts")
     dialogue = StepDialogue(step.cli, request, bench)
     dialogue.hold()
     return dialogue

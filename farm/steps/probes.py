@@ -11,7 +11,7 @@ from typing import Literal
 from farm.adapters.agents import notices, wrapper
 from farm.adapters.agents.conversation import Request
 from farm.adapters.agents.registry import KNOWN_CLIS, adapter_for, is_wrapper
-from farm.steps.dialogue import Dialogue, find_cli
+from farm.steps.dialogue import OUTAGE_REMEDY, Dialogue, find_cli
 from farm.steps.environment import Environment, Inheritance
 from farm.steps.failures import Failure, RateLimited
 from farm.steps.guardian import Ending, Guardian, Program, Watch
@@ -91,10 +91,12 @@ class _Probe:
         if not conversation.finished:
             _require_an_exit(ending, MODEL_SECONDS, dialogue)
         failure = dialogue.failure(ending)
+        if conversation.trouble == "outage":  # a wrong address looks the same
+            return ProbeFailure("model_unavailable", f"{str(failure).rstrip('.')}; {OUTAGE_REMEDY}")
         if failure is None or isinstance(failure, RateLimited):  # the step will wait for the limit to lift
             return None
         cause = conversation.error or str(failure)
-        return self._not_logged_in(cause) if conversation.unauthenticated else self._unusable(model, cause.rstrip("."))
+        return self._not_logged_in(cause) if conversation.trouble == "key" else self._unusable(model, cause.rstrip("."))
 
     def _unusable(self, model: str, cause: str) -> ProbeFailure:
         return ProbeFailure("model_unavailable", f"{self._cli} cannot use model {model}: {cause}; name another model")

@@ -10,7 +10,7 @@ from farm.attempts import Agent, Progress, Spend
 from farm.flows.model import ModelStep
 from farm.steps import prompts
 from farm.steps.dialogue import Dialogue, find_cli
-from farm.steps.failures import Failure, LaunchFailure
+from farm.steps.failures import Failure, Interrupted, LaunchFailure
 from farm.steps.guardian import Ending
 from farm.steps.meter import Meter
 from farm.steps.pipes import Doorbell
@@ -42,7 +42,17 @@ class SupervisedDialogue(Dialogue):
         super().__init__(self._path, request, self._log, bench.secrets)
 
     def hold(self) -> None:
-        """Run the CLI to its end. Raises `Failure` unless it has replied."""
+        """Run the CLI to its end. Raises `Failure` unless it has replied, and closes the log with the cause."""
+        try:
+            self._hold()
+        except Failure as failure:
+            self._bench.note(f"[farm] {failure}")
+            raise
+        except Interrupted:
+            self._bench.note(f"[farm] {self.name} was stopped, since its attempt was canceled or lost its lease")
+            raise
+
+    def _hold(self) -> None:
         bench, conversation, model = self._bench, self.conversation, self.conversation.request.model
         if self._is_over():
             raise Failure(f"the budget is spent, so the {self._role}, {self.name}, was not started", "budget_exceeded")
@@ -51,7 +61,7 @@ class SupervisedDialogue(Dialogue):
             raise self._verdict
         if ending.timed_out and (conversation.ends_by_exiting or not conversation.finished):
             raise Failure(ending.describe(bench.time_limit), "timeout")
-        if failure := self.failure(ending):
+        if failure := self.failure(ending, bench.order.refusals):
             raise failure
         if conversation.usage is None:
             if is_priced(self._path, model):
@@ -130,7 +140,6 @@ class SupervisedDialogue(Dialogue):
 
     def _stop(self, verdict: Failure) -> None:
         self._verdict, self.stop_at = verdict, -math.inf
-        self._note(str(verdict))
 
     def _note_progress(self) -> None:
         """Bring the findings up to date, beyond the spend."""

@@ -1,16 +1,19 @@
 """`farm open`, with the real CLIs."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from unittest import mock
 
 import pytest
 
 from farm.adapters.agents.registry import adapter_for
 from farm.attempts import Agent
 from farm.roster import Needs
+from tests.support import attempts
 from tests.support.agent_clis import KEYS, clean_environment
 from tests.support.flow_files import write_script
 from tests.support.model_server import ModelServer, Run, Say
@@ -78,6 +81,24 @@ def test_a_failed_step_goes_on_in_claude_on_a_copy_of_its_files_that_lasts(clust
         with opened(cluster, report.id, env, copy) as terminal:
             terminal.await_text("as you left it")
         assert (copy / "work").read_text() == "whole\n"
+
+
+def test_codex_goes_on_by_hand_without_daemons(tmp_path):
+    slot = attempts.Slot(tmp_path)
+    with ModelServer(script) as model, closing(slot.guardian), Terminal() as terminal:
+        env = clean_environment(tmp_path / "home", model)
+        with (tmp_path / "home/.codex/config.toml").open("a") as config:
+            config.write(f'[projects."{slot.directory}"]\ntrust_level = "trusted"\n')
+        with mock.patch.dict(os.environ, env, clear=True):
+            found = slot.run(attempts.agent("codex", "over to me")).agent
+        argv = [shutil.which("codex", path=env["PATH"]), *adapter_for("codex").by_hand(found.conversation, found.model)]
+        codex = subprocess.Popen(argv, env=env | {"TERM": "xterm"}, cwd=slot.directory, **terminal.streams)
+        try:
+            terminal.await_text("Yours now.")
+        finally:
+            codex.kill()
+            codex.wait()
+    assert not list((tmp_path / "home/.codex").glob("*daemon*"))
 
 
 def test_after_farm_run_the_cli_starts_in_the_steps_directory_with_the_persons_environment(farm, tmp_path_factory):

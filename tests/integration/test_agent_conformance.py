@@ -16,6 +16,7 @@ import pytest
 from farm.adapters.agents.registry import KNOWN_CLIS
 from farm.attempts import Allowance, Spend
 from farm.steps.attempt import Interrupted
+from farm.steps.dialogue import OUTAGE_WAITS
 from farm.steps.liaison import Liaison
 from farm.steps.probes import probe_cli
 from tests.support import attempts, dialogues
@@ -23,7 +24,18 @@ from tests.support.agent_clis import KEYS, PACKAGES, PRICED_MODEL
 from tests.support.attempts import agent, linux_only, llm
 from tests.support.cluster import is_alive
 from tests.support.dialogues import BE_BRIEF, HURRY, after, by_call
-from tests.support.model_server import TOKENS_IN, TOKENS_OUT, Call, Refuse, Run, Say, SpentQuota, UsageLimit, in_turn
+from tests.support.model_server import (
+    TOKENS_IN,
+    TOKENS_OUT,
+    Call,
+    HangUp,
+    Refuse,
+    Run,
+    Say,
+    SpentQuota,
+    UsageLimit,
+    in_turn,
+)
 from tests.support.waiting import wait_for
 
 slot, model = attempts.slot, dialogues.model
@@ -104,6 +116,7 @@ def test_a_read_only_agent_can_read_but_not_edit(slot, model, cli):
     assert "the old text" in model.requests[1].tool_results[0]
     assert list(slot.directory.iterdir()) == [notes]
     assert "read-only" in model.requests[0].prompt
+    assert "new.txt" in slot.log or cli == "opencode"  # which names only the tool that it lacks
 
 
 def test_a_message_is_heard_in_mid_turn_or_else_when_the_conversation_is_resumed(slot, model, cli):
@@ -159,6 +172,7 @@ def test_a_cancel_leaves_no_process_and_keeps_the_spend(slot, model, cli):
         assert isinstance(outcome.exception(), Interrupted)
     assert len(tree) >= 2
     assert not any(map(is_alive, tree))
+    assert "was canceled" in slot.log.splitlines()[-1]
     assert outcome.exception().spend in (spend_of(cli, 1), spend_of(cli, 2))
 
 
@@ -166,7 +180,7 @@ def test_a_looping_agent_is_stopped_within_one_call_of_its_allowance(slot, model
     # Two calls reach the allowance exactly, and the third crosses it.
     model.script = by_call(*[Run(f"echo {number}") for number in range(3)], Run("sleep 300"))
     outcome = slot.run(step(cli, timeout_ms=120_000), allowance=Allowance(dollars=spend_of(cli, 2).dollars))
-    assert outcome.reason == "budget_exceeded"
+    assert (outcome.reason, slot.log.splitlines()[-1]) == ("budget_exceeded", f"[farm] {outcome.error}")
     assert len(model.requests) in (3, 4)
     assert 3 * TOKENS_IN <= outcome.spend.tokens_in <= 4 * TOKENS_IN
     assert outcome.spend.dollars >= spend_of(cli, 3).dollars
@@ -204,9 +218,21 @@ def own_retries(model, tmp_path):
 @pytest.mark.parametrize("refusal", [Refuse(429), SpentQuota()], ids=["429", "spent quota"])
 def test_a_limit_is_reported_as_one_without_the_clis_own_retries(slot, model, cli, refusal):
     model.script = by_call(refusal)
-    outcome = slot.run(step(cli, timeout_ms=120_000), messages=(HURRY,))
+    outcome = slot.run(step(cli, timeout_ms=120_000), messages=(HURRY,), refusals=1000)
     assert (outcome.reason, outcome.resets_at, outcome.heard) == ("rate_limited", None, 0)
     assert len(model.requests) <= 3
+    assert slot.log.endswith(f"[farm] {outcome.error}\n")
+
+
+@pytest.mark.usefixtures("own_retries")
+def test_an_outage_in_mid_work_makes_the_step_wait_and_is_named(slot, model, cli):
+    model.script = by_call(Run("true"), Refuse(503, headers={"retry-after-ms": 1}))
+    fewer = ("-c", "model_providers.scripted.request_max_retries=0") if cli == "codex" else ()  # or it takes 25 s
+    outcome = slot.run(step(cli, timeout_ms=120_000, args=fewer), refusals=OUTAGE_WAITS - 1)
+    assert (outcome.reason, outcome.resets_at, outcome.spend) == ("rate_limited", None, spend_of(cli, 1))
+    assert all(words in outcome.error for words in ("provider is down or out of reach", "503"))
+    assert len(model.requests) <= 7
+    assert slot.log.endswith(f"[farm] {outcome.error}\n")
 
 
 @pytest.mark.usefixtures("own_retries")
@@ -228,3 +254,10 @@ def test_a_probe_that_meets_a_limit_refuses_nothing(model, cli):
     model.probe_answer = Refuse(429)
     assert probe_cli(cli, MODELS[cli]) is None
     assert model.probes
+
+
+def test_a_probe_refuses_a_provider_that_is_out_of_reach(model, cli):
+    model.probe_answer = HangUp()
+    failure = probe_cli(cli, MODELS[cli])
+    assert failure.code == "model_unavailable"
+    assert all(words in failure.message for words in ("provider is down or out of reach", "base URL"))

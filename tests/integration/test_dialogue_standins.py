@@ -9,6 +9,7 @@ import pytest
 
 from farm.attempts import Allowance
 from farm.steps.attempt import run_attempt
+from farm.steps.dialogue import GUESSED_LIMIT_WAITS
 from farm.steps.probes import probe_cli
 from tests.support import attempts
 from tests.support.attempts import HANDSHAKE, agent, llm, order_for
@@ -61,10 +62,31 @@ def test_a_reply_that_cost_tokens_is_never_taken_for_a_notice(slot):
         ("wrapper", f"{HANDSHAKE}; echo '{NOTICE}' >&2"),
         ("wrapper", f"{HANDSHAKE}; echo working; echo '{NOTICE}' >&2; exit 1"),
     ],
+    ids=["stdout", "stderr", "exit 1"],  # the scripts hold the time, and differ between pytest's workers
 )
 def test_a_notice_in_the_place_of_a_reply_is_a_limit_on_either_stream(slot, name, script):
     outcome = slot.run(llm(slot.program(script, name)))
     assert (outcome.reason, outcome.resets_at) == ("rate_limited", RESET * 1000)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo 'Error: API rate limit exceeded' >&2; exit 1",
+        """echo '{"protocol": "relayflows-agent-cli-v1-result", "output": "Rate limit exceeded",' \\
+        '"usage": {"input_tokens": 0, "output_tokens": 0}}'""",
+    ],
+    ids=["exit 1", "exit 0"],
+)
+def test_words_that_only_look_like_a_limit_and_state_no_reset_are_believed_a_few_times(slot, script):
+    step = llm(slot.program(f"{HANDSHAKE}; {script}"))
+    assert slot.run(step, refusals=GUESSED_LIMIT_WAITS - 1).reason == "rate_limited"
+    outcome = slot.run(step, refusals=GUESSED_LIMIT_WAITS)
+    assert (outcome.reason, outcome.retryable, "limit exceeded" in outcome.error) == ("worker_error", True, True)
+
+
+def test_a_notice_that_states_its_reset_is_always_believed(slot):
+    assert slot.run(llm(slot.wrapper(NOTICE)), refusals=1000).reason == "rate_limited"
 
 
 def test_a_wrapper_at_its_limit_passes_its_probe(slot):

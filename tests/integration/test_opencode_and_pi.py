@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from decimal import Decimal
 
 import pytest
@@ -31,16 +32,18 @@ def test_opencode_counts_its_subagents_and_keeps_the_users_settings_but_asks_not
         'export const Own = async () => ({ "shell.env": async (_, { env }) => { env.FROM_PLUGIN = "loaded"; } });'
     )
     os.environ["OPENCODE_CONFIG_CONTENT"] = f"""{{
-        // as people write it
+        // as people write it, once with "plugin": [],
         "plugin": ["{own_plugin.as_uri()}"],
         "permission": {{"bash": "ask"}},
         "provider": {{"scripted": {{"options": {{"apiKey": "{WRITTEN_KEY}"}}}}}},
     }}"""
     model.script = by_call(
+        BRIEF_OUTAGE,
         Call("task", {"description": "Look around", "prompt": "Look.", "subagent_type": "general"}),
         Run(f"echo $FROM_PLUGIN $npm_config_FETCH_RETRIES {WRITTEN_KEY}"),
         BRIEF_OUTAGE,
         Say("The subagent's words."),
+        BRIEF_OUTAGE,
         Say(f"It is {WRITTEN_KEY}"),
     )
     outcome = slot.run(agent("opencode"))
@@ -48,11 +51,13 @@ def test_opencode_counts_its_subagents_and_keeps_the_users_settings_but_asks_not
     assert (outcome.spend.tokens_in, outcome.spend.dollars) == (4 * TOKENS_IN, Decimal("0.000312"))
     assert {request.key for request in model.requests} == {WRITTEN_KEY}
     assert slot.log.splitlines()[1:] == [
+        "retrying after try later",
         "task Look around",
         "$ echo $FROM_PLUGIN $npm_config_FETCH_RETRIES ***",
         "loaded ***",
         "retrying after try later",
         "The subagent's words.",
+        "retrying after try later",
         "It is ***",
     ]
 
@@ -76,15 +81,22 @@ def test_a_read_only_opencode_neither_obeys_nor_rewrites_the_repositorys_setting
     assert (list(path.parent.iterdir()), path.read_text()) == ([path], settings)
 
 
-def test_pi_outlasts_an_outage_and_an_extensions_question_and_borrows_no_price(slot, model):
+def test_pi_outlasts_brief_outages_and_an_extensions_question_and_borrows_no_price(slot, model):
     (extension := slot.programs / "asking.mjs").write_text(ASKING_EXTENSION)
     settings = slot.directory.parent / "home/.pi/agent/settings.json"
     settings.write_text(json.dumps({"retry": {"baseDelayMs": 1, "provider": {"maxRetries": 0}}}))
-    model.script = by_call(BRIEF_OUTAGE, Run("touch made"), Say("Done."))
+    model.script = by_call(BRIEF_OUTAGE, Run("touch made"), BRIEF_OUTAGE, Say("Done."))
     outcome = slot.run(agent("pi", model="scripted/unlisted", args=("-e", str(extension))))
     assert (outcome.error, outcome.output["stdout_tail"], outcome.output["artifacts"]) == (None, "Done.", [])
     assert (outcome.spend.tokens_in, outcome.spend.unmetered) == (2 * TOKENS_IN, True)
     assert all(line in slot.log.splitlines() for line in ("retrying after 503 try later", "nobody agreed"))
+
+
+def test_pi_does_not_sit_out_an_outage_whose_end_is_stated(slot, model):
+    model.script = by_call(Refuse(503, headers={"retry-after": 3600}))
+    outcome = slot.run(agent("pi", timeout_ms=120_000))
+    assert (outcome.reason, len(model.requests)) == ("rate_limited", 1)
+    assert outcome.resets_at / 1000 == pytest.approx(time.time() + 3600, abs=120)
 
 
 def test_pi_fails_on_an_error_that_it_does_not_retry_although_it_would_exit_with_0(slot, model):

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from farm.adapters.agents.registry import adapter_for
 from farm.attempts import Allowance
 from farm.flows.model import Review, SubprocessGate
 from farm.steps.attempt import Interrupted
+from farm.steps.dialogue import OUTAGE_WAITS
 from farm.steps.liaison import Liaison
 from farm.steps.probes import probe_cli
 from tests.support import attempts, dialogues
@@ -53,6 +55,42 @@ def test_a_bad_key_is_not_retried_for_minutes(slot, model, cli):
     outcome = slot.run(llm(cli, args=retries[cli], env={"CLAUDE_CODE_MAX_RETRIES": "10"}))
     assert ("401" in outcome.error, outcome.retryable) == (True, False)
     assert len(model.requests) <= 3
+
+
+@each_cli
+def test_an_outage_that_outlasts_its_waits_is_an_ordinary_failure(slot, model, cli):
+    model.script = by_call(Refuse(500))
+    outcome = slot.run(llm(cli), refusals=OUTAGE_WAITS)
+    assert (outcome.reason, outcome.retryable) == ("worker_error", True)
+    assert all(words in outcome.error for words in ("provider is down", "after 20 waits", "base URL"))
+
+
+def test_codex_does_not_wait_for_ever_for_a_provider_that_refuses_connections(slot):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"model_providers.scripted.base_url=http://127.0.0.1:{deaf.getsockname()[1]}/v1"
+        outcome = slot.run(llm("codex", args=("-c", address), timeout_ms=60_000))
+    assert (outcome.reason, "out of reach" in outcome.error) == ("rate_limited", True)
+
+
+def test_codex_may_renew_its_login_more_than_once_in_a_turn(slot, model):
+    model.script = by_call(Refuse(401), Run("true"), Refuse(401), Say("Done."))
+    assert slot.run(agent("codex", args=("-c", "model_providers.scripted.stream_max_retries=5"))).error is None
+
+
+def test_codex_logs_a_command_that_its_sandbox_denies(slot, model):
+    model.script = in_turn(Run("echo x > out.txt"), Run("echo second"), Say("Done."))
+    assert slot.run(agent("codex", may_change=())).error is None
+    denied, complaint, *rest = slot.log.splitlines()[-6:]
+    assert (denied, rest) == ("$ echo x > out.txt", ["Exit code 1", "$ echo second", "second", "Done."])
+    assert "out.txt" in complaint
+
+
+def test_the_log_closes_with_why_claude_gave_no_reply(slot, model):
+    model.script = by_call(Run("true"))
+    outcome = slot.run(agent("claude", args=("--max-turns", "2")))
+    assert (outcome.reason, "turns" in outcome.error) == ("worker_error", True)
+    assert slot.log.endswith(f"[farm] {outcome.error}\n")
 
 
 @each_cli

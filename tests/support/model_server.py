@@ -58,6 +58,11 @@ class Refuse:
 
 
 @dataclass(frozen=True)
+class HangUp:
+    """Close the connection without an answer."""
+
+
+@dataclass(frozen=True)
 class SpentQuota:
     """Answer as the provider does when an account's credit is gone."""
 
@@ -134,6 +139,9 @@ class _Handler(BaseHTTPRequestHandler):
         key = self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
         request = read(json.loads(data), key)
         action = self.server.answer(request)
+        if isinstance(action, HangUp):
+            self.close_connection = True
+            return None
         if isinstance(action, Refuse | SpentQuota | UsageLimit):
             status, error, headers = (_anthropic_error if request.api == "anthropic" else _openai_error)(
                 request, action

@@ -3,6 +3,7 @@ from datetime import datetime
 import pytest
 
 from farm.adapters.agents.notices import is_notice, mentions_limit, reset_time
+from farm.adapters.agents.troubles import trouble_of
 
 NOW = datetime.fromisoformat("2026-12-30T12:00:30Z").timestamp()  # a Wednesday
 
@@ -78,3 +79,23 @@ def test_a_limit_that_time_does_not_lift_is_an_ordinary_failure(error):
 @pytest.mark.parametrize("error", ["Input token rate limit exceeded", "last status: 429 Too Many Requests"])
 def test_an_error_that_blames_a_rate_is_a_limit(error):
     assert mentions_limit(error)
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "kind"),
+    [
+        ("Bad Gateway", 502, "outage"),
+        ("Overloaded", 529, "limit"),
+        ("Insufficient balance", 401, "limit"),
+        ("You have reached your specified API usage limits.", 400, "limit"),
+        ("The usage limit has been reached", None, "limit"),
+        ("API key not valid", 400, "key"),
+        ("x is not a valid model ID", 400, "model"),
+        ("terminated\n", None, "outage"),
+        ("getaddrinfo ENOTFOUND example.invalid", None, "outage"),
+        ("Cannot connect to the image's URL", 400, None),
+        ("The account was terminated", None, None),
+    ],
+)
+def test_a_failed_call_is_known_by_its_status_or_its_words(error, status, kind):
+    assert trouble_of(error, status) == kind

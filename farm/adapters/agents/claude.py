@@ -8,7 +8,16 @@ from decimal import Decimal
 from itertools import takewhile
 from typing import ClassVar
 
-from farm.adapters.agents.conversation import Event, EventConversation, Request, Trouble, Usage, token_count
+from farm.adapters.agents.conversation import (
+    BRIEF_WAIT_SECONDS,
+    Event,
+    EventConversation,
+    Request,
+    Usage,
+    dollars_of,
+    token_count,
+)
+from farm.adapters.agents.troubles import Trouble, trouble_of
 
 _CLOUD_PREFIXES = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_",),
@@ -20,17 +29,14 @@ _SETTINGS = (
     *("API_TIMEOUT_MS", "BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_", "MAX_THINKING_TOKENS", "MAX_MCP_", "MCP_T"),
 )
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
-_SUBJECTS = ("file_path", "notebook_path", "pattern", "url", "query", "description")
 # These wait for a person, or for a later turn, and a step has neither.
 _UNUSABLE_TOOLS = ("AskUserQuestion", "Workflow", "Monitor", "ScheduleWakeup", "CronCreate")
-_TROUBLES: dict[object, Trouble] = {  # by Claude's name for an error, or by its HTTP status
+_TROUBLES: dict[object, Trouble] = {  # by Claude's name for an error
     "authentication_failed": "key",
     "model_not_found": "model",
-    "billing_error": "quota",
-    "rate_limit": "rate",
-    529: "rate",
+    "billing_error": "limit",
+    "rate_limit": "limit",
 }
-_BRIEF_WAIT_SECONDS = 5
 _NOTHING = Usage(0, 0, Decimal(0))
 
 
@@ -47,6 +53,7 @@ class Claude(EventConversation):
         super().__init__(request, tell)
         self._commands: set[str] = set()  # the ids of running shell calls
         self._call: Event | None = None  # the message that is streaming in
+        self._refusal: str | None = None  # Claude's name for the error of the last call
         self._counted: set[str | None] = set()  # the ids of messages
         self._steers: dict[str, str] = {}  # each one's state, by its id
         self._before = _NOTHING  # Claude's totals are the whole session's
@@ -155,7 +162,7 @@ class Claude(EventConversation):
         message = event["message"]
         is_ours = not event.get("parent_tool_use_id")
         if is_ours and not self.finished:
-            self.trouble = _TROUBLES.get(event.get("error"))
+            self._refusal = event.get("error")
         is_streaming = self._call and message.get("id") == self._call.get("id")
         if not is_streaming and message.get("id") not in self._counted:  # a subagent's, or one fetched whole
             self._count(message)
@@ -176,12 +183,9 @@ class Claude(EventConversation):
             self.usage = (self.usage or _NOTHING).plus(replace(_usage(message["usage"]), model=message.get("model")))
 
     def _on_tool_use(self, id: str, tool: str, arguments: Event) -> None:
-        subject = str(next(filter(None, map(arguments.get, _SUBJECTS)), ""))
         if tool == "Bash":
             self._commands.add(id)
-            self.tell_line(f"$ {arguments.get('command')}")
-        else:
-            self.tell_line(f"{'edit' if tool in _EDITORS else tool} {self.relative(subject)}")
+        self.tell_tool("edit" if tool in _EDITORS else tool, arguments)
 
     def _on_tool_result(self, block: Event) -> None:
         if block["type"] == "tool_result" and (block["tool_use_id"] in self._commands or block.get("is_error")):
@@ -216,13 +220,14 @@ class Claude(EventConversation):
             self.usage = own
 
     def _on_retry(self, event: Event) -> None:
-        cause = f"{event.get('error')} ({event.get('error_status') or 'no response'})"
-        trouble = _TROUBLES.get(event.get("error")) or _TROUBLES.get(event.get("error_status"))
+        name, status = event.get("error"), event.get("error_status")
+        cause = f"{name} ({status})" if status else "a failed connection" if name == "unknown" else str(name)
+        trouble = _TROUBLES.get(name) or (trouble_of("", status) if status else "outage")
         wait = event.get("retry_delay_ms", 0) / 1000
         # Claude would go on for minutes. One brief retry is left to it, since that may renew a login.
-        if trouble and (event["attempt"] > 1 or wait > _BRIEF_WAIT_SECONDS):
+        if trouble and (event["attempt"] > 1 or wait > BRIEF_WAIT_SECONDS):
             self.error, self.trouble = cause, trouble
-            if wait > _BRIEF_WAIT_SECONDS and not self.resets_at:  # its own first delays are shorter
+            if wait > BRIEF_WAIT_SECONDS and not self.resets_at:  # its own first delays are shorter
                 self.resets_at = time.time() + wait
         else:
             self.tell_line(f"retrying after {cause}")
@@ -231,14 +236,16 @@ class Claude(EventConversation):
         if models := event.get("modelUsage"):  # unlike `usage`, these count subagents
             self._take_totals(models, event.get("total_cost_usd"), sure=self._sure_of_before)
         elif not self.request.resume or not self.usage:
-            dollars = None if self.request.resume else _dollars(event.get("total_cost_usd"))
+            dollars = None if self.request.resume else dollars_of(event.get("total_cost_usd"))
             self.usage = replace(_usage(event["usage"]), dollars=dollars)
         self._call = None
         if self.finished:
             return
         if event.get("is_error") or event.get("subtype") != "success":
             self.error = str(event.get("result") or "; ".join(event.get("errors") or ()) or event.get("subtype"))
-            self.trouble = self.trouble or _TROUBLES.get(event.get("api_error_status"))
+            if (status := event.get("api_error_status")) or self._refusal:
+                unnamed: Trouble | None = "outage" if self._refusal == "server_error" else None
+                self.trouble = _TROUBLES.get(self._refusal) or trouble_of(self.error, status) or unnamed
         elif "queued" not in self._steers.values():  # else the words came too late for this turn, and start another
             self.reply = str(event.get("result") or "")
 
@@ -254,12 +261,7 @@ def _session_usage(models: Event, dollars: float | None) -> Usage:
         sum(token_count(model.get(f"{kind}Tokens", 0)) for model in models.values())
         for kind in ("input", "cacheReadInput", "cacheCreationInput", "output")
     )
-    return Usage(fresh + read + written, out, _dollars(dollars), cache_read=read, cache_write=written)
-
-
-def _dollars(cost: float | None) -> Decimal | None:
-    # The CLI adds up binary floats, and the digits past these are their noise.
-    return Decimal(f"{cost:.10f}".rstrip("0")) if cost is not None and 0 <= cost < 1e9 else None
+    return Usage(fresh + read + written, out, dollars_of(dollars), cache_read=read, cache_write=written)
 
 
 ADAPTER = Claude

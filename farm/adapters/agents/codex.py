@@ -1,5 +1,6 @@
 """Codex, through its app-server: requests, replies and notifications, one JSON object a line."""
 
+import json
 import re
 import shlex
 import tomllib
@@ -9,17 +10,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
 
-from farm.adapters.agents.conversation import Event, EventConversation, Request, Trouble, Usage, token_count
+from farm.adapters.agents.conversation import Event, EventConversation, Request, Usage, token_count
+from farm.adapters.agents.settings import home, text_of
+from farm.adapters.agents.troubles import Trouble, trouble_of
 
 _METHOD_NOT_FOUND = -32601
 _KEY = "CODEX_API_KEY"
+_COMMAND_ARGUMENTS = {"exec_command": "cmd", "shell_command": "command"}  # by tool
 _TOOL_ITEMS = ("commandExecution", "fileChange", "mcpToolCall", "webSearch")
-_TROUBLES: dict[object, Trouble] = {  # by Codex's name for an error, or by its HTTP status
-    **dict.fromkeys(("unauthorized", 401), "key"),
-    **dict.fromkeys(("modelNotFound",), "model"),
-    **dict.fromkeys(("rateLimitExceeded", "serverOverloaded", "flexUnavailable", 429), "rate"),
-    **dict.fromkeys((f"{kind}LimitExceeded" for kind in ("usage", "apiKeySpend", "projectSpend")), "quota"),
-    "organizationSpendLimitExceeded": "quota",
+_TROUBLES: dict[object, Trouble] = {  # by Codex's name for an error
+    "unauthorized": "key",
+    "modelNotFound": "model",
+    "internalServerError": "outage",
+    **dict.fromkeys(("serverOverloaded", "flexUnavailable", "rateLimitExceeded", "usageLimitExceeded"), "limit"),
+    **dict.fromkeys((f"{whose}SpendLimitExceeded" for whose in ("apiKey", "project", "organization")), "limit"),
 }
 _NOTHING = Usage(0, 0)
 
@@ -41,7 +45,8 @@ class Codex(EventConversation):
         self._sandbox = "danger-full-access" if request.access == "write" else "read-only"
         self._warning = ""
         self._asked_for_tool = False  # in the current call
-        self._retried = False
+        self._key_was_refused = False  # since the last answer
+        self._unreported: dict[str, str] = {}  # by call, the commands that have no item yet
         self._steers_sent = self._steers_taken = 0
         # Both by thread, since a subagent has its own. A call is told of as it ends, but only in a new thread;
         # the totals come once its tools have ended too.
@@ -67,14 +72,16 @@ class Codex(EventConversation):
 
     @classmethod
     def by_hand(cls, id: str, model: str | None) -> list[str]:
-        return ["resume", id, *([f"--model={model}"] if model else [])]
+        # Its daemons would outlive the person's session.
+        return ["resume", id, "--config=features.daemon_auto_start=false", *([f"--model={model}"] if model else [])]
 
     def open(self) -> list[str]:
         client = {"name": "farm", "version": version("stepfarm")}
         self._ask("initialize", {"clientInfo": client, "capabilities": {"experimentalApi": True}})
         # Unlike `codex exec`, the server has to be handed the key, and must not store it over the user's login.
         key_store = ["-c", 'cli_auth_credentials_store="ephemeral"'] if self._key else []
-        return ["app-server", *key_store, *self.request.args]
+        # Out of reach of its provider, it would try again for ever.
+        return ["app-server", "-c", "features.unbounded_connection_retries=false", *key_store, *self.request.args]
 
     def steer(self, text: str) -> bool:
         if self.finished or not self._turn:
@@ -162,8 +169,8 @@ class Codex(EventConversation):
                 self._on_start(params["item"], is_ours)
             case "item/completed":
                 self._on_item(params["item"], is_ours)
-            case "rawResponseItem/completed" if params["item"]["type"].endswith(("function_call", "tool_call")):
-                self.goes_on = self._asked_for_tool = True
+            case "rawResponseItem/completed":
+                self._on_raw_item(params["item"])
             case "rawResponse/completed" if params.get("usage"):
                 so_far = self._calls.get(params["threadId"], _NOTHING)
                 self._calls[params["threadId"]] = so_far.plus(_usage(params["usage"]))
@@ -201,7 +208,25 @@ class Codex(EventConversation):
         self.usage = usage.plus(Usage(0, 0, model=self.model))
         self.goes_on = self._asked_for_tool or not is_ours
 
+    def _on_raw_item(self, item: Event) -> None:
+        if item["type"].endswith(("function_call", "tool_call")):
+            self.goes_on = self._asked_for_tool = True
+            if command := _command_in(item):
+                self._unreported[item["call_id"]] = command
+        elif command := self._unreported.pop(item.get("call_id", ""), None):
+            # Codex makes no item of a command that its sandbox denies at once.
+            heading, _, printed = (output := str(item.get("output"))).partition("\nOutput:\n")
+            code = re.search(r"(?:exited with code|Exit code:) (\d+)", heading)
+            self.tell_line(f"$ {command}")
+            self._tell_result(printed if code else output, code and int(code[1]))
+
+    def _tell_result(self, printed: str | None, exit_code: int | None) -> None:
+        self.tell_line(printed or "")
+        if exit_code:
+            self.tell_line(f"Exit code {exit_code}")
+
     def _on_start(self, item: Event, is_ours: bool) -> None:
+        self._unreported.pop(item.get("id", ""), None)
         if is_ours and item["type"] == "userMessage" and item.get("clientId") == str(self._steers_taken + 1):
             self._steers_taken += 1
             self.goes_on = True
@@ -209,6 +234,7 @@ class Codex(EventConversation):
                 self._messages.clear()
         elif is_ours and item["type"] in ("agentMessage", "reasoning", *_TOOL_ITEMS):
             self.steered = self._steers_taken  # the model has answered with them before it
+            self._key_was_refused = False
         if item["type"] in _TOOL_ITEMS:
             self.goes_on = self._asked_for_tool = True
         if item["type"] == "commandExecution":
@@ -223,12 +249,10 @@ class Codex(EventConversation):
                 if is_ours and (self.request.with_narration or item.get("phase") != "commentary"):
                     self._messages.append(item["text"])
             case "commandExecution":
-                self.tell_line(item.get("aggregatedOutput") or "")
-                if item.get("exitCode"):
-                    self.tell_line(f"Exit code {item['exitCode']}")
+                self._tell_result(item.get("aggregatedOutput"), item.get("exitCode"))
             case "fileChange":
                 for change in item["changes"]:
-                    self.tell_line(f"edit {self.relative(change['path'])}")
+                    self.tell_tool("edit" if item["status"] == "completed" else "could not edit", change)
             case "mcpToolCall":
                 self.tell_line(f"{item['server']}.{item['tool']}")
             case "webSearch":
@@ -237,17 +261,30 @@ class Codex(EventConversation):
     def _on_error(self, error: Event, will_retry: bool) -> None:
         cause, trouble = str(error.get("additionalDetails") or error["message"]), _trouble(error)
         # Codex sits out a limit in silence, however long. A key gets one retry, since that may renew a login.
-        if will_retry and trouble and (trouble != "key" or self._retried):
+        # An outage gets all its retries, after which Codex falls back from WebSockets to HTTP.
+        if will_retry and (trouble == "limit" or (trouble == "key" and self._key_was_refused)):
             self.error, self.trouble = cause, trouble
+        elif will_retry:
+            self._key_was_refused |= trouble == "key"
+            self.tell_line(f"retrying after {cause}")
         else:
-            self._retried = trouble == "key"
-            self.tell_line(f"retrying after {cause}" if will_retry else error["message"])
+            self.tell_line(error["message"])
 
 
 def _trouble(error: Event) -> Trouble | None:
-    info = error.get("codexErrorInfo")
-    names = [detail.get("httpStatusCode") for detail in info.values()] if isinstance(info, dict) else [info]
-    return next(filter(None, map(_TROUBLES.get, names)), None)
+    info, text = error.get("codexErrorInfo"), str(error.get("additionalDetails") or error.get("message"))
+    if isinstance(info, dict):
+        return trouble_of(text, next((detail.get("httpStatusCode") for detail in info.values()), None))
+    status = re.match(r"unexpected status (\d+)", text)
+    return _TROUBLES.get(info) or trouble_of(text, status and int(status[1]))
+
+
+def _command_in(call: Event) -> str | None:
+    if call.get("name") == "apply_patch":
+        return "apply_patch"
+    with suppress(LookupError, TypeError, ValueError):  # the model wrote these arguments
+        return str(json.loads(call["arguments"])[_COMMAND_ARGUMENTS[call["name"]]])
+    return None
 
 
 def _usage(counts: Event) -> Usage:
@@ -281,10 +318,9 @@ def _is_strict(
 
 
 def _configuration(environ: Mapping[str, str]) -> Event:
-    home = Path(environ.get("CODEX_HOME") or Path(environ.get("HOME") or Path.home(), ".codex"))
     try:
-        return tomllib.loads((home / "config.toml").read_text("utf-8-sig"))
-    except (OSError, ValueError):
+        return tomllib.loads(text_of([Path(environ.get("CODEX_HOME") or home(environ) / ".codex", "config.toml")]))
+    except (ValueError, RecursionError):
         return {}  # Codex says better what is wrong with it
 
 

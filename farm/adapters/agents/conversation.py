@@ -12,13 +12,15 @@ from decimal import Decimal
 from typing import Any, ClassVar, Literal
 
 from farm import limits
+from farm.adapters.agents.troubles import Trouble
 
 Event = dict[str, Any]
 Access = Literal["none", "read", "write"]  # an llm step only answers; a reader must change no file
-# A bad key or login, an unknown model, a limit that passes, or no credit left.
-Trouble = Literal["key", "model", "rate", "quota"]
+
+BRIEF_WAIT_SECONDS = 5  # a CLI may sit out this much before a retry
 
 _MOST_TOKENS = 2**53 - 1
+_SUBJECTS = ("file_path", "filePath", "notebook_path", "pattern", "path", "url", "query", "description")
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,6 @@ class Conversation(ABC):
         self.totals: Event = {}  # whatever a resumed conversation needs, to count only its own usage
         self.steered = 0  # how many texts given to `steer` are known to have reached the model's conversation
 
-    @property
-    def unauthenticated(self) -> bool:
-        return self.trouble == "key"
-
     @classmethod
     def by_hand(cls, id: str, model: str | None) -> list[str] | None:
         """The arguments with which a person goes on with that conversation in the CLI's own interface."""
@@ -180,8 +178,13 @@ class EventConversation(Conversation):
         if text.strip():
             self.tell(text.rstrip() + "\n")
 
-    def relative(self, path: str) -> str:
-        return path.removeprefix(f"{self.request.directory}/")
+    def tell_tool(self, tool: str, arguments: Event) -> None:
+        if tool.lower() == "bash":
+            self.tell_line(f"$ {arguments.get('command')}")
+        else:
+            subject = str(next(filter(None, map(arguments.get, _SUBJECTS)), ""))
+            path = subject.removeprefix(f"{self.request.directory}/")
+            self.tell_line(f"{'edit' if tool == 'write' else tool} {path}")
 
     def _on_line(self, line: str) -> None:
         try:
@@ -203,3 +206,8 @@ def token_count(value: object) -> int:
     if type(value) is not int or not 0 <= value <= _MOST_TOKENS:
         raise Breach("reported a token count that is not a whole number of 0 or more")
     return value
+
+
+def dollars_of(cost: float | None) -> Decimal | None:
+    # The CLIs reckon in binary floats, and the digits past these are their noise.
+    return Decimal(f"{cost:.11f}".rstrip("0")) if cost is not None and 0 <= cost < 1e9 else None

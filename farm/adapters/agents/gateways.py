@@ -4,32 +4,28 @@ import json
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
-from farm.adapters.agents import notices
-from farm.adapters.agents.conversation import Event, EventConversation, Trouble, Usage, token_count
+from farm.adapters.agents.conversation import (
+    BRIEF_WAIT_SECONDS,
+    Event,
+    EventConversation,
+    Usage,
+    dollars_of,
+    token_count,
+)
+from farm.adapters.agents.troubles import Trouble, trouble_of
 
 PLUGINS = Path(__file__).with_name("plugins")
 
-_SPENT = re.compile(
-    r"insufficient.(quota|credit|balance|funds)|credit balance|exceeded your current quota|usage.?limit", re.IGNORECASE
-)
-_BAD_KEY = re.compile(r"no api key|api key (is missing|not valid|not found)|authentication failed", re.IGNORECASE)
-_NO_MODEL = re.compile(
-    r"model_not_found|\bmodel\b.{0,200}\b(not found|does not exist)|not a valid model", re.IGNORECASE
-)
-_BY_STATUS: dict[int | None, Trouble] = {401: "key", 402: "quota", 404: "model", 429: "rate", 529: "rate"}
 _WRITTEN_KEY = re.compile(
     r'"(?:[\w-]*(?:key|token|secret|password|authorization)|access|refresh)"\s*:\s*"(?:Bearer )?([^"\\\s{!]{8,})"',
     re.IGNORECASE,
 )
-_SETTINGS_CHARACTERS = 2**22  # a step can write these files, and the worker reads them
-_SUBJECTS = ("filePath", "path", "pattern", "url", "query", "description")
 
 
 class Gateway(EventConversation):
@@ -49,42 +45,39 @@ class Gateway(EventConversation):
         so_far = self.usage or Usage(0, 0)
         tokens_in = sum(map(token_count, (fresh, cache_read, cache_write)))
         call, dollars = Usage(tokens_in, token_count(out), None, self.model, cache_read, cache_write), so_far.dollars
-        if 0 < cost < 1e9:
-            # The CLIs multiply binary floats, and the digits past these are their noise.
-            dollars = (dollars or 0) + Decimal(f"{cost:.12f}".rstrip("0"))
+        if price := dollars_of(cost):
+            dollars = (dollars or 0) + price
         self.usage = replace(so_far.plus(call), dollars=dollars)
 
-    def tell_tool(self, tool: str, arguments: Event) -> None:
-        if tool == "bash":
-            self.tell_line(f"$ {arguments.get('command')}")
-        else:
-            subject = str(next(filter(None, map(arguments.get, _SUBJECTS)), ""))
-            self.tell_line(f"{'edit' if tool == 'write' else tool} {self.relative(subject)}")
+    def fail(self, message: str, refusal: Event | None = None, otherwise: Trouble | None = None) -> None:
+        """`refusal` is the provider's answer, as its `status`, `headers` and `body`.
 
-    def fail(self, message: str, refusal: Event | None = None) -> None:
-        """`refusal` is the provider's answer, as its `status`, `headers` and `body`."""
+        `otherwise` is the kind of trouble where neither that nor the message tells.
+        """
         if self.finished:
             return
         refusal = refusal or {}
         status = refusal.get("status")
         self.error = message if not status or str(status) in message else f"{status} {message}"
-        self.trouble = trouble_of(message, refusal)
+        self.trouble = kind_of(message, refusal) or otherwise
         self.resets_at = _reset(refusal)
 
-
-def trouble_of(message: str, refusal: Event) -> Trouble | None:
-    text = f"{message}\n{refusal.get('body') or ''}"
-    if _SPENT.search(text):
-        return "quota"
-    if trouble := _BY_STATUS.get(refusal.get("status")):
-        return trouble
-    if notices.mentions_limit(text):
-        return "rate"
-    return "key" if _BAD_KEY.search(text) else "model" if _NO_MODEL.search(text) else None
+    def on_retry(self, message: str, refusal: Event, attempt: int) -> None:
+        """The CLI means to try a call again, for the `attempt`th time in a row."""
+        if attempt > 1 or means_waiting(message, refusal):
+            self.fail(message, refusal, otherwise="outage")
+        elif not self.finished:
+            self.tell_line(f"retrying after {message}")
 
 
-def is_limit(message: str, refusal: Event) -> bool:
-    return trouble_of(message, refusal) in ("rate", "quota")
+def kind_of(message: str, refusal: Event) -> Trouble | None:
+    return trouble_of(f"{message}\n{refusal.get('body') or ''}", refusal.get("status"))
+
+
+def means_waiting(message: str, refusal: Event) -> bool:
+    """Whether a prompt retry is of no use."""
+    kind = kind_of(message, refusal)
+    return kind == "limit" or (kind == "outage" and (_reset(refusal) or 0) > time.time() + BRIEF_WAIT_SECONDS)
 
 
 def error_in(refusal: Event) -> Event:
@@ -93,20 +86,6 @@ def error_in(refusal: Event) -> Event:
         return dict(json.loads(refusal["body"])["error"])
     except (LookupError, TypeError, ValueError):
         return {}
-
-
-def home(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("HOME") or Path.home())
-
-
-def text_of(paths: Iterable[Path]) -> str:
-    texts = []
-    for path in paths:
-        with suppress(OSError):  # the CLI says better what is wrong with it
-            if path.is_file():
-                with path.open(encoding="utf-8-sig", errors="replace") as file:
-                    texts.append(file.read(_SETTINGS_CHARACTERS))
-    return "\n".join(texts)
 
 
 def _reset(refusal: Event) -> float | None:
@@ -118,9 +97,7 @@ def _reset(refusal: Event) -> float | None:
         (headers.get("retry-after"), lambda date: parsedate_to_datetime(date).timestamp()),
     )
     for value, read in stated:
-        try:
+        with suppress(TypeError, ValueError, OverflowError):
             if value:
-                return notices.plausible(read(value), time.time())
-        except (TypeError, ValueError, OverflowError):
-            continue
+                return read(value)
     return None

@@ -11,7 +11,8 @@ _LIMIT = (
     r"|(?:[\w-]+ ){0,2}(?:usage|rate|session|weekly|daily|monthly|\d+-hour|spend(?:ing)?)[ _-]limit"
     r"(?: has been| was)?[ _](?:reached|exceeded|hit)"
     r"|(?:your )?credit balance is too low|(?:you(?:['\u2019]re| are) )?out of (?:extra usage|credits)"
-    r"|quota (?:exceeded|exhausted)|insufficient_quota|too many requests|rate[ _]limit(?:ed\b|_error)"
+    r"|quota (?:exceeded|exhausted)|insufficient[ _](?:quota|credits?|balance|funds)"
+    r"|too many requests|rate[ _]limit(?:ed\b|_error)|(?:free)?usagelimiterror|your specified api usage limits"
     r"|(?:\w+ )?limit reached(?=\W*(?:resets?|try again))"
 )
 _MENTION = re.compile(_LIMIT, re.IGNORECASE)

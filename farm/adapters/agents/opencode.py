@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import ClassVar
 
 from farm.adapters.agents.conversation import Event, Request
-from farm.adapters.agents.gateways import PLUGINS, Gateway, home, is_limit, text_of
+from farm.adapters.agents.gateways import PLUGINS, Gateway
+from farm.adapters.agents.settings import home, text_of
 
 _CONFIG, _PERMISSION = "OPENCODE_CONFIG_CONTENT", "OPENCODE_PERMISSION"
 _NO_PROJECT = "OPENCODE_DISABLE_PROJECT_CONFIG"
 # The last rule that matches wins. These are patterns, so that they come after the user's rules and not in their place.
 _DENIED = {"none": ("**",), "read": ("edit*",), "write": ()}
+_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)", re.MULTILINE)
 
 
@@ -79,10 +81,8 @@ class OpenCode(Gateway):
                     self.model, self._last_stop = event["model"], None
             case "farm_part" | "step_start" | "text" | "tool_use" | "step_finish":
                 self._on_part(event["part"])
-            case "farm_retry" if is_limit(event["message"], event.get("refusal") or {}):
-                self.fail(event["message"], event.get("refusal"))
             case "farm_retry":
-                self.tell_line(f"retrying after {event['message']}")
+                self.on_retry(event["message"], event.get("refusal") or {}, event["attempt"])
             case "error" | "farm_error":
                 self._on_error(event["error"])
 
@@ -130,9 +130,8 @@ class OpenCode(Gateway):
             self._last_stop = f"an overflow: {message}"
             return
         answer = map(data.get, ("statusCode", "responseHeaders", "responseBody"))
-        self.fail(message, dict(zip(("status", "headers", "body"), answer, strict=True)))
-        if error.get("name") == "ProviderAuthError":
-            self.trouble = "key"
+        refusal = dict(zip(("status", "headers", "body"), answer, strict=True))
+        self.fail(message, refusal, otherwise="key" if error.get("name") == "ProviderAuthError" else None)
 
     def _is_new(self, part: Event, ended: bool = True) -> bool:
         is_new = (part["id"], ended) not in self._seen
@@ -142,7 +141,8 @@ class OpenCode(Gateway):
 
 def _overrides(request: Request) -> dict[str, str]:
     """The user's own variables, with farm's additions. The configuration may hold comments and trailing commas."""
-    plugin, config = json.dumps((PLUGINS / "opencode.mjs").as_uri()), request.environ.get(_CONFIG, "").strip() or "{}"
+    plugin = json.dumps((PLUGINS / "opencode.mjs").as_uri())
+    config = _STRING_OR_COMMENT.sub(r"\1", request.environ.get(_CONFIG, "")).strip() or "{}"
     config, found = re.subn(r'"plugin"\s*:\s*\[', lambda start: f"{start[0]}{plugin},", config, count=1)
     overrides = {_CONFIG: config if found else config.replace("{", f'{{"plugin":[{plugin}],', 1)}
     if denied := _DENIED[request.access]:

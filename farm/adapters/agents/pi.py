@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from farm.adapters.agents.conversation import Event, Request
-from farm.adapters.agents.gateways import PLUGINS, Gateway, error_in, home, is_limit, text_of, trouble_of
+from farm.adapters.agents.gateways import PLUGINS, Gateway, error_in, kind_of, means_waiting
+from farm.adapters.agents.settings import home, text_of
 
 _TOOLS = {"none": ("--no-tools", "--no-session"), "read": ("--tools", "read,bash,grep,find,ls"), "write": ()}
 _QUESTIONS = ("select", "confirm", "input", "editor")
@@ -67,7 +68,7 @@ class Pi(Gateway):
         return [*arguments, *request.args, *_TOOLS[request.access]]
 
     def steer(self, text: str) -> bool:
-        if self.finished or text.startswith("/"):  # which pi would take for a command
+        if self.finished:
             return False
         self._steers.append(text)
         self.say({"type": "steer", "message": text})
@@ -99,11 +100,14 @@ class Pi(Gateway):
                 # If pi means to recover, it says so before it answers this.
                 self._recovering = False
                 self.say({"type": "get_state", "id": "end"})
-            case "auto_retry_start" | "compaction_start" if self._failure and not self.finished:
+            case "auto_retry_start" if self._failure:
+                self._recovering = True
+                self.on_retry(self._failure, _refusal_in(self._failure), event["attempt"])
+            case "compaction_start" if self._failure and not self.finished:
                 self._recovering = True
                 self.tell_line(f"retrying after {self._failure}")
             case "compaction_end" if self._recovering and self._failure and not event.get("willRetry"):
-                self.fail(self._failure)
+                self.fail(self._failure, _refusal_in(self._failure))
 
     def _on_response(self, event: Event) -> None:
         if event["command"] == "prompt" and not event["success"]:
@@ -114,7 +118,7 @@ class Pi(Gateway):
             if (model := event["data"].get("model")) and model["id"] != "unknown":
                 self.model = f"{model['provider']}/{model['id']}"
         elif event.get("id") == "end" and self._failure and not self._recovering:
-            self.fail(self._failure)
+            self.fail(self._failure, _refusal_in(self._failure))
 
     def _on_answer(self, message: Event) -> None:
         if self.request.access != "none":
@@ -127,8 +131,7 @@ class Pi(Gateway):
         asks_for_tool = any(block["type"] == "toolCall" for block in message["content"])
         if message["stopReason"] in ("error", "aborted") or (message["stopReason"] == "length" and not asks_for_tool):
             self._failure = str(message.get("errorMessage") or f"its turn ended as {message['stopReason']}")
-            status = re.match(r"[45]\d\d\b", self._failure)
-            if trouble_of(self._failure, refusal := {"status": status and int(status[0])}):
+            if kind_of(self._failure, refusal := _refusal_in(self._failure)) not in (None, "outage"):
                 self.fail(self._failure, refusal)
             return
         self._failure, self.steered = None, self._joined
@@ -140,8 +143,13 @@ class Pi(Gateway):
             self.say({"type": "extension_ui_response", "id": event["id"], "cancelled": True})
         elif event.get("statusKey") == "farm_refusal":
             refusal = json.loads(event["statusText"])
-            if is_limit("", refusal):
+            if means_waiting("", refusal):
                 self.fail(str(error_in(refusal).get("message") or refusal["body"]), refusal)
+
+
+def _refusal_in(failure: str) -> Event:
+    status = re.match(r"[45]\d\d\b", failure)
+    return {"status": status and int(status[0])}
 
 
 def _text(message: Event) -> str:

@@ -30,7 +30,9 @@ export const Farm = async () => {
       if (type === "message.part.updated") onPart(part);
       // Of an unknown model, `opencode run` says only that something unexpected happened.
       if (type === "session.error" && !answers.size && properties.sessionID) print("error", { error: properties.error });
-      if (type === "session.status" && status.type === "retry") print("retry", { message: status.message, refusal });
+      if (type === "session.status" && status.type === "retry") {
+        print("retry", { message: status.message, attempt: status.attempt, refusal });
+      }
     },
   };
 };
