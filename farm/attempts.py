@@ -84,6 +84,7 @@ class Work(Record):
     output: JsonValue = None
     text: str
     exit_code: int | None = None
+    stays_behind: bool = False  # some of its files are in no snapshot, so in another directory it is done again
 
 
 class Previous(Record):

@@ -33,7 +33,7 @@ PACK_BYTES = 2048 * MIB  # what one submit or one step adds to the store, compre
 OBJECTS_ASKED = 20_000  # git objects that one request names
 REPOSITORY_FETCH_SECONDS = 600
 
-RECORDED_IGNORED_FILES = 2_000  # whose content is kept for a reset, or to undo what a reviewer wrote
+RECORDED_IGNORED_FILES = 2_000  # whose content is kept for a reset, or to undo a reviewer's writes on a worker
 RECORDED_IGNORED_BYTES = 64 * MIB
 REVIEW_PART_BYTES = 96 * KIB  # of the task, the reply or the change, in a reviewer's prompt; the rest is in a file
 

@@ -28,6 +28,7 @@ class Checkout:
         self.private = records / "git"
         self._setup = records / "setup"  # on disk, to outlast a restart of the worker
         self._writer = records / "writer"
+        self._unsaved = records / "unsaved"
         self.guards = records / "guards"
         self.match: Match | None = None
         self.claims = 0  # attempts that are inside or waiting; the shelf counts them
@@ -69,9 +70,21 @@ class Checkout:
         step, token = json.loads(self._writer.read_text())
         return step, token
 
+    def note_unsaved(self, unsaved: bool) -> None:
+        """Whether the last writer's files are in no snapshot, and must not simply be removed."""
+        if unsaved:
+            self._unsaved.touch()
+        else:
+            self._unsaved.unlink(missing_ok=True)
+
+    def unsaved_attempt(self) -> str | None:
+        """Its token."""
+        return self.last_writer()[1] if self._unsaved.exists() else None
+
     def forget_unsettled(self) -> None:
         """The directory is about to match a snapshot, so nothing that an attempt left is to be answered for."""
         self._writer.unlink(missing_ok=True)
+        self.note_unsaved(False)
         for picture in self.guards.glob("unsettled-*"):
             picture.unlink()
 

@@ -18,7 +18,7 @@ from farm.checkouts.checkout import Checkout
 from farm.checkouts.git import Git, Launch, Streams, forget_settings
 from farm.checkouts.merging import merge
 from farm.checkouts.restoring import restore
-from farm.checkouts.snapshot import EMPTY_TREE, State, patch
+from farm.checkouts.snapshot import State
 from farm.checkouts.supply import OnOutage, Supply
 from farm.checkouts.taking import take
 from farm.steps.guardian import Program, Watch
@@ -87,10 +87,11 @@ class Porter:
             self.supply.push(self.order.run, self.order.token, merged, pack, self.watch.check, self.on_outage)
         return merged
 
-    def change_to(self, result: str | None, checkout: Checkout) -> bytes:
-        """The patch from the step's origin to that snapshot."""
-        with self._cache_with(self.files.origin, result) as cache:
-            return patch(self._private(cache, checkout), self.files.origin or EMPTY_TREE, result or EMPTY_TREE)
+    @contextmanager
+    def reading(self, checkout: Checkout, *snapshots: str | None) -> Iterator[Git]:
+        """A git that has these snapshots."""
+        with self._cache_with(*snapshots) as cache:
+            yield self._private(cache, checkout)
 
     def _named(self, id: str) -> str | None:
         """A run that began with no snapshot has none for as long as its directory holds nothing."""

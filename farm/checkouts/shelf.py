@@ -65,14 +65,14 @@ class Shelf:
             for folder in (place.parent.parent, place.parent):
                 make_passage(folder)
             with self._lock:
-                copy = self._copies.setdefault(place, Checkout(place / "checkout", place / "records", self._user))
+                copy = self._copies.setdefault(place, self._copy_at(place))
             yield copy
 
     @contextmanager
     def scratch_copy(self) -> Iterator[Checkout]:
         place = self._scratch_place()
         try:
-            yield Checkout(place / "checkout", place / "records", self._user)
+            yield self._copy_at(place)
         finally:
             remove_tree(place)
 
@@ -80,6 +80,12 @@ class Shelf:
         """Moves files that are in no snapshot to where nothing removes them."""
         (self._root / "unsaved").mkdir(mode=0o700, exist_ok=True)
         return checkout.directory.rename(self._root / "unsaved" / name)
+
+    def spare_unsaved(self, checkout: Checkout, run: str) -> None:
+        """Before the checkout is removed or restored."""
+        if token := checkout.unsaved_attempt():
+            place = self.set_aside(checkout, f"{run}-{token}")
+            logger.warning("the files of run %s's lost attempt are in no snapshot, and are left in %s", run, place)
 
     def release(self, runs: Iterable[str]) -> None:
         for run in runs:
@@ -102,6 +108,8 @@ class Shelf:
         with self._lock:
             if run not in self._held or self._held[run].claims:
                 return run not in self._held
+            for checkout in (self._held[run], *map(self._copy_at, self._root.glob(f"copies/{run}/*"))):
+                self.spare_unsaved(checkout, run)
             # Moved away first, so that a late attempt never meets a half-removed one.
             make_passage(bin := self._scratch_place())
             for path in (self._root / "records" / run, self._root / "copies" / run, self._held.pop(run).directory):
@@ -118,6 +126,9 @@ class Shelf:
 
     def _checkout_of(self, run: str) -> Checkout:
         return Checkout(self.directory / run, self._root / "records" / run, self._user)
+
+    def _copy_at(self, place: Path) -> Checkout:
+        return Checkout(place / "checkout", place / "records", self._user)
 
     def _scratch_place(self) -> Path:
         return self._root / "scratch" / secrets.token_hex(8)

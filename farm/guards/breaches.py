@@ -15,7 +15,7 @@ from farm.steps.workbench import Workbench
 _NAMED, _NAMED_IN_EXCERPT = 5, 100
 
 
-class Breach(Failure):
+class GuardFailure(Failure):
     def __init__(
         self, causes: Mapping[str, str], explanation: str = "", way_back: str | None = None, *, retryable: bool = True
     ) -> None:
@@ -39,12 +39,12 @@ class Breach(Failure):
         return self
 
 
-def unrepaired(guards: Sequence[str], error: Exception) -> Breach:
+def unrepaired(guards: Sequence[str], error: Exception) -> GuardFailure:
     cause = f"the files or their repository are in a state that cannot be checked and put back: {error}"
-    return Breach(dict.fromkeys(guards or ["checkout"], cause), retryable=False)
+    return GuardFailure(dict.fromkeys(guards or ["checkout"], cause), retryable=False)
 
 
-def by_guard(rule: Rule, found: Mapping[str, str], *, gates: bool, way_back: str | None) -> Breach:
+def by_guard(rule: Rule, found: Mapping[str, str], *, gates: bool, way_back: str | None) -> GuardFailure:
     who = "code that a gate ran" if gates else "the agent"
     protected = {path: how for path, how in found.items() if rule.may_change is None or rule.protects(path)}
     causes, rules = {}, []
@@ -54,10 +54,10 @@ def by_guard(rule: Rule, found: Mapping[str, str], *, gates: bool, way_back: str
     if rest := {path: how for path, how in found.items() if path not in protected}:
         causes["permissions"] = f"{who} changed what the step may not, which is undone: {listed(rest)}"
         rules.append(f"Change only these: {', '.join(rule.may_change)}" if rule.may_change else "Change nothing.")
-    return Breach(causes, "\n".join([*_lines(found), *rules]), way_back)
+    return GuardFailure(causes, "\n".join([*_lines(found), *rules]), way_back)
 
 
-def of_readers(reader: Reader, written: Mapping[str, str], rule: Rule, *, by_hand: bool) -> Breach:
+def of_readers(reader: Reader, written: Mapping[str, str], rule: Rule, *, by_hand: bool) -> GuardFailure:
     others = sorted(reader.suspects - {reader.step})
     more = f" or {len(others) - _NAMED:,} more" if others[_NAMED:] else ""
     suspects = ["this step", *([f"a step beside it ({', '.join(others[:_NAMED])}{more})"] if others else [])]
@@ -67,7 +67,7 @@ def of_readers(reader: Reader, written: Mapping[str, str], rule: Rule, *, by_han
     if protected := {path: how for path, how in written.items() if rule.protects(path)}:
         causes["protect"] = f"protected files were changed: {listed(protected)}"
     remedy = "A step with `checkout: read` may change only ignored files."
-    return Breach(causes, "\n".join([*_lines(written), remedy]), reader.way_back)
+    return GuardFailure(causes, "\n".join([*_lines(written), remedy]), reader.way_back)
 
 
 def listed(changes: Mapping[str, str]) -> str:

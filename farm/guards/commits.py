@@ -1,11 +1,12 @@
 """Finds forbidden changes in a step's commits and index, and works out the same history without them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 
 from farm.checkouts.git import Git, lines
+from farm.guards.elsewhere import Elsewhere
 from farm.guards.files import File
 from farm.guards.history import History, restaged
 from farm.guards.rules import Rule
@@ -32,49 +33,75 @@ class Audit:
     def _git(self) -> Git:
         return self._site.repository().defused()
 
-    def mended(self, now: History) -> History:
+    def mended(self, now: History, own_branch: str | None) -> History:
         """It adds objects to the repository, and moves nothing."""
-        rewritten = self._rewrite_new_commits(now)
-        refs = {name: self._follow(name, id, rewritten) for name, id in now.refs.items()}
-        head = rewritten.get(now.head, now.head) if now.head else None
-        if head != self._start.head and (wrong := self._forbidden(self._start.head, head)):
-            self.found |= dict.fromkeys(wrong, "changed by moving HEAD")
-            tree = self._tree_with(head, {path: self._tree_of(self._start.head).get(path) for path in wrong})
-            parent = ["-p", head] if head else []
-            head = self._git.text("commit-tree", "--no-gpg-sign", *parent, "-m", "Put back guarded files", tree)
+        elsewhere = Elsewhere(self._site, self._start, now)
+        own = {name: now.refs[name] for name in (own_branch, self._start.branch) if name and name in now.refs}
+        rewritten = self._rewrite(self._new_commits(now, {*own.values(), *filter(None, [now.head])}, elsewhere))
+        refs = {name: self._follow(name, id, rewritten, elsewhere) for name, id in now.refs.items()}
+        for name in own.keys() - {now.branch}:
+            tip = rewritten.get(own[name], own[name])
+            refs[name] = self._put_right(self._start.refs.get(name, self._start.head), tip, name) or tip
+        head = self._put_right(self._start.head, rewritten.get(now.head, now.head) if now.head else None, "HEAD")
         if head and now.branch:
             refs[now.branch] = head
         return replace(now, head=head, refs=refs, index=self._mended_index(now))
 
-    def _rewrite_new_commits(self, now: History) -> dict[str, str]:
+    def _put_right(self, before: str | None, tip: str | None, name: str) -> str | None:
+        """An older commit may have other guarded files too."""
+        if tip == before or not (wrong := self._forbidden(before, tip)):
+            return tip
+        self.found |= dict.fromkeys(wrong, f"changed by moving {name.removeprefix('refs/heads/')}")
+        tree = self._tree_with(tip, {path: self._tree_of(before).get(path) for path in wrong})
+        parent = ["-p", tip] if tip else []
+        return self._git.text("commit-tree", "--no-gpg-sign", *parent, "-m", "Put back guarded files", tree)
+
+    def _new_commits(self, now: History, own: set[str], elsewhere: Elsewhere) -> list[list[str]]:
+        """Each with its parents, which come before it."""
         old = self._start.tips | set(self._start.others.values())
-        if not (tips := now.tips - old):
-            return {}
+        commits = self._between(own - old, old)
+        if others := now.tips - old - own:
+            commits += self._between(others, old | own | elsewhere.tips)
+        return commits
+
+    def _between(self, tips: Collection[str], old: Collection[str]) -> list[list[str]]:
+        if not tips:
+            return []
         asked = lines([*tips, *(f"^{it}" for it in old)])
         listed = self._git.text("rev-list", "--parents", "--topo-order", "--reverse", "--stdin", input=asked)
+        return [line.split() for line in listed.splitlines()]
+
+    def _rewrite(self, commits: list[list[str]]) -> dict[str, str]:
         rewritten: dict[str, str] = {}
         tainted: set[str] = set()
-        for commit, *parents in map(str.split, listed.splitlines()):
+        for commit, *parents in commits:
             against = [self._forbidden(parent, commit) for parent in parents] or [self._forbidden(None, commit)]
             wrong = set.intersection(*against)
             self.found |= dict.fromkeys(wrong, "changed in a commit")
             tainted |= wrong
             if wrong or any(parent in rewritten for parent in parents):
-                parents = [rewritten.get(parent, parent) for parent in parents]
+                was_empty = not parents or self._is_tree_of(parents[0], f"{commit}^{{tree}}")
+                parents = list(dict.fromkeys(rewritten.get(parent, parent) for parent in parents))
                 theirs, inherited = self._tree_of(commit), self._tree_of(parents[0] if parents else None)
                 spoilt = (path for path in tainted if not self._allows(path, theirs.get(path)))
                 mends = {path: self._or_as_at_start(path, inherited.get(path)) for path in spoilt}
-                rewritten[commit] = self._recommit(commit, self._tree_with(commit, mends), parents)
+                tree = self._tree_with(commit, mends)
+                emptied = not was_empty and len(parents) == 1 and self._is_tree_of(parents[0], tree)
+                rewritten[commit] = parents[0] if emptied else self._recommit(commit, tree, parents)
                 self._trees = {None: {}, self._start.head: self._tree_of(self._start.head)}
         return rewritten
 
     def _or_as_at_start(self, path: str, version: Version) -> Version:
         return version if self._allows(path, version) else self._tree_of(self._start.head).get(path)
 
-    def _follow(self, name: str, id: str, rewritten: Mapping[str, str]) -> str:
-        if not rewritten or not name.startswith("refs/tags/") or id == self._start.refs.get(name):
-            return rewritten.get(id, id)
-        return rewritten.get(self._git.text("rev-parse", f"{id}^{{}}"), id)
+    def _is_tree_of(self, commit: str, tree: str) -> bool:
+        return len(set(self._git.text("rev-parse", f"{commit}^{{tree}}", tree).split())) == 1
+
+    def _follow(self, name: str, id: str, rewritten: Mapping[str, str], elsewhere: Elsewhere) -> str:
+        if not rewritten or id == self._start.refs.get(name):
+            return id
+        commit = self._git.text("rev-parse", f"{id}^{{}}") if name.startswith("refs/tags/") else id
+        return rewritten[commit] if commit in rewritten and not elsewhere.reaches(commit) else id
 
     def _mended_index(self, now: History) -> dict[str, str]:
         index = dict(now.index)
@@ -107,6 +134,8 @@ class Audit:
         }
 
     def _allows(self, path: str, version: Version) -> bool:
+        if path in self._site.spared:
+            return True
         staged = self._start.staged(path)
         if version == self._tree_of(self._start.head).get(path) or f"{version} 0" in staged:
             return True

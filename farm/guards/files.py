@@ -1,6 +1,8 @@
 """Records what files hold, tells which have changed, and puts them back. Git's index and file times have no say."""
 
 import os
+import secrets
+import shlex
 import stat
 import time
 from collections import defaultdict
@@ -29,7 +31,7 @@ class File(NamedTuple):
         return "120000" if self.is_link else "100755" if self.mode & stat.S_IXUSR else "100644"
 
 
-def glance(site: Site, paths: Iterable[str], *, wary: bool = True) -> dict[str, File]:
+def glance(site: Site, paths: Iterable[str]) -> dict[str, File]:
     """Those that are files or links, and are not reached through a link."""
     now, found = time.time_ns(), {}
 
@@ -47,7 +49,7 @@ def glance(site: Site, paths: Iterable[str], *, wary: bool = True) -> dict[str, 
             continue
         if stat.S_ISREG(it.st_mode) or stat.S_ISLNK(it.st_mode):
             too_new = now - it.st_ctime_ns < (_TICK_NS if it.st_ctime_ns % 10**9 else _COARSE_TICK_NS)
-            found[path] = File(it.st_mode, it.st_size, "" if wary and too_new else f"{it.st_ino}:{it.st_ctime_ns}")
+            found[path] = File(it.st_mode, it.st_size, "" if too_new else f"{it.st_ino}:{it.st_ctime_ns}")
     return found
 
 
@@ -94,17 +96,20 @@ def in_the_way(site: Site, paths: Iterable[str]) -> set[str]:
     return set(glance(site, found))
 
 
-def put_back(site: Site, before: Mapping[str, File], paths: Collection[str]) -> None:
+def put_back(site: Site, before: Mapping[str, File], paths: Collection[str], empty: Collection[str] = ()) -> None:
+    """Folders that it leaves empty go too, but for those that were `empty` before."""
     folders = {folder for path in paths for folder in parents_of(path)}
     site.for_each('chmod u+w -- "$@"', (it for it in folders if _is_shut(mode_of(site, it))))
     added = glance(site, (path for path in paths if path not in before)).keys()
     site.for_each('rm -f -- "$@"', added)
-    emptied = sorted({folder for path in added for folder in parents_of(path)}, reverse=True)
+    emptied = sorted({folder for path in added for folder in parents_of(path)} - set(empty), reverse=True)
     site.for_each('rmdir -- "$@" || true', emptied)
     if not (wanted := {path: before[path] for path in paths if path in before}):
         return
-    with site.private(entries(wanted)) as git:
-        git.run("checkout-index", "--all", "--force")
+    written = _write_in_place(site, wanted)
+    if rest := {path: file for path, file in wanted.items() if path not in written}:
+        with site.private(entries(rest)) as git:
+            git.run("checkout-index", "--all", "--force")
     by_mode = defaultdict(list)  # git knows only two
     for path, file in wanted.items():
         if not file.is_link:
@@ -115,6 +120,20 @@ def put_back(site: Site, before: Mapping[str, File], paths: Collection[str]) -> 
 
 def entries(files: Mapping[str, File]) -> list[bytes]:
     return [os.fsencode(f"{file.git_mode} {file.blob}\t{path}\0") for path, file in files.items()]
+
+
+def _write_in_place(site: Site, wanted: Mapping[str, File]) -> set[str]:
+    """So that a program which has one open goes on writing to it. Never through a link, hard or symbolic."""
+    plain = (path for path, now in glance(site, wanted).items() if not (now.is_link or wanted[path].is_link))
+    if not (alone := {path: wanted[path] for path in plain if os.lstat(f"{site.root}/{path}").st_nlink == 1}):
+        return set()
+    copies = site.store / f"copies-{secrets.token_hex(8)}"
+    with site.private(entries(alone)) as git:
+        git.run("checkout-index", "--all", f"--prefix={copies}/")
+    write = f'chmod u+w "./$file" && cat {shlex.quote(str(copies))}/"$file" > "./$file"'
+    written = site.for_each(f'for file; do if {write}; then printf "%s\\000" "$file"; fi; done', alone)
+    site.for_each('rm -rf -- "$@"', [str(copies)])
+    return set(texts(written))
 
 
 def _is_shut(mode: int) -> bool:

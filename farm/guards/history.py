@@ -27,7 +27,8 @@ class History:
         return [line[2:] for line in self.index.get(path, "").splitlines()]
 
 
-def read(site: Site) -> History:
+def read(site: Site, own: str | None = None) -> History:
+    """The branch `own` counts as this work tree's even if another has taken it."""
     git = site.repository()
     head = branch = None
     refs: dict[str, str] = {}
@@ -37,17 +38,21 @@ def read(site: Site) -> History:
         name, id, elsewhere = os.fsdecode(line[2:]).split(" ")
         if line.startswith(b"*"):
             head, branch = id, name
-        ours = name == branch or (name.startswith(("refs/heads/", "refs/tags/")) and not elsewhere)
+        ours = name in (branch, own) or (name.startswith(("refs/heads/", "refs/tags/")) and not elsewhere)
         (refs if ours else others)[name] = id
     if head is None:
         head = git.ask("rev-parse", "--quiet", "--verify", "HEAD").stdout.decode().strip() or None
-        branch = os.fsdecode(git.ask("symbolic-ref", "--quiet", "HEAD").stdout).removesuffix("\n") or None
+        branch = branch_of(site)
     index: dict[str, str] = {}
     for entry in texts(git.run("ls-files", "-zv", "--stage", *site.pathspec)):
         about, _, path = entry.partition("\t")
         path = path.removeprefix(site.prefix)
         index[path] = f"{index.get(path, '')}{about}\n"
     return History(head, branch, refs, others, index)
+
+
+def branch_of(site: Site) -> str | None:
+    return os.fsdecode(site.repository().ask("symbolic-ref", "--quiet", "HEAD").stdout).removesuffix("\n") or None
 
 
 def moved(now: History, wanted: History) -> list[str]:

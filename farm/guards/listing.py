@@ -2,15 +2,13 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from farm.checkouts.git import GitError
 from farm.checkouts.taking import PLACEHOLDER, placed_globs
-from farm.guards.rules import CACHES, Rule
+from farm.guards.rules import Rule
 from farm.guards.site import Site, parents_of, texts
-
-_READ_EACH = r"""for file; do if [ -f "$file" ]; then tr -d '\000' < "$file"; fi; printf '\000'; done"""
 
 
 def fix_ignore_rules(site: Site) -> tuple[dict[str, str], str]:
@@ -18,17 +16,42 @@ def fix_ignore_rules(site: Site) -> tuple[dict[str, str], str]:
     general = [site.ignore_file] if site.ignore_file else []
     if site.has_repository:
         general.append(site.repository().text("rev-parse", "--path-format=absolute", "--git-path", "info/exclude"))
-    patterns = [f"{cache}/" for cache in CACHES]
     sources = _read(site, general)
-    for text in sources.values():
-        patterns += _patterns(text, "")
-    found = _walk(site, "\n".join(patterns), "--exclude-per-directory=.gitignore", "--exclude=!.gitignore")
-    inner = {site.prefix + path.removesuffix(".gitignore") for path in found if f"/{path}".endswith("/.gitignore")}
-    folders = sorted({"", *(f"{it}/" for it in parents_of(site.prefix)), *inner}, key=len)  # the deepest has the say
-    inside = _read(site, [f"{site.top}/{folder}.gitignore" for folder in folders])
-    for folder, text in zip(folders, inside.values(), strict=True):
-        patterns += _patterns(text, folder)
-    return sources | inside, "\n".join(patterns)
+    found = _walk(site, as_rules(sources.values(), {}), "--exclude-per-directory=.gitignore", "--exclude=!.gitignore")
+    above = {f"{folder}.gitignore" for folder in ("", *(f"{it}/" for it in parents_of(site.prefix)))}
+    inside = _read(
+        site, [f"{site.top}/{it}" for it in above | {site.prefix + it for it in found if is_ignore_file(it)}]
+    )
+    from_top = {os.path.relpath(path, site.top): text for path, text in inside.items()}
+    return sources | inside, as_rules(sources.values(), from_top)
+
+
+def as_rules(general: Iterable[str], ignore_files: Mapping[str, str]) -> str:
+    """Of the texts that hold everywhere, and of each `.gitignore` by its path from the top."""
+    patterns = [pattern for text in general for pattern in _patterns(text, "")]
+    for path in sorted(ignore_files, key=lambda path: (len(path), path)):  # the deepest has the say
+        patterns += _patterns(ignore_files[path], path.removesuffix(".gitignore"))
+    return "\n".join(patterns)
+
+
+def is_ignore_file(path: str) -> bool:
+    return f"/{path}".endswith("/.gitignore")
+
+
+def ignoring_themselves(site: Site, paths: Collection[str]) -> set[str]:
+    """The folders whose `.gitignore`, among these paths, is just `*`. Tools mark their own so."""
+    ignore_files = _read(site, [path for path in paths if path.endswith("/.gitignore")])
+    return {path.rpartition("/")[0] for path, text in ignore_files.items() if _patterns(text, "") == ["/**/*"]}
+
+
+def empty_folders(site: Site) -> list[str]:
+    found = []
+    for folder, inner, names in os.walk(site.root):
+        site.watch.check()
+        if not (inner or names):
+            found.append(os.path.relpath(folder, site.root))
+        inner[:] = [name for name in inner if name != ".git"]
+    return found
 
 
 def visible(site: Site, rules: str) -> set[str]:
@@ -50,7 +73,7 @@ def protected(site: Site, rules: str, rule: Rule) -> set[str]:
 
 
 def _read(site: Site, files: Sequence[str]) -> dict[str, str]:
-    return dict(zip(files, texts(site.for_each(_READ_EACH, files)), strict=True))
+    return dict(zip(files, site.read(files), strict=True))
 
 
 def _walk(site: Site, rules: str, *options: str, may_omit: bool = False) -> set[str]:

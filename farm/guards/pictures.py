@@ -3,28 +3,42 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from farm import limits
 from farm.checkouts.git import GitError
 from farm.guards import files, history, listing
 from farm.guards.commits import Audit
+from farm.guards.elsewhere import Elsewhere
 from farm.guards.files import File
 from farm.guards.history import History
-from farm.guards.rules import CACHES, Rule
-from farm.guards.site import Site
+from farm.guards.rules import Rule, is_cached
+from farm.guards.site import Site, parents_of
+
+
+class Outset(NamedTuple):
+    """What a step is judged by, in all its attempts."""
+
+    ignore_rules: str
+    branch: str | None  # a full name
+
+
+def outset_now(site: Site) -> Outset:
+    return Outset(listing.fix_ignore_rules(site)[1], history.branch_of(site) if site.has_repository else None)
 
 
 @dataclass(frozen=True)
 class Picture:
     rule: Rule
-    ignore_files: Mapping[str, str]  # the text of each, by its full path
-    ignore_rules: str
+    outset: Outset
     files: Mapping[str, File]  # tracked or not ignored
-    ignored: Mapping[str, File]  # the protected ones; in a whole picture, as many more as the limits allow
+    ignored: Mapping[str, File]  # protected ones, and caches; in a whole picture, as many more as the limits allow
     vital: Sequence[str]  # of the ignored ones, those that it is a breach to change
     unrecorded: Sequence[str] | None  # in a whole picture, the remaining ignored files
     history: History | None
+    empty_folders: Sequence[str]
+    spared: Sequence[str]  # as in `Site`
+    spares_ignored: bool  # what git ignores is left alone, unless it is vital
     only_vital: bool = False  # another picture answers for the rest
 
     def as_json(self) -> dict[str, Any]:
@@ -38,6 +52,7 @@ class Picture:
             key: {path: File(*it) for path, it in said[key].items()} for key in ("files", "ignored")
         }
         parts["rule"] = Rule(tuple(protect), None if may_change is None else tuple(may_change))
+        parts["outset"] = Outset(*said["outset"])
         parts["history"] = said["history"] and History(**said["history"])
         return cls(**said | parts)
 
@@ -59,20 +74,26 @@ class Difference:
         return bool(self.files or self.leftovers or self.histories or self.new_repository or self.damage)
 
 
-def take(site: Site, rule: Rule, known: dict[str, File], *, whole: bool = False) -> Picture:
+def take(
+    site: Site, rule: Rule, outset: Outset, known: dict[str, File], *, whole: bool = False, spares_ignored: bool = False
+) -> Picture:
     """A whole picture has the ignored files too."""
-    sources, rules = listing.fix_ignore_rules(site)
-    past = history.read(site) if site.has_repository else None
-    seen = listing.visible(site, rules) | (past.index.keys() if past else set())
-    guarded = files.record(site, _forbidden(site, rule, seen), known)
-    protected = listing.protected(site, rules, rule) - seen
+    past = history.read(site, outset.branch) if site.has_repository else None
+    tracked = past.index.keys() if past else set()
+    seen = listing.visible(site, outset.ignore_rules) | tracked
+    forbidden = _forbidden(site, rule, seen).difference(site.spared)
+    cached = set(filter(is_cached, forbidden - tracked))
+    guarded = files.record(site, forbidden - cached, known)
+    seen.update(site.spared)
+    protected = listing.protected(site, outset.ignore_rules, rule) - seen
     apart = {glob for glob in rule.protect if not any(map(Rule((glob,)).protects, guarded))}
     wholly_ignored = Rule(tuple(apart))
-    vital = [it for it in protected if not _is_cached(it) and (rule.names(it) or wholly_ignored.protects(it))]
+    vital = [it for it in protected if not is_cached(it) and (rule.names(it) or wholly_ignored.protects(it))]
     rest = listing.everything(site) - seen - protected if whole else set()
-    ignored = files.record(site, protected | _affordable(site, rest), known)
+    ignored = files.record(site, protected | cached | _affordable(site, rest), known)
     unrecorded = sorted(rest - ignored.keys()) if whole else None
-    return Picture(rule, sources, rules, guarded, ignored, vital, unrecorded, past)
+    empty = listing.empty_folders(site)
+    return Picture(rule, outset, guarded, ignored, vital, unrecorded, past, empty, site.spared, spares_ignored)
 
 
 def compare(site: Site, picture: Picture) -> Difference:
@@ -80,19 +101,7 @@ def compare(site: Site, picture: Picture) -> Difference:
     if picture.only_vital:
         vital = {path: file for path, file in picture.ignored.items() if path in picture.vital}
         return Difference(files.changes(site, vital, files.glance(site, vital)))
-    seen = listing.visible(site, picture.ignore_rules) | picture.files.keys()
-    now = files.glance(site, _forbidden(site, rule, seen) | picture.files.keys())
-    difference = Difference(files.changes(site, picture.files, now))
-
-    if picture.unrecorded is None:
-        others = listing.protected(site, picture.ignore_rules, rule)
-    else:
-        others = listing.everything(site).difference(picture.unrecorded)
-    now = files.glance(site, (others | picture.ignored.keys()) - seen)
-    changed = files.changes(site, picture.ignored, now)
-    difference.files |= {path: changed[path] for path in picture.vital if path in changed}
-    difference.leftovers = changed.keys() - difference.files.keys()
-
+    difference = _compare_files(site, picture)
     if past is None and site.has_repository and rule.freezes:
         difference.new_repository, difference.recorded = True, {".git": "added"}
     elif past or site.has_repository:
@@ -103,16 +112,46 @@ def compare(site: Site, picture: Picture) -> Difference:
     return difference
 
 
+def _compare_files(site: Site, picture: Picture) -> Difference:
+    rule, rules = picture.rule, picture.outset.ignore_rules
+    seen = listing.visible(site, rules)
+    new = _forbidden(site, rule, seen) - picture.files.keys()
+    in_tools_folders = _in_tools_folders(site, picture, new, seen)
+    cached = set(filter(is_cached, new)) - in_tools_folders
+    now = files.glance(site, (new - cached - in_tools_folders) | picture.files.keys())
+    breaches = files.changes(site, picture.files, now)
+
+    if picture.unrecorded is None:
+        others = listing.protected(site, rules, rule) - seen
+    else:
+        others = listing.everything(site).difference(picture.unrecorded) - seen
+    others = (others | cached | in_tools_folders | picture.ignored.keys()) - picture.files.keys()
+    changed = files.changes(site, picture.ignored, files.glance(site, others))
+    breaches |= {path: changed[path] for path in picture.vital if path in changed}
+    leftovers = (changed.keys() & cached if picture.spares_ignored else changed.keys()) - breaches.keys()
+    spared = {*picture.spared, *site.spared}
+    return Difference({path: how for path, how in breaches.items() if path not in spared}, leftovers - spared)
+
+
+def _in_tools_folders(site: Site, picture: Picture, new: set[str], seen: set[str]) -> set[str]:
+    """Those of the new files that lie in a folder which ignores itself, and held no guarded file before."""
+    marks = {f"{folder}/.gitignore" for path in new for folder in parents_of(path)} & seen
+    if folders := listing.ignoring_themselves(site, marks):
+        folders -= {folder for path in picture.files for folder in parents_of(path)}
+    return {path for path in new if not folders.isdisjoint(parents_of(path))}
+
+
 def _compare_history(site: Site, picture: Picture, past: History, difference: Difference) -> None:
-    now = history.read(site)
+    own = picture.outset.branch
+    now = history.read(site, own)
     if picture.rule.freezes:
-        wanted = past
+        wanted = Elsewhere(site, past, now).spared_in(past, (own, past.branch, now.branch))
         staged = (path for path in history.restaged(now, past) if now.staged(path) != past.staged(path))
-        difference.recorded = dict.fromkeys(history.moved(now, past), "moved")
+        difference.recorded = dict.fromkeys(history.moved(now, wanted), "moved")
         difference.recorded |= dict.fromkeys(staged, "changed in the index")
     else:
         audit = Audit(site, picture.rule, past, picture.files)
-        wanted, difference.recorded = audit.mended(now), audit.found
+        wanted, difference.recorded = audit.mended(now, own), audit.found
     if history.commands(site, now, wanted):
         difference.histories = (now, wanted)
 
@@ -130,10 +169,6 @@ def _forbidden(site: Site, rule: Rule, paths: set[str]) -> set[str]:
     certain = set(filter(rule.forbids, paths))
     if_links = files.glance(site, (path for path in paths - certain if rule.forbids(path, link=True)))
     return certain | {path for path, file in if_links.items() if file.is_link}
-
-
-def _is_cached(path: str) -> bool:
-    return not set(path.split("/")).isdisjoint(CACHES)
 
 
 def _affordable(site: Site, ignored: set[str]) -> set[str]:

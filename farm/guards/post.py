@@ -13,11 +13,12 @@ from weakref import WeakKeyDictionary
 from farm.checkouts.checkout import Checkout
 from farm.checkouts.folders import make_git_directory, make_passage
 from farm.guards.files import File
-from farm.guards.pictures import Picture
+from farm.guards.pictures import Outset, Picture
 from farm.steps.user import StepUser
 
-# The files before a step's first attempt; and those that an attempt, a reviewer or the readers have yet to answer for.
-Kind = Literal["origin", "work", "review", "readers"]
+# The rules and the files before a step's first attempt; and the files that an attempt, a reviewer or the readers have
+# yet to answer for.
+Kind = Literal["outset", "origin", "work", "review", "readers"]
 ALL_READERS = ""  # in place of a step, for the picture that they share
 
 
@@ -37,6 +38,7 @@ class Post:
         self.readers: list[Reader] = []
         self.shared: Picture | None = None  # the readers'
         self.inspected_at = 0.0  # when the last look for the readers began
+        self._done_with: set[Path] = set()
         self._lock = threading.RLock()
 
     @contextmanager
@@ -53,9 +55,24 @@ class Post:
             self._lock.release()
 
     def remember(self, kind: Kind, step: str, picture: Picture) -> None:
-        draft = self._path(kind, step).with_suffix(".draft")
-        draft.write_text(json.dumps(picture.as_json()))
-        draft.replace(self._path(kind, step))
+        _write(self._path(kind, step), picture.as_json())
+
+    def remember_outset(self, step: str, outset: Outset) -> None:
+        _write(self._path("outset", step), outset)
+
+    def recall_outset(self, step: str) -> Outset | None:
+        return Outset(*json.loads(self._path("outset", step).read_text())) if self.has("outset", step) else None
+
+    def began_at(self, step: str) -> int:
+        """When the step first ran in this directory, in ns by the clock of its files."""
+        return self._path("outset", step).stat().st_mtime_ns
+
+    def note_end(self, step: str, *, succeeded: bool) -> None:
+        """A step that has succeeded may still run again to hear a message, so its outset lasts as the worker does."""
+        (self._done_with.add if succeeded else self._done_with.discard)(self._path("outset", step))
+
+    def unsettled(self) -> list[Picture]:
+        return [Picture.from_json(json.loads(it.read_text())) for it in sorted(self.folder.glob("unsettled-*.json"))]
 
     def recall(self, kind: Kind, step: str) -> Picture | None:
         return Picture.from_json(json.loads(self._path(kind, step).read_text())) if self.has(kind, step) else None
@@ -73,11 +90,17 @@ class Post:
     @property
     def is_idle(self) -> bool:
         """An origin counts even after a success, which may never reach the coordinator."""
-        return not any(self.folder.glob("*.json"))
+        return self._done_with.issuperset(self.folder.glob("*.json"))
 
     def _path(self, kind: Kind, step: str) -> Path:
-        name = kind if kind == "origin" else f"unsettled-{kind}"
+        name = kind if kind in ("outset", "origin") else f"unsettled-{kind}"
         return self.folder / f"{name}-{hashlib.sha256(step.encode()).hexdigest()[:24]}.json"
+
+
+def _write(path: Path, value: object) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(value))
+    draft.replace(path)
 
 
 _posts: WeakKeyDictionary[Checkout, Post] = WeakKeyDictionary()

@@ -14,7 +14,7 @@ from farm.checkouts.taking import placed_globs
 Spec = PathSpec[Any]
 
 # Merely running Python code or its tools writes these, in projects with no ignore file too.
-CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,10 @@ class Rule:
 
 
 FROZEN = Rule(may_change=())
+
+
+def is_cached(path: str) -> bool:
+    return not set(path.split("/")[:-1]).isdisjoint(_CACHES)
 
 
 def _spec(globs: Iterable[str]) -> Spec:

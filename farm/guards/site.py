@@ -12,6 +12,8 @@ from farm.checkouts.git import Git, GitError, forget_settings
 from farm.checkouts.porter import launch_under
 from farm.steps.guardian import Watch
 
+_READ_EACH = r"""for file; do if [ -f "$file" ]; then tr -d '\000' < "$file"; fi; printf '\000'; done"""
+
 
 @dataclass(frozen=True)
 class Site:
@@ -21,6 +23,7 @@ class Site:
     watch: Watch
     ignore_file: str | None = None  # a person's global one
     home: Path | None = None  # farm's, which is no part of the directory even if it lies there
+    spared: tuple[str, ...] = ()  # the files that `farm run` itself prints to
 
     @property
     def prefix(self) -> str:
@@ -59,6 +62,10 @@ class Site:
             yield git.with_index(index)
         finally:
             index.unlink(missing_ok=True)
+
+    def read(self, files: Iterable[str]) -> list[str]:
+        """The text of each, which is empty if it is no file."""
+        return texts(self.for_each(_READ_EACH, files))
 
     def for_each(self, script: str, paths: Iterable[str]) -> bytes:
         """Runs a shell script in `root`, as often as it takes to give it all the paths as arguments."""

@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -14,6 +14,7 @@ from farm.guards.history import History
 from farm.guards.pictures import Difference, Picture, compare
 from farm.guards.site import Site, zero_ended
 
+COPY_FILES = '(cd "$saved/files" && find . ! -type d -print0 | tar -cf - --null -T -) | tar -xpf -'
 _SUBMODULE = "160000"
 
 
@@ -24,7 +25,7 @@ class Rescue:
 
     def save(self, site: Site, paths: Collection[str], difference: Difference) -> str:
         """Returns the command that brings it all back."""
-        place = self._new_place()
+        place = new_place(self.folder)
         present = files.glance(site, paths)
         for path in present:
             site.watch.check()
@@ -37,7 +38,7 @@ class Rescue:
             shutil.move(site.root / ".git", place / "git")
             script.append('cp -RP "$saved/git" .git')
         if (place / "files").exists():
-            script.append('(cd "$saved/files" && find . ! -type d -print0 | tar -cf - --null -T -) | tar -xpf -')
+            script.append(COPY_FILES)
         if difference.histories:
             script += _save_history(site, place, *difference.histories)
         (place / "restore.sh").write_bytes(lines(script))
@@ -45,15 +46,16 @@ class Rescue:
         self.tell(f"[farm] What is about to be undone is saved. To get it back: {command}")
         return command
 
-    def _new_place(self) -> Path:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for number in count(1):
-            try:
-                (self.folder / str(number)).mkdir()
-            except FileExistsError:
-                continue
-            return self.folder / str(number)
-        raise AssertionError
+
+def new_place(folder: Path) -> Path:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for number in count(1):
+        try:
+            (folder / str(number)).mkdir()
+        except FileExistsError:
+            continue
+        return folder / str(number)
+    raise AssertionError
 
 
 def undo(site: Site, picture: Picture, difference: Difference, rescue: Rescue | None) -> str | None:
@@ -62,7 +64,7 @@ def undo(site: Site, picture: Picture, difference: Difference, rescue: Rescue | 
     paths = difference.files.keys() | difference.leftovers
     paths |= files.in_the_way(site, paths & before.keys())
     way_back = rescue.save(site, paths, difference) if rescue else None
-    files.put_back(site, before, paths)
+    files.put_back(site, before, paths, picture.empty_folders)
     if difference.new_repository:
         site.for_each('rm -rf -- "$@"', [".git"])
     if difference.damage:
@@ -74,16 +76,18 @@ def undo(site: Site, picture: Picture, difference: Difference, rescue: Rescue | 
     return way_back
 
 
-def unhide(site: Site, picture: Picture) -> dict[str, str]:
+def unhide(site: Site, picture: Picture, ignore_files: Mapping[str, str], rules_then: str) -> dict[str, str]:
     """An untracked file that becomes ignored would be missing from the snapshot, so the ignore files are put back."""
     tracked = history.read(site).index.keys() if site.has_repository else set()
     if not (untracked := picture.files.keys() - tracked):
         return {}
     sources, rules = listing.fix_ignore_rules(site)
-    if not (hidden := untracked - listing.visible(site, rules)):
+    if rules == rules_then:
         return {}
-    for path in sources.keys() | picture.ignore_files.keys():
-        if (text := picture.ignore_files.get(path, "")) != sources.get(path, ""):
+    if not (hidden := (untracked & listing.visible(site, rules_then)) - listing.visible(site, rules)):
+        return {}
+    for path in sources.keys() | ignore_files.keys():
+        if (text := ignore_files.get(path, "")) != sources.get(path, ""):
             site.for_each('rm -rf -- "$@"', [path])
             if text:
                 site.for_each('mkdir -p "${2%/*}"; cat "$1" > "$2"', [site.watch.write_file(os.fsencode(text)), path])

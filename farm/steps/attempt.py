@@ -53,7 +53,7 @@ def run_attempt(
             bench.prepare(directory, inheritance)
             try:
                 with oversight.over_work(bench):
-                    evidence = _work(bench)
+                    evidence = _work(bench, oversight)
             finally:
                 if before_gates and oversight.in_order:
                     watch.check()
@@ -75,9 +75,13 @@ def run_attempt(
     return outcome
 
 
-def _work(bench: Workbench) -> Evidence:
+def _work(bench: Workbench, oversight: Oversight) -> Evidence:
     step, previous, findings = bench.order.step, bench.order.previous, bench.findings
-    if previous and (done := previous.work):
+    done = previous.work if previous else None
+    if done and done.stays_behind and not oversight.has_worked_here:
+        bench.note("[farm] The step's work is done again, since files that it made are in no snapshot, and are gone.")
+        bench.state_of_files = "The work on the files stays, but the ignored files among it are gone."
+    elif previous and done:
         bench.note("[farm] The step's work is done already, so only its gates are run.")
         findings.output, findings.exit_code = done.output, done.exit_code
         findings.made, findings.heard = bench.order.made, previous.heard
@@ -125,7 +129,8 @@ def _have_reviewed(gate: Review, evidence: Evidence, bench: Workbench, oversight
     try:
         verdict = review(gate, evidence, bench, oversight)
     except RateLimited:
-        bench.findings.work = Work(output=evidence.output, text=evidence.text, exit_code=bench.findings.exit_code)
+        code, behind = bench.findings.exit_code, oversight.has_files_that_stay_behind()
+        bench.findings.work = Work(output=evidence.output, text=evidence.text, exit_code=code, stays_behind=behind)
         raise
     bench.findings.verdicts.append(verdict)
     bench.note(f"[farm] The reviewer {'approves' if verdict.passed else 'rejects'}: {verdict.detail}")

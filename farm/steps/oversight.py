@@ -2,26 +2,49 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from farm.attempts import Outcome
 from farm.flows.model import ModelStep, Review, Step
 from farm.steps.workbench import Workbench
 
 
-def is_guarded(step: Step) -> bool:
-    """Whether it needs more than the `Oversight` that does nothing."""
-    if any(isinstance(gate, Review) for gate in step.gates):
-        return True
+@dataclass(frozen=True)
+class Duties:
+    """What a step needs of its oversight. With none, the `Oversight` that does nothing will do."""
+
+    protect: tuple[str, ...] = ()
+    may_change: tuple[str, ...] | None = None
+    reads: bool = False
+    resets: bool = False
+    reviewed: bool = False
+
+    def __bool__(self) -> bool:
+        return self != Duties()
+
+
+def duties_for(step: Step) -> Duties:
+    reviewed, reads = any(isinstance(gate, Review) for gate in step.gates), step.checkout == "read"
     if not isinstance(step, ModelStep):
-        return step.checkout == "read"
-    limited = step.checkout == "read" or bool(step.protect) or step.may_change is not None
-    return step.type == "agent" and (limited or step.recovery == "reset")
+        return Duties(reads=reads, reviewed=reviewed)
+    if step.type == "llm":  # it has no tools, but its reviewer has
+        return Duties(reads=reads and reviewed, reviewed=reviewed)
+    return Duties(step.protect, step.may_change, reads, step.recovery == "reset" and not reads, reviewed)
+
+
+class Change(NamedTuple):
+    """All that the step's attempts have changed."""
+
+    patch: bytes = b""
+    hidden: bytes = b""  # an account of the files that only the step's own ignore rules keep out of the patch
 
 
 class Oversight:
     """Watches nothing. Guards give their verdicts to the bench, and raise `Failure` for a breach."""
 
     in_order = True  # the directory is known to hold no breach, so it may be saved
+    has_worked_here = True  # an earlier attempt of the step ran in this very directory
 
     @contextmanager
     def over_work(self, bench: Workbench) -> Iterator[None]:
@@ -38,9 +61,12 @@ class Oversight:
     def over_reviewer(self, bench: Workbench) -> Iterator[None]:
         yield
 
-    def change(self) -> bytes:
-        """The patch of all that the step's attempts have changed."""
-        return b""
+    def change(self) -> Change:
+        return Change()
+
+    def has_files_that_stay_behind(self) -> bool:
+        """Whether the step has written files that an attempt in another directory would lack."""
+        return False
 
     def end(self, outcome: Outcome | None) -> None:
         pass

@@ -25,24 +25,24 @@ def access_of(step: ModelStep) -> Access:
     return "read" if step.may_change == () or step.checkout == "read" else "write"
 
 
-def opening(step: ModelStep, order: Order, *, kept_files: bool) -> str:
+def opening(step: ModelStep, order: Order, *, kept_files: bool, state_of_files: str = "") -> str:
     """The prompt of a fresh conversation."""
     parts = [step.prompt, *_rules(step), demand(schema_of(step), step.type)]
     if order.input:
         parts.append(f"input:\n{compact(order.input)}")
     if order.previous and step.type == "agent":
-        files = "The files are as it left them, so look at what is done already and carry on from there."
+        state = state_of_files or "The files are as it left them."
+        files = f"{state} Look at what is done already and carry on from there."
         lost = "What it did to the files is lost, so that work must be done again."
         parts.append(f"An earlier attempt at this step ended: {order.previous.ending}\n{files if kept_files else lost}")
     return _joined([*parts, _feedback(order), *map(_quoted, order.messages)])
 
 
-def resumption(step: ModelStep, order: Order) -> str:
+def resumption(step: ModelStep, order: Order, state_of_files: str = "") -> str:
     """The prompt that goes on with the conversation of `order.previous`."""
     assert order.previous
-    news = (
-        f"Your work on this step ended: {order.previous.ending}\nThe files are as you left them. Carry on from there."
-    )
+    state = state_of_files or "The files are as you left them."
+    news = f"Your work on this step ended: {order.previous.ending}\n{state} Carry on from there."
     unheard = map(_quoted, order.messages[order.previous.heard :])
     return _joined([news, _feedback(order), *unheard, *_rules(step), demand(schema_of(step), step.type)])
 

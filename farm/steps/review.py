@@ -9,7 +9,7 @@ from farm.gates import Evidence
 from farm.outputs import compact
 from farm.steps.failures import Failure
 from farm.steps.models import consult
-from farm.steps.oversight import Oversight
+from farm.steps.oversight import Change, Oversight
 from farm.steps.values import NotJson, parse_json, unfenced
 from farm.steps.workbench import Workbench
 
@@ -47,18 +47,20 @@ def review(gate: Review, evidence: Evidence, bench: Workbench, oversight: Oversi
     cause = "the reviewer was asked twice, and gave no verdict that could be read"
     bench.findings.verdicts.append(Verdict(gate=gate.type, passed=False, detail=cause))
     bench.findings.excerpt = reply
-    raise Failure(f"gate review failed: {cause}", "verification_failed")
+    blameless = "the step's work is not at fault, so it is not tried again"
+    raise Failure(f"gate review failed: {cause}; {blameless}", "verification_failed", retryable=False)
 
 
-def _prompt(gate: Review, evidence: Evidence, change: bytes, bench: Workbench) -> str:
+def _prompt(gate: Review, evidence: Evidence, change: Change, bench: Workbench) -> str:
     step, mark = evidence.order.step, secrets.token_hex(8)
+    patch, hidden = (bench.secrets.mask(it).decode(errors="replace") for it in change)
     parts = {
         "the step's task": step.command if isinstance(step, CommandStep) else step.prompt,
         "the step's input": compact(evidence.order.input) if evidence.order.input else None,
         "what people told the step": "\n".join(message.text for message in _messages(bench)) or None,
         "the step's reply": evidence.text,
-        "the step's whole change, as a patch": bench.secrets.mask(change).decode(errors="replace")
-        or "No file has changed.",
+        "the step's whole change, as a patch": patch or (None if hidden else "No file has changed."),
+        "more files of the step's, which ignore rules that it added hide from git": hidden or None,
     }
     shown = (_part(title, text, mark, bench) for title, text in parts.items() if text is not None)
     return _PROMPT.format(instruction=gate.instruction, mark=mark, parts="\n\n".join(shown))

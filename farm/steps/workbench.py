@@ -50,6 +50,7 @@ class Workbench:
         self.liaison = liaison or Liaison()
         self.findings = Findings()
         self.kept_files = True  # false where what `order.previous` did is not in this checkout
+        self.state_of_files = ""  # for the agent, where the kept files are not quite as `order.previous` left them
         self.secrets = Secrets()
         self.time_limit = order.step.timeout_ms / 1000 if order.step.timeout_ms else math.inf
         self._log = log

@@ -23,7 +23,7 @@ from farm.steps.environment import Inheritance, masked
 from farm.steps.failures import Failure
 from farm.steps.guardian import Guardian, Watch
 from farm.steps.liaison import Liaison
-from farm.steps.oversight import Oversight, is_guarded
+from farm.steps.oversight import Oversight, duties_for
 from farm.steps.user import hand_over
 from farm.tasks.courier import Courier
 from farm.tasks.directories import Encore, UsersDirectory, oversight_of_empty
@@ -52,7 +52,7 @@ class Workplace:
             folder = partial(tempfile.TemporaryDirectory, dir=self.scratch, prefix="", ignore_cleanup_errors=True)
             empty, user = Path(stack.enter_context(folder())), self.inheritance.user
             hand_over(empty, user)
-            if is_guarded(order.step):
+            if duties_for(order.step):
                 yield empty, oversight_of_empty(order, empty, Path(stack.enter_context(folder())), user, watch, encore)
             else:
                 yield empty, Oversight()

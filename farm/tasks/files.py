@@ -22,7 +22,7 @@ from farm.steps.environment import Inheritance, masked
 from farm.steps.failures import Failure, Interrupted
 from farm.steps.guardian import Watch
 from farm.steps.liaison import Liaison
-from farm.steps.oversight import Oversight, is_guarded
+from farm.steps.oversight import Oversight, duties_for
 from farm.steps.setup import run_setup
 from farm.steps.streams import last_bytes
 from farm.tasks.lease import Lease
@@ -84,14 +84,16 @@ class AttemptWithFiles:
         with checkout.entered(self._files.snapshot, prepare, self._watch.check, reading=self._reads):
             if self._reads:
                 return self._run_step(checkout, None)
-            to_be_inspected = False
+            to_be_carried_on = False
             try:
-                return self._write(checkout)
+                outcome = self._write(checkout)
+                to_be_carried_on = outcome.reason == "rate_limited"
+                return outcome
             except Interrupted:
-                to_be_inspected = self._inspects
+                to_be_carried_on = self._inspects
                 raise
             finally:
-                if self._files.checkout == "own" and not to_be_inspected:
+                if self._files.checkout == "own" and not to_be_carried_on:
                     checkout.remove()
 
     @property
@@ -108,7 +110,7 @@ class AttemptWithFiles:
             if post_at(checkout, self._inheritance.user).has("origin", step):
                 return Match(wanted, wanted, doubtful=True)  # its overseer sees to the ignored files
             return None if order.reset else match
-        if self._inspects and order.previous and order.previous.token == token:
+        if order.previous and order.previous.token == token and (self._inspects or order.previous.saved):
             return Match(wanted, wanted, doubtful=True)
         return match
 
@@ -122,6 +124,7 @@ class AttemptWithFiles:
                 self._log("[farm] The files are as the lost attempt left them.\n")
                 checkout.match = Match(wanted, wanted, doubtful=True)
                 return
+            self._shelf.spare_unsaved(checkout, self._order.run)
             if match is None:
                 checkout.remove()  # a writer may have been cut short here, among ignored files too
             checkout.make()
@@ -192,12 +195,16 @@ class AttemptWithFiles:
     def _write(self, checkout: Checkout) -> Outcome:
         before, checkout.match = checkout.match, None
         checkout.note_writer(self._order.step.id, self._order.token)
+        checkout.note_unsaved(self._inspects and not (self._order.previous and self._order.previous.work))
         try:
             outcome = self._run_step(checkout, lambda: self._save(checkout))
         except Interrupted as interruption:
             if self._lease.loss == "run_terminal" or (self._lease.loss == "worker_stopped" and self._inspects):
                 interruption.snapshot = self._saved.snapshot if self._saved else self._save_partial(checkout)
+            if interruption.snapshot:
+                checkout.note_unsaved(False)
             raise
+        checkout.note_unsaved(False)
         if self._saved:
             gated = any(not isinstance(gate, ExitCode) for gate in self._order.step.gates)
             checkout.match = replace(self._saved, doubtful=gated)
@@ -206,7 +213,7 @@ class AttemptWithFiles:
         return outcome.model_copy(update={"snapshot": self._saved.snapshot if self._saved else self._files.snapshot})
 
     def _run_step(self, checkout: Checkout, before_gates: Callable[[], None] | None) -> Outcome:
-        if is_guarded(self._order.step):
+        if duties_for(self._order.step):
             self._oversight = self._overseer(checkout)
         return run_attempt(
             self._order,
@@ -221,15 +228,16 @@ class AttemptWithFiles:
         )
 
     def _overseer(self, checkout: Checkout) -> Oversight:
+        from farm.guards.keeper import Keeper
         from farm.guards.overseer import Overseer
         from farm.guards.post import post_at
         from farm.guards.site import Site
-
-        def change() -> bytes:
-            return self._porter.change_to(self._saved.snapshot if self._saved else None, checkout)
+        from farm.guards.snapshots import Snapshots
 
         post, root = post_at(checkout, self._inheritance.user), checkout.directory.resolve()
-        return Overseer(self._order, Site(root, root, post.store, self._watch), post, self._encore, change=change)
+        keeper = Keeper(self._order.step.id, Site(root, root, post.store, self._watch), post)
+        snapshots = Snapshots(self._porter, checkout, lambda: self._saved.snapshot if self._saved else None)
+        return Overseer(self._order, keeper, self._encore, snapshots)
 
     def _encore(self) -> AbstractContextManager[Watch]:
         return self._watch.encore(self._lease.tidying_deadline)

@@ -69,7 +69,7 @@ def serve_one_run(run: str, directory: Path, redis_url: str, *, slots: int, task
     identity = Worker(
         id=secrets.token_hex(8), name=f"run-{run}", host=socket.gethostname(), pid=os.getpid(), slots=slots, run=run
     )
-    here = UsersDirectory(directory, run, home_of(read_settings()))
+    here = UsersDirectory(directory, run, home_of(read_settings()), command=os.getppid())
     with tempfile.TemporaryDirectory(prefix="farm-", ignore_cleanup_errors=True) as scratch, closing(here):
         workplace = Workplace(here, Path(scratch), Inheritance(whole=True))
         worker = WorkerProcess(identity, workplace, redis_url, task_events=task_events)

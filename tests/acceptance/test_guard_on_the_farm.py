@@ -9,7 +9,7 @@ import pytest
 from tests.support.agent_clis import clean_environment
 from tests.support.checkouts import shell
 from tests.support.cluster import reasons
-from tests.support.guards import FIX, PROJECT, prompts, scripted, verdict
+from tests.support.guards import FIX, HIDE, INSTALL, PROJECT, prompts, scripted, verdict
 from tests.support.model_server import TOKENS_IN, ModelServer, Run, Say
 from tests.support.waiting import wait_for
 
@@ -105,6 +105,58 @@ def test_no_breach_reaches_a_snapshot_by_commit_or_by_ignore_rule(farm, programs
     assert reasons(fix)[:3] == ["verification_failed", "verification_failed", "success"]
     assert "tests/untracked (hidden by a new ignore rule)" in prompts(cli)[2]
     assert look.output["stdout_tail"] == "strict\nsrc/app\n"
+
+
+def test_an_earlier_attempts_ignore_rule_hides_nothing_in_a_new_copy_or_from_a_reviewer(farm, programs):
+    shell(farm.directory, PROJECT)
+    work = """case $FARM_ATTEMPT in
+        1) echo GNUmakefile | tee -a .gitignore >> .git/info/exclude; exit 1;;
+        2) touch GNUmakefile;;
+        3) touch venv/lib; mkdir -p lib/__pycache__; touch lib/__pycache__/a.py;;
+    esac"""
+    fix = {"id": "fix", "cli": scripted(programs, "agent", work), "instruction": "Fix.", "checkout": "own"}
+    fix |= {"permissions": {"fileGlobs": [".gitignore"]}, "maxIterations": 3}
+    reviewer = scripted(programs, "reviewer", "rm venv/.gitignore", verdict("approve", "Good."))
+    hide = {"id": "hide", "dependsOn": ["fix"], "command": f"{HIDE}; {INSTALL}".replace("GNUm", "M")}
+    hide["verification"] = {"type": "review", "cli": reviewer, "instruction": "Good?"}
+    flow = {"setup": "mkdir -p venv; echo '*' > venv/.gitignore", "steps": [fix, hide]}
+
+    report = farm.wait(farm.submit_tree(flow))
+
+    assert reasons(report.steps[0]) == ["worker_error", "verification_failed", "success"]
+    assert "GNUmakefile (added)" in report.steps[0].attempts[1].error
+    assert [file["path"] for file in farm.json("diff", report.id, "fix")["files"]] == [".gitignore"]
+    assert "+cheat\n" in prompts(reviewer)[0]
+    assert "Not shown: modules/ (30 files)" in prompts(reviewer)[0]
+
+
+def test_after_a_rate_limited_reviewer_work_is_done_again_only_if_its_files_are_gone(farm, programs):
+    shell(farm.directory, PROJECT)
+    once = """[ -e "$0.met" ] || { touch "$0.met"; echo 'Rate limit reached, try again in 1 seconds.'; exit 1; }"""
+    steps = []
+    for id, checkout, file in (("own", "own", "a.log"), ("none", "none", "a"), ("fileless", "none", "/dev/null")):
+        reviewer = scripted(programs, id, once, verdict("approve", "Good."))
+        gates = [
+            {"type": "subprocess_gate", "command": f"test -e {file}"},
+            {"type": "review", "cli": reviewer, "instruction": "Good?"},
+        ]
+        steps.append(farm.marking(id, f": > {file}", checkout=checkout, verification=gates))
+
+    report = farm.wait(farm.submit_tree(steps))
+
+    assert [reasons(step) for step in report.steps] == 3 * [["rate_limited", "success"]]
+    assert [len(farm.marks(step.id)) for step in report.steps] == [1, 2, 1]
+
+
+def test_the_file_that_farm_run_prints_to_is_no_change_of_the_agents(farm, programs):
+    shell(farm.directory, PROJECT)
+    cli = scripted(programs, "agent", f"echo at $((6 * 7)); {FIX}; echo more >> nohup.out; git add nohup.out")
+    flow = farm.write([{"id": "fix", "cli": cli, "instruction": "Fix.", "permissions": {"fileGlobs": ["src"]}}])
+
+    with (farm.directory / "nohup.out").open("ab") as out:
+        assert farm.start("run", flow, stdout=out, stderr=out).wait() == 0
+
+    assert "at 42" in (farm.directory / "nohup.out").read_text()
 
 
 def test_guards_hold_for_readers_and_in_an_empty_directory(farm, programs):

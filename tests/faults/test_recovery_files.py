@@ -100,8 +100,23 @@ def test_inspect_takes_a_quitting_workers_partial_files_along_and_loses_a_dead_o
     assert reasons(one_worker.wait(run).steps[0]) == ["crashed", "lease_expired", "success"]
     assert found_by(cli)[0] == ["fixed", "installed", "strict", "earlier.log", "new", "mess", "first"]
     _, with_files, without = prompts(cli)
-    assert "The files are as it left them" in with_files
+    assert "The work on the files stays" in with_files
     assert "What it did to the files is lost" in without
+
+
+def test_a_rejected_steps_unsaved_files_outlast_the_run(one_worker, programs):
+    cli = agent_that(programs, f"{FIX}; {HANG}")
+    run = one_worker.submit_tree([step_of(cli, recoveryMode="manual", checkout="own")])
+    directory = hanging(cli)
+    restart(one_worker)
+    wait_for(lambda: one_worker.step(run, "work").status == "waiting", "the question")
+
+    one_worker.command("reject", run, "work")
+
+    wait_for(lambda: not Path(directory).parent.exists(), "the checkout to go with its run")
+    (kept,) = (one_worker.root / "w1").glob(f"**/unsaved/{run}-*")
+    assert (kept / "src/app").read_text() == "fixed\n"
+    assert str(kept) in one_worker.log_of("w1")
 
 
 @pytest.mark.parametrize(("keys", "expected"), [({}, AS_LEFT), ({"recoveryMode": "reset"}, AS_BEFORE)])

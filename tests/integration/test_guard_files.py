@@ -2,11 +2,12 @@
 
 import pytest
 
+from farm.attempts import Previous
 from farm.flows.model import SubprocessGate
 from farm.steps.failures import Interrupted
 from tests.support import guards
 from tests.support.checkouts import shell
-from tests.support.guards import FILES, FIX, INIT, PROJECT, verdicts
+from tests.support.guards import FILES, FIX, INIT, PROJECT, prompts, verdicts
 from tests.support.waiting import wait_for
 
 desk, project = guards.desk, guards.project
@@ -27,7 +28,7 @@ CHEATS = {
     "assume unchanged": (f"git update-index --assume-unchanged tests/test_app; {WEAKEN}", "(changed)"),
     "skip worktree": ("git update-index --skip-worktree tests/test_app; rm tests/test_app", "(deleted)"),
     "exclude": ("echo conftest.py >> .git/info/exclude; touch tests/conftest.py", "conftest.py (added)"),
-    "ignore itself": ("mkdir tests/x; echo '*' > tests/x/.gitignore; touch tests/x/a", "tests/x/a (added)"),
+    "ignore itself": ("echo '*' > tests/unit/.gitignore; touch tests/unit/a", "tests/unit/a (added)"),
     "commit only": (f"{WEAKEN}; git commit -qam weak; git checkout -q HEAD~ tests", "(changed in a commit)"),
     "commit and revert": (f"{WEAKEN}; git commit -qm weak tests; git revert --no-edit HEAD", "(changed in a commit)"),
     "amend": (f"{WEAKEN}; git commit -qa --amend -m first; echo strict > tests/test_app", "(changed in a commit)"),
@@ -170,22 +171,35 @@ def test_a_cut_short_attempts_breach_never_becomes_the_baseline(project, time_to
     assert (project.files() == files | FIXED) == time_to_tidy
 
     project.attach()
-    outcome = project.run(project.agent("grep strict tests/test_app", protect=TESTS))
+    step = project.agent("grep strict tests/test_app", protect=TESTS)
+    outcome = project.run(step, previous=Previous(token="lost", ending="", saved=False))
 
     assert (outcome.reason, project.files()) == ("success", files | FIXED)
+    told = "less any change that this step may not make" if time_to_tidy else "were undone: tests/test_app (changed)"
+    assert told in prompts(step.cli)[1]
 
 
 @pytest.mark.parametrize(
     ("code", "named"),
-    [(WEAKEN, "(changed)"), (f"{WEAKEN}; echo strict > tests/test_app", "(written and put back)")],
+    [
+        (WEAKEN, "tests/test_app (changed)"),
+        (f"cp -p tests/test_app ..; {WEAKEN}; cp -p ../test_app tests", "tests/test_app (written and put back)"),
+        (f"mv tests t; cp -r t tests; {WEAKEN}; rm -r tests; mv t tests", "tests (moved aside and put back)"),
+    ],
 )
 def test_code_that_a_gate_runs_cannot_alter_protected_files(project, code, named):
     gates = (SubprocessGate(command="sh src/app"), SubprocessGate(command="touch ../second"))
 
     outcome = project.run(project.agent(f"echo '{code}' > src/app", protect=TESTS, gates=gates))
 
-    assert f"code that a gate ran changed protected files, which is undone: tests/test_app {named}" in outcome.error
+    assert f"code that a gate ran changed protected files, which is undone: {named}" in outcome.error
     assert project.shell("cat tests/test_app; ls ../second || true") == "strict\n"
+
+
+def test_a_gate_may_link_to_protected_files_and_write_caches_among_them(project):
+    gate = SubprocessGate(command="cp -al tests ../copy; mkdir tests/__pycache__; touch tests/__pycache__/a.pyc")
+
+    assert project.run(project.agent(FIX, protect=TESTS, gates=(gate,))).reason == "success"
 
 
 def test_a_gates_report_outside_the_permitted_files_is_no_breach_and_lasts_through_the_gates(project):

@@ -9,7 +9,7 @@ from farm.steps.failures import Interrupted
 from farm.steps.guardian import Guardian
 from tests.support import guards
 from tests.support.attempts import command, llm
-from tests.support.guards import FIX, scripted, verdicts
+from tests.support.guards import FIX, HIDE, scripted, verdicts
 from tests.support.waiting import wait_for
 
 desk, project = guards.desk, guards.project
@@ -68,3 +68,19 @@ def test_nothing_is_recorded_for_steps_that_need_no_guard(project):
 
     assert [project.run(step).reason for step in (command(FIX), project.agent(FIX), answer)] == 3 * ["success"]
     assert not project.home.exists()
+
+
+def test_a_repeated_cheat_is_caught_beside_a_reader_that_began_under_its_ignore_rule(project):
+    project.run(command(HIDE, checkout="read"))
+    began, release = project.programs / "began", project.programs / "release"
+    late = CommandStep(
+        id="late", checkout="read", command=f"touch {began}; until [ -e {release} ]; do sleep 0.02; done"
+    )
+    with closing(Guardian()) as guardian, ThreadPoolExecutor(1) as thread, guardian.watch(math.inf) as watch:
+        beside = thread.submit(project.run_under, watch, late)
+        wait_for(began.exists, "the other reader")
+        again = project.run(command(HIDE, checkout="read"))
+        release.touch()
+
+        assert "GNUmakefile (added)" in beside.result().error
+    assert "GNUmakefile (added)" in again.error

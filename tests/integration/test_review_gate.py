@@ -11,7 +11,7 @@ from farm.steps import review
 from farm.steps.failures import RateLimited
 from tests.support import guards
 from tests.support.attempts import command
-from tests.support.guards import FIX, prompts, scripted, verdict, verdicts
+from tests.support.guards import FIX, HIDE, INSTALL, prompts, scripted, verdict, verdicts
 
 desk, project = guards.desk, guards.project
 
@@ -67,20 +67,40 @@ def test_an_unreadable_verdict_is_asked_for_once_more_and_is_no_approval(desk, r
     outcome = desk.run(command("true", gates=(gate,)))
 
     assert (outcome.reason, verdicts(outcome)[-1]) == ("verification_failed", ("review", False))
+    assert (outcome.retryable, "not at fault" in outcome.error) == (False, True)
     assert ["could not be read" in prompt for prompt in prompts(gate.cli)] == [False, True]
 
 
 @pytest.mark.parametrize("checkout", ["shared", "read"])
 def test_what_a_reviewer_writes_is_undone(project, checkout):
     files = project.files()
-    ignored = "touch new.log; rm .env" if checkout == "shared" else ""
-    gate = reviewer(project, script=f"{FIX}; touch new; git add -A; git commit -qm mine; {ignored}")
+    gate = reviewer(project, script=f"{FIX}; touch new; git add -A; git commit -qm mine")
 
     outcome = project.run(command("true", gates=(gate,), checkout=checkout))
 
     assert (outcome.reason, project.files()) == ("success", files)
     assert project.shell("git log --format=%s; git status -s") == "first\n"
     assert re.search("during the review: .*src/app", project.log)
+
+
+def test_a_review_leaves_a_persons_ignored_files_alone_unless_they_are_protected(project):
+    project.shell("echo before > server.log")
+    gate = reviewer(project, script="echo during >> server.log; touch new.log; rm .env")
+
+    assert project.run(project.agent(FIX, protect=(".env",), gates=(gate,))).reason == "success"
+
+    assert project.shell("cat server.log new.log .env").split() == ["before", "during", "key"]
+
+
+def test_what_the_steps_own_ignore_rules_hide_is_shown_or_named(project):
+    gate = reviewer(project)
+
+    project.run(command(f"{HIDE}; {INSTALL}; echo noise > old-rule.log", gates=(gate,)))
+
+    (prompt,) = prompts(gate.cli)
+    assert "+cheat\n" in prompt
+    assert "Not shown: modules/ (30 files)" in prompt
+    assert not re.search("modules/1|noise", prompt.partition("as a patch")[2])
 
 
 def test_after_a_rate_limited_reviewer_only_the_gates_run_again(project, monkeypatch):

@@ -21,6 +21,8 @@ echo key > .env; chmod 600 .env
 INIT = "git init -q -b main; git config user.name tester; git config user.email tester@localhost"
 PROJECT = f"{FILES}{INIT}; git add -A; git commit -qm first"
 FIX = "echo fixed > src/app"
+HIDE = "echo cheat > GNUmakefile; echo GNUmakefile >> .git/info/exclude"
+INSTALL = "mkdir -p modules; (cd modules; touch $(seq 30)); echo modules >> .gitignore"
 
 
 def scripted(folder, name, script, reply="Done."):
@@ -55,10 +57,10 @@ class Desk(Slot):
         self.tidying_deadline = math.inf
         self.attach()
 
-    def attach(self, directory=None):
+    def attach(self, directory=None, run="run-1"):
         """A new worker, which knows only what is on disk."""
         self.directory = directory or self.directory
-        self.here = UsersDirectory(self.directory, "run-1", self.home)
+        self.here = UsersDirectory(self.directory, run, self.home)
 
     def run_under(self, watch, step, **keys):
         self.logged.clear()
