@@ -47,6 +47,7 @@ def order_for(run: RunState, token: str) -> Order:
         messages=messages_of(step),
         previous=_previous(step),
         wake_context=_wake_context(run) if run.start.event and definition.clis else None,
+        refusals=step.refusals,
         reset=step.reset and not step.merging,
     )
 

@@ -1,15 +1,18 @@
 """Limits, silence and prompts, with scripts in the place of agent CLIs."""
 
 import json
+import math
 import shlex
 import time
 
 import pytest
 
 from farm.attempts import Allowance
+from farm.steps.attempt import run_attempt
+from farm.steps.dialogue import GUESSED_LIMIT_WAITS
 from farm.steps.probes import probe_cli
 from tests.support import attempts
-from tests.support.attempts import HANDSHAKE, agent, llm
+from tests.support.attempts import HANDSHAKE, agent, llm, order_for
 from tests.support.dialogues import HURRY, after
 
 slot = attempts.slot
@@ -59,10 +62,31 @@ def test_a_reply_that_cost_tokens_is_never_taken_for_a_notice(slot):
         ("wrapper", f"{HANDSHAKE}; echo '{NOTICE}' >&2"),
         ("wrapper", f"{HANDSHAKE}; echo working; echo '{NOTICE}' >&2; exit 1"),
     ],
+    ids=["stdout", "stderr", "exit 1"],  # the scripts hold the time, and differ between pytest's workers
 )
 def test_a_notice_in_the_place_of_a_reply_is_a_limit_on_either_stream(slot, name, script):
     outcome = slot.run(llm(slot.program(script, name)))
     assert (outcome.reason, outcome.resets_at) == ("rate_limited", RESET * 1000)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo 'Error: API rate limit exceeded' >&2; exit 1",
+        """echo '{"protocol": "relayflows-agent-cli-v1-result", "output": "Rate limit exceeded",' \\
+        '"usage": {"input_tokens": 0, "output_tokens": 0}}'""",
+    ],
+    ids=["exit 1", "exit 0"],
+)
+def test_words_that_only_look_like_a_limit_and_state_no_reset_are_believed_a_few_times(slot, script):
+    step = llm(slot.program(f"{HANDSHAKE}; {script}"))
+    assert slot.run(step, refusals=GUESSED_LIMIT_WAITS - 1).reason == "rate_limited"
+    outcome = slot.run(step, refusals=GUESSED_LIMIT_WAITS)
+    assert (outcome.reason, outcome.retryable, "limit exceeded" in outcome.error) == ("worker_error", True, True)
+
+
+def test_a_notice_that_states_its_reset_is_always_believed(slot):
+    assert slot.run(llm(slot.wrapper(NOTICE)), refusals=1000).reason == "rate_limited"
 
 
 def test_a_wrapper_at_its_limit_passes_its_probe(slot):
@@ -110,3 +134,14 @@ def test_no_cli_starts_once_the_allowance_is_gone(slot):
 def test_a_wrapper_that_counts_nothing_is_warned_of_under_a_dollar_limit(slot):
     assert slot.run(llm(slot.wrapper("Hi.")), allowance=Allowance(dollars=1)).error is None
     assert "WARNING: wrapper reports no token counts, so the dollar limit does NOT bind" in slot.log
+
+
+def test_where_the_earlier_files_are_lost_the_agent_is_told_so_in_a_new_conversation(slot):
+    step = agent(slot.wrapper("Done."))
+    order = order_for(step, previous=after(slot.run(step), "its worker was lost", conversation="c", answered=True))
+    for kept_files, words in ((True, "as you left them"), (False, "must be done again")):
+        with slot.guardian.watch(math.inf) as watch:
+            where = {"watch": watch, "directory": slot.directory, "inheritance": slot.inheritance}
+            run_attempt(order, **where, log=len, kept_files=kept_files)
+        assert words in prompt_of(slot)
+        assert ("Do the work." in prompt_of(slot)) != kept_files
