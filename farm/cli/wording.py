@@ -44,7 +44,7 @@ def headline(run: RunReport) -> str:
 
 def wait_note(wait: WaitingFor) -> str:
     if wait.kind == "quota" and wait.until:
-        return f"rate limited until {wait.until.astimezone():%F %T %Z}: {printable(wait.detail)}"
+        return f"refused until {wait.until.astimezone():%F %T %Z}: {printable(wait.detail)}"
     return gist(wait.detail) if wait.kind == "person" else printable(wait.detail)
 
 

@@ -130,7 +130,7 @@ def test_a_limit_notice_with_exit_code_0_waits_for_its_reset_and_a_quoted_one_su
     assert wait.until.timestamp() == pytest.approx(int(noticed.read_text().partition("|")[2]), abs=60)
     wait_for(lambda: farm.step(run, "control").status == "succeeded", "the control to succeed")
     assert (reasons(farm.step(run, "limited")), farm.marks("after")) == (["rate_limited"], [])
-    assert "rate limited until" in farm.command("status", run).stdout
+    assert "refused until" in farm.command("status", run).stdout
     farm.command("cancel", run)
 
 
