@@ -43,9 +43,9 @@ def cache_of(settings: "Settings") -> Path:
     return _absolute(settings.cache or default)
 
 
-def saved_in(home: Path, run: str) -> Path:
-    """Where `farm run` keeps what it undoes in the user's directory."""
-    return home / "saved" / run
+def saved_in(home: Path) -> Path:
+    """Where `farm run` keeps what it undoes in the user's directory, in a folder for each run."""
+    return home / "saved"
 
 
 def token_of(settings: "Settings") -> str:

@@ -157,10 +157,11 @@ def _this_directory() -> Path:
 
 def conclude_with_hints(remote: "Remote", report: "RunReport", as_json: bool) -> NoReturn:
     from farm.cli.changes import ways_to_changes
+    from farm.cli.explaining import is_here
     from farm.cli.watching import conclude
     from farm.home import home_of, saved_in
 
-    scripts = saved_in(home_of(remote.link.settings), report.id).glob("*/restore.sh")
+    scripts = saved_in(home_of(remote.link.settings)).glob(f"{report.id}/*/restore.sh") if is_here(report) else ()
     newest_first = sorted(scripts, key=lambda script: script.stat().st_mtime_ns, reverse=True)
     undone = [f"Farm undid changes here. To get them back: sh {shlex.quote(str(it))}" for it in newest_first]
     conclude(report, as_json=as_json, hints=[*ways_to_changes(remote.link, report), *undone])

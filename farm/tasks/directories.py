@@ -18,6 +18,7 @@ from farm.checkouts.git import Git
 from farm.checkouts.taking import ignore_file_of_user
 from farm.checkouts.working_tree import find_root
 from farm.errors import FarmError
+from farm.home import saved_in
 from farm.steps.failures import Failure
 from farm.steps.guardian import Watch
 from farm.steps.oversight import Oversight, duties_for
@@ -59,7 +60,7 @@ class UsersDirectory:
         except FarmError as error:
             raise Failure(f"cannot guard the files in {self.path}: {error}", retryable=False) from None
         site = Site(self.path, top, post.store, watch, ignore_file, self._home, self._printed_to)
-        saved = self._home / "saved"
+        saved = saved_in(self._home)
 
         def clear_earlier_runs(bench: Workbench) -> None:
             for earlier in set(self._records.parent.glob("*")) - {self._records}:  # a directory holds one live run
