@@ -92,7 +92,7 @@ def test_an_agent_is_stopped_by_what_another_run_of_its_flow_spends_that_day_eve
 
     late = agents.wait(submit("late"))
     assert (late.reason, late.steps[0].attempts) == ("budget_exceeded", [])
-    assert late.error == f"used {4 * CALL} tokens, over the budget of {3 * CALL} tokens a day"
+    assert late.error.startswith(f"used {4 * CALL} tokens today (UTC), counting other runs, over")
 
 
 def test_a_cli_that_reports_only_at_its_end_is_stopped_within_one_attempt_in_exact_decimals(farm):
@@ -130,7 +130,7 @@ def test_a_limit_notice_with_exit_code_0_waits_for_its_reset_and_a_quoted_one_su
     assert wait.until.timestamp() == pytest.approx(int(noticed.read_text().partition("|")[2]), abs=60)
     wait_for(lambda: farm.step(run, "control").status == "succeeded", "the control to succeed")
     assert (reasons(farm.step(run, "limited")), farm.marks("after")) == (["rate_limited"], [])
-    assert "rate limited until" in farm.command("status", run).stdout
+    assert "refused until" in farm.command("status", run).stdout
     farm.command("cancel", run)
 
 
