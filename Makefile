@@ -8,7 +8,7 @@ demo: .venv/installed
 
 test: lint
 	$(BIN)/python -m tests.support.agent_clis
-	$(BIN)/python -m tests.support.compose
+	$(BIN)/python -m tests.support.tools
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/installed-dev

@@ -1,0 +1,178 @@
+"""A real Gitea on the loopback address: `gitea()` starts one for this test process, and it ends with the process."""
+
+import atexit
+import functools
+import itertools
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+from base64 import b64decode, b64encode
+from pathlib import Path
+
+import httpx
+
+from tests.support.tools import installed
+from tests.support.waiting import wait_for
+
+USER, READER = "team", "reader"  # the first owns every repository, and the second has no rights of its own
+PAGE_SIZE = 7  # the most that the server gives, so that few issues make several pages
+_PASSWORD = "the-tests-password"
+_CONFIG = """
+RUN_USER = {user}
+WORK_PATH = {home}
+[server]
+HTTP_ADDR = 127.0.0.1
+HTTP_PORT = {port}
+ROOT_URL = http://127.0.0.1:{port}/
+DISABLE_SSH = true
+OFFLINE_MODE = true
+[database]
+DB_TYPE = sqlite3
+SQLITE_JOURNAL_MODE = WAL
+SQLITE_TIMEOUT = 60000
+[security]
+INSTALL_LOCK = true
+DISABLE_WEBHOOKS = true
+PASSWORD_HASH_ALGO = pbkdf2_v1
+[api]
+MAX_RESPONSE_ITEMS = {page_size}
+[repository]
+DISABLE_MIGRATIONS = true
+[picture]
+DISABLE_GRAVATAR = true
+[indexer]
+ISSUE_INDEXER_TYPE = db
+[queue]
+TYPE = channel
+[log]
+LEVEL = warn
+[openid]
+ENABLE_OPENID_SIGNIN = false
+"""
+_TURNED_OFF = ("cron", "cron.update_checker", "mirror", "mailer", "federation", "actions", "packages", "oauth2")
+
+
+@functools.cache
+def gitea():
+    server = Gitea()
+    atexit.register(server.stop)
+    server.start()
+    return server
+
+
+class Gitea:
+    def __init__(self):
+        self._process, self._names = None, itertools.count(1)
+        self._home = Path(tempfile.mkdtemp(prefix="gitea-"))
+
+    def start(self):
+        # It refuses to run as root, and the user who stands in may not be able to enter the project's directory.
+        user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+        program, config = shutil.copy(installed("gitea") / "gitea", self._home), self._home / "app.ini"
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        settings = _CONFIG.format(user=user.pw_name, home=self._home, port=port, page_size=PAGE_SIZE)
+        config.write_text(settings + "".join(f"[{section}]\nENABLED = false\n" for section in _TURNED_OFF))
+        how = {"cwd": self._home, "env": {"HOME": str(self._home), "USER": user.pw_name, "PATH": os.environ["PATH"]}}
+        if os.geteuid() == 0:
+            how |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+            for path in (self._home, config):
+                os.chown(path, user.pw_uid, user.pw_gid)
+        command = [program, "--config", config, "--work-path", self._home]
+        admin = ["--username", USER, "--password", _PASSWORD, "--email", f"{USER}@example.com", "--admin"]
+        for arguments in (["migrate"], ["admin", "user", "create", *admin, "--must-change-password=false"]):
+            done = subprocess.run([*command, *arguments], capture_output=True, text=True, **how)
+            assert done.returncode == 0, done.stdout + done.stderr
+        with (self._home / "server.log").open("w") as log:
+            self._process = subprocess.Popen([*command, "web"], stdin=subprocess.DEVNULL, stdout=log, stderr=log, **how)
+        self.url = f"http://127.0.0.1:{port}"
+        self._client = httpx.Client(base_url=f"{self.url}/api/v1", timeout=120, trust_env=False)
+        wait_for(self._answers, "Gitea", timeout=120)
+        self.token = self.new_token(USER, "write:repository", "write:issue", "read:user")  # as the docs ask
+        self._client.headers["Authorization"] = f"token {self.new_token(USER, 'all')}"
+        reader = {"username": READER, "password": _PASSWORD, "email": f"{READER}@example.com"}
+        self.ask("POST", "/admin/users", **reader, must_change_password=False)
+
+    def stop(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        shutil.rmtree(self._home, ignore_errors=True)
+
+    def ask(self, method, path, **body):
+        reply = self._client.request(method, path, json=body or None)
+        assert reply.is_success, reply.text
+        return reply.json() if reply.content else None
+
+    def new_token(self, user, *scopes):
+        wanted = {"name": f"token{next(self._names)}", "scopes": scopes}
+        reply = self._client.post(f"/users/{user}/tokens", json=wanted, auth=(user, _PASSWORD))
+        return reply.raise_for_status().json()["sha1"]
+
+    def new_repository(self, files=None, private=True):
+        """With `files` (path to text) committed on `main`; without any it is empty, which is quicker."""
+        name = f"project{next(self._names)}"
+        self.ask("POST", "/user/repos", name=name, private=private, default_branch="main")
+        repository = GiteaRepository(self, name)
+        if files:
+            repository.commit(files)
+        return repository
+
+    def _answers(self):
+        assert self._process.poll() is None, (self._home / "server.log").read_text()
+        try:
+            return self._client.get("/version").is_success
+        except httpx.TransportError:
+            return False
+
+
+class GiteaRepository:
+    """What a person does and sees. An issue is named by its number."""
+
+    def __init__(self, server, name):
+        self.server, self.name = server, name
+        self.url = f"{server.url}/{USER}/{name}.git"
+
+    def ask(self, method, path="", **body):
+        return self.server.ask(method, f"/repos/{USER}/{self.name}{path}", **body)
+
+    def commit(self, files, branch="main", **more):
+        """Adds new files."""
+        added = [
+            {"operation": "create", "path": path, "content": b64encode(text.encode()).decode()}
+            for path, text in files.items()
+        ]
+        return self.ask("POST", "/contents", branch=branch, files=added, **more)["commit"]["sha"]
+
+    def new_issue(self, title, body="", labels=()):
+        return self.ask("POST", "/issues", title=title, body=body, labels=[*map(self._label_id, labels)])["number"]
+
+    def issue(self, number):
+        return self.ask("GET", f"/issues/{number}")
+
+    def labels(self, number):
+        return sorted(label["name"] for label in self.issue(number)["labels"])
+
+    def comments(self, number):
+        return [comment["body"] for comment in self.ask("GET", f"/issues/{number}/comments")]
+
+    def block(self, number, by):
+        self.ask("POST", f"/issues/{number}/dependencies", owner=USER, repo=self.name, index=by)
+
+    def branches(self):
+        refs = self.ask("GET", "/git/refs/heads")  # the list of branches lags behind a push
+        return sorted(ref["ref"].removeprefix("refs/heads/") for ref in refs)
+
+    def read(self, path, branch="main"):
+        return b64decode(self.ask("GET", f"/contents/{path}?ref={branch}")["content"]).decode()
+
+    def _label_id(self, name):
+        for page in itertools.count(1):
+            if not (labels := self.ask("GET", f"/labels?page={page}")):
+                break
+            if ids := [label["id"] for label in labels if label["name"] == name]:
+                return ids[0]
+        return self.ask("POST", "/labels", name=name, color="#cccccc")["id"]
