@@ -21,6 +21,7 @@ from farm.cli import (
     retrying,
     running,
     steering,
+    tickets,
     tokens,
     worker,
 )
@@ -30,6 +31,7 @@ _VERBS = {
     "Write flows": (authoring.init, authoring.check, authoring.schema),
     "Run them": (running.run, running.resume, running.submit, running.wait, running.cancel, retrying.retry),
     "Start them on events and schedules": (events.event,),
+    "Let tickets drive them": (tickets.tickets,),
     "Take part": (steering.approve, steering.reject, steering.tell, opening.open),
     "Look at runs": (inspecting.status, inspecting.runs, inspecting.logs, inspecting.journal),
     "Bring their files out": (changes.diff, changes.pull, changes.get),
@@ -56,6 +58,7 @@ for group, verbs in _VERBS.items():
     for verb in verbs:
         app.command(rich_help_panel=group)(verb)
 app.add_typer(flows.app, name="flow", rich_help_panel="Start them on events and schedules")
+app.add_typer(tickets.app, name="ticket", rich_help_panel="Let tickets drive them")
 app.add_typer(repositories.app, name="repo", rich_help_panel="Operate the farm")
 app.add_typer(tokens.app, name="token", rich_help_panel="Operate the farm")
 

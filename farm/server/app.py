@@ -29,6 +29,7 @@ from farm.server.retention import Retention
 from farm.server.retrying import Retrying
 from farm.server.snapshots import Snapshots
 from farm.server.steering import Steering
+from farm.server.tickets import Tickets
 from farm.server.tokens import Tokens
 from farm.tokens import BadName
 from farm.triggers.catalog import BadFlow
@@ -72,6 +73,7 @@ def make_http_app(
     app.include_router(Api(coordinator, reader).router)
     app.include_router(Retrying(coordinator, store, reader).router)
     app.include_router(Steering(coordinator, reader).router)
+    app.include_router(Tickets(coordinator).router)
     tokens = Tokens(coordinator)
     app.include_router(tokens.router)
     app.include_router(Retention(coordinator, store, retention_days).router)

@@ -49,6 +49,8 @@ ROUTES = {
     "DELETE /api/flows/{name}": ACT,
     "POST /api/webhooks/{name}": ACT,
     "POST /api/events": ACT,
+    "GET /api/tickets": LOOK,
+    "POST /api/tickets": ACT,
     "GET /api/doctor": LOOK,
     "POST /api/gc": OWNER_ALONE,
     "GET /api/tokens": OWNER_ALONE,
