@@ -198,8 +198,8 @@ def _on_stop(decision: Decision, event: events.Stop) -> None:
     walk = decision.walk
     if event.then is not None:
         _require_node(walk.terms.workflow, event.then)
-    if walk.ending:
-        return
+    if walk.ending or (walk.node == END and event.then is None and not walk.conflict):
+        return  # its work is done, and only the last writes are under way
     decision.record(entries.StopRequested(at=decision.now, **vars(event)))
     if walk.run:
         decision.commands.append(CancelRun(walk.run, event.by))
