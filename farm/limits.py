@@ -11,6 +11,7 @@ NESTING = 64
 FLOW_VALUES = 1_000_000  # keys and values of a flow, with its aliases and `defaults` written out
 FLOW_CHARACTERS = 32 * MIB  # its text, likewise
 PARAMS_BYTES = 4 * MIB  # the values of one flow's parameters, as JSON
+NODES = 1000  # of a workflow
 NAME_CHARACTERS = 512  # an id, name, label, CLI or model
 
 OUTPUT_TAIL_BYTES = 64 * KIB

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from farm.adapters.agents.registry import KNOWN_CLIS, is_wrapper
 from farm.flows.arguments import Given, values_for
 from farm.flows.children import read_family
-from farm.flows.draft import Draft
+from farm.flows.draft import Draft, read_draft
 from farm.flows.model import Flow
 from farm.flows.plan import PlannedStep, plan_of
 from farm.flows.problems import FlowError, Problem, Report, Severity, quoted
@@ -25,7 +25,7 @@ from farm.flows.templates import OPENING
 from farm.flows.trigger_format import check_defaults_for_triggers
 
 # The draft of a file, then those of the flows below it, each with its CLIs and models.
-_Family = dict[Draft, Choices]
+Family = dict[Draft, Choices]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def prepare(path: Path, *, probe: bool, params: Given | None = None, sends_tree:
     `params` are judged first, since a probe may cost time and money.
     """
     report = Report()
-    family = _judge(path, report, "error")
+    family = _judge(read_draft(path, report), report, "error")
     flow = None if report.failed else resolve(next(iter(family)), family, is_wrapper)
     values = {} if flow is None or params is None else values_for(flow, params)
     if probe:
@@ -64,28 +64,37 @@ def prepare(path: Path, *, probe: bool, params: Given | None = None, sends_tree:
 def examine(path: Path, *, probe: bool) -> Examined:
     """For `farm check`. Without `probe` no process starts, and only the format can be an error."""
     report = Report()
-    family = _judge(path, report, "error" if probe else "warning")
+    return examine_draft(read_draft(path, report), report, probe=probe)
+
+
+def examine_draft(draft: Draft | None, report: Report, *, probe: bool) -> Examined:
+    family = _judge(draft, report, "error" if probe else "warning")
     for root in list(family)[:1]:
         check_defaults_for_triggers(root.top, report)
-    (_probe if probe else _look_around)(family, report)
-    problems = [problem for problem in report.problems if probe or problem.severity != "note"]
+    problems = check_surroundings(family, report, probe=probe)
     return Examined(problems, None if report.failed else plan_of(next(iter(family))))
 
 
-def _judge(path: Path, report: Report, severity: Severity) -> _Family:
-    family = {draft: choose_clis(draft, report, severity) for draft in read_family(path, report)}
-    _check_prices(family, report)
+def check_surroundings(family: Family, report: Report, *, probe: bool) -> list[Problem]:
+    """Gives all the problems that `farm check` shows."""
+    (_probe if probe else _look_around)(family, report)
+    return [problem for problem in report.problems if probe or problem.severity != "note"]
+
+
+def _judge(root: Draft | None, report: Report, severity: Severity) -> Family:
+    family = {draft: choose_clis(draft, report, severity) for draft in read_family(root, report)}
+    check_prices(family, report)
     return family
 
 
-def _check_prices(family: _Family, report: Report) -> None:
+def check_prices(family: Family, report: Report) -> None:
     limited: list[Choice] = []
 
     @cache
     def visit(draft: Draft, from_above: bool) -> None:
         whole = from_above or _limits_dollars(draft.top)
         ids = {step.get("id") for step in draft.steps if whole or _limits_dollars(step)}
-        limited.extend(choice for (step, _), choice in family[draft].items() if step in ids)
+        limited.extend(choice for (step, _), choice in family[draft].items() if step in ids and choice.cli)
         for step in draft.steps:
             if "child" in step:
                 visit(step["child"], step.get("id") in ids)
@@ -141,7 +150,7 @@ def _check_protected(draft: Draft, report: Report, *, from_top: bool = False) ->
             report.warn(place, message, "glob_unmatched")
 
 
-def _look_around(family: _Family, report: Report) -> None:
+def _look_around(family: Family, report: Report) -> None:
     check_programs(list(family), report, "warning")
     for draft in family:
         _check_secrets(draft, report, "warning")
@@ -153,7 +162,7 @@ def _look_around(family: _Family, report: Report) -> None:
             report.warn(choice.cli_place, f"the CLI {quoted(choice.cli)} {cause}{hint}", "cli_missing")
 
 
-def _probe(family: _Family, report: Report) -> None:
+def _probe(family: Family, report: Report) -> None:
     for draft in family:
         _check_secrets(draft, report, "error")
         _check_protected(draft, report)
@@ -168,12 +177,13 @@ def _probe(family: _Family, report: Report) -> None:
     check_programs(list(family), report, "error")
 
 
-def _choices(family: _Family) -> list[Choice]:
+def _choices(family: Family) -> list[Choice]:
     """Arguments with templates are not known yet, so a CLI is tried without any of its own."""
     return [
         replace(choice, args=()) if draft.form == "farm" and any(OPENING in it for it in choice.args) else choice
         for draft, choices in family.items()
         for choice in choices.values()
+        if choice.cli  # a workflow may leave it to the repository
     ]
 
 

@@ -47,15 +47,15 @@ class _Size:
         return f"{limits.STEPS:,} steps" if self.steps > limits.STEPS else excess(self.values, self.characters)
 
 
-def read_family(path: Path, report: Report) -> list[Draft]:
-    """The file's draft, then those of all flows below it. A `flow` step's entry gets its own as "child"."""
-    if (root := read_draft(path, report)) is None:
+def read_family(root: Draft | None, report: Report, *, has_ticket: bool = False) -> list[Draft]:
+    """The draft, then those of all flows below it. A `flow` step's entry gets its own as "child"."""
+    if root is None:
         return []
     family = _Family(root, report)
     family.adopt(root, ())
     _check_secrets(family.drafts, report)
     for draft in family.drafts:
-        check_wake_variables(draft.uses, report, has_triggers=bool(root.triggers))
+        check_wake_variables(draft.uses, report, has_triggers=bool(root.triggers), has_ticket=has_ticket)
     return family.drafts
 
 

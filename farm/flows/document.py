@@ -3,6 +3,7 @@
 The tree is built from the parser's events, so that the limits stop a file before it is expanded or recursed into.
 """
 
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -109,6 +110,16 @@ def read_document(path: Path, report: Report, code: str = INVALID_SPEC) -> Docum
     except Unreadable as error:
         report.error(error.place, error.message, code)
         return None
+
+
+def node_of(value: Any) -> Node:
+    """JSON data that came from no file, so that shapes can judge it too."""
+    if isinstance(value, dict):
+        keys = {key: node_of(key) for key in value}
+        return Node("", value={key: node_of(it) for key, it in value.items()}, keys=keys)
+    if isinstance(value, list):
+        return Node("", value=[node_of(it) for it in value])
+    return Node("", value=value, text=value if isinstance(value, str) else json.dumps(value))
 
 
 def excess(values: int, characters: int) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from farm.flows import rules
 from farm.flows.defaults import apply_defaults
 from farm.flows.dialect import Dialect, detect_dialect, is_relayflows
-from farm.flows.document import Node, excess, read_document
+from farm.flows.document import Document, Node, excess, read_document
 from farm.flows.format import FLOW
 from farm.flows.graph import check_graph
 from farm.flows.mentions import Mentions, Use
@@ -15,6 +15,7 @@ from farm.flows.problems import Report
 from farm.flows.shapes import Entry, Reading
 from farm.flows.trigger_format import check_trigger
 
+_HOW_TO_USE_A_WORKFLOW = 'add it with "farm workflow add FILE", and the tickets that it matches will start it'
 _OLDER_PRODUCT = (
     "this file is for Relayflows' predecessor (version '1.0'), which farm does not read;"
     ' list its steps under a top-level "steps", each with an "id", and remove "version", "swarm" and "workflows"'
@@ -41,9 +42,16 @@ class Draft:
 
 def read_draft(path: Path, report: Report, *, is_child: bool = False) -> Draft | None:
     """Of this file alone; `children.read_family` goes on to the flows that it names."""
-    if (document := read_document(path, report)) is None:
-        return None
+    document = read_document(path, report)
+    return draft_of(path, document, report, is_child=is_child) if document else None
+
+
+def draft_of(path: Path, document: Document, report: Report, *, is_child: bool = False) -> Draft | None:
     root = document.root
+    if is_workflow(root):
+        remedy = "a node or step can run only a flow" if is_child else _HOW_TO_USE_A_WORKFLOW
+        report.error(root, f"this file is a ticket workflow, not a flow; {remedy}", "not_a_flow")
+        return None
     if _is_from_the_older_product(root):
         report.error(root.entries.get("version", root), _OLDER_PRODUCT)
         return None
@@ -53,7 +61,23 @@ def read_draft(path: Path, report: Report, *, is_child: bool = False) -> Draft |
     if (top := reading.read(FLOW, root, "a flow file")) is None:
         return None
     steps, triggers = ([entry for entry, _ in top.each(key)] for key in ("steps", "triggers"))
-    mentions, values, characters = Mentions(top, reading), root.values, root.characters
+    mentions = Mentions(top, reading)
+    if (size := complete_steps(steps, top, mentions, reading)) is None:
+        return None
+    mentions.note_concurrency()
+    for trigger in triggers:
+        check_trigger(trigger, reading)
+    rules.check_unique_ids(steps, "step", report)
+    rules.check_unique_ids(triggers, "trigger", report)
+    rules.check_generated_ids(steps, report)
+    check_graph(steps, reading)
+    mentions.check_unused_params()
+    return Draft(path, reading.dialect, top, steps, [] if is_child else triggers, mentions.uses, *size)
+
+
+def complete_steps(steps: list[Entry], top: Entry, mentions: Mentions, reading: Reading) -> tuple[int, int] | None:
+    """Merges the defaults in and judges each step. Gives the file's size then, or None if it is too large."""
+    report, values, characters = reading.report, top.node.values, top.node.characters
     if "defaults" in top:
         defaults = top.nodes["defaults"]
         values, characters = values + defaults.values * len(steps), characters + defaults.characters * len(steps)
@@ -65,17 +89,15 @@ def read_draft(path: Path, report: Report, *, is_child: bool = False) -> Draft |
     for step in steps:
         rules.check_step(step, reading)
         mentions.note_step(step)
-    mentions.note_concurrency()
-    for trigger in triggers:
-        check_trigger(trigger, reading)
-    rules.check_unique_ids(steps, "step", report)
-    rules.check_unique_ids(triggers, "trigger", report)
-    rules.check_generated_ids(steps, report)
     rules.check_agent_names(steps, top, report)
     rules.check_secrets(steps, top, report)
-    check_graph(steps, reading)
-    mentions.check_unused_params()
-    return Draft(path, reading.dialect, top, steps, [] if is_child else triggers, mentions.uses, values, characters)
+    return values, characters
+
+
+def is_workflow(root: Node) -> bool:
+    """`repos` tells one whose `nodes` is missing or misspelt."""
+    keys = root.entries
+    return "steps" not in keys and ("nodes" in keys or bool("repos" in keys and keys["repos"].items))
 
 
 def _is_from_the_older_product(root: Node) -> bool:

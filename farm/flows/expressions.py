@@ -41,6 +41,7 @@ class Analysis:
     variables: frozenset[str]  # among VARIABLES; any other name is refused
     params: frozenset[str]
     steps: Mapping[str, StepUse]
+    ticket: frozenset[str]  # the fields that it names
 
 
 @lru_cache(maxsize=4096)
@@ -48,6 +49,7 @@ def analyse(text: str) -> Analysis:
     _require_within_limits(text)
     found = list(references(compiled(text, _environment()).serialize(), VARIABLES))
     return Analysis(
+        ticket=frozenset(it[1] for it in found if it[0] == "ticket" and len(it) > 1),
         variables=frozenset(it[0] for it in found),
         params=frozenset(it[1] for it in found if it[0] == "params" and len(it) > 1),
         steps=dict(_step_uses([it for it in found if it[0] == "steps"])),

@@ -76,7 +76,7 @@ FLOW = Keys(
             Refused('is a step key; put it under "defaults"'),
         ),
         "inputs": Refused('is called "params" here'),
-        "nodes": Refused("belongs to ticket workflows, which are not available in this version"),
+        "nodes": Refused('belongs to ticket workflows, which have no "steps"; a node runs a flow with "flow: FILE"'),
         "communication": Refused(
             "needs Relayflows' hosted service; let the agents take turns, and pass each one's output on with \"input\""
         ),

@@ -133,9 +133,11 @@ def mentioned_steps(step: Entry) -> dict[str, bool]:
     return read
 
 
-def check_wake_variables(uses: Iterable[Use], report: Report, *, has_triggers: bool) -> None:
-    causes = {"ticket": "only ticket workflows have one, and they are not available in this version"}
-    if not has_triggers:
+def check_wake_variables(uses: Iterable[Use], report: Report, *, has_triggers: bool, has_ticket: bool) -> None:
+    causes = {} if has_ticket else {"ticket": "a flow has one only when a node of a ticket workflow runs it"}
+    if has_ticket:
+        causes["event"] = "a ticket starts the run"
+    elif not has_triggers:
         causes["event"] = 'the flow has no "triggers"'
     for use in uses:
         for name in sorted(use.analysis.variables.intersection(causes)):

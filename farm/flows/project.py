@@ -7,6 +7,7 @@ from pathlib import Path
 from farm.flows import values
 from farm.flows.document import Node, read_document
 from farm.flows.draft import Draft
+from farm.flows.model import Form
 from farm.flows.problems import Place, Report, Severity, quoted
 from farm.flows.shapes import Entry, Key, Keys, ListOf, Reading, Scalar
 from farm.flows.spelling import Speller
@@ -41,10 +42,19 @@ class Choice:
 Choices = dict[tuple[str, int | None], Choice]
 
 
-def choose_clis(draft: Draft, report: Report, severity: Severity) -> Choices:
+def default_model(cli: str, form: Form) -> str | None:
+    return _RELAYFLOWS_MODELS.get(Path(cli).name) if form == "relayflows" else None
+
+
+def located(cli: str, base: Path) -> str:
+    """Links stay as they are, because the adapter is picked by the name that was written."""
+    return os.path.normpath(base / cli) if "/" in cli else cli
+
+
+def choose_clis(draft: Draft, report: Report, severity: Severity, last_resort: str | None = None) -> Choices:
     """The choice for each model step and review that has a CLI. What `flows.json` could mend comes at `severity`."""
     directory = draft.path.parent.resolve()
-    project = _Project(directory, report, severity)
+    project = _Project(directory, report, severity, last_resort)
     choices: Choices = {}
     for step in (step for step in draft.steps if "id" in step):
         has_a_model = step.get("type") in ("llm", "agent")
@@ -66,8 +76,8 @@ def choose_clis(draft: Draft, report: Report, severity: Severity) -> Choices:
 
 
 class _Project:
-    def __init__(self, directory: Path, report: Report, severity: Severity) -> None:
-        self._directory, self._report, self._severity = directory, report, severity
+    def __init__(self, directory: Path, report: Report, severity: Severity, last_resort: str | None) -> None:
+        self._directory, self._report, self._severity, self._last_resort = directory, report, severity, last_resort
         candidates = (folder / FILE_NAME for folder in (directory, *directory.parents))
         self._path = next((path for path in candidates if os.path.lexists(path)), None)
         self._settings = Entry(Node(FILE_NAME))
@@ -92,24 +102,22 @@ class _Project:
         own = (holder for user in users for holder in (user, agents.get(user.get("agent"))))
         holders = [holder for holder in (*own, draft.top, self._settings) if holder is not None]
         with_cli = next((holder for holder in holders if "cli" in holder.nodes), None)
-        if with_cli is None:
-            if not any("agent" in holder.nodes or "cli" in holder.excused for holder in holders):
+        cli_place: Place
+        if with_cli is not None and "cli" in with_cli:
+            base = self._path.parent if self._path and with_cli is self._settings else self._directory
+            cli, cli_place = located(with_cli["cli"], base), with_cli.nodes["cli"]
+        elif with_cli is None and self._last_resort is not None:
+            cli, cli_place = self._last_resort, users[0].node
+        else:
+            if with_cli is None and not any("agent" in it.nodes or "cli" in it.excused for it in holders):
                 message = f'{who} has no CLI; set "cli" on it, on the flow or in {FILE_NAME}'
                 self._refuse(users[0].node, message, "cli_unresolved")
             return None
-        if "cli" not in with_cli:
-            return None
-        cli, cli_place = with_cli["cli"], with_cli.nodes["cli"]
-        if "/" in cli:
-            base = self._path.parent if self._path and with_cli is self._settings else self._directory
-            # Links stay as they are, because the adapter is picked by the name that was written.
-            cli = os.path.normpath(base / cli)
-            if cli.encode(errors="replace").decode() != cli:
-                self._report.error(cli_place, f"the path {quoted(cli)} is not UTF-8, so a run cannot store it")
+        if cli.encode(errors="replace").decode() != cli:
+            self._report.error(cli_place, f"the path {quoted(cli)} is not UTF-8, so a run cannot store it")
         if with_model := next((holder for holder in holders if "model" in holder), None):
             return Choice(cli, with_model["model"], cli_place, with_model.nodes["model"], args)
-        model = _RELAYFLOWS_MODELS.get(Path(cli).name) if draft.form == "relayflows" else None
-        return Choice(cli, model, cli_place, cli_place, args)
+        return Choice(cli, default_model(cli, draft.form), cli_place, cli_place, args)
 
     def check_models(self, uses: list[tuple[str, Place]]) -> None:
         if "models" in self._settings:

@@ -16,34 +16,52 @@ from farm.flows.step_format import TEXT_KEYS
 
 _FARM_TIMEOUT_MS = 3_600_000
 _RELAYFLOWS_COMMAND_TIMEOUT_MS = 30_000
-_IDLE_MS = 1_200_000
+IDLE_MS = 1_200_000
 _GATE_FIELDS = {"schema": "json_schema", "in_output_at": "at", "from_output": "at"}
 
 
 def resolve(root: Draft, choices: Mapping[Draft, Choices], is_wrapper: Callable[[str], bool]) -> Flow:
+    return _flow(root, _secrets(root, ()), resolve_steps(root, choices, is_wrapper), _of_the_run(root))
+
+
+def resolve_steps(
+    root: Draft, choices: Mapping[Draft, Choices], is_wrapper: Callable[[str], bool]
+) -> list[dict[str, Any]]:
+    """The fields of each step."""
+
     @cache
-    def flow_of(draft: Draft, inherited: tuple[str, ...]) -> Flow:
-        # Under `farm run` a child's steps have the shell's environment, so what their parent masks they must mask too.
-        secrets = tuple(dict.fromkeys((*inherited, *draft.top.get("secrets", ()))))
-        steps = [
+    def child(draft: Draft, inherited: tuple[str, ...]) -> Flow:
+        secrets = _secrets(draft, inherited)
+        return _flow(draft, secrets, steps_of(draft, secrets), {})
+
+    def steps_of(draft: Draft, secrets: tuple[str, ...]) -> list[dict[str, Any]]:
+        return [
             _step(step, draft.form, choices[draft], is_wrapper)
-            | ({"flow": flow_of(step["child"], secrets), "params": step["given"]} if "child" in step else {})
+            | ({"flow": child(step["child"], secrets), "params": step["given"]} if "child" in step else {})
             for step in draft.steps
         ]
-        return Flow.model_validate(
-            {
-                "name": draft.top.get("name") or draft.path.stem.encode(errors="replace").decode(),
-                "form": draft.form,
-                "description": draft.top.get("description", ""),
-                "budget": draft.top.get("budget"),
-                "secrets": secrets,
-                "params": draft.top.get("params", {}),
-                "steps": steps,
-                **(_of_the_run(draft) if draft is root else {}),
-            }
-        )
 
-    return flow_of(root, ())
+    return steps_of(root, _secrets(root, ()))
+
+
+def _secrets(draft: Draft, inherited: tuple[str, ...]) -> tuple[str, ...]:
+    # Under `farm run` a child's steps have the shell's environment, so what their parent masks they must mask too.
+    return tuple(dict.fromkeys((*inherited, *draft.top.get("secrets", ()))))
+
+
+def _flow(draft: Draft, secrets: tuple[str, ...], steps: list[dict[str, Any]], more: dict[str, Any]) -> Flow:
+    return Flow.model_validate(
+        {
+            "name": draft.top.get("name") or draft.path.stem.encode(errors="replace").decode(),
+            "form": draft.form,
+            "description": draft.top.get("description", ""),
+            "budget": draft.top.get("budget"),
+            "secrets": secrets,
+            "params": draft.top.get("params", {}),
+            "steps": steps,
+            **more,
+        }
+    )
 
 
 def _of_the_run(draft: Draft) -> dict[str, Any]:
@@ -91,7 +109,7 @@ def _step(step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str],
         "model": choice.model,
         "args": choice.args,
         # A wrapper may rightly be silent until it replies.
-        "idle_ms": step.get("idleTimeout", None if is_wrapper(choice.cli) else _IDLE_MS),
+        "idle_ms": step.get("idleTimeout", None if is_wrapper(choice.cli) else IDLE_MS),
         "protect": _globs(step, "protect"),
         "may_change": _may_change(step["permissions"]) if "permissions" in step else None,
         "recovery": step.get("recoveryMode"),
