@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from farm import limits
 from farm.attempts import Order, Outcome, Verdict, Work
-from farm.flows.model import ArtifactExists, CommandStep, ExitCode, Review, StepsGreen, SubprocessGate
+from farm.flows.model import ArtifactExists, CommandStep, ExitCode, ModelStep, Review, StepsGreen, SubprocessGate
 from farm.gates import Evidence, objection
 from farm.steps.artifacts import Baseline
 from farm.steps.commands import run_command
@@ -102,6 +102,12 @@ def _work(bench: Workbench, oversight: Oversight) -> Evidence:
 
 def _judge(evidence: Evidence, bench: Workbench, oversight: Oversight) -> None:
     step, verdicts = evidence.order.step, bench.findings.verdicts
+    if isinstance(step, ModelStep) and step.report and step.gates:
+        from farm.steps.reporting import claims_nothing
+
+        if claims_nothing(evidence.output):
+            bench.note("[farm] The report claims no success, so the gates are not run.")
+            return
     if step.output is not None:
         complaint = bench.check_schema(step.output, evidence.output)
         verdicts.append(_verdict(bench, "json_schema", complaint))

@@ -1,6 +1,7 @@
 """An `llm` or `agent` step's own work, and the questions that gates put to agents."""
 
 import socket
+import time
 from dataclasses import replace
 
 from pydantic import JsonValue
@@ -17,6 +18,7 @@ from farm.steps.dialogue import Dialogue
 from farm.steps.environment import misfit
 from farm.steps.failures import Failure
 from farm.steps.prompts import schema_of
+from farm.steps.reporting import take_report
 from farm.steps.supervision import StepDialogue, SupervisedDialogue
 from farm.steps.values import NotJson, parse_json, unfenced
 from farm.steps.workbench import Workbench
@@ -31,11 +33,14 @@ def ask_model(step: ModelStep, bench: Workbench) -> str:
         bench.findings.output = reply if schema_of(step) is None else _required_json(reply, bench)
         return reply
     files = Baseline(bench.directory, bench.watch.check, by_content=bench.order.form == "relayflows")
+    deadline = time.monotonic() + bench.time_limit
     dialogue = _converse(step, bench)
-    reply = _reply(dialogue, bench)
+    reply = take_report(step, dialogue, bench, deadline) if step.report else _reply(dialogue, bench)
     if changed := files.changed():
         more = f" and {len(changed) - _LOGGED_FILES:,} more" if changed[_LOGGED_FILES:] else ""
         bench.note(f"[farm] the agent wrote {', '.join(changed[:_LOGGED_FILES])}{more}")
+    if step.report:
+        return reply
     try:
         bench.findings.output = _agent_json(reply, step, bench)
     except NotJson:

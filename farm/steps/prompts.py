@@ -6,6 +6,7 @@ from farm.adapters.agents.conversation import Access
 from farm.attempts import Message, Order
 from farm.flows.model import JsonSchema, ModelStep, Schema
 from farm.outputs import compact
+from farm.tickets import layout
 
 _SCHEMA_DEMANDS = {
     "llm": "Reply with a bare JSON value that fits this JSON Schema, with no Markdown fence and no other text:",
@@ -14,6 +15,8 @@ _SCHEMA_DEMANDS = {
 
 
 def schema_of(step: ModelStep) -> Schema | None:
+    if step.report:
+        return None
     if step.output is not None:
         return step.output
     return next((gate.json_schema for gate in step.gates if isinstance(gate, JsonSchema)), None)
@@ -44,7 +47,11 @@ def resumption(step: ModelStep, order: Order, state_of_files: str = "") -> str:
     state = state_of_files or "The files are as you left them."
     news = f"Your work on this step ended: {order.previous.ending}\n{state} Carry on from there."
     unheard = map(_quoted, order.messages[order.previous.heard :])
-    return _joined([news, _feedback(order), *unheard, *_rules(step), demand(schema_of(step), step.type)])
+    return _joined([news, _feedback(order), *unheard, *_rules(step), _ending(step)])
+
+
+def correction(step: ModelStep, complaint: str, unheard: Iterable[Message]) -> str:
+    return _joined([complaint, *map(_quoted, unheard), *_rules(step), _ending(step)])
 
 
 def interjection(messages: Iterable[Message]) -> str:
@@ -55,6 +62,10 @@ def interjection(messages: Iterable[Message]) -> str:
 
 def demand(schema: Schema | None, kind: str = "agent") -> str:
     return "" if schema is None else f"{_SCHEMA_DEMANDS[kind]}\n{compact(schema)}"
+
+
+def _ending(step: ModelStep) -> str:
+    return layout.demand(step.report) if step.report else demand(schema_of(step), step.type)
 
 
 def _rules(step: ModelStep) -> list[str]:

@@ -1,30 +1,112 @@
 """What farm writes in a tracker. The markers are added when it is sent."""
 
+import shlex
+
+from farm import limits
+from farm.flows.model import ModelStep
+from farm.tickets import layout, names, placeholders
 from farm.tickets.model import Report
+from farm.tickets.prompts import report_form
 from farm.tickets.situation import Situation
+from farm.tickets.task_config import Templates, task_config
+from farm.tickets.texts import bounded, fenced, inert
+
+_MAILBOX = """\
+The mailbox of the node **{{node}}** ({{nodeType}}) for the ticket {{ticket}}, in the workflow {{workflow}}.
+
+{{nodeDescription}}"""
+_SUMMARY = "Summary from **{{node}}** (%s)\n\n{{summaryReport}}"
+_FEEDBACK = "Feedback from **{{sourceNode}}** to **{{targetNode}}**\n\n{{feedbackReport}}"
+
+_CHARACTERS = limits.COMMENT_CHARACTERS - 4000  # the rest is for the marker, and for farm's own lines
+_FIELDS_CHARACTERS = 45_000  # of a summary or of feedback
 
 
 def mailbox_description(situation: Situation) -> str:
-    raise NotImplementedError
+    node, values = names.node_of(situation), names.values(situation)
+    parts = [_render(_templates(situation).mailbox_description or _MAILBOX, values)]
+    if isinstance(node.step, ModelStep):
+        parts.append(f"Its agent is told:\n\n{fenced(layout.demand(report_form(situation)))}")
+    parts += [f"On success: {values['successRoutes']}", f"On failure: {values['failureRoutes']}"]
+    return bounded("\n\n".join((parts[0], *map(inert, parts[1:]))), _CHARACTERS)
 
 
 def summary_comment(situation: Situation, report: Report) -> str:
-    raise NotImplementedError
+    outcome = report.status + (", and on to {{targetNode}}" if report.next_step else "")
+    template = _templates(situation).summary_comment or _SUMMARY % outcome
+    return _render(template, _values(situation, report, situation.node))
 
 
 def feedback_comment(situation: Situation, report: Report) -> str:
     """For the node that the report names."""
-    raise NotImplementedError
+    template = _templates(situation).feedback_comment or _FEEDBACK
+    return _render(template, _values(situation, report, report.next_step or situation.node))
 
 
 def question_comment(situation: Situation, question: str) -> str:
     """Says that a person is needed, and what to type."""
-    raise NotImplementedError
+    ticket = shlex.quote(situation.ticket.key)
+    commands = (
+        f"farm ticket show {ticket}",
+        f"farm ticket approve {ticket}",
+        f"farm ticket reject {ticket}",
+        f"farm ticket move {ticket} NODE",
+    )
+    parts = (
+        inert(f"A person is needed at **{situation.node}**. {bounded(question, limits.REPORT_FIELD_CHARACTERS)}"),
+        bounded(_at_stake(situation), _FIELDS_CHARACTERS - 5000),
+        "`approve` says yes. `reject` sends a report that awaits approval back to its agent, "
+        "and ends the walk in any other case. `move` goes on at another node.",
+        fenced("\n".join(commands).replace("<!--", "<''!--")),  # the same to a shell, and no marker
+    )
+    return bounded("\n\n".join(filter(None, parts)), _CHARACTERS)
 
 
 def cancellation_comment(reason: str) -> str:
-    raise NotImplementedError
+    return _render("Run canceled: {{reason}}", {"reason": bounded(reason, _CHARACTERS)})
 
 
 def cancellation_marker(situation: Situation) -> str:
-    raise NotImplementedError
+    return f"{names.logical_run_id(situation)}:cancellation"
+
+
+def _at_stake(situation: Situation) -> str:
+    last = situation.past[-1] if situation.past else None
+    if last is None or last.node != situation.node:
+        return ""
+    if last.report is None:
+        return fenced(inert(bounded(last.error, limits.REPORT_FIELD_CHARACTERS))) if last.error else ""
+    return inert(_written(layout.filled_in(layout.summary_fields(last.report) | layout.feedback_fields(last.report))))
+
+
+def _templates(situation: Situation) -> Templates:
+    terms = situation.terms
+    return task_config(terms.repo_config, terms.workflow, situation.node).templates
+
+
+def _values(situation: Situation, report: Report, mailbox: str) -> dict[str, str]:
+    summary, feedback = layout.summary_fields(report), layout.feedback_fields(report)
+    if situation.terms.workflow.report == "handoff":
+        summary, feedback = layout.filled_in(summary), layout.filled_in(feedback)
+    return names.values(situation) | {
+        "mailbox": names.mailbox(situation, mailbox),
+        "sourceNode": situation.node,
+        "targetNode": report.next_step or "a person",
+        "summaryReport": _written(summary),
+        "feedbackReport": _written(feedback),
+    }
+
+
+def _written(fields: dict[str, str]) -> str:
+    """Only the longest fields are cut, so that one cannot crowd out the others."""
+    left, shares = _FIELDS_CHARACTERS, {}
+    for label in sorted(fields, key=lambda it: len(fields[it])):
+        shares[label] = min(len(fields[label]), left // (len(fields) - len(shares)))
+        left -= shares[label]
+    return layout.written({label: bounded(value, shares[label]) for label, value in fields.items()})
+
+
+def _render(template: str, values: dict[str, str]) -> str:
+    """A template's own mentions and HTML are meant, so only what goes into it is made inert."""
+    safe = dict.fromkeys(placeholders.COMMENT_NAMES, "") | {name: inert(value) for name, value in values.items()}
+    return bounded(placeholders.fill(template, safe).strip(), _CHARACTERS)

@@ -1,0 +1,48 @@
+"""Other people's text, made fit for a prompt or a comment."""
+
+import hashlib
+import re
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_BREAK = "\N{ZERO WIDTH SPACE}"
+# Unlike a backslash, the break works inside code as well as outside it, and does not show in a plain-text tracker.
+_ACTIVE = re.compile(
+    r"(?<![a-z0-9])@(?=\w)"  # a mention
+    r"|<(?=[a-z/!?])"  # HTML, and so a marker
+    r"|&(?=#|[a-z]{2,32};)"  # any of these, spelt as an entity
+    r"|[#!](?=\d)|!(?=\[)"  # another ticket's number, or an image
+    r"|\b(?:clos(?=e[sd]?:?\s++\S{0,8}http)|fi(?=x(?:e[sd])?:?\s++\S{0,8}http)"  # a keyword before a ticket's address
+    r"|re(?=(?:solve[sd]?|open(?:s|ed)?):?\s++\S{0,8}http))",
+    re.IGNORECASE,
+)
+
+
+def bounded(text: str, characters: int) -> str:
+    """Its start and its end, if it is longer than that, and nothing that cannot be stored."""
+    if len(text) > characters:
+        gap = "\n[farm left out {:,} characters here]\n"
+        kept = max(characters - len(gap.format(len(text))), 0)
+        text = text[: kept - kept // 3] + gap.format(len(text) - kept) + text[len(text) - kept // 3 :]
+    return _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def inert(text: str) -> str:
+    """It reads the same, but makes a tracker do nothing."""
+    return _ACTIVE.sub(rf"\g<0>{_BREAK}", text)
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max((len(run) + 1 for run in re.findall("``+", text)), default=3)
+    return f"{fence}\n{text}\n{fence}"
+
+
+def as_data(title: str, text: str) -> str:
+    """Between two lines that hold the text's own hash, which is why the text cannot hold the closing one."""
+    mark = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+    return f"--- {mark} start of data: {title}\n{text}\n--- {mark} end of data: {title}"
+
+
+def data_in(prompt: str, title: str) -> str:
+    """What `as_data` put there first under this title."""
+    start = re.search(rf"^--- (\w{{16}}) start of data: {re.escape(title)}\n", prompt, re.MULTILINE)
+    return prompt[start.end() :].partition(f"\n--- {start[1]} end of data")[0] if start else ""
