@@ -49,6 +49,7 @@ RETENTION_DAYS = 36_500
 
 PACK_BYTES = 2048 * MIB  # what one submit or one step adds to the store, compressed
 OBJECTS_ASKED = 20_000  # git objects that one request names
+REPOSITORY_ANSWER_SECONDS = 30  # to list a ticket's branch; its walk waits for that long at most
 REPOSITORY_FETCH_SECONDS = 600
 
 RECORDED_IGNORED_FILES = 2_000  # whose content is kept for a reset, or to undo a reviewer's writes on a worker

@@ -18,8 +18,8 @@ def merge(git: Git, base: State, ours: State, theirs: State, step: str) -> State
     if base in (ours, theirs):
         return theirs if ours == base else ours
     sides = (base, ours, theirs)
-    tree, in_files = _merge_trees(git, *(side.tree for side in sides))
-    kept, in_kept = _merge_trees(git, *(_tree_of(git, side.kept) for side in sides))
+    tree, in_files = merge_trees(git, *(side.tree for side in sides))
+    kept, in_kept = merge_trees(git, *(_tree_of(git, side.kept) for side in sides))
     branch = _changed(base.branch, ours.branch, theirs.branch)
     refs, in_refs = _merge_refs(base, ours, theirs, but=f"refs/heads/{branch}")
     if conflicts := [*in_files, *in_kept, *in_refs]:
@@ -46,7 +46,7 @@ def merge(git: Git, base: State, ours: State, theirs: State, step: str) -> State
     if away.branch != branch and not _can_leave(git, base, away, merged):
         raise Conflict(["HEAD"])
     if ours.staged or theirs.staged:
-        staged, unsettled = _merge_trees(git, *(_tree_of(git, side.staged or side.head) for side in sides))
+        staged, unsettled = merge_trees(git, *(_tree_of(git, side.staged or side.head) for side in sides))
         staged, behind = _catch_up(git, staged, base, here, away)
         if not (unsettled or behind) and staged != _tree_of(git, merged.head):
             return replace(merged, staged=commit_of(git, staged, "staged"))
@@ -76,7 +76,7 @@ def _catch_up(git: Git, tree: str, base: State, here: State, away: State) -> tup
         return tree, []
     if not (was and moved and here.head):
         return tree, [_shown_ref(f"refs/heads/{here.branch}")]
-    return _merge_trees(git, _tree_of(git, was), tree, _tree_of(git, moved))
+    return merge_trees(git, _tree_of(git, was), tree, _tree_of(git, moved))
 
 
 def _can_leave(git: Git, base: State, away: State, merged: State) -> bool:
@@ -107,14 +107,14 @@ def _tree_of(git: Git, commit: str | None) -> str:
     return git.text("rev-parse", f"{commit}^{{tree}}") if commit else EMPTY_TREE
 
 
-def _merge_trees(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
+def merge_trees(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
     if base in (ours, theirs) or ours == theirs:
         return _changed(base, ours, theirs), []
     root = commit_of(git, base, "base")  # git 2.38 can be told a base only by ancestry
-    return _merge_commits(git, commit_of(git, ours, "ours", [root]), commit_of(git, theirs, "theirs", [root]))
+    return merge_commits(git, commit_of(git, ours, "ours", [root]), commit_of(git, theirs, "theirs", [root]))
 
 
-def _merge_commits(git: Git, ours: str, theirs: str) -> tuple[str, list[str]]:
+def merge_commits(git: Git, ours: str, theirs: str) -> tuple[str, list[str]]:
     options = ("--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories")
     answer = git.ask("merge-tree", *options, ours, theirs)
     tree, *paths = records(answer.stdout)
@@ -132,7 +132,7 @@ def _merge_heads(
         return ours or theirs
     if len(tips := git.text("merge-base", "--independent", ours, theirs).split()) == 1:
         return tips[0]
-    tree, conflicts = _merge_commits(git, ours, theirs)
+    tree, conflicts = merge_commits(git, ours, theirs)
     # Commits can conflict where the files, edited since, do not. Then the files settle it.
     return git.text("commit-tree", files if conflicts else tree, "-p", ours, "-p", theirs, "-m", message)
 

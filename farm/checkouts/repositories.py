@@ -7,12 +7,13 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
 from farm import limits
 from farm.checkouts import snapshot
-from farm.checkouts.git import GitError, Streams, records, shown
+from farm.checkouts.git import Git, GitError, Streams, records, shown
 from farm.checkouts.snapshot import State
 from farm.checkouts.store import START, Store
 from farm.checkouts.working_tree import CLONE_IN_SETUP, UsersGit
@@ -30,7 +31,7 @@ _NEVER_ASKING = {
 }
 # The shell's own printf, so the password is in no process's arguments.
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$FARM_GIT_USER" "$FARM_GIT_PASSWORD"; }; f"""
-_FETCHING = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--no-auto-maintenance")
+FETCHING = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--no-auto-maintenance")
 
 
 def checked_name(name: str) -> str:
@@ -75,14 +76,7 @@ class Source:
 class Repository:
     def __init__(self, store: Store, name: str, source: Source) -> None:
         self._store, self._name, self._source = store, name, source
-        self._refs = _refs_of(name)
-        config, env = {**store.git.config, "fetch.prune": "false"}, dict(_NEVER_ASKING)
-        if source.login:
-            # Only for this host, since git follows redirects. The empty one keeps the user's helpers from storing it.
-            host = "/".join(source.url.split("/")[:3])
-            config |= {"credential.helper": "", f"credential.{host}.helper": _HELPER}
-            env |= {"FARM_GIT_USER": source.login[0], "FARM_GIT_PASSWORD": source.login[1]}
-        self._git = UsersGit(store.path, config=config, env=env, launch=_launch_without_terminal)
+        self._refs, self._git = refs_of(name), git_for(store, source)
 
     def try_fetching(self, ref: str | None) -> None:
         with self._fetched(ref):
@@ -101,7 +95,7 @@ class Repository:
             with self._store.locked(f"repository-{self._name}"), self._store.unpruned():
                 head = self._fetch(remote_ref)
                 tree = self._store.git.text("rev-parse", f"{head}^{{tree}}")
-                self._require_complete(tree)
+                require_complete(self._store.git, tree)
                 yield State(tree=tree, repository=True, head=head, branch=branch)
         except GitError as error:
             raise GitError(f"cannot use the repository {self._name} at {self._source.url}: {error}") from None
@@ -111,7 +105,7 @@ class Repository:
         git.run("update-ref", "-d", incoming)
         # Only its own commits are named to the git host, and none of other repositories or of runs.
         tips = f"--negotiation-tip={self._refs}/*"
-        self._git.run("fetch", *_FETCHING, tips, "--", self._source.url, f"+{remote_ref}:{incoming}")
+        self._git.run("fetch", *FETCHING, tips, "--", self._source.url, f"+{remote_ref}:{incoming}")
         # Git only warns of a history that is cut short, and sets no ref.
         if not (head := git.ask("rev-parse", "--quiet", "--verify", f"{incoming}^{{commit}}").stdout.decode().strip()):
             raise GitError("it is a shallow clone; run `git fetch --unshallow` in it, or add its origin instead")
@@ -133,42 +127,58 @@ class Repository:
         name = found[name].removeprefix("ref: ") if found[name].startswith("ref: ") else name
         return name, name.removeprefix("refs/heads/") if name.startswith("refs/heads/") else None
 
-    def _require_complete(self, tree: str) -> None:
-        git = self._store.git
-        for entry in records(git.run("ls-tree", "-rdz", tree)):
-            if entry.startswith(b"160000"):
-                path = shown(entry.partition(b"\t")[2])
-                raise GitError(f"{path} is a submodule, which farm does not fetch; submit from a working tree instead")
-        uses_lfs = git.ask("grep", "-qF", "filter=lfs", tree, "--", ":(glob)**/.gitattributes").code == 0
-        if uses_lfs and git.ask("grep", "-qI", "^oid sha256:", tree).code == 0:
-            raise GitError(f"it stores files with Git LFS, which farm does not fetch; {CLONE_IN_SETUP}")
+
+def git_for(store: Store, source: Source, seconds: float | None = None) -> UsersGit:
+    """The store, with all that it takes to reach the source. `seconds` is a limit for each command."""
+    config, env = {**store.git.config, "fetch.prune": "false"}, dict(_NEVER_ASKING)
+    if source.login:
+        # Only for this host, since git follows redirects. The empty one keeps the user's helpers from storing it.
+        host = "/".join(source.url.split("/")[:3])
+        config |= {"credential.helper": "", f"credential.{host}.helper": _HELPER}
+        env |= {"FARM_GIT_USER": source.login[0], "FARM_GIT_PASSWORD": source.login[1]}
+    return UsersGit(store.path, config=config, env=env, launch=partial(_launch_without_terminal, source, seconds))
+
+
+def require_complete(git: Git, tree: str) -> None:
+    for entry in records(git.run("ls-tree", "-rdz", tree)):
+        if entry.startswith(b"160000"):
+            path = shown(entry.partition(b"\t")[2])
+            raise GitError(f"{path} is a submodule, which farm does not fetch; submit from a working tree instead")
+    uses_lfs = git.ask("grep", "-qF", "filter=lfs", tree, "--", ":(glob)**/.gitattributes").code == 0
+    if uses_lfs and git.ask("grep", "-qI", "^oid sha256:", tree).code == 0:
+        raise GitError(f"it stores files with Git LFS, which farm does not fetch; {CLONE_IN_SETUP}")
 
 
 def forget(store: Store, name: str) -> None:
     """Runs keep what they started from."""
-    store.drop(store.refs(_refs_of(name)))
+    store.drop(store.refs(refs_of(name)))
 
 
-def _refs_of(name: str) -> str:
+def refs_of(name: str) -> str:
     return f"refs/repositories/{name.encode().hex()}"  # not every name is one that git allows
 
 
-def _launch_without_terminal(argv: Sequence[str], env: Mapping[str, str], cwd: Path, streams: Streams) -> int:
+def _launch_without_terminal(
+    source: Source, seconds: float | None, argv: Sequence[str], env: Mapping[str, str], cwd: Path, streams: Streams
+) -> int:
     """In a session of its own, so ssh finds no terminal to ask on, and ends with git."""
     # Git runs the user's helpers, and those have no need of farm's own secrets.
     env = {name: it for name, it in env.items() if not name.startswith("FARM_") or name.startswith("FARM_GIT_")}
     stdin, stdout, stderr = streams
+    seconds = seconds or limits.REPOSITORY_FETCH_SECONDS
     with subprocess.Popen(
         argv, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
     ) as process:
         try:
-            code = process.wait(limits.REPOSITORY_FETCH_SECONDS)
+            code = process.wait(seconds)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGTERM)
-            raise GitError(f"git took more than the limit of {limits.REPOSITORY_FETCH_SECONDS} s") from None
+            raise GitError(f"git took more than the limit of {seconds} s") from None
     if code:
         stderr.seek(0)  # the cause comes first, and general advice after a blank line
         cause = stderr.read(_CAUSE_BYTES).decode(errors="replace").strip().partition("\n\n")[0]
+        if source.login and (secret := source.login[1] or source.login[0]):  # a host may say it back
+            cause = cause.replace(secret, "***")
         if "promisor remote" in cause:
             raise GitError("it is a partial clone, and lacks a part of its history; add its origin instead")
         causes = (line.strip() for line in cause.splitlines() if not line.startswith("warning:"))

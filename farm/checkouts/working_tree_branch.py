@@ -66,7 +66,7 @@ def pull(link: Link, git: UsersGit, wanted: Wanted) -> Pulled:
     parents = [wanted.head] if wanted.head else []
     if tip and not behind:
         parents = [tip, *(head for head in parents if not _reaches(git, tip, head))]
-    tree, submodules = _as_git_would_add(git, wanted)
+    tree, submodules = as_git_would_add(git, wanted.head, wanted.tree)
     if len(parents) == 1 and git.text("rev-parse", f"{parents[0]}^{{tree}}") == tree:
         commit = parents[0]
     else:
@@ -117,10 +117,10 @@ def _require_not_checked_out(git: Git, branch: str) -> None:
         )
 
 
-def _as_git_would_add(git: UsersGit, wanted: Wanted) -> tuple[str, tuple[bytes, ...]]:
+def as_git_would_add(git: Git, head: str | None, tree: str) -> tuple[str, tuple[bytes, ...]]:
     """A snapshot holds raw bytes. A commit must have been through the repository's filters and line-ending rules."""
-    base = wanted.head or EMPTY_TREE
-    fields = records(git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", base, wanted.tree))
+    base = head or EMPTY_TREE
+    fields = records(git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", base, tree))
     changes = {path: about[1:].split() for about, path in zip(fields[::2], fields[1::2], strict=True)}
     submodules: list[bytes] = []
     if git.run("ls-tree", base, ".gitmodules"):
@@ -138,9 +138,10 @@ def _as_git_would_add(git: UsersGit, wanted: Wanted) -> tuple[str, tuple[bytes, 
         make_bare(scratch / "git")
         (scratch / "files").mkdir()
         raw = Git(scratch / "git", scratch / "files", borrowed=(objects,))
-        raw.run("read-tree", wanted.tree)
+        raw.run("read-tree", tree)
         raw.run("checkout-index", "-z", "--stdin", input=files)
-        adding = replace(git, work_tree=scratch / "files", config=_PLAIN_INDEX).with_index(scratch / "index")
+        config = {**git.config, **_PLAIN_INDEX}
+        adding = replace(git, work_tree=scratch / "files", config=config).with_index(scratch / "index")
         adding.run("read-tree", base)
         adding.run("update-index", "-z", "--index-info", input=others)
         adding.run("update-index", "--add", "--replace", "-z", "--stdin", input=files)

@@ -1,0 +1,96 @@
+"""A repository's git host, as a ticket's branch needs it: list, fetch and push.
+
+No lock that others need is held across the network. So what arrives has no ref at first, and gets one once it has been
+found whole. If `farm gc` prunes it in between, the sync fails and is tried again.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from farm import limits
+from farm.checkouts.git import GitError
+from farm.checkouts.repositories import FETCHING, Source, git_for, refs_of
+from farm.checkouts.store import NotWhole, Store
+
+_PUSHING = ("--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+
+
+@dataclass(frozen=True)
+class Listing:
+    tip: str | None  # of the ticket's branch
+    base: str | None
+    base_name: str | None  # none unless it is a branch
+
+
+class Origin:
+    def __init__(self, store: Store, name: str, source: Source, base: str | None) -> None:
+        self._store, self._name, self._url, self.base = store, name, source.url, base
+        self._git = git_for(store, source)
+        self._asking = git_for(store, source, limits.REPOSITORY_ANSWER_SECONDS)
+
+    def tip_of(self, branch: str) -> str | None:
+        return self._list(f"refs/heads/{branch}")[0].get(f"refs/heads/{branch}")
+
+    def list(self, branch: str) -> Listing:
+        ref, base = f"refs/heads/{branch}", self.base
+        names = [base, f"refs/heads/{base}", f"refs/tags/{base}"] if base else ["HEAD"]
+        commits, targets = self._list(ref, *names, *(f"{name}^{{}}" for name in names))
+        if base and re.fullmatch("[0-9a-fA-F]{40}", base):
+            return Listing(commits.get(ref), base.lower(), None)
+        name = next((name for name in names if name in commits), names[0])
+        target = targets.get(name, name)
+        if target == ref:
+            raise GitError(f"{branch} is its base, which farm never writes to")
+        base_name = target.removeprefix("refs/heads/") if target.startswith("refs/heads/") else None
+        return Listing(commits.get(ref), commits.get(f"{name}^{{}}") or commits.get(name), base_name)
+
+    def fetch_base(self, commit: str) -> None:
+        """Tickets that want the same new commit wait for one download, and others for nothing."""
+        git, ref = self._store.git, f"{refs_of(self._name)}/base"
+
+        def is_here() -> bool:
+            return git.ask("rev-parse", "--quiet", "--verify", ref).stdout.decode().strip() == commit
+
+        if is_here():
+            return
+        with self._store.locked(f"base-{self._name}"):
+            if is_here():
+                return
+            self._fetch(commit, ())
+            with self._store.unpruned():
+                if not self._store.has(commit):
+                    raise _cut_short()
+                git.run("update-ref", ref, commit)
+
+    def fetch_tip(self, walk: str, commit: str, haves: Iterable[str]) -> None:
+        """`haves` are commits that came from the host, or went there."""
+        self._fetch(commit, haves)
+        with self._store.unpruned():
+            try:
+                self._store.keep(walk, "fetched", commit)
+            except NotWhole:
+                raise _cut_short() from None
+
+    def push(self, branch: str, commit: str | None, expected: str | None) -> None:
+        """The host refuses unless the branch is where it is expected. No commit deletes it."""
+        ref = f"refs/heads/{branch}"
+        lease = f"--force-with-lease={ref}:{expected or ''}"
+        self._git.run("push", *_PUSHING, lease, "--", self._url, f"{commit or ''}:{ref}")
+
+    def _fetch(self, commit: str, haves: Iterable[str]) -> None:
+        tips = (f"--negotiation-tip={it}" for it in (f"{refs_of(self._name)}/*", *haves))
+        self._git.run("fetch", *FETCHING, *tips, "--", self._url, commit)
+
+    def _list(self, *names: str) -> tuple[dict[str, str], dict[str, str]]:
+        """The refs' commits, and the symbolic ones' targets."""
+        listed = self._asking.text("ls-remote", "--symref", "--", self._url, *names).splitlines()
+        pairs = [line.partition("\t")[::2] for line in listed]
+        commits = {name: value for value, name in pairs if not value.startswith("ref: ")}
+        if any(len(commit) != 40 for commit in commits.values()):
+            raise GitError("it is a SHA-256 repository, and farm carries only SHA-1 ones")
+        return commits, {name: value.removeprefix("ref: ") for value, name in pairs if value.startswith("ref: ")}
+
+
+def _cut_short() -> GitError:
+    return GitError("a part of its history did not arrive; if it is a shallow clone, run `git fetch --unshallow` in it")

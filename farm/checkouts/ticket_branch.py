@@ -1,0 +1,210 @@
+"""One sync of a ticket's branch: commit the visit's work, take in people's commits, push, and keep a snapshot."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from farm.checkouts import snapshot
+from farm.checkouts.git import GitError
+from farm.checkouts.joining import Joiner
+from farm.checkouts.ledger import Ledger, LedgerFile
+from farm.checkouts.merging import Conflict
+from farm.checkouts.origin import Listing, Origin
+from farm.checkouts.repositories import require_complete
+from farm.checkouts.snapshot import State
+from farm.checkouts.store import Store
+from farm.errors import FarmError
+
+_TRACKING = "refs/remotes/origin/"
+_BASE = f"{_TRACKING}HEAD"
+_RACES = 3  # lost to people's pushes, before the sync is left for later
+_NAMED_CONFLICTS = 10
+
+
+@dataclass(frozen=True)
+class Job:
+    walk: str
+    number: int  # greater for each later sync of the walk
+    branch: str
+    snapshot: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Synced:
+    snapshot: str | None
+    taken_in: int = 0
+    error: str | None = None  # with one, the snapshot has the work committed, and nothing taken in
+    conflict: bool = False
+
+
+def sync(store: Store, job: Job, origin: Callable[[], Origin]) -> Synced:
+    file = LedgerFile(store, job.walk)
+    with file.opened() as ledger:
+        result = _Sync(store, job, ledger, lambda: file.save(ledger)).run(origin)
+        if result.snapshot and not result.conflict:
+            ledger.given.setdefault(str(job.number), result.snapshot)
+        return result
+
+
+class _Sync:
+    def __init__(self, store: Store, job: Job, ledger: Ledger, save: Callable[[], None]) -> None:
+        self._store, self._job, self._ledger, self._save = store, job, ledger, save
+        self._git, self._branch = store.git, job.branch
+        self._joiner = Joiner(store.git, ledger, job.branch)
+        self._tracking = _TRACKING + job.branch
+        self._whole: set[str] = set()  # commits that are kept already, with all that they reach
+
+    def run(self, origin: Callable[[], Origin]) -> Synced:
+        work = self._read_work()
+        try:
+            result = self._publish(origin(), work) if work else self._begin(origin())
+        except _Unmerged as unmerged:
+            self._ledger.conflict = error = str(unmerged)
+        except FarmError as failure:
+            error = f"cannot {'push' if work else 'fetch'} the branch {self._branch}: {failure}"
+            if work and self._ledger.conflict:  # a host that is down has settled nothing
+                error = f"{self._ledger.conflict} At present farm {error}"
+        else:
+            self._ledger.conflict = None
+            return result
+        if not work:
+            return Synced(None, error=error)
+        with self._store.unpruned():
+            committed = self._keep(work, self._joiner.commit_work(work, self._job.message), {})
+        return Synced(committed, error=error, conflict=bool(self._ledger.conflict))
+
+    def _read_work(self) -> State | None:
+        """None if there is no snapshot, or `farm gc` has removed it."""
+        if not (state := self._read(self._job.snapshot)):
+            return None
+        if state.head and state.branch == self._branch and _BASE in state.refs:
+            return state
+        given = self._read(self._ledger.given_before(self._job.number))
+        if not given or not given.head:
+            return state
+        if state.head and self._git.ask("merge-base", state.head, given.head).code == 0:
+            return replace(
+                state, refs={**{k: v for k, v in given.refs.items() if k.startswith(_TRACKING)}, **state.refs}
+            )
+        # Its `.git` was deleted or begun anew, so only the files count.
+        return replace(given, tree=state.tree, kept=state.kept)
+
+    def _read(self, id: str | None) -> State | None:
+        try:
+            state = snapshot.read(self._git, id) if id else None
+        except GitError:
+            if id and self._store.known([id]):
+                raise
+            return None
+        if id and state:
+            self._whole |= {id, *state.commits}
+        return state
+
+    def _begin(self, origin: Origin) -> Synced:
+        listing = self._look(origin, None)
+        if not (head := listing.tip or listing.base):
+            lack = f"no branch or tag {origin.base!r}" if origin.base else "no commit on its default branch"
+            raise GitError(f"the repository has {lack}")
+        require_complete(self._git, self._joiner.tree_of(head))
+        with self._store.unpruned():
+            return Synced(self._keep(State(), head, self._tracked(listing, listing.tip)))
+
+    def _publish(self, origin: Origin, work: State) -> Synced:
+        ours, known = self._joiner.commit_work(work, self._job.message), work.refs.get(self._tracking)
+        listing, races = self._look(origin, known), 0
+        while True:
+            head = self._join(origin, work, ours, listing.tip or known, known)
+            if listing.tip:
+                wanted = head != listing.tip
+            else:  # a branch that a person has deleted comes back only with new work
+                bases = {listing.base, work.refs.get(_BASE)}
+                wanted = head != known and not any(self._joiner.reaches(base, head) for base in bases if base)
+            if not wanted:
+                break
+            self._ledger.offered, self._ledger.offered_by = head, self._job.number
+            self._save()  # first, or after a crash the commit would pass for a person's
+            try:
+                origin.push(self._branch, head, listing.tip)
+            except GitError:
+                was, listing, races = listing.tip, self._look(origin, known), races + 1
+                if listing.tip == was or races == _RACES:
+                    raise
+            else:
+                self._ledger.see(head)
+                break
+        self._clear_aside(origin, head)
+        with self._store.unpruned():
+            result = self._keep(work, head, self._tracked(listing, head if wanted or listing.tip else known))
+        return Synced(result, self._joiner.count_taken_in(head, ours, known))
+
+    def _look(self, origin: Origin, known: str | None) -> Listing:
+        listing = origin.list(self._branch)
+        self._ledger.see(listing.tip)
+        if listing.base and listing.base not in self._whole:
+            origin.fetch_base(listing.base)
+            self._whole.add(listing.base)
+        if listing.tip and listing.tip not in self._whole:
+            haves = [known] if known and known in (self._ledger.offered, *self._ledger.theirs) else []
+            origin.fetch_tip(self._job.walk, listing.tip, haves)
+            self._whole.add(listing.tip)
+        return listing
+
+    def _join(self, origin: Origin, work: State, ours: str, tip: str | None, known: str | None) -> str:
+        if not tip:
+            return ours
+        # A late repeat must not undo what it, or a later sync, has pushed.
+        is_earlier = tip == known or self._ledger.offered_by < self._job.number
+        try:
+            return self._joiner.join(ours, tip, known, may_rewrite=is_earlier and work.branch == self._branch)
+        except Conflict as conflict:
+            if not self._ledger.seen:
+                return ours  # the other side went with its branch, by a person's choice
+            raise _Unmerged(self._set_aside(origin, ours, conflict.names)) from None
+
+    def _set_aside(self, origin: Origin, ours: str, names: list[str]) -> str:
+        """Says what a person must do."""
+        aside, more = f"{self._branch}-unmerged-{ours[:8]}", len(names) - _NAMED_CONFLICTS
+        files = ", ".join(names[:_NAMED_CONFLICTS]) + (f" and {more:,} more" if more > 0 else "")
+        cause = f"farm's work conflicts with commits on {self._branch}, in {files}."
+        try:
+            if not origin.tip_of(aside):
+                self._ledger.aside[aside] = ours
+                origin.push(aside, ours, None)
+        except GitError as error:
+            return f"{cause} Farm cannot push its side to {aside}, for you to merge: {error}."
+        return (
+            f"{cause} Farm's side is on the branch {aside}. Merge that into {self._branch} "
+            f"(`git pull --no-rebase origin {aside}`), settle the conflict and push; the ticket then goes on by itself."
+        )
+
+    def _clear_aside(self, origin: Origin, head: str) -> None:
+        for aside, commit in list(self._ledger.aside.items()):
+            with suppress(GitError):  # it is gone already, or a person has added to it
+                if self._joiner.reaches(head, commit):
+                    del self._ledger.aside[aside]
+                    origin.push(aside, None, commit)
+
+    def _tracked(self, listing: Listing, tip: str | None) -> dict[str, str]:
+        refs = {self._tracking: tip, _BASE: listing.base, _TRACKING + (listing.base_name or "HEAD"): listing.base}
+        return {name: commit for name, commit in refs.items() if commit}
+
+    def _keep(self, work: State, head: str, tracked: dict[str, str]) -> str:
+        """The caller holds `unpruned`."""
+        own = f"refs/heads/{self._branch}"
+        left = {f"refs/heads/{work.branch}": work.head} if work.branch and work.head else {}
+        refs = {name: it for name, it in {**work.refs, **left}.items() if not _clashes(name, own, *tracked)}
+        tree, branch = self._joiner.tree_of(head), self._branch
+        state = replace(work, tree=tree, repository=True, head=head, branch=branch, staged=None, refs=refs | tracked)
+        id = snapshot.write(self._git, state)
+        self._store.keep(self._job.walk, "synced", id, self._whole)
+        return id
+
+
+class _Unmerged(Exception):
+    pass
+
+
+def _clashes(name: str, *others: str) -> bool:
+    """To git a ref's name is a path, so none can lie inside another."""
+    return any(f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/") for other in others)
