@@ -6,8 +6,19 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping, delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from farm.adapters.trackers.gitea_address import Address
+from farm.adapters.trackers.settings import GITEAS
+from farm.checkouts.repositories import Source
 from farm.journal.tables import repositories, walks
 from farm.journal.walks import IS_OPEN
+
+
+def source_of(row: RowMapping | Mapping[str, Any]) -> Source:
+    """With the login in its URL, or else its tracker's token."""
+    source = Source.of(row["url"])
+    if source.login or row["tracker"] not in GITEAS:
+        return source
+    return Source(source.url, Address.of(row["tracker"], source.url, row["settings"]).git_login(source.url))
 
 
 def add_unless_taken(connection: Connection, row: Mapping[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The built-in tracker, whose tickets are in farm's own database."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import Connection, Engine, RowMapping
@@ -50,10 +50,12 @@ class LocalTracker(Tracker):
     def objections(self, statuses: Collection[str], assignees: Collection[str]) -> list[str]:
         return [self._unknown(status) for status in statuses if not among(status, self._known)]
 
-    def candidates(self) -> list[Ticket]:
+    def candidates(self, wanted: Callable[[Ticket], bool] = lambda _: True) -> list[Ticket]:
         with self._connected() as connection:
             rows = tickets.without_status(connection, self._repo, USUAL.done)
-        return [_ticket(row) for row in rows if row["status"] not in _SET_ASIDE or is_claimed(row["labels"])]
+        return [
+            it for it in map(_ticket, rows) if is_claimed(it.labels) or (it.status not in _SET_ASIDE and wanted(it))
+        ]
 
     def ticket(self, key: str) -> Ticket:
         with self._connected() as connection:

@@ -8,6 +8,9 @@ from typing import Any
 from sqlalchemy import Engine
 
 from farm.adapters.trackers import settings
+from farm.adapters.trackers.beads import BeadsTracker
+from farm.adapters.trackers.gitea import GiteaTracker
+from farm.adapters.trackers.gitea_address import Address
 from farm.adapters.trackers.tracker import Refused, Tracker
 from farm.checkouts.repositories import Source
 from farm.journal import repositories
@@ -73,10 +76,15 @@ def connect(database: Engine, row: Mapping[str, Any]) -> Connected:
         cli=row["cli"],
         task_config=settings.task_config_of(row["settings"]),
         poll_seconds=settings.poll_seconds(row["tracker"], row["settings"]),
-        source=Source.of(row["url"]),
+        source=repositories.source_of(row),
         base=row["base"],
     )
 
 
 def _tracker(database: Engine, row: Mapping[str, Any]) -> Tracker:
-    return LocalTracker(database, row["name"], settings.listed(row["settings"].get("statuses", "")))
+    name, kind, given = row["name"], row["tracker"], row["settings"]
+    if kind in settings.GITEAS:
+        return GiteaTracker(name, Address.of(kind, Source.of(row["url"]).url, given))
+    if kind == settings.BEADS:
+        return BeadsTracker(given["beadsDir"])
+    return LocalTracker(database, name, settings.listed(given.get("statuses", "")))

@@ -1,7 +1,7 @@
 """The one interface of the trackers. Its methods block, keep a time limit, and may be called from several threads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -51,8 +51,11 @@ class Tracker(ABC):
         """To those that a workflow names, each with its remedy."""
 
     @abstractmethod
-    def candidates(self) -> list[Ticket]:
-        """The open tickets that nothing blocks, and the claimed open ones; no mailboxes. All of them, or an error."""
+    def candidates(self, wanted: Callable[[Ticket], bool] = lambda _: True) -> list[Ticket]:
+        """The open tickets that nothing blocks, and the claimed open ones; no mailboxes. All of them, or an error.
+
+        An unclaimed one that is not `wanted` is left out, which may save a request about its blockers.
+        """
 
     @abstractmethod
     def ticket(self, key: str) -> Ticket:

@@ -1,0 +1,256 @@
+"""The issues of a repository on Gitea or Forgejo."""
+
+import re
+import threading
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from farm.adapters.trackers.gitea_address import Address
+from farm.adapters.trackers.http import JsonApi, Reply
+from farm.adapters.trackers.statuses import USUAL, among, is_claimed
+from farm.adapters.trackers.tracker import Comment, NoTransition, Refused, Tracker, TrackerError, storable
+from farm.flows.problems import quoted
+from farm.flows.spelling import Speller
+from farm.records import Record
+from farm.tickets.model import Ticket
+
+_STATUS = "status:"
+_STATES = (USUAL.open, USUAL.done)
+_PAGE_SIZE = 50  # a server may give fewer
+_READINGS = 5
+_BLOCKER_PAGES = 100
+_LABEL_COLOR = "#6e7781"
+
+
+class _User(Record):
+    login: str
+
+
+class _Label(Record):
+    id: int
+    name: str
+
+
+class _Issue(Record):
+    number: int
+    title: str
+    body: str = ""
+    state: str
+    labels: list[_Label] | None = None
+    assignees: list[_User] | None = None
+    html_url: str | None = None
+    pull_request: dict[str, Any] | None = None
+
+
+class _Comment(Record):
+    user: _User | None = None
+    body: str
+
+
+class _Project(Record):
+    archived: bool
+    has_issues: bool
+    external_tracker: dict[str, Any] | None = None
+    permissions: dict[str, bool]
+
+
+_ISSUE, _ISSUES, _LABELS = TypeAdapter(_Issue), TypeAdapter(list[_Issue]), TypeAdapter(list[_Label])
+_USER, _USERS = TypeAdapter(_User), TypeAdapter(list[_User])
+_COMMENTS, _PROJECT = TypeAdapter(list[_Comment]), TypeAdapter(_Project)
+
+
+class GiteaTracker(Tracker):
+    statuses = USUAL
+    has_mailboxes = False
+
+    def __init__(self, repo: str, address: Address) -> None:
+        self._repo, self._address = repo, address
+        self._path = f"/repos/{address.project}"
+        self._making_labels = threading.Lock()  # the server lets two labels have one name
+        self._user: str | None = None
+
+    def check_access(self) -> None:
+        project, name = self._project(), self._address.project
+        if project.archived or not project.has_issues or project.external_tracker:
+            raise Refused(f"{name} is archived, or its own issues are turned off; change that in its settings")
+        if not project.permissions.get("push"):
+            raise Refused(f"{self.current_user()} may not write to {name}; add that user as a collaborator")
+        # There is no issue 0, and the token's scope is checked before that is found.
+        self._api.ask("PATCH", f"{self._path}/issues/0", {}, expecting=(404,))
+        self.current_user()
+
+    def objections(self, statuses: Collection[str], assignees: Collection[str]) -> list[str]:
+        found = [f"{quoted(status)} cannot be a status; name one" for status in statuses if not status.strip()]
+        known = self._assignable() if assignees else []
+        return found + [self._unassignable(name, known) for name in assignees if not among(name, known)]
+
+    def candidates(self, wanted: Callable[[Ticket], bool] = lambda _: True) -> list[Ticket]:
+        tickets = (self._ticket(issue) for issue in self._open_issues() if issue.pull_request is None)
+        return [it for it in tickets if is_claimed(it.labels) or (wanted(it) and not self._is_blocked(it.key))]
+
+    def ticket(self, key: str) -> Ticket:
+        return self._ticket(self._issue(key))
+
+    def mailboxes(self, key: str) -> dict[str, str]:
+        return {}
+
+    def add_mailbox(self, key: str, title: str, description: str, label: str) -> str:
+        raise Refused("an issue on Gitea or Forgejo has no children")
+
+    def describe(self, key: str, description: str) -> None:
+        self._ask("PATCH", key, "", {"body": storable(description)})
+
+    def set_status(self, key: str, status: str) -> None:
+        """Cut short, it leaves the old status, the new one or `open`, and none that a person seems to have set."""
+        issue, state = self._issue(key), among(status, _STATES)
+        if state == USUAL.done and issue.state != state:
+            reply = self._ask("PATCH", key, "", {"state": state}, expecting=(412,))
+            if reply.status == 412:
+                raise NoTransition(f"{key} cannot be closed: {self._api.message(reply)}")
+        add = [] if state else [_STATUS + storable(status)]
+        old = [label for label in issue.labels or () if _is_status(label.name)]
+        self._remove_labels(key, [label for label in old if not among(label.name, add)])
+        if state != USUAL.done and issue.state == USUAL.done:
+            self._ask("PATCH", key, "", {"state": USUAL.open})
+        self._add_labels(key, [name for name in add if not among(name, [label.name for label in old])])
+
+    def assign(self, key: str, assignee: str) -> None:
+        known = self._assignable()  # the server's own answer to a wrong name is a 500
+        if not (login := among(assignee, known)):
+            raise Refused(self._unassignable(assignee, known))
+        self._ask("PATCH", key, "", {"assignees": [login]})
+
+    def label(self, key: str, add: Collection[str], remove: Collection[str]) -> None:
+        labels = self._issue(key).labels or ()
+        self._add_labels(key, sorted({*map(storable, add)} - {label.name for label in labels}))
+        self._remove_labels(key, [label for label in labels if label.name in map(storable, remove)])
+
+    def comments(self, key: str) -> list[Comment]:
+        reply = self._ask("GET", key, "/comments")  # it has no pages
+        found = reply.read(_COMMENTS)
+        if len(found) < _total(reply, len(found)):
+            raise TrackerError(f"{self._address.server} gave only some of the comments on {key}")
+        return [Comment(it.user.login if it.user else "", storable(it.body)) for it in found]
+
+    def comment(self, key: str, text: str) -> None:
+        self._ask("POST", key, "/comments", {"body": storable(text)})
+
+    def current_user(self) -> str:
+        self._user = self._user or self._api.ask("GET", "/user").read(_USER).login
+        return self._user
+
+    def close(self) -> None:
+        if "_api" in vars(self):
+            self._api.close()
+
+    @cached_property
+    def _api(self) -> JsonApi:
+        """Made at its first use, so that a missing token fails a request and not the making of the tracker."""
+        return JsonApi(self._address.server, "/api/v1", f"token {self._address.token()}", self._address.variable)
+
+    def _project(self) -> _Project:
+        reply = self._api.ask("GET", self._path, expecting=(404,))
+        if reply.status == 404:
+            address = self._address
+            raise TrackerError(f"{address.server} has no repository {address.project} that {address.variable} may see")
+        return reply.read(_PROJECT)
+
+    def _open_issues(self) -> list[_Issue]:
+        """Pages go by position, so an issue that closes meanwhile hides another. Two readings must therefore agree."""
+        before: set[int] | None = None
+        for _ in range(_READINGS):
+            issues, pages, total = self._read_pages()
+            if len(issues) >= total and (pages == 1 or issues.keys() == before):
+                return [issues[number] for number in sorted(issues)]
+            before = set(issues)
+        raise TrackerError(f"the open issues of {self._address.project} kept changing while they were listed")
+
+    def _read_pages(self) -> tuple[dict[int, _Issue], int, int]:
+        issues: dict[int, _Issue] = {}
+        page = 0
+        while True:
+            page += 1
+            reply = self._api.ask("GET", f"{self._path}/issues?state=open&type=issues&limit={_PAGE_SIZE}&page={page}")
+            known = len(issues)
+            issues |= {issue.number: issue for issue in reply.read(_ISSUES)}
+            if len(issues) in (known, _total(reply, -1)):
+                return issues, page, _total(reply, len(issues))
+
+    def _is_blocked(self, key: str) -> bool:
+        for page in range(1, _BLOCKER_PAGES):
+            path = f"{self._path_of(key)}/dependencies?limit={_PAGE_SIZE}&page={page}"
+            reply = self._api.ask("GET", path, expecting=(404,))  # where dependencies are turned off
+            if reply.status == 404 or not (blockers := reply.read(_ISSUES)):
+                return False
+            if any(blocker.state != USUAL.done for blocker in blockers):
+                break
+        return True
+
+    def _add_labels(self, key: str, names: list[str]) -> None:
+        if names and self._attach(key, names):
+            with self._making_labels:
+                for name in self._attach(key, names):
+                    self._api.ask("POST", f"{self._path}/labels", {"name": name, "color": _LABEL_COLOR})
+            if missing := self._attach(key, names):
+                raise Refused(f"{self._address.server} does not put the label {quoted(missing[0])} on {key}")
+
+    def _attach(self, key: str, names: list[str]) -> list[str]:
+        """Those that neither the repository nor its organisation has, which the server passes over."""
+        attached = [label.name for label in self._ask("POST", key, "/labels", {"labels": names}).read(_LABELS)]
+        return [name for name in names if not among(name, attached)]
+
+    def _remove_labels(self, key: str, labels: list[_Label]) -> None:
+        for label in labels:
+            self._ask("DELETE", key, f"/labels/{label.id}", expecting=(422,))  # if it was deleted meanwhile
+
+    def _assignable(self) -> list[str]:
+        return [user.login for user in self._api.ask("GET", f"{self._path}/assignees").read(_USERS)]
+
+    def _unassignable(self, name: str, known: list[str]) -> str:
+        hint = Speller(known).hint(name) or "; use the user name of somebody who may write to it"
+        return f"no issue of {self._address.project} can be assigned to {quoted(name)}{hint}"
+
+    def _issue(self, key: str) -> _Issue:
+        issue = self._ask("GET", key, "").read(_ISSUE)
+        if issue.pull_request is not None:
+            raise Refused(f"{key} is a pull request, and not an issue")
+        return issue
+
+    def _ask(self, method: str, key: str, rest: str, body: Any = None, *, expecting: tuple[int, ...] = ()) -> Reply:
+        reply = self._api.ask(method, self._path_of(key) + rest, body, expecting=(404, *expecting))
+        if reply.status == 404:
+            self._project()  # rights that were taken away look the same, and may be given back
+            raise Refused(f"the repository {self._repo} has no ticket {quoted(key)}")
+        return reply
+
+    def _path_of(self, key: str) -> str:
+        if not (found := re.fullmatch(rf"{re.escape(self._repo)}-([1-9][0-9]{{0,17}})", key)):
+            raise Refused(f"the repository {self._repo} has no ticket {quoted(key)}; its keys are like {self._repo}-1")
+        return f"{self._path}/issues/{found[1]}"
+
+    def _ticket(self, issue: _Issue) -> Ticket:
+        labels = [storable(label.name) for label in issue.labels or ()]
+        named = {name[len(_STATUS) :].strip() for name in labels if _is_status(name)}
+        # Several make a status that nobody expects, so that a person's label beside farm's is noticed.
+        status = ", ".join(sorted(name for name in named if name and not among(name, _STATES))) or USUAL.open
+        return Ticket(
+            key=f"{self._repo}-{issue.number}",
+            title=storable(issue.title),
+            body=storable(issue.body),
+            status=USUAL.done if issue.state == USUAL.done else status,
+            labels=tuple(labels),
+            assignees=tuple(user.login for user in issue.assignees or ()),
+            url=issue.html_url,
+        )
+
+
+def _is_status(label: str) -> bool:
+    return label.lower().startswith(_STATUS)
+
+
+def _total(reply: Reply, otherwise: int) -> int:
+    total = reply.headers.get("X-Total-Count", "")[:18]
+    return int(total) if total.isdecimal() else otherwise
