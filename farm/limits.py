@@ -44,6 +44,7 @@ MESSAGE_CHARACTERS = 32_000
 MESSAGES_PER_STEP = 100
 REQUEST_BYTES = 64 * MIB
 RUNS_LISTED = 10_000
+TICKETS_LISTED = 10_000
 SLOTS = 1024
 RETENTION_DAYS = 36_500
 
@@ -60,6 +61,7 @@ NOTICE_CHARACTERS = 1000  # of each name, error or question in a notice
 NOTICE_SECONDS = 10  # for one try
 OUTBOX_TRIED_HOURS = 24
 OUTBOX_KEPT_DAYS = 7
+ERRANDS_AT_ONCE = 4  # writes to one repository's tracker, and likewise pushes to its git host
 
 ADDED_NAME_CHARACTERS = 128  # of a flow that is added, whose name is part of a URL
 EVENT_BYTES = 1 * MIB

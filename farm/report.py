@@ -123,6 +123,7 @@ class RunReport(RunSummary):
     steps: list[StepReport]
     spend: SpendReport
     entries: int  # how many journal entries this reflects
+    ticket: str | None = None  # its key, if the run is a visit
 
 
 class WorkerReport(Record):

@@ -1,12 +1,18 @@
 """Tickets as users see them, in `--json` and over the API. Keys may be added, and never changed."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from farm.records import Record
-from farm.report import RunStatus
+from farm.report import GateReport, RunStatus, SpendReport, WaitingFor
+from farm.tickets.model import Report
 
 WalkStatus = RunStatus | Literal["blocked"]
+NoteKind = Literal[
+    "started", "edited", "asked", "approved", "rejected", "told", "moved", "canceled", "commits", "refused", "ended"
+]
 
 
 class WalkSummary(Record):
@@ -21,3 +27,120 @@ class WalkSummary(Record):
     run: str | None  # of the visit under way
     started_at: datetime
     ended_at: datetime | None
+
+
+class VisitReport(Record):
+    kind: Literal["visit"] = "visit"
+    at: datetime
+    attempt: int
+    node: str
+    run: str
+    spend: SpendReport
+    ended_at: datetime | None = None
+    reason: str | None = None
+    report: Report | None = None
+    verdicts: list[GateReport] = Field(default_factory=list)
+    error: str | None = None
+    excerpt: str = ""
+
+
+class Note(Record):
+    """Whatever else happened on a walk."""
+
+    kind: NoteKind
+    at: datetime
+    attempt: int
+    node: str
+    by: str | None = None
+    text: str = ""
+
+
+class Question(Record):
+    need: Literal["approval", "limit", "budget", "stuck", "step"]  # the last: a step of the visit's run asks
+    text: str
+    report: Report | None  # the one at stake
+    on_approve: str
+    on_reject: str
+
+
+class RetryReport(Record):
+    attempt: int  # how often it has failed
+    last_error: str
+    next_retry_at: datetime
+
+
+class CommentReport(Record):
+    author: str
+    text: str
+
+
+class LocalTicket(Record):
+    """A ticket or a mailbox, as the built-in tracker has it now."""
+
+    key: str
+    title: str
+    status: str
+    labels: list[str]
+    assignees: list[str]
+    comments: list[CommentReport]
+    mailboxes: list["LocalTicket"]
+
+
+class Untaken(Record):
+    why: str
+    soon: bool  # a workflow will take it with nobody's help
+
+
+class TicketReport(Record):
+    """It has the keys of `WalkSummary`. Those that need a walk are null while `untaken` says why there is none."""
+
+    key: str
+    workflow: str | None = None
+    status: WalkStatus | None = None
+    node: str | None = None
+    branch: str | None = None
+    visits: int = 0
+    repo: str
+    title: str
+    run: str | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    body: str
+    url: str | None
+    tracker: str
+    attempt: int = 0
+    untaken: Untaken | None = None
+    stopping: bool = False  # a cancel or a move waits for the visit's run to end
+    waiting_for: WaitingFor | None = None
+    question: Question | None = None
+    retry: RetryReport | None = None
+    unsent_writes: int = 0  # to the tracker and the branch
+    spend: SpendReport | None = None
+    history: list[Annotated[VisitReport | Note, Field(discriminator="kind")]] = Field(default_factory=list)
+    local: LocalTicket | None = None
+
+
+class UntakenTicket(Record):
+    key: str
+    repo: str
+    title: str
+    why: str
+
+
+class FeedLine(Record):
+    id: int
+    at: datetime
+    level: str
+    kind: str
+    summary: str
+    repo: str | None
+    ticket: str | None
+    workflow: str | None
+    node: str | None
+    run: str | None
+
+
+class FeedPage(Record):
+    events: list[FeedLine]
+    position: int  # what to ask `after`, for the next
+    gap: bool  # events that followed `after` were dropped before they were read

@@ -25,6 +25,8 @@ def is_here(run: RunReport) -> bool:
 
 def explain_origin(run: RunReport) -> list[str]:
     lines = [f"retry of: {run.retry_of}"] if run.retry_of else []
+    if run.ticket:
+        lines.append(f"ticket: {printable(run.ticket)}")
     if run.params:
         lines.append(f"params: {', '.join(gist(f'{name}={to_json(it).decode()}') for name, it in run.params.items())}")
     if slots := run.concurrency:
@@ -90,6 +92,7 @@ def explain_failure(run: RunReport) -> str:
     step = next((step for step in run.steps if step.id == run.failed_step), None)
     if step is None:
         remedy = f"Raise `budget` in the flow, then go on with `farm retry {run.id} FLOW`."
+        remedy = _way_on(run) if run.ticket else remedy
         return f"The run {printable(run.error or '')}.\n{remedy}"
     tries = f" after {len(step.attempts)} attempts" if len(step.attempts) > 1 else ""
     lines = [f'Step "{printable(step.id)}" failed{tries} ({step.reason}): {printable(step.error or "")}']
@@ -100,8 +103,15 @@ def explain_failure(run: RunReport) -> str:
     lines.append("")
     if any(attempt.log_bytes for attempt in step.attempts):
         lines.append(f"Its whole output:  farm logs {run.id} {as_argument(step.id)}")
-    lines += [f"What happened:     farm journal {run.id}", f"To try again:      farm retry {run.id}"]
+    lines += [f"What happened:     farm journal {run.id}", _way_on(run)]
     return "\n".join(lines)
+
+
+def _way_on(run: RunReport) -> str:
+    """A visit is not retried by itself: its ticket's walk decides what follows."""
+    if run.ticket:
+        return f"What followed:     farm ticket show {as_argument(run.ticket)}"
+    return f"To try again:      farm retry {run.id}"
 
 
 def _first_causes(run: RunReport) -> list[StepReport]:

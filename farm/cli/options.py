@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farm import limits
+from farm.errors import FarmError
 
 if TYPE_CHECKING:
     from farm.remote import Remote
@@ -17,6 +18,9 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start o
 FlowFile = Annotated[Path, typer.Argument(metavar="FLOW", help="A flow file.", readable=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and all else on stderr.")]
 Slots = Annotated[int, typer.Option(min=1, max=limits.SLOTS, metavar="N", help="How many steps may run at once.")]
+Timeout = Annotated[
+    str | None, typer.Option(metavar="T", help="Give up after so long (90, 90s, 10m), with exit code 124.")
+]
 Params = Annotated[
     list[str] | None,
     typer.Option("-p", "--param", metavar="NAME=VALUE", help="A value for one of the flow's parameters."),
@@ -28,3 +32,14 @@ def connect() -> "Remote":
     from farm.settings import read_settings
 
     return Remote(read_settings())
+
+
+def seconds_of(timeout: str | None) -> float:
+    from farm.flows.values import duration_ms
+
+    if timeout is None:
+        return float("inf")
+    milliseconds = duration_ms(timeout.strip() if timeout.strip()[-1:].isalpha() else f"{timeout.strip()}s")
+    if milliseconds is None:
+        raise FarmError(f"--timeout {timeout!r} is not a duration; write it like 90, 90s or 10m")
+    return milliseconds / 1000

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from farm.cli.attaching import attached_worker, this_host
-from farm.cli.options import DEFAULT_SLOTS, AsJson, FlowFile, Params, Run, Slots, connect
+from farm.cli.options import DEFAULT_SLOTS, AsJson, FlowFile, Params, Run, Slots, Timeout, connect, seconds_of
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
@@ -104,15 +104,13 @@ def submit(
 
 def wait(
     run: Run,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="T", help="Give up after so long (90, 90s, 10m), with exit code 124.")
-    ] = None,
+    timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
     """Follow a run to its end, and exit as it did."""
     from farm.cli.watching import watch
 
-    until = time.monotonic() + (float("inf") if timeout is None else _seconds(timeout))
+    until = time.monotonic() + seconds_of(timeout)
     remote = connect()
     report = watch(remote, remote.status(run).id, on_stderr=as_json, keep_going=lambda: time.monotonic() < until)
     conclude_with_hints(remote, report, as_json)
@@ -175,12 +173,3 @@ def print_warnings(warnings: "list[Problem]") -> None:
     for warning in warnings:
         if warning.severity == "warning":
             typer.echo(str(warning), err=True)
-
-
-def _seconds(text: str) -> float:
-    from farm.flows.values import duration_ms
-
-    milliseconds = duration_ms(text.strip() if text.strip()[-1:].isalpha() else f"{text.strip()}s")
-    if milliseconds is None:
-        raise FarmError(f"--timeout {text!r} is not a duration; write it like 90, 90s or 10m")
-    return milliseconds / 1000

@@ -97,6 +97,16 @@ walks = Table(
     Index("farm_walks_open", "repo", postgresql_where=text("ended_at IS NULL OR chores > 0")),
 )
 
+workflows = Table(
+    "farm_workflows",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("definition", Text, nullable=False),  # as JSON, without any repository's CLI
+    Column("repos", ARRAY(Text), nullable=False),
+    Column("added_by", Text, nullable=False),
+    Column("added_at", BigInteger, nullable=False),
+)
+
 feed = Table(
     "farm_feed",
     metadata,
@@ -148,6 +158,15 @@ ticket_comments = Table(
     Column("position", BigInteger, Identity(), primary_key=True),
     *(Column(name, Text, nullable=False) for name in ("repo", "key", "author", "text")),
     Index("farm_ticket_comments_by_ticket", "repo", "key"),
+)
+
+# What people's requests have made or changed there, so that a repeated request does nothing.
+ticket_requests = Table(
+    "farm_ticket_requests",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("repo", Text, primary_key=True),
+    Column("key", Text, nullable=False),
 )
 
 # A settled row was delivered if it has no error, and else given up. It stays for a while, so that its key does.

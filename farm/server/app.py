@@ -22,6 +22,7 @@ from farm.server.api import Api
 from farm.server.changes import Changes
 from farm.server.doctor import Doctor
 from farm.server.events import Events
+from farm.server.feed import Feed
 from farm.server.flows import Flows
 from farm.server.reading import NotFound, RunReader
 from farm.server.repositories import Repositories
@@ -74,6 +75,7 @@ def make_http_app(
     app.include_router(Retrying(coordinator, store, reader).router)
     app.include_router(Steering(coordinator, reader).router)
     app.include_router(Tickets(coordinator).router)
+    app.include_router(Feed(coordinator.database).router)
     tokens = Tokens(coordinator)
     app.include_router(tokens.router)
     app.include_router(Retention(coordinator, store, retention_days).router)

@@ -48,6 +48,7 @@ def describe_run(
         steps=[_step(run, step, roster, logs) for step in sorted(shown, key=lambda step: step.rank)],
         spend=_spend(run.used),
         entries=run.size,
+        ticket=str(run.start.visit.ticket["key"]) if run.start.visit else None,
     )
 
 

@@ -9,7 +9,7 @@ from farm import limits
 from farm.adapters.trackers.tracker import Refused
 from farm.checkouts.repositories import checked_name
 from farm.coordinator.leadership import Coordinator
-from farm.journal import walk_index
+from farm.journal import ticket_queries
 from farm.records import Record
 from farm.server.access import Operator, Viewer
 from farm.server.bodies import read_record
@@ -43,7 +43,7 @@ class Tickets:
         limit: Annotated[int, Query(ge=1, le=limits.RUNS_LISTED)] = limits.RUNS_LISTED,
     ) -> list[WalkSummary]:
         with self._database.connect() as connection:
-            rows = walk_index.listed(connection, repo, workflow, status, limit)
+            rows = ticket_queries.listed(connection, repo, workflow, status, limit)
         return [WalkSummary.model_validate(dict(row)) for row in rows]
 
     async def new(self, _: Operator, request: Request) -> Ticket:

@@ -3,21 +3,109 @@
 from typing import Literal
 
 from farm.records import Record
+from farm.tickets.model import Report
+from farm.walks import entries
+from farm.walks.chores import Sync
 from farm.walks.entries import Entry
 from farm.walks.state import Walk
+
+Level = Literal["info", "warn", "error"]
+_Line = tuple[str, Level, str]  # kind, level, summary
+
+_QUOTED_CHARACTERS = 300
+_ENDINGS: dict[entries.WalkEnding, Level] = {"succeeded": "info", "canceled": "warn", "failed": "error"}
 
 
 class FeedEvent(Record):
     at: int
-    level: Literal["info", "warn", "error"] = "info"
+    level: Level = "info"
     kind: str
     summary: str
     repo: str | None = None
     ticket: str | None = None
     workflow: str | None = None
     node: str | None = None
+    run: str | None = None
 
 
 def feed_event(walk: Walk, entry: Entry) -> FeedEvent | None:
     """`walk` is as the entry left it."""
+    if (line := _of_work(walk, entry) or _of_people(walk, entry) or _of_writes(walk, entry)) is None:
+        return None
+    kind, level, summary = line
+    return FeedEvent(
+        at=entry.at,
+        level=level,
+        kind=kind,
+        summary=summary,
+        repo=walk.terms.repo,
+        ticket=walk.ticket.key,
+        workflow=walk.terms.workflow.name,
+        node=walk.node,
+        run=walk.visits[-1].run if kind == "visit" else None,
+    )
+
+
+def _of_work(walk: Walk, entry: Entry) -> _Line | None:
+    match entry:
+        case entries.WalkStarted():
+            how = "took it" if walk.attempt == 1 else f"began attempt {walk.attempt}"
+            by = f", for {entry.by}" if entry.by else ""
+            return "walk", "info", f"{walk.terms.workflow.name} {how}{by}{_saying(entry.ticket.title)}"
+        case entries.TicketEdited() if not entry.moved:
+            return "walk", "info", "its text was edited, and the next visit gets the new one"
+        case entries.VisitStarted():
+            return "visit", "info", f"{walk.node} started, as run {entry.run}"
+        case entries.VisitEnded(report=Report() as report, reason="success"):
+            onward = f"next is {report.next_step}" if report.next_step else "asks for a person"
+            return "visit", "info", f"{walk.node} reports {report.status}; {onward}{_saying(_heart_of(report))}"
+        case entries.VisitEnded(reason="canceled"):
+            return "visit", "warn", f"{walk.node} was stopped"
+        case entries.VisitEnded():
+            what = "did not pass its checks" if entry.reason == "verification_failed" else f"failed ({entry.reason})"
+            return "visit", "warn" if entry.report else "error", f"{walk.node} {what}{_saying(entry.error)}"
+        case entries.WalkEnded():
+            where = f"; its branch is {walk.terms.branch}" if entry.ending == "succeeded" else f" at {walk.node}"
+            return "walk", _ENDINGS[entry.ending], f"{entry.ending}{where}"
     return None
+
+
+def _of_people(walk: Walk, entry: Entry) -> _Line | None:
+    match entry:
+        case entries.PersonAsked():
+            level: Level = "info" if entry.need == "approval" else "warn"
+            return "person", level, f"waits for a person{_saying(entry.question)}"
+        case entries.PersonAnswered():
+            return "person", "info", f"{entry.by} {'approved' if entry.approved else 'rejected'}{_saying(entry.text)}"
+        case entries.MessageQueued():
+            return "person", "info", f"the next agent will hear from {entry.by}{_saying(entry.text)}"
+        case entries.StopRequested(then=None):
+            return "person", "info", f"{entry.by} cancels it{_saying(entry.text)}"
+        case entries.NodeEntered() if entry.by:
+            return "person", "info", f"{entry.by} moved it to {entry.node}"
+    return None
+
+
+def _of_writes(walk: Walk, entry: Entry) -> _Line | None:
+    match entry:
+        case entries.ChoreTroubled():
+            pending = walk.pending.get(entry.number)
+            kind = "branch" if pending and isinstance(pending.chore, Sync) else "tracker"
+            what = "blocked" if entry.conflict else f"a write to the {kind} failed, and will be tried again"
+            return kind, "error" if entry.conflict else "warn", f"{what}{_saying(entry.error)}"
+        case entries.ChoreDone() if entry.refusal:
+            return "tracker", "warn", f"a write was given up{_saying(entry.refusal)}"
+        case entries.ChoreDone() if entry.taken_in:
+            commits = "a person's commit" if entry.taken_in == 1 else f"{entry.taken_in} commits of people's"
+            return "branch", "info", f"took in {commits} on {walk.terms.branch}"
+    return None
+
+
+def _heart_of(report: Report) -> str | None:
+    text = report.summary.completed if report.status == "success" else report.feedback.reason_for_next_step
+    return None if text == "None" else text
+
+
+def _saying(text: str | None) -> str:
+    line = " ".join((text or "")[: 10 * _QUOTED_CHARACTERS].split())
+    return line and f": {line[:_QUOTED_CHARACTERS]}{' ...' * (len(line) > _QUOTED_CHARACTERS)}"

@@ -49,6 +49,7 @@ ROUTES = {
     "DELETE /api/flows/{name}": ACT,
     "POST /api/webhooks/{name}": ACT,
     "POST /api/events": ACT,
+    "GET /api/feed": LOOK,
     "GET /api/tickets": LOOK,
     "POST /api/tickets": ACT,
     "GET /api/doctor": LOOK,
