@@ -29,6 +29,7 @@ class Checkout:
         self._setup = records / "setup"  # on disk, to outlast a restart of the worker
         self._writer = records / "writer"
         self._unsaved = records / "unsaved"
+        self._run = records / "run"
         self.guards = records / "guards"
         self.match: Match | None = None
         self.claims = 0  # attempts that are inside or waiting; the shelf counts them
@@ -87,6 +88,13 @@ class Checkout:
         self.note_unsaved(False)
         for picture in self.guards.glob("unsettled-*"):
             picture.unlink()
+
+    def pass_to(self, run: str) -> None:
+        """Guards keep their records by step, and two visits to a node are two runs of one step."""
+        if self.private.is_dir() and not (self._run.exists() and self._run.read_text() == run):
+            for record in self.guards.glob("*.json"):
+                record.unlink()
+            self._run.write_text(run)
 
     def unlock(self) -> None:
         """After a git that was killed with its attempt."""

@@ -7,7 +7,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field
 
 from farm.checkouts.store import Store
@@ -41,25 +41,31 @@ class Ledger:
 
 
 class LedgerFile:
+    """It outlasts the walk's snapshots, as the walk's journal does."""
+
     def __init__(self, store: Store, walk: str) -> None:
-        self._store, self._folder = store, store.ledgers / walk
+        self._store, self._name = store, f"ledgers/{walk}"
+        self._path = store.path / f"{self._name}.json"
+        self._path.parent.mkdir(exist_ok=True)
+
+    def locked(self) -> AbstractContextManager[None]:
+        """No sync of the walk runs meanwhile."""
+        return self._store.locked(self._name)
 
     @contextmanager
     def opened(self) -> Iterator[Ledger]:
-        """For one sync at a time. It is saved at the end, whatever happens."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with self._store.locked(str(self._folder.relative_to(self._store.path) / "sync")):
-            path = self._folder / "ledger.json"
-            ledger = Ledger(**json.loads(path.read_bytes())) if path.exists() else Ledger()
+        """It is saved at the end, whatever happens."""
+        with self.locked():
+            ledger = Ledger(**json.loads(self._path.read_bytes())) if self._path.exists() else Ledger()
             try:
                 yield ledger
             finally:
                 self.save(ledger)
 
     def save(self, ledger: Ledger) -> None:
-        draft = self._folder / "ledger.draft"
+        draft = self._path.with_suffix(".draft")
         with draft.open("w") as file:
             json.dump(asdict(ledger), file)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(self._folder / "ledger.json")
+        draft.replace(self._path)

@@ -8,7 +8,6 @@ prove nothing: they may be what a refused push left. Whoever relies on such obje
 import fcntl
 import io
 import os
-import shutil
 import struct
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -43,7 +42,6 @@ class Store:
         self.path = home.absolute() / "snapshots.git"
         self.git = Git(self.path, config=_CONFIGURATION)
         self._arrivals = self.path / "arrivals"  # a file for each run, since a packed ref has no age
-        self.ledgers = self.path / "ledgers"  # for each walk, a folder about its ticket's branch
         self.path.mkdir(mode=0o700, exist_ok=True)
         if not self._arrivals.exists():
             with self.locked("making"):
@@ -124,7 +122,6 @@ class Store:
         self.drop(ref for ref in self.refs("refs/runs") if ref.split("/")[2] in gone)
         for run in gone:
             (self._arrivals / run).unlink(missing_ok=True)
-            shutil.rmtree(self.ledgers / run, ignore_errors=True)
 
     def collect(self) -> None:
         """Packs what is kept, and removes the rest. Pushes and fetches wait only while it prunes."""

@@ -102,6 +102,7 @@ class _Sync:
         return state
 
     def _begin(self, origin: Origin) -> Synced:
+        self._ledger.given, self._ledger.offered_by = {}, -1  # after a lost database, syncs are numbered anew
         listing = self._look(origin, None)
         if not (head := listing.tip or listing.base):
             lack = f"no branch or tag {origin.base!r}" if origin.base else "no commit on its default branch"

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from farm import protocol
 from farm.coordinator.runs import Runs
-from farm.journal import queries
+from farm.journal import queries, retention
 from farm.mail import Answerer
 from farm.messages import Notice
 from farm.presence import Presence
@@ -66,7 +66,10 @@ class Roll:
         }
         if candidates := {run for runs in spare.values() for run in runs}:
             # A run that the journal does not know may be from after its backup: those files could be the only copy.
-            ended = queries.ended_among(journal, candidates)
+            ended, walks = queries.ended_among(journal, candidates), retention.walks_among(journal, candidates)
+            if walks:  # a walk's checkout waits between its visits, so it is asked about until the walk ends
+                ended |= retention.ended_walks_among(journal, walks)
+                self._told -= {(id, walk) for id, held in spare.items() for walk in held if walk in walks}
             named = {id: [run for run in runs if run in ended] for id, runs in spare.items()}
             self._answerer.answer({id: Notice(ended=runs) for id, runs in named.items() if runs})
 

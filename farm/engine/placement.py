@@ -6,7 +6,7 @@ from farm.engine import entries
 from farm.engine.decision import Decision
 from farm.engine.state import RunState
 from farm.engine.steps import StepState
-from farm.roster import Roster, queue_of_attached_run, queue_of_worker
+from farm.roster import Roster, Worker, queue_of_attached_run, queue_of_worker
 
 _CROWDED = 2  # times the burden of the best other worker
 
@@ -70,10 +70,12 @@ def follow_checkout(decision: Decision) -> None:
         return
     if route_of(run, step, roster) and not _could_start_sooner(run, step, roster, 1):
         return
-    if run.checkout and roster.may_be_back_at_once(run.checkout.worker_id):
+    holder = run.checkout.worker_id if run.checkout else _last_visits_worker(run)
+    if holder and roster.may_be_back_at_once(holder):
         return
-    # One that can take every step saves a later move.
-    worker = roster.home_for(run.checkout_needs) or roster.home_for(step.needs)
+    worker = _best_home(run, step, roster)
+    if not run.checkout and holder and (last := roster.serving(holder)) and last.meets(step.needs):
+        worker = worker if _is_worth_leaving(roster, last, worker, added=1) else last
     if worker and not (run.checkout and run.checkout.worker_id == worker.id):
         decision.record(
             entries.CheckoutPlaced(
@@ -81,7 +83,7 @@ def follow_checkout(decision: Decision) -> None:
                 worker_id=worker.id,
                 worker=worker.name,
                 host=worker.host,
-                directory=f"{worker.checkouts}/{run.id}",
+                directory=f"{worker.checkouts}/{run.start.visit.walk if run.start.visit else run.id}",
             )
         )
 
@@ -90,5 +92,24 @@ def _could_start_sooner(run: RunState, step: StepState, roster: Roster, factor: 
     """Until its first attempt a checkout costs nothing to move, so a worker that joins late gets its share."""
     if run.checkout_used or not run.checkout or not (home := roster.serving(run.checkout.worker_id)):
         return False
-    best = roster.home_for(run.checkout_needs) or roster.home_for(step.needs)
+    best = _best_home(run, step, roster)
+    if home.id == _last_visits_worker(run):
+        return _is_worth_leaving(roster, home, best)
     return best is not None and roster.burden(home) > max(1, factor * roster.burden(best, added=1))
+
+
+def _best_home(run: RunState, step: StepState, roster: Roster) -> Worker | None:
+    """One that can take every step saves a later move."""
+    return roster.home_for(run.checkout_needs) or roster.home_for(step.needs)
+
+
+def _last_visits_worker(run: RunState) -> str | None:
+    return run.start.visit.worker_id if run.start.visit else None
+
+
+def _is_worth_leaving(roster: Roster, home: Worker, other: Worker | None, added: int = 0) -> bool:
+    """A ticket's checkout has been set up, so it moves only from a full worker to a free or a far emptier one."""
+    if other is None or (burden := roster.burden(home, added)) <= 1:
+        return False
+    there = roster.burden(other, added=1)
+    return there <= 1 or burden > _CROWDED * there

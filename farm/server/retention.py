@@ -1,17 +1,19 @@
-"""POST /api/gc: removes runs that ended long ago, and files that belong to no run.
+"""POST /api/gc: removes runs that ended long ago, the snapshots of such walks, and files that belong to neither.
 
 A run leaves the journal first and at once, so no listed run lacks its files. Whatever an interruption leaves behind
 then belongs to no run, and a later pass takes it.
 """
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 
 from farm import limits
+from farm.checkouts.ledger import LedgerFile
 from farm.checkouts.store import Store
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import Conflict, RemoveRuns
@@ -20,6 +22,7 @@ from farm.records import Record
 from farm.server.access import Owner
 
 _ENTRIES_AT_ONCE = 10_000  # the loop decides nothing while it deletes
+_WALKS_AT_ONCE = 100  # each takes an open file
 _LONGEST_SUBMIT = timedelta(hours=1)  # a submit sends its files before its run exists
 
 
@@ -51,13 +54,15 @@ class Retention:
                 sizes = retention.ended_before(connection, cutoff)
             removed = list(sizes) if dry_run else self._remove_from_journal(sizes)
             if not dry_run:
-                self._remove_files([*removed, *leftovers])
+                self._remove_files([*removed, *leftovers], cutoff)
         return Removal(dry_run=dry_run, ended_before=cutoff, runs=removed, leftovers=leftovers)
 
     def _leftovers(self, untouched_since: datetime) -> list[str]:
         logs, snapshots = self._coordinator.logs.run_ids(), self._store.run_ids()
         recent = {run for found in (logs, snapshots) for run, at in found.items() if at >= untouched_since}
-        return sorted(self._unknown({*logs, *snapshots} - recent))
+        unknown = self._unknown({*logs, *snapshots} - recent)
+        with self._coordinator.database.connect() as connection:
+            return sorted(unknown - retention.walks_among(connection, unknown))
 
     def _remove_from_journal(self, sizes: Mapping[str, int]) -> list[str]:
         for batch in _batches(sizes):
@@ -65,16 +70,30 @@ class Retention:
         gone = self._unknown(set(sizes))
         return [run for run in sizes if run in gone]
 
-    def _remove_files(self, run_ids: list[str]) -> None:
+    def _remove_files(self, run_ids: list[str], cutoff: datetime) -> None:
         try:
             for run in run_ids:
                 self._coordinator.logs.remove(run)
             self._store.forget(run_ids)
+            self._forget_walks(cutoff)
             self._store.collect()
         except OSError as error:
             raise Conflict(
                 f"cannot remove files on the coordinator: {error}; mend that, and run `farm gc` again"
             ) from None
+
+    def _forget_walks(self, cutoff: datetime) -> None:
+        def closed(ids: Collection[str]) -> set[str]:
+            with self._coordinator.database.connect() as connection:
+                return retention.walks_closed_before(connection, ids, cutoff)
+
+        walks = sorted(closed(self._store.run_ids()))
+        for first in range(0, len(walks), _WALKS_AT_ONCE):
+            batch = walks[first : first + _WALKS_AT_ONCE]
+            with ExitStack() as syncs_held_off:
+                for walk in batch:
+                    syncs_held_off.enter_context(LedgerFile(self._store, walk).locked())
+                self._store.forget(closed(batch))  # asked again, since one may have been restarted
 
     def _unknown(self, run_ids: set[str]) -> set[str]:
         with self._coordinator.database.connect() as connection:

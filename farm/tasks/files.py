@@ -77,7 +77,7 @@ class AttemptWithFiles:
             return self._shelf.scratch_copy()
         if self._files.checkout == "own":
             return self._shelf.copy_for(self._order.run, self._order.step.id)
-        return self._shelf.of_run(self._order.run)
+        return self._shelf.of_run(self._files.place or self._order.run)
 
     def _work_in(self, checkout: Checkout) -> Outcome:
         prepare = partial(self._prepare, checkout)
@@ -117,6 +117,8 @@ class AttemptWithFiles:
     def _prepare(self, checkout: Checkout) -> None:
         wanted = self._files.snapshot
         with self._failing_as("cannot restore the run's files"):
+            if self._files.place:
+                checkout.pass_to(self._order.run)
             match, checkout.match = self._may_stay(checkout, checkout.match), None
             checkout.unlock()
             if not self._kept_files and (lost := self._order.previous) and lost.token == checkout.last_writer()[1]:
@@ -147,6 +149,8 @@ class AttemptWithFiles:
                 if match.looks != wanted:
                     match = self._deal_with_setups_files(checkout, match)
                 checkout.note_setup(made_files=match.looks != wanted)
+        if self._files.place:
+            checkout.pass_to(self._order.run)  # again, since it may have been made anew
         checkout.match = replace(match, doubtful=True)
 
     def _deal_with_setups_files(self, checkout: Checkout, match: Match) -> Match:

@@ -1,0 +1,101 @@
+"""A ticket's branch with its three parties: a git host, a person with a clone, and an agent in the ticket's checkout."""
+
+import shutil
+from types import SimpleNamespace
+
+from farm.checkouts import snapshot
+from farm.checkouts.git import Git, make_bare
+from farm.checkouts.repositories import Source
+from farm.checkouts.restoring import restore
+from farm.checkouts.store import Store
+from farm.checkouts.taking import take
+from farm.ticketing.branches import Branches
+from farm.walks.chores import Errand, Sync
+from farm.walks.events import Done
+from tests.support.checkouts import REPOSITORY, shell
+
+BRANCH = "farm/shop-1"
+
+
+class Parties:
+    def __init__(self, root):
+        self.root, self.host, self.clone, self.checkout = root, root / "host.git", root / "clone", root / "checkout"
+        shell(self.clone, f"{REPOSITORY}; git clone -q --bare . ../host.git; git remote add origin ../host.git")
+        self.store = Store(root)
+        self.repository = SimpleNamespace(source=Source.of(str(self.host)), base=None)
+        self.branches = Branches(self.store, SimpleNamespace(of=lambda _: self.repository))
+        self.number, self.snapshot, self.errand = 0, None, None
+
+    def sync(self, message="shop-1: Mend the sum (implement)"):
+        self.number += 1
+        chore = Sync(snapshot=self.snapshot, message=message)
+        about = {"walk": "walk", "repo": "shop", "ticket": "shop-1", "claim": "wf:ship", "branch": BRANCH}
+        self.errand = Errand(number=self.number, chore=chore, **about)
+        return self.repeat()
+
+    def repeat(self):
+        result = self.branches.sync(self.errand)
+        self.snapshot = result.snapshot or self.snapshot
+        return result
+
+    def works(self, script, keep=()):
+        """As a worker runs a step: restores the snapshot, runs it and saves. Returns what it printed."""
+        shutil.rmtree(private := self.root / "private", ignore_errors=True)
+        make_bare(private)
+        self.checkout.mkdir(exist_ok=True)
+        git = Git(private, self.checkout, (self.store.path / "objects",))
+        restore(git, self.store.git, snapshot.read(self.store.git, self.snapshot), keep, git.environment())
+        said = shell(self.checkout, script)
+        taken = take(git, keep)
+        with self.store.spool() as pack:
+            taken.git.pack([taken.id], [self.snapshot], pack)
+            self.store.receive("run", "token", taken.id, pack)
+        self.snapshot = taken.id
+        return said
+
+    def visit(self, script, keep=()):
+        self.works(script, keep)
+        return self.synced()
+
+    def synced(self):
+        result = self.sync()
+        assert isinstance(result, Done), result
+        return result
+
+    def person(self, script, push="git push -q origin HEAD"):
+        """Works on the branch as the host has it, and pushes. Returns their commit."""
+        get = f"git fetch -q origin; git checkout -qB {BRANCH} origin/{BRANCH}"
+        return shell(self.clone, f"{get}; {{ {script}; }} >&2; {push}; git rev-parse HEAD").strip()
+
+    def git(self, arguments):
+        return shell(self.host, f"git {arguments}").strip()
+
+    def hook(self, script):
+        (path := self.host / "hooks/pre-receive").write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+
+    @property
+    def state(self):
+        return snapshot.read(self.store.git, self.snapshot)
+
+    @property
+    def tip(self):
+        return self.git(f"rev-parse {BRANCH}")
+
+    @property
+    def refs(self):
+        return self.git("for-each-ref --format='%(refname:short)'").split()
+
+    @property
+    def commits(self):
+        return self.git(f"rev-list main..{BRANCH}").split()
+
+    @property
+    def files(self):
+        """Those that differ from the base's, with their text."""
+        names = self.git(f"diff --name-only main {BRANCH}").split()
+        return {name: self.git(f"show {BRANCH}:{name}") for name in names}
+
+
+def commit(name, text):
+    return f"echo {text} > {name}; git add -A; git commit -qm '{name} is {text}'"
