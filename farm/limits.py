@@ -12,6 +12,8 @@ FLOW_VALUES = 1_000_000  # keys and values of a flow, with its aliases and `defa
 FLOW_CHARACTERS = 32 * MIB  # its text, likewise
 PARAMS_BYTES = 4 * MIB  # the values of one flow's parameters, as JSON
 NODES = 1000  # of a workflow
+IMPORTED_WORKFLOWS = 200
+INSTRUCTION_FILE_BYTES = 1 * MIB  # that an import copies
 NAME_CHARACTERS = 512  # an id, name, label, CLI or model
 
 OUTPUT_TAIL_BYTES = 64 * KIB

@@ -14,6 +14,7 @@ from farm.cli import (
     feed,
     flows,
     gc,
+    importing,
     inspecting,
     local,
     opening,
@@ -22,9 +23,11 @@ from farm.cli import (
     retrying,
     running,
     steering,
+    ticket_recovery,
     tickets,
     tokens,
     worker,
+    workflows,
 )
 from farm.errors import FarmError
 
@@ -58,7 +61,10 @@ app = typer.Typer(
 for group, verbs in _VERBS.items():
     for verb in verbs:
         app.command(rich_help_panel=group)(verb)
+app.command("import", rich_help_panel="Write flows")(importing.import_project)
 app.add_typer(flows.app, name="flow", rich_help_panel="Start them on events and schedules")
+tickets.app.command()(ticket_recovery.recover)
+app.add_typer(workflows.app, name="workflow", rich_help_panel="Let tickets drive them")
 app.add_typer(tickets.app, name="ticket", rich_help_panel="Let tickets drive them")
 app.add_typer(repositories.app, name="repo", rich_help_panel="Operate the farm")
 app.add_typer(tokens.app, name="token", rich_help_panel="Operate the farm")

@@ -1,9 +1,14 @@
-"""Empties the outbox during one term as the leader. A lane with work has a thread, so it can hold up only itself."""
+"""Empties the outbox during one term as the leader. A lane with work has a thread, so it can hold up only itself.
+
+Lanes named `GROUP/NAME` go to one place, and share a few threads.
+"""
 
 import logging
+import random
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import timedelta
 
@@ -12,7 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from farm import limits
 from farm.journal import outbox
-from farm.journal.outbox import Due, Parcel, Undelivered
+from farm.journal.outbox import LONGEST_RETRY_AFTER, Due, Parcel, Undelivered, group_of
 
 logger = logging.getLogger(__name__)
 
@@ -22,13 +27,13 @@ Destination = Callable[[Parcel], None]
 _LOOK_SECONDS = 2  # for what other connections enqueue
 _PRUNE_SECONDS = 3600
 _LONGEST_BACKOFF_SECONDS = 300
-_LONGEST_RETRY_AFTER = timedelta(hours=1)
+_JITTER = 0.2
 
 
 class Deliverer:
-    def __init__(self, database: Engine, destinations: Mapping[str, Destination]) -> None:
-        """`destinations` is by kind."""
-        self._database, self._destinations = database, destinations
+    def __init__(self, database: Engine, destinations: Mapping[str, Destination], vital: Collection[str] = ()) -> None:
+        """`destinations` is by kind. Parcels of the `vital` kinds are never given up."""
+        self._database, self._destinations, self._vital = database, destinations, vital
         self.kinds = list(destinations)
         self._busy: set[str] = set()
         self._stirred, self._closed = threading.Event(), threading.Event()
@@ -56,16 +61,22 @@ class Deliverer:
     def _look(self) -> float:
         """Returns the seconds until the next look."""
         with self._database.connect() as connection:
+            if not self._prune_at:  # whoever restarts a farm has often just mended what held them up
+                outbox.hurry(connection, self._vital)
             if time.monotonic() >= self._prune_at:
                 outbox.prune(connection, timedelta(days=limits.OUTBOX_KEPT_DAYS), self.kinds)
                 self._prune_at = time.monotonic() + _PRUNE_SECONDS
             if not self._destinations:
                 return _PRUNE_SECONDS
             lanes = outbox.lanes(connection, self.kinds)
-        waits = {lane: wait.total_seconds() for lane, wait in lanes.items() if lane not in self._busy}
-        for lane in (lane for lane, wait in waits.items() if wait <= 0):
-            self._busy.add(lane)
-            threading.Thread(target=self._empty, args=(lane,), name="outbox lane", daemon=True).start()
+        busy = self._busy.copy()
+        waits = {lane: wait.total_seconds() for lane, wait in lanes.items() if lane not in busy}
+        threads = Counter(map(group_of, busy))
+        for lane in sorted(waits, key=waits.__getitem__):
+            if waits[lane] <= 0 and threads[group_of(lane)] < limits.ERRANDS_AT_ONCE:
+                threads[group_of(lane)] += 1
+                self._busy.add(lane)
+                threading.Thread(target=self._empty, args=(lane,), name="outbox lane", daemon=True).start()
         return min([_LOOK_SECONDS, *(wait for wait in waits.values() if wait > 0)])
 
     def _empty(self, lane: str) -> None:
@@ -94,15 +105,23 @@ class Deliverer:
         return None
 
     def _note(self, due: Due, failure: Undelivered | None) -> None:
+        if failure and self._closed.is_set():
+            return  # the next leader owes it no pause
+        vital = due.parcel.kind in self._vital
         with self._database.connect() as connection:
             if failure is None:
                 outbox.settle(connection, due.position, None)
-            elif failure.for_good or due.age > timedelta(hours=limits.OUTBOX_TRIED_HOURS):
+            elif not vital and (failure.for_good or due.age > timedelta(hours=limits.OUTBOX_TRIED_HOURS)):
                 logger.warning("%s: gave up on %s: %s", due.parcel.lane, due.parcel.key, failure)
                 outbox.settle(connection, due.position, str(failure))
             else:
                 if not due.failures:
                     logger.warning("%s: will try %s again: %s", due.parcel.lane, due.parcel.key, failure)
-                backoff = timedelta(seconds=min(2**due.failures, _LONGEST_BACKOFF_SECONDS))
-                delay = max(backoff, min(failure.retry_after, _LONGEST_RETRY_AFTER))
+                delay = max(backoff(due.failures, vital=vital), min(failure.retry_after, LONGEST_RETRY_AFTER))
                 outbox.postpone(connection, due.position, delay, str(failure))
+
+
+def backoff(failures: int, *, vital: bool) -> timedelta:
+    """`failures` are those before this one. Vital parcels fail in crowds, which the jitter breaks up."""
+    seconds = 2 ** min(failures, 10) * (2 * random.uniform(1 - _JITTER, 1 + _JITTER) if vital else 1)
+    return timedelta(seconds=min(seconds, _LONGEST_BACKOFF_SECONDS))

@@ -26,6 +26,7 @@ from farm.journal.writer import Writer
 from farm.notices import notice
 from farm.notices.webhook import Webhook
 from farm.redis_link import TERM, Deposed
+from farm.walks.state import Walk
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Activity:
     live_runs: int  # but for those that only wait for people, with no time limit and no `farm run` asking
     submitted_runs: int  # those that need the farm's own workers
     idle_seconds: float
+    busy_walks: int  # those with writes still to make
 
 
 class Coordinator:
@@ -47,6 +49,8 @@ class Coordinator:
         self.evaluator = Evaluator()
         self.on_ended: Callable[[list[str]], None] = lambda _: None
         self._destinations: dict[str, Destination] = {}
+        self._errand_kinds: list[str] = []
+        self._deliverer: Deliverer | None = None
         self._app = app
         self._loop: Loop | None = None
         self._unanswered: set[Future[str]] = set()
@@ -68,6 +72,15 @@ class Coordinator:
         """Before it runs."""
         self._destinations[notice.KIND] = Webhook(url)
 
+    def send_errands_to(self, kind: str, destination: Destination) -> None:
+        """Before it runs. They are never given up."""
+        self._destinations[kind] = destination
+        self._errand_kinds.append(kind)
+
+    def stir_outbox(self) -> None:
+        if self._deliverer:
+            self._deliverer.stir()
+
     def notify(self, connection: Connection, news: notice.Notice) -> None:
         """From any thread, inside the caller's transaction. Without FARM_NOTIFY_URL it does nothing."""
         if self.notifies:
@@ -86,11 +99,24 @@ class Coordinator:
         request.answer.add_done_callback(self._unanswered.discard)
         return request.answer
 
+    def open_walk(self, id: str) -> Walk | None:
+        """Only to be glanced at: the loop changes it, and it may be ahead of the journal."""
+        return self._require_lead().walks.open.get(id)
+
+    def walks_in(self, workflow: str) -> int:
+        """Those that count against its `maxTickets`."""
+        return self._require_lead().walks.in_progress[workflow]
+
+    def repos_with_walks(self) -> set[str]:
+        return {walk.terms.repo for walk in list(self._require_lead().walks.open.values())}
+
     def activity(self) -> Activity:
-        runs = self._require_lead().runs
+        loop = self._require_lead()
+        runs = loop.runs
+        busy_walks = sum(bool(it.pending) for it in list(loop.walks.open.values()))
         live = [it for it in list(runs.live.values()) if it.id not in runs.resting or runs.roster.attached_to(it.id)]
         idle_seconds = 0 if live else time.monotonic() - self._last_active
-        return Activity(len(live), sum(not run.start.attachment for run in live), idle_seconds)
+        return Activity(len(live), sum(not run.start.attachment for run in live), idle_seconds, busy_walks)
 
     def run(self) -> None:
         """Returns when stopped. Raises only what no waiting can mend."""
@@ -125,7 +151,7 @@ class Coordinator:
             return
         writer.term = max(writer.term, self._least_term)
         try:
-            deliverer = Deliverer(self.database, self._destinations)
+            deliverer = self._deliverer = Deliverer(self.database, self._destinations, self._errand_kinds)
             loop = Loop(
                 writer, self.redis, self._app, self.logs, self.evaluator, deliverer, self.lease_ms, self._note_ended
             )

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from pydantic import JsonValue
 from sqlalchemy import Connection, Interval, delete, func, or_, select, type_coerce, update
 from sqlalchemy.dialects.postgresql import distinct_on, insert
 
 from farm.journal.tables import outbox
+
+LONGEST_RETRY_AFTER = timedelta(hours=1)
 
 _WAITING = outbox.c.settled_at.is_(None)
 _AGE = type_coerce(func.now() - outbox.c.created_at, Interval)
@@ -50,6 +52,19 @@ class Standing:
     error: str | None  # the latest since then
 
 
+@dataclass(frozen=True)
+class Retry:
+    """Of a parcel that has failed and will be tried again."""
+
+    attempt: int  # the tries so far
+    last_error: str
+    next_retry_at: datetime
+
+
+def group_of(lane: str) -> str:
+    return lane.rpartition("/")[0] or lane
+
+
 def enqueue(connection: Connection, parcels: Sequence[Parcel]) -> None:
     """Call it inside the transaction that records the decision. The leader finds them within a few seconds."""
     if parcels:
@@ -86,6 +101,20 @@ def withdraw(connection: Connection, keys: Collection[str]) -> None:
 def postpone(connection: Connection, position: int, delay: timedelta, error: str) -> None:
     waiting = update(outbox).where(_WAITING, outbox.c.position == position)
     connection.execute(waiting.values(due_at=func.now() + delay, failures=outbox.c.failures + 1, error=error))
+
+
+def hurry(connection: Connection, kinds: Collection[str], lanes_from: str = "") -> int:
+    """Makes the postponed parcels due, in the lanes whose names begin so. Returns how many there were."""
+    postponed = update(outbox).where(_WAITING, outbox.c.kind.in_(kinds), outbox.c.due_at > func.now())
+    query = postponed.where(outbox.c.lane.startswith(lanes_from, autoescape=True))
+    return connection.execute(query.values(due_at=func.now())).rowcount
+
+
+def retries(connection: Connection, lanes: Collection[str]) -> dict[str, Retry]:
+    """By lane, for those of them whose first parcel has failed."""
+    query = select(outbox.c.lane, outbox.c.failures, outbox.c.error, outbox.c.due_at)
+    rows = connection.execute(query.where(_WAITING, outbox.c.lane.in_(lanes), outbox.c.failures > 0))
+    return {row.lane: Retry(row.failures, row.error, row.due_at) for row in rows}
 
 
 def prune(connection: Connection, kept_for: timedelta, kinds: Collection[str]) -> None:

@@ -54,7 +54,7 @@ class Watch(threading.Thread):
             supervisor.note_need()
         if not supervisor.is_unneeded_for(period):
             return
-        if url and activity and self._has_triggers(url):
+        if url and activity and (activity["busy_walks"] or self._has_triggers(url) or self._has_workflows(url)):
             supervisor.note_need()
         supervisor.stop_if_unneeded_for(period)
 
@@ -62,6 +62,9 @@ class Watch(threading.Thread):
         """In doubt it has, since a schedule that stops does so in silence."""
         flows = probes.read_api(url, "/api/flows", self._supervisor.launch.token, _PROBE_SECONDS)
         return flows is None or any(flow["triggers"] or flow["waiting_events"] for flow in flows)
+
+    def _has_workflows(self, url: str) -> bool:
+        return probes.read_api(url, "/api/workflows", self._supervisor.launch.token, _PROBE_SECONDS) != []
 
     def _keep_house(self) -> None:
         layout, parts = self._supervisor.layout, self._supervisor.parts

@@ -32,6 +32,9 @@ from farm.server.snapshots import Snapshots
 from farm.server.steering import Steering
 from farm.server.tickets import Tickets
 from farm.server.tokens import Tokens
+from farm.server.workflows import Workflows
+from farm.ticketing.catalog import BadWorkflow
+from farm.ticketing.service import Ticketing
 from farm.tokens import BadName
 from farm.triggers.catalog import BadFlow
 from farm.triggers.events import BadEvent
@@ -46,6 +49,7 @@ _STATUS_OF = {
     BadKey: 422,
     BadSetting: 422,
     BadFlow: 422,
+    BadWorkflow: 422,
     BadEvent: 422,
     NotWhole: 422,
     GitError: 422,
@@ -61,7 +65,9 @@ def make_http_app(
     retention_days: float,
     public_url: str | None = None,
     on_event: Callable[[], None] = lambda: None,
+    ticketing: Ticketing | None = None,
 ) -> FastAPI:
+    ticketing = ticketing or Ticketing(coordinator)
     app = FastAPI(title="farm", openapi_url=None)
     reader = RunReader(coordinator.database)
     store = Store(coordinator.home)
@@ -76,6 +82,7 @@ def make_http_app(
     app.include_router(Steering(coordinator, reader).router)
     app.include_router(Tickets(coordinator).router)
     app.include_router(Feed(coordinator.database).router)
+    app.include_router(Workflows(coordinator, ticketing).router)
     tokens = Tokens(coordinator)
     app.include_router(tokens.router)
     app.include_router(Retention(coordinator, store, retention_days).router)

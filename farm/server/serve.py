@@ -18,6 +18,7 @@ from farm.journal.database import cause_of, open_database
 from farm.redis_link import connect, lasting_cause
 from farm.server.app import make_http_app
 from farm.tasks.app import make_app
+from farm.ticketing.service import Ticketing
 from farm.triggers.alarms import Alarms
 from farm.triggers.rounds import Rounds
 
@@ -39,8 +40,9 @@ def serve(
     coordinator: Coordinator, listener: socket.socket, token: str, retention_days: float, public_url: str | None
 ) -> None:
     rounds = Rounds(coordinator, Alarms(coordinator.notify))
+    ticketing = Ticketing(coordinator)
     config = uvicorn.Config(
-        make_http_app(coordinator, token, retention_days, public_url, rounds.wake),
+        make_http_app(coordinator, token, retention_days, public_url, rounds.wake, ticketing),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -64,6 +66,7 @@ def serve(
         coordinating = thread.submit(coordinator.run)
         coordinating.add_done_callback(exit_soon)
         rounds.start()
+        ticketing.polling.start()
         try:
             server.run([listener])
         finally:

@@ -1,0 +1,99 @@
+"""The added workflows: what one must pass, and the terms on which a ticket walks through it."""
+
+from collections.abc import Iterator
+
+from pydantic import ValidationError
+
+from farm import limits
+from farm.adapters.trackers.tracker import TrackerError
+from farm.errors import FarmError
+from farm.flows.model import Budget
+from farm.flows.problems import quoted
+from farm.ticketing.branches import branch_name
+from farm.ticketing.choice import CURRENT_USER
+from farm.ticketing.trackers import Connected, Trackers
+from farm.tickets.model import START, Terms, Ticket, Workflow
+from farm.tickets.task_config import Filters, task_config
+from farm.workflows.binding import bound
+from farm.workflows.graph import objections
+
+
+class BadWorkflow(FarmError):
+    pass
+
+
+def terms_of(repo: Connected, workflow: Workflow, ticket: Ticket) -> Terms:
+    return Terms(
+        repo=repo.name,
+        tracker=repo.kind,
+        statuses=repo.tracker.statuses,
+        has_mailboxes=repo.tracker.has_mailboxes,
+        repo_config=repo.task_config,
+        agent_env=repo.tracker.agent_env(),
+        workflow=_bound(workflow, repo),
+        branch=branch_name(workflow, ticket),
+    )
+
+
+def check(workflow: Workflow, trackers: Trackers) -> list[str]:
+    """Returns what a person should know before it is left to run. The loader says much of this better."""
+    if not can_name_a_workflow(workflow.name):
+        raise BadWorkflow(f"a workflow's name is up to {limits.ADDED_NAME_CHARACTERS} letters and digits")
+    if found := objections(workflow):
+        raise BadWorkflow("; ".join(found))
+    warnings = []
+    if workflow.budget is None or workflow.budget == Budget(window=workflow.budget.window):
+        warnings.append("the workflow has no budget, and nobody will be watching; give it one, such as `budget: $20`")
+    for name in workflow.repos:
+        try:
+            repo = trackers.of(name)
+            _bound(workflow, repo)
+            found = repo.tracker.objections(*_named_in(workflow, repo))
+        except TrackerError as error:
+            raise BadWorkflow(f"repository {quoted(name)}: {error}") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise BadWorkflow(f"taskConfig.{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        if found:
+            raise BadWorkflow(f"repository {quoted(name)}: {'; '.join(found)}")
+        warnings += _cautions_about_filters(workflow, repo)
+    return warnings
+
+
+def can_name_a_workflow(name: str) -> bool:
+    return name.isprintable() and 0 < len(name) <= limits.ADDED_NAME_CHARACTERS
+
+
+def _bound(workflow: Workflow, repo: Connected) -> Workflow:
+    try:
+        return bound(workflow, repo.cli)
+    except FarmError as error:
+        raise BadWorkflow(f"workflow {workflow.name} in repository {repo.name}: {error}") from None
+
+
+def _named_in(workflow: Workflow, repo: Connected) -> tuple[list[str], list[str]]:
+    """Its statuses, and its assignees."""
+    filters = task_config(repo.task_config, workflow).filters
+    statuses: list[str | None] = [*filters.parent_statuses]
+    assignees = [it for it in filters.assignees if it != CURRENT_USER]
+    for name, node in workflow.nodes.items():
+        config = task_config(repo.task_config, workflow, name)
+        statuses += [config.transition_to.parent_status, node.fallback_status, *(it.status for it in node.on_success)]
+        if node.type:
+            assignees.append(config.assignee)
+            if workflow.mailboxes and repo.tracker.has_mailboxes:
+                statuses.append(config.transition_to.task_status)
+    return list(dict.fromkeys(filter(None, statuses))), list(dict.fromkeys(filter(None, assignees)))
+
+
+def _cautions_about_filters(workflow: Workflow, repo: Connected) -> Iterator[str]:
+    filters = task_config(repo.task_config, workflow).filters
+    if filters == Filters() and not all(route.status for route in workflow.nodes[START].on_success):
+        yield (
+            f"the workflow has no filter, so it claims every open ticket of {repo.name}; "
+            "give it one, such as `taskConfig: {filters: {labels: [farm]}}`"
+        )
+    for status in filters.parent_statuses:
+        for own in (repo.tracker.statuses.open, repo.tracker.statuses.working):
+            if status != own and status.casefold() == own.casefold():
+                yield f"filters heed letter case, so {quoted(status)} matches nothing in {repo.name}; write {own}"

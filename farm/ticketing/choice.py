@@ -1,0 +1,97 @@
+"""What a poll does about one ticket. No I/O."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from farm.flows.problems import printable, quoted
+from farm.journal.workflows import Indexed
+from farm.tickets.model import START, Ticket, Workflow
+from farm.tickets.task_config import Filters
+from farm.walks.rules import entry_for
+
+CURRENT_USER = "currentUser()"
+_CLAIM = "wf:"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A workflow as one repository has it."""
+
+    workflow: Workflow
+    filters: Filters
+    user: str = ""  # whom `currentUser()` means
+
+
+@dataclass(frozen=True)
+class Begin:
+    workflow: Workflow
+
+
+@dataclass(frozen=True)
+class Orphan:
+    """Claimed, with no walk on record: either a person put the label on, or the database was lost."""
+
+    workflow: Workflow
+
+
+@dataclass(frozen=True)
+class Follow:
+    walk: Indexed
+
+
+@dataclass(frozen=True)
+class LeaveAlone:
+    why: str
+
+
+Choice = Begin | Orphan | Follow | LeaveAlone | None
+
+
+def choose(ticket: Ticket, offers: Mapping[str, Offer], walks: Sequence[Indexed]) -> Choice:
+    """`offers` is by name, and `walks` are all that the ticket has had."""
+    if live := next((walk for walk in walks if walk.ended_at is None), None):
+        return Follow(live)
+    if any(walk.chores for walk in walks):
+        return None  # the tracker has yet to hear how it ended
+    claims = claims_of(ticket)
+    if len(claims) > 1:
+        return LeaveAlone(f"it has several claims ({', '.join(quoted(_CLAIM + it) for it in claims)}); leave one")
+    if claims and claims[0] not in offers:
+        label = quoted(_CLAIM + claims[0])
+        return LeaveAlone(f"its label {label} names no workflow of this repository; add that, or remove the label")
+    names = claims or [name for name, offer in offers.items() if _takes(offer, ticket)]
+    if len(names) > 1:
+        return LeaveAlone(
+            f"it matches the workflows {' and '.join(names)}; label it {_CLAIM}{names[0]}, say, to choose"
+        )
+    if not names:
+        return None
+    workflow = offers[names[0]].workflow
+    if ended := next((walk for walk in walks if walk.workflow == workflow.name), None):
+        return Begin(workflow) if was_moved_to_an_entry(ticket, workflow, ended) else None
+    if claims and not walks:
+        return Orphan(workflow)
+    return Begin(workflow) if entry_for(workflow, ticket.status) else None
+
+
+def claims_of(ticket: Ticket) -> list[str]:
+    return sorted({label.removeprefix(_CLAIM) for label in ticket.labels if label.startswith(_CLAIM)})
+
+
+def was_moved_to_an_entry(ticket: Ticket, workflow: Workflow, walk: Indexed) -> bool:
+    entries = {route.status.casefold() for route in workflow.nodes[START].on_success if route.status}
+    moved = printable(ticket.status).casefold() != walk.ticket_status.casefold()
+    return moved and not walk.chores and ticket.status.casefold() in entries
+
+
+def _takes(offer: Offer, ticket: Ticket) -> bool:
+    filters, labels = offer.filters, set(ticket.labels)
+    wanted = {(offer.user if it == CURRENT_USER else it).casefold() for it in filters.assignees}
+    return (
+        (not filters.parent_statuses or ticket.status in filters.parent_statuses)
+        and (not filters.issue_types or ticket.type in filters.issue_types)
+        and labels.issuperset(filters.labels)
+        and labels.isdisjoint(filters.without_labels)
+        and (not wanted or any(it.casefold() in wanted for it in ticket.assignees))
+        and entry_for(offer.workflow, ticket.status) is not None
+    )

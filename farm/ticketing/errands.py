@@ -1,0 +1,110 @@
+"""The outbox's destination for walks' chores. A result is in the walk's journal before its parcel is settled."""
+
+import logging
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from farm.adapters.trackers.tracker import TrackerError, storable
+from farm.coordinator.leadership import Coordinator
+from farm.coordinator.requests import NotLeading, SteerWalk
+from farm.engine.decision import Refusal
+from farm.errors import FarmError
+from farm.journal import outbox
+from farm.journal.outbox import Parcel, Undelivered
+from farm.ticketing.branches import Branches
+from farm.ticketing.outages import Outage
+from farm.ticketing.tracker_chores import carry_out
+from farm.ticketing.trackers import Trackers
+from farm.walks import chores
+from farm.walks.chores import Errand, Sync
+from farm.walks.events import Done, Troubled
+
+logger = logging.getLogger(__name__)
+
+KINDS = (chores.TRACKER, chores.BRANCH)
+
+
+class Errands:
+    def __init__(
+        self, coordinator: Coordinator, trackers: Trackers, branches: Branches, on_told: Callable[[], None]
+    ) -> None:
+        self._coordinator, self._trackers, self._branches, self._on_told = coordinator, trackers, branches, on_told
+        self._outages: dict[tuple[str, str], Outage] = {}
+        self._busy: dict[str, int] = {}  # by lane, the thread
+
+    def __call__(self, parcel: Parcel) -> None:
+        # A thread of this process's last term as the leader may still be in the middle of the same write.
+        if self._busy.setdefault(parcel.lane, threading.get_ident()) != threading.get_ident():
+            raise Undelivered("an earlier try is still under way")
+        try:
+            self._deliver(parcel.kind, Errand.model_validate(parcel.payload))
+        except NotLeading as error:
+            raise Undelivered(str(error)) from None
+        finally:
+            del self._busy[parcel.lane]
+
+    def hurry(self, repo: str, walk: str = "") -> None:
+        """Cuts short the back-off of the repository's errands, or of one walk's."""
+        for kind in KINDS:
+            self._outage(kind, repo).end()
+            self._make_due(kind, repo, walk)
+
+    def _deliver(self, kind: str, errand: Errand) -> None:
+        walk = self._coordinator.open_walk(errand.walk)
+        if (pending := walk.pending.get(errand.number) if walk else None) is None:
+            self._tell(errand, Done(errand.number))  # which changes nothing, but waits until that is committed
+            return
+        known, outage = pending.trouble, self._outage(kind, errand.repo)
+        if hindrance := outage.hindrance(errand.walk):
+            if not known:
+                self._tell(errand, Troubled(errand.number, str(hindrance)))
+            raise hindrance
+        result, retry_after = self._try(errand)
+        if isinstance(result, Troubled) and not result.conflict:
+            outage.note_failure(errand.walk, result.error, retry_after)
+            if not (known and known.conflict):  # an outage is no news that a conflict is over
+                self._tell(errand, result)
+        else:
+            if outage.end():
+                self._make_due(kind, errand.repo)
+            self._tell(errand, result)
+        if isinstance(result, Troubled):
+            raise Undelivered(storable(result.error), retry_after=retry_after)
+
+    def _try(self, errand: Errand) -> tuple[Done | Troubled, timedelta]:
+        try:
+            if isinstance(errand.chore, Sync):
+                return self._branches.sync(errand), timedelta()
+            return carry_out(self._trackers.of(errand.repo).tracker, errand), timedelta()
+        except Exception as error:
+            retry_after = error.retry_after if isinstance(error, TrackerError) else timedelta()
+            return Troubled(errand.number, cause_to_show(error)), retry_after
+
+    def _tell(self, errand: Errand, result: Done | Troubled) -> None:
+        with suppress(Refusal):  # the journal has no such walk
+            self._coordinator.ask(SteerWalk(errand.walk, result)).result()
+        self._on_told()
+
+    def _outage(self, kind: str, repo: str) -> Outage:
+        return self._outages.setdefault((kind, repo), Outage())
+
+    def _make_due(self, kind: str, repo: str, walk: str = "") -> None:
+        with suppress(SQLAlchemyError), self._coordinator.database.connect() as connection:
+            if outbox.hurry(connection, [kind], chores.lane(kind, repo, walk)):
+                self._coordinator.stir_outbox()
+
+
+def cause_to_show(error: Exception) -> str:
+    """The text of an error that is not farm's own might hold a secret."""
+    if isinstance(error, FarmError):
+        return storable(str(error))
+    if isinstance(error, SQLAlchemyError):
+        return "Postgres was out of reach"
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    logger.error("an unexpected %s at %s:%s", type(error).__name__, place.filename, place.lineno)
+    return f"farm met an error of its own ({type(error).__name__})"

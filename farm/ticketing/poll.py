@@ -1,0 +1,129 @@
+"""One repository's poll. The listing only says where to look: whatever is done rests on the ticket read afresh."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from farm.adapters.trackers.tracker import Refused, TrackerError
+from farm.coordinator.leadership import Coordinator
+from farm.coordinator.requests import NotLeading, SteerWalk
+from farm.errors import FarmError
+from farm.ids import walk_id
+from farm.journal import workflows
+from farm.journal.workflows import Indexed
+from farm.ticketing.branches import Branches
+from farm.ticketing.catalog import terms_of
+from farm.ticketing.choice import Begin, Choice, Follow, LeaveAlone, Offer, Orphan, choose, was_moved_to_an_entry
+from farm.ticketing.recovery import WAS_CANCELED, Past, offers_in, past_of
+from farm.ticketing.remarks import Remarks
+from farm.ticketing.trackers import Connected
+from farm.tickets.model import Ticket, Workflow
+from farm.walks import events
+from farm.walks.rules import entry_for
+
+_FAILURES_BORNE = 3  # in one poll, so that one bad ticket holds up no other, and a dead tracker is soon left in peace
+_REMARKS: dict[Past, str] = {
+    "canceled": WAS_CANCELED,
+    "worked on": "farm has worked on it, but has no record of that; `farm ticket recover` takes it up from its branch",
+}
+
+
+class Poll:
+    def __init__(
+        self, coordinator: Coordinator, branches: Branches, remarks: Remarks, hurry: Callable[[str], None]
+    ) -> None:
+        """`hurry` takes a walk's id."""
+        self._coordinator, self._branches, self._remarks, self._hurry = coordinator, branches, remarks, hurry
+        self._held_back: dict[str, Workflow] = {}  # those for whose `maxTickets` a ticket waits
+        self._pasts: dict[str, tuple[Ticket, Past]] = {}  # of orphans, so that they cost no request at each poll
+        self._blocked: dict[str, str] = {}  # by walk, its ticket's status at the last poll
+
+    @property
+    def has_found_room(self) -> bool:
+        return any(map(self._has_room, list(self._held_back.values())))
+
+    def run(self, repo: Connected, added: Mapping[str, Workflow], is_current: Callable[[], bool]) -> None:
+        """Raises `FarmError`. It stops early once `added` is no longer current."""
+        self._held_back = {}
+        offers, listing = offers_in(repo, added), repo.tracker.candidates()
+        known = self._walks_of(repo, [ticket.key for ticket in listing])
+        self._pasts = {it.key: self._pasts[it.key] for it in listing if it.key in self._pasts}
+        failures: list[FarmError] = []
+        for ticket in listing:
+            if len(failures) >= _FAILURES_BORNE or not is_current():
+                break
+            try:
+                if self._is_worth_reading(ticket, choose(ticket, offers, known.get(ticket.key, ()))):
+                    self._act(repo, offers, ticket)
+            except NotLeading:
+                raise
+            except Refused as refusal:
+                self._remarks.about_ticket(ticket.key, str(refusal))
+            except FarmError as error:
+                if isinstance(error, TrackerError) and error.retry_after:
+                    raise
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _is_worth_reading(self, ticket: Ticket, choice: Choice) -> bool:
+        match choice:
+            case LeaveAlone():
+                self._remarks.about_ticket(ticket.key, choice.why)
+                return False
+            case Orphan() if (seen := self._pasts.get(ticket.key)) and seen[0] == ticket:
+                if seen[1] != "untouched" or entry_for(choice.workflow, ticket.status) is None:
+                    return False
+                return self._has_room_or_waits(choice.workflow)
+            case Begin() | Orphan():
+                return self._has_room_or_waits(choice.workflow)
+        self._remarks.forget(ticket.key)
+        return isinstance(choice, Follow) and self._has_news(ticket, choice.walk)
+
+    def _has_news(self, ticket: Ticket, row: Indexed) -> bool:
+        before = self._blocked.pop(row.id, None)
+        if row.status == "blocked":
+            self._blocked[row.id] = ticket.status
+            if before != ticket.status:
+                self._hurry(row.id)
+        if (walk := self._coordinator.open_walk(row.id)) is None:
+            return False
+        edited = (ticket.title, ticket.body) != (walk.ticket.title, walk.ticket.body)
+        return edited or (row.status == "waiting" and was_moved_to_an_entry(ticket, walk.terms.workflow, row))
+
+    def _act(self, repo: Connected, offers: Mapping[str, Offer], listed: Ticket) -> None:
+        # In this order, none of farm's own writes can pass for a person's.
+        walks = self._walks_of(repo, [listed.key]).get(listed.key, ())
+        ticket = repo.tracker.ticket(listed.key)
+        choice = choose(ticket, offers, walks)
+        if isinstance(choice, Follow):
+            self._tell(choice.walk.id, events.Seen(ticket, choice.walk.size))
+        # Only a listing can say that a ticket with another status is still open and not set aside.
+        elif isinstance(choice, Begin | Orphan) and ticket.status == listed.status:
+            terms = terms_of(repo, choice.workflow, ticket)
+            if isinstance(choice, Orphan):
+                past = past_of(repo, self._branches, terms, ticket.key)
+                self._pasts[ticket.key] = listed, past
+                if past != "untouched":
+                    self._remarks.about_ticket(ticket.key, _REMARKS[past])
+                    return
+            if entry_for(choice.workflow, ticket.status):
+                id = walk_id(repo.name, choice.workflow.name, ticket.key)
+                if not self._tell(id, events.Start(terms, ticket)):
+                    self._has_room_or_waits(choice.workflow)
+
+    def _has_room(self, workflow: Workflow) -> bool:
+        return workflow.max_tickets is None or self._coordinator.walks_in(workflow.name) < workflow.max_tickets
+
+    def _has_room_or_waits(self, workflow: Workflow) -> bool:
+        """Once a ticket waits, so do all the younger ones."""
+        if not self._has_room(workflow):
+            self._held_back[workflow.name] = workflow
+        return workflow.name not in self._held_back
+
+    def _walks_of(self, repo: Connected, keys: Sequence[str]) -> dict[str, list[Indexed]]:
+        if not keys:
+            return {}
+        with self._coordinator.database.connect() as connection:
+            return workflows.walks_of(connection, repo.name, keys)
+
+    def _tell(self, id: str, event: events.Event) -> str:
+        return self._coordinator.ask(SteerWalk(id, event)).result()

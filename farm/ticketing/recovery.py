@@ -1,0 +1,92 @@
+"""Claimed tickets that have no walk, as after a lost database."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from farm.coordinator.leadership import Coordinator
+from farm.coordinator.requests import NotLeading, SteerWalk
+from farm.errors import FarmError
+from farm.ids import walk_id
+from farm.journal import workflows
+from farm.ticketing.branches import Branches
+from farm.ticketing.catalog import terms_of
+from farm.ticketing.choice import LeaveAlone, Offer, Orphan, choose, claims_of
+from farm.ticketing.records import Recovered
+from farm.ticketing.tracker_chores import mailbox_title, markers_on
+from farm.ticketing.trackers import Connected, Trackers
+from farm.tickets.model import Terms, Workflow
+from farm.tickets.task_config import task_config
+from farm.walks.events import Start
+
+Past = Literal["untouched", "worked on", "canceled"]
+
+WAS_CANCELED = "its walk was canceled; to have it taken up, delete farm's comment that says so"
+
+
+def past_of(repo: Connected, branches: Branches, terms: Terms, key: str) -> Past:
+    """By the traces that a walk leaves outside the database."""
+    markers = markers_on(repo.tracker, key)
+    if was_canceled(markers):
+        return "canceled"
+    titles = repo.tracker.mailboxes(key) if repo.tracker.has_mailboxes else {}
+    has_mailbox = any(title.startswith(mailbox_title(key, "")) for title in titles)
+    return "worked on" if markers or has_mailbox or branches.exists(repo.name, terms.branch) else "untouched"
+
+
+def offers_in(repo: Connected, added: Mapping[str, Workflow]) -> dict[str, Offer]:
+    own = {name: it for name, it in added.items() if repo.name in it.repos}
+    filters = {name: task_config(repo.task_config, it).filters for name, it in own.items()}
+    user = repo.tracker.current_user() if any(it.assignees for it in filters.values()) else ""
+    return {name: Offer(it, filters[name], user) for name, it in own.items()}
+
+
+class Recovery:
+    def __init__(self, coordinator: Coordinator, trackers: Trackers) -> None:
+        self._coordinator, self._trackers = coordinator, trackers
+
+    def recover(self, added: Mapping[str, Workflow], by: str, *, dry_run: bool) -> Iterator[Recovered]:
+        """A repository or a ticket that fails keeps no other from being taken up."""
+        for name in sorted({repo for workflow in added.values() for repo in workflow.repos}):
+            try:
+                repo = self._trackers.of(name)
+                offers = offers_in(repo, added)
+                claimed = [ticket.key for ticket in repo.tracker.candidates() if claims_of(ticket)]
+            except FarmError as error:
+                yield Recovered(repo=name, outcome="failed", detail=str(error))
+                continue
+            for key in claimed:
+                try:
+                    if recovered := self._take_up(repo, offers, key, by, dry_run):
+                        yield recovered
+                except NotLeading:
+                    raise
+                except FarmError as error:
+                    yield Recovered(repo=name, key=key, outcome="failed", detail=str(error))
+
+    def _take_up(
+        self, repo: Connected, offers: Mapping[str, Offer], key: str, by: str, dry_run: bool
+    ) -> Recovered | None:
+        with self._coordinator.database.connect() as connection:
+            if workflows.walks_of(connection, repo.name, [key]):
+                return None
+        ticket = repo.tracker.ticket(key)
+        if ticket.status.casefold() == repo.tracker.statuses.done.casefold():
+            return None
+        choice = choose(ticket, offers, ())
+        if isinstance(choice, LeaveAlone):
+            return Recovered(repo=repo.name, key=key, outcome="skipped", detail=choice.why)
+        if not isinstance(choice, Orphan):
+            return None
+        name, terms = choice.workflow.name, terms_of(repo, choice.workflow, ticket)
+        if was_canceled(markers_on(repo.tracker, key)):
+            return Recovered(repo=repo.name, key=key, workflow=name, outcome="skipped", detail=WAS_CANCELED)
+        if not dry_run:
+            # With one id for all, two recoveries at once cannot start a quick walk twice.
+            start = Start(terms, ticket, by=by, id="recovery")
+            self._coordinator.ask(SteerWalk(walk_id(repo.name, name, key), start)).result()
+        outcome: Literal["recoverable", "recovered"] = "recoverable" if dry_run else "recovered"
+        return Recovered(repo=repo.name, key=key, workflow=name, outcome=outcome, detail=f"on {terms.branch}")
+
+
+def was_canceled(markers: set[str]) -> bool:
+    return any(marker.endswith(":cancellation") for marker in markers)

@@ -1,0 +1,39 @@
+"""The coordinator's work for tickets beside its loop, put together."""
+
+from farm.checkouts.store import Store
+from farm.coordinator.leadership import Coordinator
+from farm.flows.problems import quoted
+from farm.journal import workflows
+from farm.ticketing.branches import Branches
+from farm.ticketing.catalog import BadWorkflow, terms_of
+from farm.ticketing.errands import KINDS, Errands
+from farm.ticketing.polling import Polling
+from farm.ticketing.trackers import Trackers
+from farm.tickets.model import Terms, Ticket
+
+
+class Ticketing:
+    def __init__(self, coordinator: Coordinator) -> None:
+        """Before the coordinator runs."""
+        self._database = coordinator.database
+        self.trackers = Trackers(coordinator.database)
+        branches = Branches(Store(coordinator.home), self.trackers)
+        self._errands = Errands(coordinator, self.trackers, branches, lambda: self.polling.offer_room())
+        self.polling: Polling = Polling(coordinator, self.trackers, branches, self._errands.hurry)
+        for kind in KINDS:
+            coordinator.send_errands_to(kind, self._errands)
+
+    def terms_for(self, repo: str, workflow_name: str, ticket: Ticket) -> Terms:
+        """With the workflow as it is defined now. Raises `BadWorkflow`."""
+        with self._database.connect() as connection:
+            workflow = workflows.named(connection, workflow_name)
+        if workflow is None or repo not in workflow.repos:
+            raise BadWorkflow(
+                f"the repository {repo} has no workflow {quoted(workflow_name)} any more; `farm workflow add` it again"
+            )
+        return terms_of(self.trackers.of(repo), workflow, ticket)
+
+    def poke(self, repo: str) -> None:
+        """After a person has done something: polls the repository now, and tries its failed writes again."""
+        self.polling.poke(repo)
+        self._errands.hurry(repo)

@@ -1,0 +1,90 @@
+"""A walk's writes to its tracker. Each looks before it writes, so one whose reply was lost is not made twice."""
+
+import re
+from typing import assert_never
+
+from farm.adapters.trackers.tracker import NoTransition, Refused, Tracker
+from farm.flows.problems import quoted
+from farm.walks.chores import Assign, Comment, Errand, Label, OpenMailbox, SetStatus, Sync
+from farm.walks.events import Done, Troubled
+
+_MARKED = re.compile(r"<!-- (.+) -->")
+
+
+def carry_out(tracker: Tracker, errand: Errand) -> Done | Troubled:
+    """Raises `TrackerError` for what may pass."""
+    try:
+        conflict = _write(tracker, errand)
+    except Refused as refusal:
+        return Done(errand.number, refusal=str(refusal))
+    return Troubled(errand.number, conflict, conflict=True) if conflict else Done(errand.number)
+
+
+def markers_on(tracker: Tracker, key: str) -> set[str]:
+    """Only the last line of farm's own comments counts: that is the one place where no other's text can stand."""
+    comments = tracker.comments(key)
+    user = tracker.current_user().casefold() if comments else ""
+    endings = (it.text.rstrip().rpartition("\n")[2] for it in comments if it.author.casefold() == user)
+    return {found[1] for ending in endings if (found := _MARKED.fullmatch(ending))}
+
+
+def mailbox_title(ticket: str, node: str) -> str:
+    return f"{ticket}:{node}"
+
+
+def _write(tracker: Tracker, errand: Errand) -> str | None:
+    """Returns the conflict, if there is one."""
+    match chore := errand.chore:
+        case Label():
+            tracker.label(errand.ticket, chore.add, chore.remove)
+        case OpenMailbox():
+            if key := _find(tracker, errand, chore.mailbox):
+                tracker.describe(key, chore.description)
+            else:
+                title = mailbox_title(errand.ticket, chore.mailbox)
+                tracker.add_mailbox(errand.ticket, title, chore.description, errand.claim)
+        case SetStatus():
+            return _set_status(tracker, _require(tracker, errand, chore.mailbox), chore)
+        case Assign():
+            tracker.assign(_require(tracker, errand, chore.mailbox), chore.assignee)
+        case Comment():
+            key = _find(tracker, errand, chore.mailbox) or errand.ticket  # a report outlives its mailbox
+            if chore.marker not in markers_on(tracker, key):
+                tracker.comment(key, f"{chore.text}\n\n<!-- {chore.marker} -->")
+        case Sync():
+            raise AssertionError("not a tracker's chore")
+        case _:
+            assert_never(chore)
+    return None
+
+
+def _set_status(tracker: Tracker, key: str, chore: SetStatus) -> str | None:
+    status = tracker.ticket(key).status
+    if status.casefold() == chore.status.casefold():
+        return None
+    name = f"the mailbox {key} of {chore.mailbox}" if chore.mailbox else key
+    if status.casefold() not in {it.casefold() for it in chore.expected}:
+        return (
+            f"{name} has been given the status {quoted(status)}; "
+            f"set it back to {quoted(chore.expected[0])}, and farm goes on by itself"
+        )
+    try:
+        tracker.set_status(key, chore.status)
+    except (NoTransition, Refused) as refusal:
+        return (
+            f"{name} cannot go from {quoted(status)} to {quoted(chore.status)}: {refusal}; "
+            "allow that or set it yourself, and farm goes on by itself"
+        )
+    return None
+
+
+def _find(tracker: Tracker, errand: Errand, mailbox: str | None) -> str | None:
+    if mailbox is None:
+        return errand.ticket
+    return tracker.mailboxes(errand.ticket).get(mailbox_title(errand.ticket, mailbox))
+
+
+def _require(tracker: Tracker, errand: Errand, mailbox: str | None) -> str:
+    if key := _find(tracker, errand, mailbox):
+        return key
+    raise Refused(f"{errand.ticket} has no mailbox for {mailbox}")
