@@ -61,6 +61,10 @@ services:
       FARM_TOKEN: ${FARM_OWNER_TOKEN:?set it in .env}
       FARM_LEASE_SECONDS: ${FARM_LEASE_SECONDS:-30}
       FARM_NOTIFY_URL: ${FARM_NOTIFY_URL:-}
+      FARM_GITEA_TOKEN: ${FARM_GITEA_TOKEN:-}
+      FARM_GITEA_URL: ${FARM_GITEA_URL:-}
+      FARM_FORGEJO_TOKEN: ${FARM_FORGEJO_TOKEN:-}
+      FARM_FORGEJO_URL: ${FARM_FORGEJO_URL:-}
       FARM_PUBLIC_URL: ${FARM_PUBLIC_URL:-}
     volumes: [coordinator:/var/lib/farm]
     networks: [default, database]

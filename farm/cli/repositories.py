@@ -1,6 +1,7 @@
-"""`farm repo`: the repositories that the coordinator fetches for runs."""
+"""`farm repo`: the repositories of runs and tickets, and their trackers."""
 
 import os
+import re
 import sys
 from typing import Annotated
 
@@ -10,10 +11,14 @@ from farm.cli.options import AsJson, connect
 from farm.cli.printing import print_document, print_table
 from farm.errors import FarmError
 
-app = typer.Typer(help="Add, list and remove the repositories that `farm submit --repo` names.", no_args_is_help=True)
+app = typer.Typer(help="Add, list and remove the repositories of runs and tickets.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="What `--repo` calls it.")]
 _PLACE = "A git URL, or a path on the coordinator's host. With -, it is read from stdin, as suits one with a password."
+_STORED_PASSWORD = (
+    "the URL's password is stored in the coordinator's database as plain text. To store none, use an SSH key, "
+    "a git credential helper, or --tracker gitea with FARM_GITEA_TOKEN"
+)
 
 
 @app.command()
@@ -33,7 +38,7 @@ def add(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Add a repository, once the coordinator has shown that it can fetch it."""
+    """Add a repository or change its settings, once the coordinator has tried each access that it needs."""
     from farm.checkouts.repositories import Source, checked_name, checked_ref
     from farm.checkouts.transfer import PATIENCE
     from farm.flows.problems import printable
@@ -41,15 +46,22 @@ def add(
     url = sys.stdin.readline().strip() if place == "-" else place
     if url and (":" not in url.partition("/")[0] or os.path.lexists(url)):
         url = os.path.abspath(url)  # noqa: PTH100 - it drops `..` without following links
-    Source.of(url)
-    wanted = {"url": url, "base": None if base is None else checked_ref(base)}
-    chosen = {"tracker": tracker, "cli": cli, "settings": _settings(pairs or [])}
+    has_login = Source.of(url).login is not None
+    base = base and checked_ref(base)
+    wanted = {"url": url, "base": base, "tracker": tracker, "cli": cli, "settings": _settings(pairs or [])}
     path = f"/repositories/{checked_name(name)}"
-    added = connect().link.request("PUT", path, json=wanted | chosen, timeout=PATIENCE).json()
+    if re.search("[\ud800-\udfff]", "".join((tracker or "", cli or "", *(pairs or ())))):
+        raise FarmError("an option has bytes that are not UTF-8")
+    added = connect().link.request("PUT", path, json=wanted, timeout=PATIENCE).json()
+    is_new, warnings = added.pop("new"), added.pop("warnings")
+    for warning in [*warnings, *([_STORED_PASSWORD] if has_login else [])]:
+        typer.echo(f"warning: {printable(warning)}.", err=True)
     if as_json:
         print_document(added)
-    else:
-        typer.echo(f"Added {name} ({printable(added['url'])}). Use it with `farm submit FLOW --repo {name}`.")
+        return
+    what = f"{name} ({printable(added['url'])}), with the tracker {added['tracker']}"
+    use = f"Use it in a workflow's `repos`, or with `farm submit FLOW --repo {name}`."
+    typer.echo(f"Added {what}. {use}" if is_new else f"Updated {what}.")
 
 
 @app.command("list")
@@ -61,12 +73,13 @@ def list_repositories(as_json: AsJson = False) -> None:
     elif not found:
         typer.echo("No repository yet. Add one with `farm repo add NAME PATH_OR_URL`.")
     else:
-        print_table(("NAME", "BASE", "URL"), [(it["name"], it["base"] or "(default)", it["url"]) for it in found])
+        rows = [(it["name"], it["tracker"], it["cli"] or "-", it["base"] or "(default)", it["url"]) for it in found]
+        print_table(("NAME", "TRACKER", "CLI", "BASE", "URL"), rows)
 
 
 @app.command()
 def remove(name: Name, as_json: AsJson = False) -> None:
-    """Forget a repository. Its runs keep their files."""
+    """Forget a repository. Its runs keep their files, and the built-in tracker its tickets."""
     from farm.checkouts.repositories import checked_name
 
     path = f"/repositories/{checked_name(name)}"
@@ -88,6 +101,6 @@ def _settings(pairs: list[str]) -> dict[str, str]:
         if (key := key.strip()) in settings:
             raise FarmError(f"--set has {quoted(key)} twice; give it once, with commas between the items of a list")
         settings[key] = value
-    if "beadsDir" in settings:
+    if settings.get("beadsDir"):
         settings["beadsDir"] = os.path.abspath(os.path.expanduser(settings["beadsDir"]))  # noqa: PTH100, PTH111
     return settings

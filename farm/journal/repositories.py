@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, delete, select, update
+from sqlalchemy import Connection, RowMapping, any_, delete, literal, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from farm.adapters.trackers.gitea_address import Address
 from farm.adapters.trackers.settings import GITEAS
 from farm.checkouts.repositories import Source
-from farm.journal.tables import repositories, walks
+from farm.journal.tables import repositories, walks, workflows
 from farm.journal.walks import IS_OPEN
 
 
@@ -42,8 +42,18 @@ def listed(connection: Connection) -> Sequence[RowMapping]:
     return connection.execute(select(repositories).order_by(repositories.c.name)).mappings().all()
 
 
+def workflows_naming(connection: Connection, name: str) -> Sequence[str]:
+    query = select(workflows.c.name).where(literal(name) == any_(workflows.c.repos))
+    return connection.scalars(query.order_by(workflows.c.name)).all()
+
+
 def tickets_under_way(connection: Connection, name: str) -> Sequence[str]:
     return connection.scalars(select(walks.c.key).where(walks.c.repo == name, IS_OPEN).order_by(walks.c.key)).all()
+
+
+def latest_walk(connection: Connection, name: str) -> str | None:
+    query = select(walks.c.id).where(walks.c.repo == name)
+    return connection.scalar(query.order_by(walks.c.started_at.desc()).limit(1))
 
 
 def remove(connection: Connection, name: str) -> RowMapping | None:

@@ -1,30 +1,26 @@
 """The routes under /api/repositories."""
 
+from typing import Any
+
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter
 from pydantic import Field
-from sqlalchemy import Engine, RowMapping
+from sqlalchemy import Connection, Engine, RowMapping
 
-from farm.adapters.trackers import settings
+from farm.adapters.trackers.settings import BEADS, LOCAL
 from farm.checkouts.repositories import Repository, Source, checked_name, checked_ref, forget
 from farm.checkouts.store import Store
 from farm.coordinator.requests import Conflict
 from farm.ids import RUN_ID
-from farm.journal import repositories
+from farm.journal import repositories, walks
 from farm.records import Record
 from farm.server.access import Operator, Viewer
 from farm.server.reading import NotFound
 from farm.server.snapshots import require_new_run
+from farm.ticketing.admission import Wanted, row_for, try_access
 
-_Report = dict[str, str | None]
-
-
-class _NewRepository(Record):
-    url: str = Field(repr=False)
-    base: str | None = None
-    tracker: str | None = None
-    cli: str | None = None
-    settings: dict[str, str] = Field(default_factory=dict)
+_Report = dict[str, Any]
+_KEYS_NAMED = 5
 
 
 class _Start(Record):
@@ -46,12 +42,15 @@ class Repositories:
         with self._database.connect() as connection:
             return [_report(row) for row in repositories.listed(connection)]
 
-    async def add(self, _: Operator, name: str, wanted: _NewRepository) -> _Report:
+    async def add(self, _: Operator, name: str, wanted: Wanted) -> _Report:
         return await to_thread.run_sync(self._add, checked_name(name), wanted, limiter=self._threads)
 
     def remove(self, _: Operator, name: str) -> _Report:
         with self._database.connect() as connection:
-            row = repositories.remove(connection, checked_name(name))
+            _require_no_walk(connection, checked_name(name), "be removed")
+            if users := repositories.workflows_naming(connection, name):
+                raise Conflict(f"the workflow {users[0]} names {name}; first `farm workflow remove {users[0]}`")
+            row = repositories.remove(connection, name)
         if row is None:
             raise _unknown(name)
         forget(self._store, name)
@@ -64,20 +63,36 @@ class Repositories:
         repository, ref = self._opened(checked_name(name), ref)
         repository.try_fetching(ref)
 
-    def _add(self, name: str, wanted: _NewRepository) -> _Report:
-        repository = Repository(self._store, name, Source.of(wanted.url))
-        base = None if wanted.base is None else checked_ref(wanted.base)
-        kind = settings.checked_kind(wanted.tracker or settings.LOCAL)
-        settings.check_settings(kind, wanted.settings)
-        new = {"name": name, "url": wanted.url, "base": base, "tracker": kind, "cli": wanted.cli}
-        if self._named(name) is None:
-            repository.try_fetching(base)
-            with self._database.connect() as connection:
-                repositories.add_unless_taken(connection, {**new, "settings": wanted.settings})
-        row = self._named(name)
-        if row is None or (row["url"], row["base"]) != (wanted.url, base):
-            raise Conflict(f"another repository is named {name}; choose another name, or `farm repo remove {name}`")
-        return _report(row)
+    def _add(self, name: str, wanted: Wanted) -> _Report:
+        old = self._named(name)
+        if old and Source.of(old["url"]).url != Source.of(wanted.url).url:
+            raise _taken(name)
+        row = row_for(name, wanted, old)
+        self._require_own_tickets(row, old)
+        # A repository that was added with no word of a tracker may be meant for flows alone.
+        must_push = wanted.tracker is not None or row["tracker"] != LOCAL
+        warnings = try_access(self._store, self._database, row, must_push=must_push)
+        self._require_own_tickets(row, old)  # again, since the tries may have taken minutes
+        with self._database.connect() as connection:
+            (repositories.change if old else repositories.add_unless_taken)(connection, row)
+        if (stored := self._named(name)) is None or dict(stored) != row:
+            raise _taken(name)
+        return _report(stored) | {"new": old is None, "warnings": warnings}
+
+    def _require_own_tickets(self, row: dict[str, Any], old: RowMapping | None) -> None:
+        name, kind = row["name"], row["tracker"]
+        with self._database.connect() as connection:
+            if row["scope"] and (other := repositories.name_with_scope(connection, row["scope"])) not in (None, name):
+                raise Conflict(f"the repository {other} has these tickets already, and each would be walked twice")
+            if old and old["scope"] != row["scope"]:
+                _require_no_walk(connection, name, "change its tracker")
+            latest = repositories.latest_walk(connection, name)
+            earlier = walk.terms.tracker if latest and (walk := walks.load(connection, latest)) else kind
+        if BEADS not in (earlier, kind) and (earlier == LOCAL) != (kind == LOCAL):
+            raise Conflict(
+                f"{name} has walked tickets of the tracker {earlier}, and those of {kind} would have the same keys; "
+                "add it under another name"
+            )
 
     def _start(self, name: str, wanted: _Start) -> _Report:
         require_new_run(self._database, wanted.run)
@@ -88,7 +103,9 @@ class Repositories:
     def _opened(self, name: str, ref: str | None) -> tuple[Repository, str | None]:
         if (row := self._named(name)) is None:
             raise _unknown(name)
-        return Repository(self._store, name, Source.of(row["url"])), row["base"] if ref is None else checked_ref(ref)
+        return Repository(self._store, name, repositories.source_of(row)), row["base"] if ref is None else checked_ref(
+            ref
+        )
 
     def _named(self, name: str) -> RowMapping | None:
         with self._database.connect() as connection:
@@ -96,7 +113,20 @@ class Repositories:
 
 
 def _report(row: RowMapping) -> _Report:
-    return {"name": row["name"], "url": Source.of(row["url"]).url, "base": row["base"]}
+    shown = {key: row[key] for key in ("name", "url", "base", "tracker", "cli", "settings")}
+    return shown | {"url": Source.of(row["url"]).url}
+
+
+def _require_no_walk(connection: Connection, name: str, action: str) -> None:
+    if keys := repositories.tickets_under_way(connection, name):
+        some = ", ".join(keys[:_KEYS_NAMED]) + (", ..." if keys[_KEYS_NAMED:] else "")
+        raise Conflict(
+            f"{name} cannot {action} while tickets are under way ({some}); wait, or `farm ticket cancel KEY`"
+        )
+
+
+def _taken(name: str) -> Conflict:
+    return Conflict(f"another repository is named {name}; choose another name, or `farm repo remove {name}`")
 
 
 def _unknown(name: str) -> NotFound:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from farm.checkouts.git import GitError
-from farm.checkouts.repositories import Repository, Source
+from farm.checkouts.repositories import Repository
 from farm.checkouts.store import Store
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import NotLeading, SubmitRun
@@ -73,7 +73,7 @@ class Starter:
             row = repositories.named(connection, added.repository)
         if row is None:
             raise GitError(f"the repository {added.repository} has been removed; add it again with `farm repo add`")
-        repository = Repository(self._store, added.repository, Source.of(row["url"]))
+        repository = Repository(self._store, added.repository, repositories.source_of(row))
         return repository.start(run_id, added.ref or row["base"]).id
 
     def _note_failure(self, name: str, waiting: Stored, error: Exception) -> None:

@@ -47,9 +47,16 @@ def test_a_name_is_taken_until_it_is_removed_and_its_runs_keep_their_files(farm,
     added = origin.json("repo", "add", name, ".")
     run = origin.finish("true", "--repo", name)
 
-    assert added == {"name": name, "url": str(origin.directory), "base": None}
+    assert added == {
+        "name": name,
+        "url": str(origin.directory),
+        "base": None,
+        "tracker": "local",
+        "cli": None,
+        "settings": {},
+    }
     assert added in origin.json("repo", "list")
-    assert "another repository" in origin.command("repo", "add", name, ".", "--base", "dev", status=2).stderr
+    assert "another repository" in origin.command("repo", "add", name, "..", status=2).stderr
     origin.command("repo", "remove", name)
     assert "farm repo add" in origin.submit("true", "--repo", name, status=2).stderr
     assert origin.command("get", run.id, "tracked", "-o", "-").stdout.startswith("1\n2\n")
@@ -128,10 +135,14 @@ def test_a_password_opens_the_repository_and_is_seen_nowhere(farm, name):
 
     assert "terminal prompts disabled" in without.stderr
     assert "Authentication failed" in wrong.stderr
+    assert "stored in the coordinator's database as plain text" in added.stderr
+    assert "cannot push" in added.stderr
     assert run.status == "succeeded"
     assert f"http://{place}" in arguments
     listing = origin.command("repo", "list").stdout
-    assert password not in str([wrong.stderr, added.stdout, listing, arguments, farm.remote.journal(run.id)])
+    assert password not in str(
+        [wrong.stderr, added.stdout, added.stderr, listing, arguments, farm.remote.journal(run.id)]
+    )
     assert password not in farm.log_of("coordinator")
 
 

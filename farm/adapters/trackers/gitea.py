@@ -220,8 +220,11 @@ class GiteaTracker(Tracker):
         return issue
 
     def _ask(self, method: str, key: str, rest: str, body: Any = None, *, expecting: tuple[int, ...] = ()) -> Reply:
-        reply = self._api.ask(method, self._path_of(key) + rest, body, expecting=(404, *expecting))
-        if reply.status == 404:
+        reply = self._api.ask(method, self._path_of(key) + rest, body, expecting=(404, 500, *expecting))
+        # Some routes say with a 500 that the issue is gone.
+        if reply.status == 500 and not self._api.message(reply).startswith("issue does not exist"):
+            raise self._api.error(reply)
+        if reply.status in (404, 500):
             self._project()  # rights that were taken away look the same, and may be given back
             raise Refused(f"the repository {self._repo} has no ticket {quoted(key)}")
         return reply

@@ -55,13 +55,25 @@ class JsonApi:
             raise TrackerError(f"cannot reach {self._server}: {self._shown(str(error))}") from None
         if httpx.codes.is_success(reply.status) or reply.status in expecting:
             return reply
-        raise self._error(reply)
+        raise self.error(reply)
 
     def message(self, reply: Reply) -> str:
         try:
             return self._shown(str(json.loads(reply.content)["message"]))
         except (ValueError, KeyError, TypeError, RecursionError):
             return httpx.codes.get_reason_phrase(reply.status)
+
+    def error(self, reply: Reply) -> TrackerError:
+        said = f"{self._server} answered {reply.status}: {self.message(reply)}"
+        wait = reply.headers.get("Retry-After", "")[:9]
+        retry_after = timedelta(seconds=min(int(wait), _LONGEST_WAIT_SECONDS) if wait.isdecimal() else 0)
+        if reply.status in _WRONG_REQUEST:
+            return Refused(said)
+        if httpx.codes.is_redirect(reply.status):
+            return TrackerError(f"{said}. A token follows no redirect, so add the repository by its present address")
+        if reply.status in (401, 403):  # a person can mend these, so the write is kept
+            return TrackerError(f"{said}. Check the coordinator's {self._variable}", retry_after)
+        return TrackerError(f"{said}. It is rate limited" if reply.status == 429 else said, retry_after)
 
     def close(self) -> None:
         self._client.close()
@@ -77,18 +89,6 @@ class JsonApi:
                     limit = limits.TRACKER_REPLY_BYTES // limits.MIB
                     raise TrackerError(f"{self._server} gave an answer over the limit of {limit} MiB")
         return Reply(self._server, response.status_code, response.headers, bytes(content))
-
-    def _error(self, reply: Reply) -> TrackerError:
-        said = f"{self._server} answered {reply.status}: {self.message(reply)}"
-        wait = reply.headers.get("Retry-After", "")[:9]
-        retry_after = timedelta(seconds=min(int(wait), _LONGEST_WAIT_SECONDS) if wait.isdecimal() else 0)
-        if reply.status in _WRONG_REQUEST:
-            return Refused(said)
-        if httpx.codes.is_redirect(reply.status):
-            return TrackerError(f"{said}. A token follows no redirect, so add the repository by its present address")
-        if reply.status in (401, 403):  # a person can mend these, so the write is kept
-            return TrackerError(f"{said}. Check the coordinator's {self._variable}", retry_after)
-        return TrackerError(f"{said}. It is rate limited" if reply.status == 429 else said, retry_after)
 
     def _shown(self, text: str) -> str:
         return printable(shortened(text.replace(self._token, "***"), _MESSAGE_CHARACTERS))

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from farm import limits
+from farm.adapters.trackers.tracker import storable
 from farm.errors import FarmError
 from farm.flows.problems import either, quoted
 from farm.flows.spelling import Speller
 from farm.tickets.model import Settings
+from farm.tickets.placeholders import COMMENT_NAMES, unknown_names
 
 LOCAL, BEADS = "local", "beads"
 GITEAS = ("gitea", "forgejo")
@@ -25,6 +27,7 @@ _TEXTS = (
     *("assignee", "transitionTo.parentStatus", "transitionTo.taskStatus"),
     *("templates.mailboxDescription", "templates.summaryComment", "templates.feedbackComment"),
 )
+_NEEDED = {"templates.summaryComment": "{{summaryReport}}", "templates.feedbackComment": "{{feedbackReport}}"}
 _FASTEST_POLL, _SLOWEST_POLL = 0.05, 86_400
 
 
@@ -42,24 +45,29 @@ def checked_kind(given: str) -> str:
     return kind
 
 
+def keys_of(kind: str) -> tuple[str, ...]:
+    return (*_OWN_KEYS[kind], POLL_SECONDS, *_LISTS, *_TEXTS)
+
+
 def check_settings(kind: str, settings: Mapping[str, str]) -> None:
     """No complaint repeats a value, which may be a token that was put in the wrong place."""
-    known = (*_OWN_KEYS[kind], POLL_SECONDS, *_LISTS, *_TEXTS)
     for key, value in settings.items():
-        if key not in known:
-            raise BadSetting(f"the tracker {kind} has no setting {quoted(key)}{_hint(kind, key, known)}")
+        if key not in keys_of(kind):
+            raise BadSetting(f"the tracker {kind} has no setting {quoted(key)}{_hint(kind, key)}")
         if len(value) > limits.SETTING_CHARACTERS:
             raise BadSetting(f"{key} is over the limit of {limits.SETTING_CHARACTERS} characters")
-        if "\0" in value or not (key.startswith("templates.") or value.isprintable()):
+        if key.startswith("templates."):
+            _check_template(key, value)
+        elif not value.isprintable():
             raise BadSetting(f"{key} has a control character")
     poll_seconds(kind, settings)
 
 
 def poll_seconds(kind: str, settings: Mapping[str, str]) -> float:
-    given = settings.get(POLL_SECONDS, "1" if kind == LOCAL else "15").strip()
-    if not re.fullmatch(r"[0-9]*\.?[0-9]+", given[:20]) or not _FASTEST_POLL <= float(given[:20]) <= _SLOWEST_POLL:
+    given = settings.get(POLL_SECONDS, "").strip() or ("1" if kind == LOCAL else "15")
+    if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9}", given) or not _FASTEST_POLL <= float(given) <= _SLOWEST_POLL:
         raise BadSetting(f"{POLL_SECONDS} must be a number from {_FASTEST_POLL} to {_SLOWEST_POLL}")
-    return float(given[:20])
+    return float(given)
 
 
 def task_config_of(settings: Mapping[str, str]) -> Settings:
@@ -75,14 +83,21 @@ def listed(value: str) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, value.split(",")))))
 
 
-def _hint(kind: str, key: str, known: tuple[str, ...]) -> str:
+def _check_template(key: str, template: str) -> None:
+    if template != storable(template):
+        raise BadSetting(f"{key} has a NUL, or bytes that are not UTF-8")
+    for name in unknown_names(template, COMMENT_NAMES):
+        hint = Speller(COMMENT_NAMES).hint(name) or f"; use {either(COMMENT_NAMES)}"
+        raise BadSetting(f"{key} has no variable {quoted(name)}{hint}")
+    if template.strip() and _NEEDED.get(key, "") not in template:
+        raise BadSetting(f"{key} must contain {_NEEDED[key]}")
+
+
+def _hint(kind: str, key: str) -> str:
     if kind in GITEAS and key.lower() in ("token", "password"):
-        return f"; a token is never stored: start the coordinator with FARM_{kind.upper()}_TOKEN"
+        return f"; a token is never stored, so start the coordinator with FARM_{kind.upper()}_TOKEN"
     if owners := [other for other, keys in _OWN_KEYS.items() if key in keys]:
         return f"; it goes with --tracker {owners[0]}"
-    by_last_part = {name.rpartition(".")[2]: name for name in known}
-    return Speller(known, by_last_part).hint(key.removeprefix("taskConfig.")) or (
-        f"; write {key.removeprefix('taskConfig.')}"
-        if key.removeprefix("taskConfig.") in known
-        else f"; use {either(known)}"
-    )
+    known = keys_of(kind)
+    longer_or_shorter = {form.lower(): it for it in known for form in (it.rpartition(".")[2], f"taskConfig.{it}")}
+    return Speller(known, longer_or_shorter).hint(key) or f"; use {either(known)}"

@@ -1,0 +1,89 @@
+"""What is checked and tried before a repository is added or changed."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from sqlalchemy import Engine, RowMapping
+
+from farm import limits
+from farm.adapters.trackers import beads, settings
+from farm.adapters.trackers.gitea_address import Address
+from farm.adapters.trackers.settings import BadSetting
+from farm.adapters.trackers.tracker import Tracker, TrackerError
+from farm.checkouts.git import GitError
+from farm.checkouts.repositories import Repository, Source, checked_ref, git_for, refs_of
+from farm.checkouts.store import Store
+from farm.records import Record
+from farm.ticketing.trackers import connect
+from farm.tickets.task_config import TaskConfig
+
+
+class Wanted(Record):
+    """What is left out stays as it was, and what is empty goes back to its default."""
+
+    url: str = Field(repr=False)
+    base: str | None = None
+    tracker: str | None = None
+    cli: str | None = None
+    settings: dict[str, str] = Field(default_factory=dict, repr=False)
+
+
+def row_for(name: str, wanted: Wanted, old: RowMapping | None) -> dict[str, Any]:
+    row = dict(old or {"name": name, "base": None, "tracker": settings.LOCAL, "cli": None, "settings": {}})
+    if wanted.base is not None:
+        row["base"] = checked_ref(wanted.base) if wanted.base else None
+    if wanted.cli is not None:
+        if not wanted.cli.isprintable() or len(wanted.cli) > limits.NAME_CHARACTERS:
+            raise BadSetting("--cli takes the name or path of an agent CLI, such as claude")
+        row["cli"] = wanted.cli.strip() or None
+    kind = row["tracker"] if wanted.tracker is None else settings.checked_kind(wanted.tracker or settings.LOCAL)
+    settings.check_settings(kind, wanted.settings)
+    kept = {key: value for key, value in row["settings"].items() if key in settings.keys_of(kind)}
+    given = {key: value for key, value in (kept | wanted.settings).items() if value.strip()}
+    url, scope = Source.of(wanted.url).url, None
+    if kind in settings.GITEAS:
+        scope = Address.of(kind, url, given).scope
+    elif kind == settings.BEADS:
+        given["beadsDir"] = beads.directory_of(given)
+        scope = f"beads {given['beadsDir']}"
+    return row | {"url": wanted.url, "tracker": kind, "settings": given, "scope": scope}
+
+
+def try_access(store: Store, database: Engine, row: Mapping[str, Any], *, must_push: bool) -> list[str]:
+    """Changes nothing in the repository or its tracker. It returns warnings."""
+    repo = connect(database, row)
+    try:
+        _try_tracker(repo.tracker, TaskConfig.model_validate(repo.task_config))
+    except TrackerError as error:
+        raise BadSetting(f"cannot use the tracker of {repo.name}: {error}") from None
+    finally:
+        repo.tracker.close()
+    Repository(store, repo.name, repo.source).try_fetching(repo.base)
+    try:
+        _try_pushing(store, repo.name, repo.source)
+    except GitError as error:
+        cause = f"the coordinator cannot push to {repo.url}, as tickets' branches need: {error}"
+        if must_push:
+            raise GitError(cause) from None
+        return [f"{cause}. Flows need no push"]
+    return []
+
+
+def _try_tracker(tracker: Tracker, config: TaskConfig) -> None:
+    tracker.check_access()
+    statuses = (*config.filters.parent_statuses, config.transition_to.parent_status, config.transition_to.task_status)
+    if objections := tracker.objections([*filter(None, statuses)], [*filter(None, [config.assignee])]):
+        raise BadSetting("\n".join(objections))
+
+
+def _try_pushing(store: Store, name: str, source: Source) -> None:
+    """A host asks for the right to write before it hears what is to be pushed, so a dry run tries that right."""
+    git = git_for(store, source, limits.TRACKER_SECONDS)
+    git.run("push", "--dry-run", "--no-verify", "--quiet", "--", source.url, f"+{refs_of(name)}/last:refs/heads/farm/-")
+    place = Path(source.url.removeprefix("file://"))
+    for objects in (place / "objects", place / ".git/objects") if place.is_absolute() else ():
+        if objects.is_dir() and not os.access(objects, os.W_OK):
+            raise GitError(f"its user may not write to {objects}")
