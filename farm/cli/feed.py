@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from farm.ticket_report import FeedLine, FeedPage
 
 POLL_SECONDS = 0.4
-KINDS = ("walk", "visit", "person", "branch", "tracker", "intake")
+_FAMILIES = ("ticket", "visit", "person", "write", "poll")
 
 
 def feed(
@@ -27,7 +27,9 @@ def feed(
     ticket: Annotated[str | None, typer.Option(metavar="KEY", help="Only this ticket's.")] = None,
     repo: Annotated[str | None, typer.Option(metavar="R", help="Only this repository's.")] = None,
     workflow: Annotated[str | None, typer.Option(metavar="W", help="Only this workflow's.")] = None,
-    kind: Annotated[str | None, typer.Option(metavar="K", help=f"Only one of: {', '.join(KINDS)}.")] = None,
+    kind: Annotated[
+        str | None, typer.Option(metavar="K", help="Only this kind (visit.ended) or family (visit).")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list; with -f, an object a line.")] = False,
 ) -> None:
     """Print what has happened to tickets, the oldest first."""
@@ -35,8 +37,8 @@ def feed(
     from farm.link import Unreachable
     from farm.ticket_client import given
 
-    if kind is not None and kind.lower() not in KINDS:
-        raise FarmError(f"no event has the kind {quoted(kind)}; use {either(KINDS)}")
+    if kind is not None and kind.strip().lower().partition(".")[0] not in _FAMILIES:
+        raise FarmError(f"no event has the kind {quoted(kind)}; each begins with {either(_FAMILIES)}")
     filters = given(ticket=ticket, repo=repo, workflow=workflow, kind=kind)
     link = connect().link
     cursor = FeedCursor(link, filters)
@@ -91,4 +93,4 @@ def line_of(event: "FeedLine") -> str:
 
     about = event.ticket or event.repo or event.workflow or "farm"
     level = "" if event.level == "info" else f"{event.level}: "
-    return printable(f"{event.at.astimezone():%F %T}  {about}  {event.kind:7}  {level}{event.summary}")
+    return printable(f"{event.at.astimezone():%F %T}  {about}  {event.kind:16}  {level}{event.summary}")

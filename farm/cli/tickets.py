@@ -1,38 +1,97 @@
-"""`farm ticket` and `farm tickets`."""
+"""`farm tickets`, and the group `farm ticket` with its verbs that only look."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from farm.cli.options import AsJson, connect
+from farm import limits
+from farm.cli import ticket_editing, ticket_steering
+from farm.cli.options import AsJson, Timeout, connect, seconds_of
 from farm.cli.printing import print_document, print_table
+from farm.cli.ticket_options import Key, Repo, Workflow, find, name_of, print_ticket
 
-app = typer.Typer(help="Make, follow and steer tickets.", no_args_is_help=True)
-
-
-def tickets(as_json: AsJson = False) -> None:
-    """List the tickets that workflows have taken, the newest first."""
-    found = connect().link.request("GET", "/tickets").json()
-    if as_json:
-        print_document(found)
-    else:
-        columns = ("key", "workflow", "status", "node", "visits", "title")
-        print_table([it.upper() for it in columns], [[str(walk[it]) for it in columns] for walk in found])
+_Status = StrEnum("_Status", ["running", "waiting", "blocked", "succeeded", "failed", "canceled"])
+_EXIT_CODES = {"succeeded": 0, "failed": 1, "canceled": 1, "waiting": 3, "blocked": 3, "running": 124}
+_LISTED = 50
+_UNTAKEN_LISTED = 10
 
 
-@app.command()
-def new(
-    title: Annotated[str, typer.Argument(metavar="TITLE", help="What is to be done, in a line.")],
-    repo: Annotated[str, typer.Option(metavar="R", help="Its repository, as `farm repo list` names it.")],
-    labels: Annotated[list[str] | None, typer.Option("--label", metavar="L", help="A label; repeat it.")] = None,
-    body: Annotated[str, typer.Option(metavar="TEXT", help="What is to be done, in full.")] = "",
-    status: Annotated[str | None, typer.Option(metavar="S", help="Its status; by default open.")] = None,
+def tickets(
+    repo: Annotated[str | None, typer.Option(metavar="R", help="Only this repository's.")] = None,
+    workflow: Annotated[str | None, typer.Option(metavar="W", help="Only this workflow's.")] = None,
+    status: Annotated[_Status | None, typer.Option(case_sensitive=False, help="Only those with this status.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, max=limits.TICKETS_LISTED, metavar="N", help=f"By default {_LISTED}; with --json, all."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a ticket in the built-in tracker, and print its key."""
-    wanted = {"repo": repo, "title": title, "body": body, "labels": labels or [], "status": status}
-    made = connect().link.request("POST", "/tickets", json=wanted).json()
+    """List the tickets that workflows have taken: those under way, then those that have ended, the newest first."""
+    from farm.cli.wording import gist
+    from farm.flows.problems import printable
+    from farm.ticket_client import given
+    from farm.ticket_report import UntakenTicket, WalkSummary
+
+    link, filters = connect().link, given(repo=repo, workflow=workflow, status=status)
+    most = limit or (limits.TICKETS_LISTED if as_json else _LISTED)
+    documents = link.request("GET", "/tickets", params={**filters, "limit": most}).json()
     if as_json:
-        print_document(made)
+        print_document(documents)
+    elif walks := [WalkSummary.model_validate(it) for it in documents]:
+        rows = [(it.key, it.workflow, it.status, it.node, str(it.visits), it.branch, gist(it.title)) for it in walks]
+        print_table(("KEY", "WORKFLOW", "STATUS", "NODE", "VISITS", "BRANCH", "TITLE"), rows)
     else:
-        typer.echo(made["key"])
+        typer.echo(f"No workflow has taken {'such a ticket' if filters else 'a ticket yet'}.")
+    if len(documents) == most and limit is None:
+        typer.echo(f"These are the first {most:,}; see --limit, --status, --repo and --workflow.", err=True)
+    if as_json or workflow or status:
+        return
+    found = link.request("GET", "/untaken", params={**filters, "limit": _UNTAKEN_LISTED + 1}).json()
+    if untaken := [UntakenTicket.model_validate(it) for it in found]:
+        lines = [printable(f"  {it.key} ({gist(it.title)}): {it.why}") for it in untaken[:_UNTAKEN_LISTED]]
+        more = ["  and older ones"] * (len(untaken) > _UNTAKEN_LISTED)
+        typer.echo("\n".join(["", "In the built-in tracker, and not taken:", *lines, *more]))
+
+
+def show(key: Key, repo: Repo = None, workflow: Workflow = None, as_json: AsJson = False) -> None:
+    """Tell a ticket's whole story: visits, reports, verdicts, decisions, spend, and what it waits for."""
+    from farm.cli.ticket_story import story
+
+    remote = find(key, repo, workflow)
+    ticket = remote.report()
+    if as_json:
+        print_ticket(ticket)
+    else:
+        typer.echo(story(ticket, name_of(remote, ticket)))
+
+
+def wait(
+    key: Key, timeout: Timeout = None, repo: Repo = None, workflow: Workflow = None, as_json: AsJson = False
+) -> None:
+    """Follow a ticket until its walk ends (exit code 0 or 1), or needs a person (3)."""
+    from farm.cli.ticket_story import outlook
+    from farm.cli.ticket_waiting import follow
+
+    seconds, remote = seconds_of(timeout), find(key, repo, workflow)
+    ticket = follow(remote, seconds, on_stderr=as_json)
+    typer.echo("\n".join(outlook(ticket, name_of(remote, ticket))), err=True)
+    if as_json:
+        print_ticket(ticket)
+    raise typer.Exit(2 if ticket.untaken and not ticket.untaken.soon else _EXIT_CODES[ticket.status or "running"])
+
+
+app = typer.Typer(help="Make, follow and steer tickets.", no_args_is_help=True)
+for verb in (
+    ticket_editing.new,
+    ticket_editing.edit,
+    show,
+    wait,
+    ticket_steering.approve,
+    ticket_steering.reject,
+    ticket_steering.tell,
+    ticket_steering.move,
+    ticket_steering.cancel,
+    ticket_steering.restart,
+):
+    app.command()(verb)

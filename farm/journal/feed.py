@@ -45,7 +45,9 @@ def read(
 
 
 def _has(name: str, value: str) -> ColumnElement[bool]:
-    return func.lower(feed.c.event[name].as_string()) == func.lower(printable(value))
+    field = func.lower(feed.c.event[name].as_string())
+    is_family = name == "kind" and "." not in value
+    return (func.split_part(field, ".", 1) if is_family else field) == func.lower(printable(value))
 
 
 def _stored(event: FeedEvent) -> str:

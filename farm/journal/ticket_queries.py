@@ -62,7 +62,8 @@ def words_in(connection: Connection, run_ids: Collection[str]) -> dict[str, list
 
 def key_of_request(connection: Connection, repo: str, id: str) -> str | None:
     query = select(ticket_requests.c.key).where(ticket_requests.c.repo == repo, ticket_requests.c.id == id)
-    return connection.scalar(query)
+    key: str | None = connection.scalar(query)
+    return key
 
 
 def note_request(connection: Connection, repo: str, id: str, key: str) -> None:

@@ -113,6 +113,10 @@ class Api:
     def activity(self, _: Viewer) -> dict[str, Any]:
         return asdict(self._coordinator.activity())
 
+    def report_of(self, run_id: str) -> RunReport:
+        with self._reader.current(run_id, "") as run:
+            return describe_run(run, self._roster(), self._coordinator.logs)
+
     def _judge(self, submission: Submission, asker: str) -> SubmitRun:
         """Blocks only for a run with files or a concurrency key."""
         start = first_entry(submission, asker, self._coordinator.evaluator)

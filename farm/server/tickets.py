@@ -1,60 +1,179 @@
 """The routes under /api/tickets."""
 
-from typing import Annotated
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+from uuid import uuid4
 
-from fastapi import APIRouter, HTTPException, Query, Request
-from fastapi.concurrency import run_in_threadpool
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import Field
 
 from farm import limits
-from farm.adapters.trackers.tracker import Refused
+from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.checkouts.repositories import checked_name
 from farm.coordinator.leadership import Coordinator
+from farm.coordinator.requests import Conflict, SteerWalk
+from farm.flows.model import Name
+from farm.flows.problems import printable
 from farm.journal import ticket_queries
 from farm.records import Record
+from farm.report import RunReport
 from farm.server.access import Operator, Viewer
 from farm.server.bodies import read_record
-from farm.ticket_report import WalkStatus, WalkSummary
-from farm.ticketing.local_tracker import LocalTracker
-from farm.ticketing.trackers import Trackers
-from farm.tickets.model import Ticket
+from farm.server.ticket_reading import TicketReader
+from farm.ticket_report import TicketReport, UntakenTicket, WalkStatus, WalkSummary
+from farm.ticketing.editing import Changes, Editing, NewTicket
+from farm.ticketing.service import Ticketing
+from farm.walks import events
+from farm.walks.state import Walk
+
+_TICKET_BYTES = 24 * limits.TICKET_TEXT_CHARACTERS + limits.MIB  # a title and a body, however JSON escapes them
 
 
-class NewTicket(Record):
-    repo: str
-    title: str
-    body: str = ""
-    labels: tuple[str, ...] = ()
-    status: str | None = None
+class _Words(Record):
+    text: str = Field(default="", max_length=limits.MESSAGE_CHARACTERS)
+    id: str = Field(min_length=1, max_length=64, default_factory=lambda: uuid4().hex)  # makes a repeat harmless
+
+
+class _Move(_Words):
+    node: Name
+
+
+def _body(kind: type[Record], limit: int = limits.MIB) -> Any:
+    async def read(request: Request) -> Record:
+        return await read_record(request, kind, limit, f"the request is over the limit of {limit:,} bytes")
+
+    return Depends(read)
+
+
+def _name(name: str) -> Any:
+    async def read(value: Annotated[str | None, Query(alias=name)] = None) -> str | None:
+        return None if value is None else printable(value)  # Postgres takes no NUL
+
+    return Depends(read)
+
+
+Words = Annotated[_Words, _body(_Words)]
+Repo = Annotated[str | None, _name("repo")]
+Workflow = Annotated[str | None, _name("workflow")]
+Limit = Annotated[int, Query(ge=1, le=limits.TICKETS_LISTED)]
+
+
+class _AskingTrackers(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def explaining(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except TrackerError as error:
+                raise HTTPException(422 if isinstance(error, Refused) else 503, str(error)) from None
+
+        return explaining
 
 
 class Tickets:
-    def __init__(self, coordinator: Coordinator) -> None:
-        self._database, self._trackers = coordinator.database, Trackers(coordinator.database)
-        self.router = router = APIRouter(prefix="/api/tickets")
-        router.get("")(self.listed)
-        router.post("")(self.new)
+    def __init__(self, coordinator: Coordinator, ticketing: Ticketing, report_of: Callable[[str], RunReport]) -> None:
+        self._coordinator, self._ticketing = coordinator, ticketing
+        self._reader = TicketReader(coordinator.database, ticketing, report_of)
+        self._editing = Editing(coordinator.database)
+        self.router = router = APIRouter(prefix="/api", route_class=_AskingTrackers)
+        router.get("/tickets")(self.listed)
+        router.post("/tickets")(self.new)
+        router.get("/untaken")(self.untaken)
+        router.get("/tickets/{key}")(self.show)
+        for verb in (self.edit, self.approve, self.reject, self.tell, self.cancel, self.restart, self.move):
+            router.post(f"/tickets/{{key}}/{verb.__name__}")(verb)
 
     def listed(
         self,
         _: Viewer,
-        repo: str | None = None,
-        workflow: str | None = None,
+        repo: Repo,
+        workflow: Workflow,
         status: WalkStatus | None = None,
-        limit: Annotated[int, Query(ge=1, le=limits.RUNS_LISTED)] = limits.RUNS_LISTED,
+        limit: Limit = limits.TICKETS_LISTED,
     ) -> list[WalkSummary]:
-        with self._database.connect() as connection:
+        with self._coordinator.database.connect() as connection:
             rows = ticket_queries.listed(connection, repo, workflow, status, limit)
+        if not rows:
+            self._reader.require_known(repo, workflow)
         return [WalkSummary.model_validate(dict(row)) for row in rows]
 
-    async def new(self, _: Operator, request: Request) -> Ticket:
-        wanted = await read_record(request, NewTicket, 16 * limits.MIB, "the ticket is too large")
-        return await run_in_threadpool(self._new, wanted)
+    def untaken(self, _: Viewer, repo: Repo, limit: Annotated[int, Query(ge=1, le=100)] = 10) -> list[UntakenTicket]:
+        return self._reader.untaken(repo, limit)
 
-    def _new(self, wanted: NewTicket) -> Ticket:
-        try:
-            tracker = self._trackers.of(checked_name(wanted.repo)).tracker
-            if not isinstance(tracker, LocalTracker):
-                raise Refused("make the ticket in the repository's own tracker")
-            return tracker.new_ticket(wanted.title, wanted.body, wanted.labels, wanted.status)
-        except Refused as refusal:
-            raise HTTPException(422, str(refusal)) from None
+    def show(self, _: Viewer, key: str, repo: Repo, workflow: Workflow) -> TicketReport:
+        return self._reader.report(self._reader.find(key, repo, workflow))
+
+    def new(self, _: Operator, wanted: Annotated[NewTicket, _body(NewTicket, _TICKET_BYTES)]) -> TicketReport:
+        repo = self._ticketing.trackers.of(checked_name(wanted.repo))
+        return self._after_a_write(repo.name, self._editing.new(repo, wanted))
+
+    def edit(
+        self, _: Operator, key: str, repo: Repo, changes: Annotated[Changes, _body(Changes, _TICKET_BYTES)]
+    ) -> TicketReport:
+        """For a mailbox, the answer is its ticket."""
+        found = self._reader.find_any(key, repo)
+        self._editing.edit(self._ticketing.trackers.of(found.repo), found.key, changes, is_mailbox=bool(found.parent))
+        return self._after_a_write(found.repo, found.parent or found.key)
+
+    def approve(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
+        return self._steer(key, repo, workflow, events.Answer(words.id, caller.name, words.text, approved=True))
+
+    def reject(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
+        return self._steer(key, repo, workflow, events.Answer(words.id, caller.name, words.text, approved=False))
+
+    def tell(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
+        if not words.text.strip():
+            raise HTTPException(422, "the message is empty")
+        return self._steer(key, repo, workflow, events.Tell(words.id, caller.name, words.text))
+
+    def cancel(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
+        return self._steer(key, repo, workflow, events.Stop(words.id, caller.name, words.text))
+
+    def restart(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
+        found = self._reader.find(key, repo, workflow)
+        walk = self._reader.walk(found)
+        if words.id not in walk.requests:
+            if walk.ending == "succeeded":
+                raise Conflict(
+                    f"ticket {found.key} has succeeded; to have more done, `farm ticket move {found.key} NODE`"
+                )
+            if walk.stop and walk.stop.then is None:
+                raise Conflict(f"ticket {found.key} is being canceled; restart it once its visit has stopped")
+            if walk.ending:
+                self._begin_again(walk, None, caller.name, words.id)
+        return self._reader.report(found)
+
+    def move(
+        self, caller: Operator, key: str, repo: Repo, workflow: Workflow, move: Annotated[_Move, _body(_Move)]
+    ) -> TicketReport:
+        found = self._reader.find(key, repo, workflow)
+        walk = self._reader.walk(found)
+        if not walk.ending:
+            self._ask(walk.id, events.Stop(move.id, caller.name, move.text, then=move.node))
+            walk = self._reader.walk(found)  # it may have ended meanwhile, and not have heard
+        if move.id not in walk.requests:
+            if not walk.ending:
+                raise Conflict(f"ticket {found.key} has just begun another attempt; move it again")
+            self._begin_again(walk, move.node, caller.name, move.id)
+        return self._reader.report(found)
+
+    def _steer(self, key: str, repo: str | None, workflow: str | None, event: events.Event) -> TicketReport:
+        found = self._reader.find(key, repo, workflow)
+        self._ask(self._reader.walk(found).id, event)
+        return self._reader.report(found)
+
+    def _begin_again(self, walk: Walk, node: str | None, by: str, id: str) -> None:
+        repo = walk.terms.repo
+        ticket = self._ticketing.trackers.of(repo).tracker.ticket(walk.ticket.key)
+        terms = self._ticketing.terms_for(repo, walk.terms.workflow.name, ticket)
+        # A new title or prefix must not leave the work behind on the old branch.
+        self._ask(walk.id, events.Start(terms.model_copy(update={"branch": walk.terms.branch}), ticket, node, by, id))
+
+    def _ask(self, walk_id: str, event: events.Event) -> None:
+        self._coordinator.ask(SteerWalk(walk_id, event)).result()
+
+    def _after_a_write(self, repo: str, key: str) -> TicketReport:
+        self._ticketing.poke(repo)
+        return self._reader.report(self._reader.with_last_walk(repo, key))

@@ -42,7 +42,7 @@ def feed_event(walk: Walk, entry: Entry) -> FeedEvent | None:
         ticket=walk.ticket.key,
         workflow=walk.terms.workflow.name,
         node=walk.node,
-        run=walk.visits[-1].run if kind == "visit" else None,
+        run=walk.visits[-1].run if kind.startswith("visit.") else None,
     )
 
 
@@ -51,22 +51,22 @@ def _of_work(walk: Walk, entry: Entry) -> _Line | None:
         case entries.WalkStarted():
             how = "took it" if walk.attempt == 1 else f"began attempt {walk.attempt}"
             by = f", for {entry.by}" if entry.by else ""
-            return "walk", "info", f"{walk.terms.workflow.name} {how}{by}{_saying(entry.ticket.title)}"
+            return "ticket.started", "info", f"{walk.terms.workflow.name} {how}{by}{_saying(entry.ticket.title)}"
         case entries.TicketEdited() if not entry.moved:
-            return "walk", "info", "its text was edited, and the next visit gets the new one"
+            return "ticket.edited", "info", "its text was edited, and the next visit gets the new one"
         case entries.VisitStarted():
-            return "visit", "info", f"{walk.node} started, as run {entry.run}"
+            return "visit.started", "info", f"{walk.node} started, as run {entry.run}"
         case entries.VisitEnded(report=Report() as report, reason="success"):
             onward = f"next is {report.next_step}" if report.next_step else "asks for a person"
-            return "visit", "info", f"{walk.node} reports {report.status}; {onward}{_saying(_heart_of(report))}"
+            return "visit.ended", "info", f"{walk.node} reports {report.status}; {onward}{_saying(_heart_of(report))}"
         case entries.VisitEnded(reason="canceled"):
-            return "visit", "warn", f"{walk.node} was stopped"
+            return "visit.ended", "warn", f"{walk.node} was stopped"
         case entries.VisitEnded():
             what = "did not pass its checks" if entry.reason == "verification_failed" else f"failed ({entry.reason})"
-            return "visit", "warn" if entry.report else "error", f"{walk.node} {what}{_saying(entry.error)}"
+            return "visit.ended", "warn" if entry.report else "error", f"{walk.node} {what}{_saying(entry.error)}"
         case entries.WalkEnded():
             where = f"; its branch is {walk.terms.branch}" if entry.ending == "succeeded" else f" at {walk.node}"
-            return "walk", _ENDINGS[entry.ending], f"{entry.ending}{where}"
+            return "ticket.ended", _ENDINGS[entry.ending], f"{entry.ending}{where}"
     return None
 
 
@@ -74,30 +74,35 @@ def _of_people(walk: Walk, entry: Entry) -> _Line | None:
     match entry:
         case entries.PersonAsked():
             level: Level = "info" if entry.need == "approval" else "warn"
-            return "person", level, f"waits for a person{_saying(entry.question)}"
+            return "person.asked", level, f"waits for a person{_saying(entry.question)}"
         case entries.PersonAnswered():
-            return "person", "info", f"{entry.by} {'approved' if entry.approved else 'rejected'}{_saying(entry.text)}"
+            return (
+                "person.answered",
+                "info",
+                f"{entry.by} {'approved' if entry.approved else 'rejected'}{_saying(entry.text)}",
+            )
         case entries.MessageQueued():
-            return "person", "info", f"the next agent will hear from {entry.by}{_saying(entry.text)}"
+            return "person.told", "info", f"the next agent will hear from {entry.by}{_saying(entry.text)}"
         case entries.StopRequested(then=None):
-            return "person", "info", f"{entry.by} cancels it{_saying(entry.text)}"
+            return "person.canceled", "info", f"{entry.by} cancels it{_saying(entry.text)}"
         case entries.NodeEntered() if entry.by:
-            return "person", "info", f"{entry.by} moved it to {entry.node}"
+            return "person.moved", "info", f"{entry.by} moved it to {entry.node}"
     return None
 
 
 def _of_writes(walk: Walk, entry: Entry) -> _Line | None:
     match entry:
+        case entries.ChoreTroubled(conflict=True):
+            return "ticket.blocked", "error", f"blocked{_saying(entry.error)}"
         case entries.ChoreTroubled():
             pending = walk.pending.get(entry.number)
-            kind = "branch" if pending and isinstance(pending.chore, Sync) else "tracker"
-            what = "blocked" if entry.conflict else f"a write to the {kind} failed, and will be tried again"
-            return kind, "error" if entry.conflict else "warn", f"{what}{_saying(entry.error)}"
+            whom = "git host" if pending and isinstance(pending.chore, Sync) else "tracker"
+            return "write.failed", "warn", f"a request to the {whom} failed, and is tried again{_saying(entry.error)}"
         case entries.ChoreDone() if entry.refusal:
-            return "tracker", "warn", f"a write was given up{_saying(entry.refusal)}"
+            return "write.refused", "warn", f"a write was given up{_saying(entry.refusal)}"
         case entries.ChoreDone() if entry.taken_in:
             commits = "a person's commit" if entry.taken_in == 1 else f"{entry.taken_in} commits of people's"
-            return "branch", "info", f"took in {commits} on {walk.terms.branch}"
+            return "person.committed", "info", f"took in {commits} on {walk.terms.branch}"
     return None
 
 

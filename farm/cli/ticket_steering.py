@@ -1,0 +1,123 @@
+"""The verbs by which a person takes part in a ticket's walk."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farm import limits
+from farm.cli.options import AsJson
+from farm.cli.ticket_options import Key, Repo, Workflow, conclude, find, name_of
+from farm.errors import FarmError
+
+if TYPE_CHECKING:
+    from farm.ticket_client import RemoteTicket
+    from farm.ticket_report import TicketReport
+
+Why = Annotated[str, typer.Option("-m", "--message", metavar="TEXT", help="Why; the next agent reads it.")]
+
+_STOPPING_SECONDS = 10
+
+
+def approve(key: Key, message: Why = "", repo: Repo = None, workflow: Workflow = None, as_json: AsJson = False) -> None:
+    """Say yes to a ticket that waits for a person."""
+    _answer("approve", _words(message), find(key, repo, workflow), as_json)
+
+
+def reject(key: Key, message: Why = "", repo: Repo = None, workflow: Workflow = None, as_json: AsJson = False) -> None:
+    """Say no. A report goes back to its agent; at a limit, a spent budget or a broken visit, the walk fails."""
+    _answer("reject", _words(message), find(key, repo, workflow), as_json)
+
+
+def tell(
+    key: Key,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What to say; - reads it from stdin.")],
+    repo: Repo = None,
+    workflow: Workflow = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a message to the ticket's running agent or, if there is none, to the next."""
+    if text == "-":
+        text = sys.stdin.buffer.read(4 * limits.MESSAGE_CHARACTERS + 4).decode("utf-8-sig", errors="replace")
+    words = _words(text)
+    ticket = find(key, repo, workflow).act("tell", text=words)
+    who = (
+        "The running agent gets it if its CLI allows, and else the next one" if ticket.run else "The next agent gets it"
+    )
+    conclude(ticket, [f"Stored. {who}."], as_json)
+
+
+def cancel(
+    key: Key,
+    reason: Annotated[str, typer.Option("-m", "--message", metavar="REASON", help="Why; the ticket is told.")] = "",
+    repo: Repo = None,
+    workflow: Workflow = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop a ticket's walk. Its branch, its labels and its status stay."""
+    words, remote = _words(reason), find(key, repo, workflow)
+    before = remote.report()
+    ticket = _stopped(remote, remote.act("cancel", text=words))
+    if ticket.stopping:
+        line = "It is being canceled, and ends once its worker confirms that or loses its lease."
+    elif before.ended_at or ticket.status != "canceled":
+        line = "There was nothing left to cancel."
+    else:
+        line = "Canceled."
+    _conclude(remote, ticket, line, as_json)
+
+
+def restart(key: Key, repo: Repo = None, workflow: Workflow = None, as_json: AsJson = False) -> None:
+    """Begin a canceled or failed ticket again from `start`, with today's definition and the branch as it is."""
+    remote = find(key, repo, workflow)
+    before = remote.report()
+    ticket = remote.act("restart")
+    line = (
+        f"Began attempt {ticket.attempt}."
+        if ticket.attempt > before.attempt
+        else "It has not ended, so nothing changed."
+    )
+    _conclude(remote, ticket, line, as_json)
+
+
+def move(
+    key: Key,
+    node: Annotated[str, typer.Argument(metavar="NODE", help="A node of its workflow, or `end`.")],
+    repo: Repo = None,
+    workflow: Workflow = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a ticket to a node. A visit under way is stopped, and an ended walk begins another attempt there."""
+    from farm.ticket_client import as_text
+
+    remote = find(key, repo, workflow)
+    ticket = _stopped(remote, remote.act("move", node=as_text(node)))
+    _conclude(remote, ticket, f"{'It will move' if ticket.stopping else 'Moved'} to {node}.", as_json)
+
+
+def _answer(verb: str, text: str, remote: "RemoteTicket", as_json: bool) -> None:
+    question = remote.report().question
+    ticket = remote.act(verb, text=text)
+    word = "Approved" if verb == "approve" else "Rejected"
+    effect = question and (question.on_approve if verb == "approve" else question.on_reject)
+    _conclude(remote, ticket, f"{word}: {effect}." if effect else f"{word}.", as_json)
+
+
+def _words(text: str) -> str:
+    from farm.ticket_client import as_text
+
+    if len(text) > limits.MESSAGE_CHARACTERS:
+        raise FarmError(f"the text is over the limit of {limits.MESSAGE_CHARACTERS:,} characters; put it in a file")
+    return as_text(text)
+
+
+def _stopped(remote: "RemoteTicket", ticket: "TicketReport") -> "TicketReport":
+    from farm.cli.ticket_waiting import until
+
+    return until(remote, lambda it: not it.stopping, _STOPPING_SECONDS, ticket)
+
+
+def _conclude(remote: "RemoteTicket", ticket: "TicketReport", line: str, as_json: bool) -> None:
+    from farm.cli.ticket_story import next_steps, standing
+
+    conclude(ticket, [line, standing(ticket), *next_steps(ticket, name_of(remote, ticket))], as_json)

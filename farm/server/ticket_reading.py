@@ -1,0 +1,160 @@
+"""The API's view of tickets. A walk's comes from the journal alone, so a tracker that is down hides nothing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Engine
+
+from farm.adapters.trackers.tracker import Refused, Tracker
+from farm.coordinator.requests import Conflict
+from farm.flows.problems import either, printable, quoted
+from farm.journal import outbox, repositories, ticket_queries, walks, workflows
+from farm.report import RunReport
+from farm.server.reading import NotFound
+from farm.server.story import Journal, describe_walk
+from farm.ticket_report import CommentReport, LocalTicket, RetryReport, TicketReport, UntakenTicket
+from farm.ticketing.local_tracker import LocalTracker
+from farm.ticketing.service import Ticketing
+from farm.ticketing.trackers import NoSuchRepository
+from farm.ticketing.untaken import why_untaken
+from farm.walks import chores
+from farm.walks.state import Walk
+
+
+@dataclass(frozen=True)
+class Found:
+    repo: str
+    key: str  # as its tracker spells it
+    walk: str | None = None
+    parent: str = ""  # if it is a mailbox of the built-in tracker
+
+
+class TicketReader:
+    def __init__(self, database: Engine, ticketing: Ticketing, report_of: Callable[[str], RunReport]) -> None:
+        self._database, self._ticketing, self._report_of = database, ticketing, report_of
+
+    def find(self, key: str, repo: str | None, workflow: str | None) -> Found:
+        found, walks_by_workflow = self._find(key, repo, workflow)
+        if found.parent:
+            raise NotFound(f"{found.key} is a mailbox; its ticket is {found.parent}")
+        if len(walks_by_workflow) > 1:
+            raise Conflict(f"ticket {found.key} has had several walks; add --workflow {either(walks_by_workflow)}")
+        return Found(found.repo, found.key, next(iter(walks_by_workflow.values()), None))
+
+    def find_any(self, key: str, repo: str | None) -> Found:
+        """A ticket, whichever workflows it has been through, or a mailbox."""
+        return self._find(key, repo, None)[0]
+
+    def with_last_walk(self, repo: str, key: str) -> Found:
+        with self._database.connect() as connection:
+            had = workflows.walks_of(connection, repo, [key]).get(key, [])
+        last = max(had, key=lambda it: it.ended_at or float("inf"), default=None)
+        return Found(repo, key, last.id if last else None)
+
+    def walk(self, found: Found) -> Walk:
+        with self._database.connect() as connection:
+            if found.walk and (walk := walks.load(connection, found.walk)):
+                return walk
+        untaken = self.report(found).untaken
+        raise Conflict(f"no workflow has taken ticket {found.key}{f': {untaken.why}' if untaken else ''}")
+
+    def report(self, found: Found) -> TicketReport:
+        report = self._of_walk(found.walk) if found.walk else self._of_untaken(found)
+        if report.tracker != "local":
+            return report
+        tracker = LocalTracker(self._database, found.repo)  # which is there even if the repository has been removed
+        return report.model_copy(update={"local": _local(tracker, found.key, with_mailboxes=True)})
+
+    def untaken(self, repo: str | None, limit: int) -> list[UntakenTicket]:
+        with self._database.connect() as connection:
+            rows = ticket_queries.local_without_walk(connection, repo, LocalTracker.statuses.done, limit)
+        reports = (self._of_untaken(Found(row["repo"], row["key"])) for row in rows)
+        return [
+            UntakenTicket(key=it.key, repo=it.repo, title=it.title, why=it.untaken.why) for it in reports if it.untaken
+        ]
+
+    def require_known(self, repo: str | None, workflow: str | None) -> None:
+        """For a filter that has found nothing."""
+        with self._database.connect() as connection:
+            in_repo = ticket_queries.listed(connection, repo, None, None, 1)
+            if repo is not None and not (in_repo or repositories.named(connection, repo)):
+                raise NoSuchRepository(repo)
+            in_workflow = ticket_queries.listed(connection, None, workflow, None, 1)
+            if workflow is not None and not (in_workflow or workflows.named(connection, workflow)):
+                raise NotFound(f"no workflow is named {quoted(workflow)}; `farm workflow list` lists them")
+
+    def _find(self, key: str, repo: str | None, workflow: str | None) -> tuple[Found, dict[str, str]]:
+        with self._database.connect() as connection:
+            walked = ticket_queries.walks_with_key(connection, printable(key))
+            local = ticket_queries.local_with_key(connection, printable(key)) if workflow is None else ()
+        walked = [it for it in walked if workflow in (None, it["workflow"])]
+        known = {Found(it["repo"], it["key"], parent=it.get("parent", "")) for it in (*walked, *local)}
+        matches = [it for it in known if repo in (None, it.repo)]
+        if not matches:
+            return self._in_its_tracker(key, repo, workflow), {}
+        found = _only_one(key, matches)
+        return found, {it["workflow"]: it["id"] for it in walked if (it["repo"], it["key"]) == (found.repo, found.key)}
+
+    def _in_its_tracker(self, key: str, repo: str | None, workflow: str | None) -> Found:
+        if workflow is not None:
+            raise NotFound(
+                f"the workflow {quoted(workflow)} has taken no ticket {quoted(key)}; `farm tickets` lists them"
+            )
+        if repo is None:
+            remedy = "`farm tickets` lists them, and with --repo farm asks that repository's tracker"
+            raise NotFound(f"the farm knows no ticket {quoted(key)}; {remedy}")
+        try:
+            return Found(repo, self._ticketing.trackers.of(printable(repo)).tracker.ticket(key).key)
+        except Refused as refusal:
+            raise NotFound(str(refusal)) from None
+
+    def _of_walk(self, id: str) -> TicketReport:
+        with self._database.connect() as connection:
+            entries = walks.entries_of(connection, id)
+            walk = Walk.replay(id, entries)
+            words = ticket_queries.words_in(connection, [visit.run for visit in walk.visits])
+            lanes = [chores.lane(kind, walk.terms.repo, id) for kind in (chores.TRACKER, chores.BRANCH)]
+            retries = outbox.retries(connection, lanes).values() if walk.pending else ()
+        report = describe_walk(Journal(walk, entries, words, self._report_of(walk.run) if walk.run else None))
+        # Of two, the one that the walk waits for.
+        awaited = report.waiting_for.detail if report.waiting_for else ""
+        retry = max(retries, key=lambda it: (it.last_error in awaited, it.attempt), default=None)
+        return report.model_copy(update={"retry": retry and RetryReport(**vars(retry))})
+
+    def _of_untaken(self, found: Found) -> TicketReport:
+        repo = self._ticketing.trackers.of(found.repo)
+        ticket = repo.tracker.ticket(found.key)
+        with self._database.connect() as connection:
+            live = workflows.count_live_walks(connection)
+        untaken = why_untaken(repo, ticket, self._ticketing.polling.read_catalog(), live)
+        if untaken.soon and (failure := self._ticketing.polling.failure_of(repo.name)):
+            untaken = untaken.model_copy(update={"why": f"{untaken.why}, but the last poll failed: {failure}"})
+        return TicketReport(
+            key=ticket.key,
+            repo=repo.name,
+            title=ticket.title,
+            body=ticket.body,
+            url=ticket.url,
+            tracker=repo.kind,
+            untaken=untaken,
+        )
+
+
+def _only_one(key: str, matches: Sequence[Found]) -> Found:
+    if len(names := sorted({it.repo for it in matches})) > 1:
+        raise Conflict(f"several repositories have a ticket {quoted(key)}; add --repo {either(names)}")
+    return max(matches, key=lambda it: it.key == key)
+
+
+def _local(tracker: Tracker, key: str, *, with_mailboxes: bool) -> LocalTicket:
+    ticket = tracker.ticket(key)
+    mailboxes = sorted(tracker.mailboxes(key).values(), key=lambda it: (len(it), it)) if with_mailboxes else ()
+    return LocalTicket(
+        key=key,
+        title=ticket.title,
+        status=ticket.status,
+        labels=list(ticket.labels),
+        assignees=list(ticket.assignees),
+        comments=[CommentReport(author=it.author, text=it.text) for it in tracker.comments(key)],
+        mailboxes=[_local(tracker, it, with_mailboxes=False) for it in mailboxes],
+    )

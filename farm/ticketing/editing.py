@@ -1,0 +1,95 @@
+"""People's writes in the built-in tracker."""
+
+import threading
+
+from pydantic import Field
+from sqlalchemy import Engine
+
+from farm import limits
+from farm.adapters.trackers.tracker import Refused, storable
+from farm.flows.problems import quoted
+from farm.journal import ticket_queries, tickets
+from farm.records import Record
+from farm.ticketing.local_tracker import LocalTracker
+from farm.ticketing.trackers import Connected
+
+
+class _Request(Record):
+    id: str = Field(default="", pattern="^[ -~]{0,64}$")  # makes a repeat harmless
+    labels: tuple[str, ...] = ()
+    status: str | None = None
+
+
+class NewTicket(_Request):
+    repo: str
+    title: str
+    body: str = ""
+
+
+class Changes(_Request):
+    title: str | None = Field(default=None, max_length=limits.TICKET_TEXT_CHARACTERS)
+    body: str | None = Field(default=None, max_length=limits.TICKET_TEXT_CHARACTERS)
+    remove_labels: tuple[str, ...] = ()
+
+
+class Editing:
+    """Each method raises `Refused` before it has changed anything."""
+
+    def __init__(self, database: Engine) -> None:
+        self._database = database
+        self._lock = threading.Lock()  # a repeat may arrive while the first is under way
+
+    def new(self, repo: Connected, wanted: NewTicket) -> str:
+        """Its key."""
+        tracker = _built_in(repo, "make the ticket")
+        with self._lock:
+            if key := self._done_before(repo, wanted):
+                return key
+            key = tracker.new_ticket(wanted.title, wanted.body, wanted.labels, wanted.status).key
+            self._note(repo, wanted, key)
+        return key
+
+    def edit(self, repo: Connected, key: str, changes: Changes, *, is_mailbox: bool) -> None:
+        tracker = _built_in(repo, "change the ticket")
+        if changes.title is not None and is_mailbox:
+            raise Refused(f"{key} is a mailbox, which farm finds by its title, so that cannot change")
+        _check(tracker, changes)
+        texts = {name: storable(it) for name in ("title", "body") if (it := getattr(changes, name)) is not None}
+        with self._lock:
+            if self._done_before(repo, changes):
+                return
+            if texts:
+                with self._database.connect() as connection:
+                    tickets.change(connection, repo.name, key, **texts)
+            tracker.label(key, [it.strip() for it in changes.labels], [it.strip() for it in changes.remove_labels])
+            if changes.status is not None:  # last, since a poll may take the ticket as soon as it is set
+                tracker.set_status(key, changes.status)
+            self._note(repo, changes, key)
+
+    def _done_before(self, repo: Connected, request: _Request) -> str | None:
+        with self._database.connect() as connection:
+            return ticket_queries.key_of_request(connection, repo.name, request.id)
+
+    def _note(self, repo: Connected, request: _Request, key: str) -> None:
+        if request.id:
+            with self._database.connect() as connection:
+                ticket_queries.note_request(connection, repo.name, request.id, key)
+
+
+def _built_in(repo: Connected, deed: str) -> LocalTracker:
+    if not isinstance(repo.tracker, LocalTracker):
+        where = "with `bd`" if repo.kind == "beads" else f"among the issues of {repo.url}"
+        raise Refused(f"the tickets of {repo.name} are in {repo.kind}, and not in the built-in tracker; {deed} {where}")
+    return repo.tracker
+
+
+def _check(tracker: LocalTracker, changes: Changes) -> None:
+    if changes.title is not None and not changes.title.strip():
+        raise Refused("a ticket needs a title")
+    if changes.status is not None and (objections := tracker.objections([changes.status], [])):
+        raise Refused(objections[0])
+    for label in changes.labels:
+        if not label.strip() or not label.isprintable() or len(label) > limits.NAME_CHARACTERS:
+            raise Refused(f"{quoted(label)} cannot be a label: use 1 to {limits.NAME_CHARACTERS} visible characters")
+        if label in changes.remove_labels:
+            raise Refused(f"the label {quoted(label)} is both given and taken off; choose one")
