@@ -1,6 +1,6 @@
 """A stand-in for `bd`, written from its help. It knows only what farm uses, and keeps its issues in BEADS_DIR.
 
-The file `form` there picks the shape of its output, and `calls` gets a line for each command.
+The file `form` there picks the shape of its output, and `environment` is given its variables.
 """
 
 import csv
@@ -119,12 +119,12 @@ def new_issue(key, title, description, labels):
 def main():
     os.chdir(os.environ["BEADS_DIR"])
     command, flags, ids = parse(sys.argv[1:])
-    with open("issues.json", "r+") as store, open("calls", "a") as calls, open("form") as form_file:  # noqa: PTH123
+    with open("issues.json", "r+") as store, open("environment", "w") as noted, open("form") as form_file:  # noqa: PTH123
         try:
             fcntl.flock(store, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             fail("the database is locked by another process")
-        print(json.dumps({"command": command, "flags": [*flags], "env": dict(os.environ)}), file=calls)
+        json.dump({name: it for name, it in os.environ.items() if name.startswith(("BEADS_", "BD_", "FARM_"))}, noted)
         issues, form = json.load(store), form_file.read()
         result = getattr(Command(issues, flags, ids), command.replace(" ", "_"))()
         store.seek(0)

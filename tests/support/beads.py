@@ -34,8 +34,8 @@ class BeadsStore:
         issues[key]["blockers"].append(by)
         self._save(issues)
 
-    def calls(self):
-        return [json.loads(line) for line in (self.directory / "calls").read_text().splitlines()]
+    def last_environment(self):
+        return json.loads((self.directory / "environment").read_text())
 
     def _issues(self):
         return json.loads((self.directory / "issues.json").read_text())

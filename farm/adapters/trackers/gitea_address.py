@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from farm.adapters.trackers.settings import BadSetting
 from farm.adapters.trackers.tracker import TrackerError
 
-_HOST = r"(?:[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:]+\])"
+_HOST = r"(?:[\w-]{1,63}(?:\.[\w-]{1,63})*|\[[0-9a-f:]+\])"
 _SERVER = re.compile(rf"(https?)://({_HOST})(?::(\d{{1,5}}))?((?:/[\w.~%-]+)*)/*", re.IGNORECASE | re.ASCII)
 _PROJECT = r"\w[\w.-]*/(?!\.\.?(?:/|$))[\w.-]+?"
 _OVER_HTTP = re.compile(rf"(https?://.+)/({_PROJECT})(?:\.git)?/*", re.IGNORECASE | re.ASCII)
@@ -33,7 +34,7 @@ class Address:
         elif found := _OVER_SSH.fullmatch(git_url):
             server, project = f"https://{found[1] or found[2]}", found[3]
         server, project = settings.get("serverUrl", server).strip(), settings.get("repository", project).strip()
-        if not _SERVER.fullmatch(server):
+        if not _is_server(server):
             raise BadSetting(f"say where {kind} is, with no login: --set serverUrl=https://git.example.com")
         if not re.fullmatch(_PROJECT, project, re.ASCII):
             raise BadSetting("say whose issues are meant: --set repository=OWNER/NAME")
@@ -71,6 +72,13 @@ class Address:
             return "farm", self.token()
         except TrackerError:
             return None
+
+
+def _is_server(server: str) -> bool:
+    try:
+        return bool(_SERVER.fullmatch(server)) and urlsplit(server).port != 0
+    except ValueError:
+        return False
 
 
 def _normal(server: str) -> str:
