@@ -1,4 +1,4 @@
-"""A ticket's branch with its three parties: a git host, a person with a clone, and an agent in the ticket's checkout."""
+"""The three parties to a ticket's branch: a git host, a person with a clone, and an agent in the checkout."""
 
 import shutil
 from types import SimpleNamespace
