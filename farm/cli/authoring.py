@@ -1,4 +1,4 @@
-"""The commands for writing flows. None of them needs a running farm."""
+"""The commands for writing flows and workflows. Only the probe of a workflow needs a running farm."""
 
 import json
 import shlex
@@ -8,24 +8,27 @@ from typing import Annotated
 
 import typer
 
+from farm.cli.options import connect
 from farm.errors import FarmError
 
 
 def check(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Flow files.", readable=False)],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Flow and workflow files.", readable=False)],
     probe: Annotated[
-        bool, typer.Option("--probe", help="Also try the CLIs, models and scripts here, as farm run would.")
+        bool,
+        typer.Option(
+            "--probe", help="Also try the CLIs, models and scripts here, and look up a workflow's repositories."
+        ),
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Find every mistake in flow files, without running them, and show the plan of each good one."""
-    from farm.flows.plan import tree_lines
+    """Find every mistake in flows and workflows, without running them, and show the plan of each good one."""
     from farm.flows.problems import printable
-    from farm.preflight import examine
+    from farm.workflows.checking import check_file
 
     results = []
     for path in files:
-        examined = examine(path, probe=probe)
+        examined = check_file(path, _repositories, probe=probe)
         problems = examined.problems
         for problem in problems:
             if problem.severity != "note":
@@ -33,9 +36,10 @@ def check(
         errors, warnings = (sum(problem.severity == kind for problem in problems) for kind in ("error", "warning"))
         verdict = ", ".join(filter(None, (_count(errors, "error") or "ok", _count(warnings, "warning"))))
         typer.echo(f"{printable(str(path))}: {verdict}", err=as_json)
-        if examined.plan and not as_json:
-            typer.echo("\n".join(tree_lines(examined.plan)))
-        results.append({"path": str(path), "ok": not errors, **(asdict(examined) if as_json else {})})
+        if examined.lines and not as_json:
+            typer.echo("\n".join(examined.lines))
+        details = {key: value for key, value in asdict(examined).items() if key != "lines"} if as_json else {}
+        results.append({"path": str(path), "ok": not errors, **details})
     ok = all(result["ok"] for result in results)
     if as_json:
         typer.echo(json.dumps({"ok": ok, "files": results}, indent=2))
@@ -68,12 +72,18 @@ def init(
 
 
 def schema(
+    workflow: Annotated[bool, typer.Option("--workflow", help="That of ticket workflows.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Accepted as elsewhere; the schema is JSON anyway.")] = False,
 ) -> None:
     """Print the JSON Schema of flow files, for editors."""
-    from farm.flows.format import json_schema
+    from farm.flows.format import json_schema as of_flows
+    from farm.workflows.format import json_schema as of_workflows
 
-    typer.echo(json.dumps(json_schema(), indent=2))
+    typer.echo(json.dumps(of_workflows() if workflow else of_flows(), indent=2))
+
+
+def _repositories() -> dict[str, str | None]:
+    return {it["name"]: it.get("cli") for it in connect().link.request("GET", "/repositories").json()}
 
 
 def _count(number: int, noun: str) -> str:

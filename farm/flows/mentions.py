@@ -134,7 +134,7 @@ def mentioned_steps(step: Entry) -> dict[str, bool]:
 
 
 def check_wake_variables(uses: Iterable[Use], report: Report, *, has_triggers: bool, has_ticket: bool) -> None:
-    causes = {} if has_ticket else {"ticket": "a flow has one only when a node of a ticket workflow runs it"}
+    causes = {} if has_ticket else {"ticket": "a flow has one only when it runs as a node, in ticket workflows"}
     if has_ticket:
         causes["event"] = "a ticket starts the run"
     elif not has_triggers:

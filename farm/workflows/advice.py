@@ -39,15 +39,16 @@ def check_nodes(top: Entry, report: Report) -> None:
 
 def _check_failure_routes(name: str, node: Entry, report: Report) -> None:
     routes = [route for route, _ in node.each("onFailure") if "target" in route]
-    for route in (route for route in routes if route["target"] == END):
+    for route in (route for route in routes if route["target"] == END and "flow" not in node):
         message = f'a failure of {quoted(name)} that goes to "end" closes the ticket as if the work were done'
         report.warn(route.nodes["target"], message, "failure_ends")
-    if node.get("verification") and not report.failed and all(route["target"] == END for route in routes):
+    key, what = ("flow", "the flow") if "flow" in node else ("verification", "a gate")
+    if node.get(key) and not report.failed and all(route["target"] == END for route in routes):
         message = (
-            f"when a gate of {quoted(name)} fails, a person is asked, since unchecked work never ends a walk;"
+            f"when {what} of {quoted(name)} fails, a person is asked, since unchecked work never ends a walk;"
             f' to try again instead, add {{target: {quoted(name)}}} to "onFailure"'
         )
-        report.warn(node.nodes["verification"], message, "gate_without_route")
+        report.warn(node.nodes[key], message, "gate_without_route")
 
 
 def _idle_keys(node: Entry) -> Iterator[tuple[Place, str]]:

@@ -14,7 +14,7 @@ from farm.preflight import Family, check_prices
 from farm.tickets.model import Workflow
 from farm.workflows.advice import check_expressions
 from farm.workflows.draft import routes_of, workflow_draft
-from farm.workflows.other_files import refuse_other_file
+from farm.workflows.other_files import NOT_A_WORKFLOW, redirection
 from farm.workflows.task_config_format import settings_of
 
 
@@ -24,8 +24,10 @@ def load_workflow(path: Path) -> tuple[Workflow, list[Problem]]:
     document = read_document(path, report)
     if document and "steps" in document.root.entries and "nodes" not in document.root.entries:
         remedy = 'run it with "farm run FILE", or let a workflow\'s node run it with "flow: FILE"'
-        report.error(document.root, f"this file is a flow, not a ticket workflow; {remedy}", "not_a_workflow")
-    elif document and not refuse_other_file(document.root, report):
+        report.error(document.root, f"this file is a flow, not a ticket workflow; {remedy}", NOT_A_WORKFLOW)
+    elif document and (other := redirection(document.root)):
+        raise FlowError([other])
+    elif document:
         family = judge(path, document, report, "error")
         if not report.failed:
             return workflow_of(family), report.problems

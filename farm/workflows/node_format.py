@@ -53,6 +53,7 @@ _NOT_ON_NODES = {
     "allowFailure": Refused('is for the steps of a flow; a node\'s failure follows "onFailure"'),
     "always": Refused("is for the steps of a flow; a node is visited when a route leads to it"),
     "input": Refused("is for the steps of a flow; an agent is shown the earlier reports anyway"),
+    "surfaces": Refused("is for the steps of a flow; a ticket's visits never overlap"),
     "output": Refused("cannot be set on a node, whose output is its report"),
     **dict.fromkeys(
         ("command", "onNonZero", "lease_ms"),

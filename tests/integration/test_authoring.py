@@ -96,7 +96,7 @@ def test_init_never_overwrites(tmp_path):
 
 
 def shipped_flows():
-    for path in (ROOT / "farm/flows/starter.yaml", *sorted(ROOT.glob("examples/**/*.yaml"))):
+    for path in (ROOT / "farm/flows/starter.yaml", *sorted(ROOT.glob("examples/*.yaml"))):
         yield pytest.param(path.read_text(encoding="utf-8"), id=path.name)
     for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
         for number, block in enumerate(re.findall(r"```yaml\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)):

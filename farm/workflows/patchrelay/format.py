@@ -1,0 +1,150 @@
+"""How patchrelay's files are written. It drops unknown keys, so here they are warnings."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from farm.flows.document import Node
+from farm.flows.problems import Place, quoted
+from farm.flows.shapes import Invalid, Json, Key, Keys, ListOf, Reading, Scalar, Shape, Writing
+from farm.flows.spelling import Speller
+from farm.flows.values import ANY_TEXT, MODEL, Text, choice
+from farm.workflows.patchrelay.variables import Variables
+from farm.workflows.texts import BRANCH_PREFIX, LINE
+
+NOT_CARRIED = "not_carried"
+
+
+@dataclass(frozen=True)
+class Expanding(Reading):
+    variables: Variables | None = None
+
+
+@dataclass(frozen=True)
+class _Expanded:
+    """A text that farm uses. No other is expanded, so most secrets are never looked up."""
+
+    shape: Shape
+    optional: bool = False
+    prose: bool = False
+
+    def read(self, node: Node, name: str, reading: Reading) -> Any:
+        assert isinstance(reading, Expanding)
+        assert reading.variables
+        if isinstance(node.value, str):
+            text, secrets = reading.variables.expand(node.text, node, reading.report)
+            if secrets and not self.prose:
+                raise Invalid(f"would put the secret {secrets[0]} in a workflow; use another variable, or plain text")
+            for secret in secrets:
+                reading.report.warn(
+                    node, f"{secret} is a secret, so its value was left out of {name}", "secret_withheld"
+                )
+            text = reading.variables.masked(text).strip()
+            node = replace(node, value=text, text=text)
+        return None if self.optional and node.value in (None, "") else self.shape.read(node, name, reading)
+
+    def schema(self, writing: Writing) -> Json:
+        return self.shape.schema(writing)
+
+
+class _Lenient(Keys):
+    def _refuse(self, written: str, place: Place, reading: Reading) -> str:
+        hint = reading.spellers.setdefault(self.title, Speller(self.keys)).hint(written)
+        message = f"the {self.title} has no key {quoted(written)}, so it is ignored, as patchrelay does{hint}"
+        reading.report.warn(place, message, "unknown_key")
+        return written
+
+
+def _map(title: str, **keys: Key) -> _Lenient:
+    return _Lenient(title, keys)
+
+
+def _key(shape: Shape, *, required: bool = False) -> Key:
+    return Key(shape, "", required)
+
+
+_ANYTHING = Scalar({}, lambda node: node.value)
+_UNUSED = _key(_ANYTHING)
+
+
+def _dropped(why: str, shape: Shape = _ANYTHING) -> Key:
+    return Key(shape, "", no_effect=f"in farm: {why}", warning_code=NOT_CARRIED)
+
+
+def _section(title: str, why: str, *names: str, **keys: Key) -> Key:
+    return _dropped(why, _map(f"{title} section", **dict.fromkeys(names, _UNUSED), **keys))
+
+
+_NAME = _Expanded(LINE)
+_OPTIONAL_NAME = _Expanded(LINE, optional=True)
+_PATH = _Expanded(replace(LINE, longest=4096))
+_NO_LINEAR = "Linear is not available in this version"
+_NO_WEBHOOKS = "webhooks are not available in this version, so tickets are polled"
+_OWN_SERVICE = "the coordinator has settings of its own"
+
+_STAGES = ListOf(
+    _map(
+        "stage",
+        **dict.fromkeys(("id", "when_state", "active_state"), _key(_NAME, required=True)),
+        workflow_file=_key(_PATH, required=True),
+        fallback_state=_key(_OPTIONAL_NAME),
+    ),
+    filled=True,
+)
+_DEFINITION = _map("workflow definition", id=_key(_NAME, required=True), stages=_key(_STAGES, required=True))
+_BY_LABEL = _map("label rule", **dict.fromkeys(("label", "workflow"), _key(_NAME, required=True)))
+
+PROJECT_FILE = _map(
+    "project file",
+    branch_prefix=_key(_Expanded(BRANCH_PREFIX, optional=True)),
+    trigger_events=_dropped(_NO_WEBHOOKS),
+    trusted_actors=_section(
+        "trusted_actors",
+        "trusted actors are not available in this version, so WHOEVER CAN SET A TICKET'S STATUS STARTS AN AGENT",
+        *("ids", "names", "emails", "email_domains"),
+    ),
+    workflow_labels=_key(_map("label map", **dict.fromkeys(("working", "awaiting_handoff"), _key(_OPTIONAL_NAME)))),
+    workflow_definitions=_key(ListOf(_DEFINITION, filled=True)),
+    workflows=_key(_STAGES),
+    workflow_selection=_key(_map("selection", default_workflow=_key(_OPTIONAL_NAME), by_label=_key(ListOf(_BY_LABEL)))),
+)
+_PROJECT = _map(
+    "project",
+    id=_key(_NAME, required=True),
+    repo_path=_key(_PATH, required=True),
+    worktree_root=_dropped("each worker keeps its own checkouts"),
+    **dict.fromkeys(("issue_key_prefixes", "linear_team_ids"), _dropped(_NO_LINEAR)),
+    allow_labels=_key(ListOf(_NAME)),
+    **PROJECT_FILE.keys,
+)
+_CODEX = _map(
+    "codex section",
+    bin=_key(_Expanded(Text(), optional=True)),
+    args=_key(ListOf(ANY_TEXT)),
+    model=_key(_Expanded(MODEL, optional=True)),
+    model_provider=_key(_Expanded(MODEL, optional=True)),
+    developer_instructions=_key(_Expanded(Text(), optional=True, prose=True)),
+    base_instructions=_dropped("Codex keeps its own; put them in its settings"),
+    approval_policy=_key(_Expanded(choice("never", "on-request", "on-failure", "untrusted"))),
+    sandbox_mode=_key(_Expanded(choice("danger-full-access", "workspace-write", "read-only"))),
+    **dict.fromkeys(("shell_bin", "source_bashrc"), _dropped("Codex is started without a shell")),
+    service_name=_dropped("Codex is told that farm runs it"),
+    persist_extended_history=_dropped("every visit has a log"),
+)
+_OAUTH = _map(
+    "oauth section", **dict.fromkeys(("client_id_env", "client_secret_env", "redirect_uri", "scopes", "actor"), _UNUSED)
+)
+MACHINE = _map(
+    "machine config",
+    server=_section("server", _OWN_SERVICE, "bind", "port", "public_base_url", "health_path", "readiness_path"),
+    ingress=_section("ingress", _NO_WEBHOOKS, "linear_webhook_path", "max_body_bytes", "max_timestamp_skew_seconds"),
+    logging=_section("logging", _OWN_SERVICE, "level", "format", "file_path"),
+    database=_section("database", _OWN_SERVICE, "path", "wal"),
+    linear=_section(
+        "linear", _NO_LINEAR, "webhook_secret_env", "token_encryption_key_env", "graphql_url", oauth=_key(_OAUTH)
+    ),
+    operator_api=_section(
+        "operator_api", "the API is always on, and takes farm's tokens", "enabled", "bearer_token_env"
+    ),
+    runner=_key(_map("runner section", git_bin=_dropped("git is found on PATH"), codex=_key(_CODEX))),
+    projects=_key(ListOf(_PROJECT)),
+)
