@@ -1,0 +1,73 @@
+"""Drives a walk's pure rules by hand."""
+
+from farm.flows.model import ModelStep
+from farm.tickets.model import Node, Report, Statuses, Terms, Ticket, Workflow
+from farm.walks import events, rules
+from farm.walks.chores import Sync
+from farm.walks.decision import StartRun
+from farm.walks.entries import VisitEnded
+
+BASE = "0" * 40
+TICKET = Ticket(key="shop-1", title="Mend the sum", status="open")
+
+
+def routes(*targets):
+    return [it if isinstance(it, dict) else {"target": it} for it in targets]
+
+
+def work(name, on_success, on_failure, type="agent", **keys):
+    keys.setdefault("step", ModelStep(id=name, type="agent", prompt="", cli="cli"))
+    return {name: Node(type=type, on_success=routes(*on_success), on_failure=routes(*on_failure), **keys)}
+
+
+def terms(nodes, start=None, has_mailboxes=True, **keys):
+    ends = {"start": Node(on_success=routes(*start or [next(iter(nodes))])), "end": Node()}
+    return Terms(
+        repo="shop",
+        tracker="local",
+        statuses=Statuses(open="open", working="in_progress", done="closed"),
+        has_mailboxes=has_mailboxes,
+        workflow=Workflow(name="ship", repos=["shop"], nodes=ends | nodes, **keys),
+        branch="farm/shop-1",
+    )
+
+
+class Walker:
+    def __init__(self, terms, ticket=TICKET, deliver=True):
+        self.now, self.journal, self.commands, self.delivers, self.delivered = 0, [], [], deliver, []
+        decision = rules.begin("walk", events.Start(terms, ticket), 0)
+        self.walk = decision.walk
+        self._note(decision)
+
+    def _note(self, decision):
+        self.journal += decision.entries
+        self.commands += decision.commands
+        if self.delivers and self.walk.pending:
+            self.deliver(next(iter(self.walk.pending)))
+
+    def tell(self, event):
+        self.now += 1
+        self._note(rules.decide(self.walk, event, self.now))
+
+    def deliver(self, number):
+        chore = self.walk.pending[number].chore
+        self.delivered.append(chore)
+        self.tell(events.Done(number, (chore.snapshot or BASE) if isinstance(chore, Sync) else None))
+
+    def first(self, *, sync):
+        return next(number for number, it in self.walk.pending.items() if isinstance(it.chore, Sync) == sync)
+
+    @property
+    def run(self):
+        """The start of the visit under way."""
+        return next(it.start for it in self.commands if isinstance(it, StartRun) and it.id == self.walk.run)
+
+    def report(self, status, next_step, **more):
+        self.end("success", report=Report(status=status, next_step=next_step), **more)
+
+    def end(self, reason, **more):
+        assert self.walk.run
+        self.tell(VisitEnded(at=0, reason=reason, **more))
+
+    def answer(self, approved, text=""):
+        self.tell(events.Answer(f"answer-{self.now}", "owner", text, approved))
