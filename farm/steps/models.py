@@ -17,9 +17,10 @@ from farm.steps.artifacts import Baseline
 from farm.steps.dialogue import Dialogue
 from farm.steps.environment import misfit
 from farm.steps.failures import Failure
+from farm.steps.profiles import ProfiledDialogue, ProfileRefused, as_its_profile
 from farm.steps.prompts import schema_of
 from farm.steps.reporting import take_report
-from farm.steps.supervision import StepDialogue, SupervisedDialogue
+from farm.steps.supervision import SupervisedDialogue
 from farm.steps.values import NotJson, parse_json, unfenced
 from farm.steps.workbench import Workbench
 
@@ -34,7 +35,7 @@ def ask_model(step: ModelStep, bench: Workbench) -> str:
         return reply
     files = Baseline(bench.directory, bench.watch.check, by_content=bench.order.form == "relayflows")
     deadline = time.monotonic() + bench.time_limit
-    dialogue = _converse(step, bench)
+    dialogue = as_its_profile(step, bench, _converse)
     reply = take_report(step, dialogue, bench, deadline) if step.report else _reply(dialogue, bench)
     if changed := files.changed():
         more = f" and {len(changed) - _LOGGED_FILES:,} more" if changed[_LOGGED_FILES:] else ""
@@ -58,7 +59,7 @@ def consult(bench: Workbench, review: Review, prompt: str, schema: Schema) -> st
     return _reply(dialogue, bench)
 
 
-def _converse(step: ModelStep, bench: Workbench) -> Dialogue:
+def _converse(step: ModelStep, bench: Workbench, profile: tuple[str, ...] = ()) -> ProfiledDialogue:
     order, schema = bench.order, schema_of(step)
     request = Request(
         prompts.opening(step, order, kept_files=bench.kept_files, state_of_files=bench.state_of_files),
@@ -74,15 +75,17 @@ def _converse(step: ModelStep, bench: Workbench) -> Dialogue:
     if agent := _resumable(step, bench):
         prompt = prompts.resumption(step, order, bench.state_of_files)
         resumed = replace(request, prompt=prompt, resume=agent.conversation, totals=agent.totals)
-        dialogue = StepDialogue(step.cli, resumed, bench)
+        dialogue = ProfiledDialogue(step.cli, resumed, bench, profile)
         try:
             dialogue.hold()
             return dialogue
+        except ProfileRefused:
+            raise
         except Failure as failure:
             if dialogue.used_tokens or dialogue.conversation.trouble or failure.reason != "worker_error":
                 raise
             bench.note("[farm] the conversation could not be resumed, so a new one starts")
-    dialogue = StepDialogue(step.cli, request, bench)
+    dialogue = ProfiledDialogue(step.cli, request, bench, profile)
     dialogue.hold()
     return dialogue
 

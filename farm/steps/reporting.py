@@ -13,7 +13,8 @@ from farm.steps import prompts
 from farm.steps.dialogue import Dialogue
 from farm.steps.failures import Failure
 from farm.steps.guardian import Program
-from farm.steps.supervision import StepDialogue, SupervisedDialogue
+from farm.steps.profiles import ProfiledDialogue
+from farm.steps.supervision import SupervisedDialogue
 from farm.steps.workbench import Workbench
 from farm.tickets import layout
 from farm.tickets.handoff import read_handoff
@@ -34,9 +35,10 @@ Do no work and change no file. Only give the report that it should have given. C
 files in your working directory do not show."""
 
 
-def take_report(step: ModelStep, first: Dialogue, bench: Workbench, deadline: float) -> str:
+def take_report(step: ModelStep, first: ProfiledDialogue, bench: Workbench, deadline: float) -> str:
     """Make the agent's report the step's output, and return the reply that held it."""
-    form, dialogue, replies = step.report, first, []
+    form, replies = step.report, []
+    dialogue: Dialogue = first
     assert form
     while True:
         replies.append(reply := bench.secrets.clean(dialogue.conversation.reply or ""))
@@ -52,9 +54,8 @@ def take_report(step: ModelStep, first: Dialogue, bench: Workbench, deadline: fl
             excerpt = bounded(reply, limits.DIAGNOSTIC_BYTES // 4)
             raise Failure(cause, "verification_failed", retryable=False, excerpt=excerpt)
         bench.note(f"[farm] The report is sent back ({len(replies)} of {limits.REPORT_CORRECTIONS}): {fault}")
-        request = first.conversation.request
-        resumed = _in_its_conversation(step, request, _SAME.format(fault=fault), bench, deadline)
-        dialogue = resumed or _in_a_new_one(step, request, fault, replies, bench, deadline)
+        resumed = _in_its_conversation(step, first, _SAME.format(fault=fault), bench, deadline)
+        dialogue = resumed or _in_a_new_one(step, first.request, fault, replies, bench, deadline)
 
 
 def claims_nothing(output: JsonValue) -> bool:
@@ -73,16 +74,15 @@ def _read(reply: str, form: ReportForm, step: ModelStep, bench: Workbench) -> Re
 
 
 def _in_its_conversation(
-    step: ModelStep, request: Request, complaint: str, bench: Workbench, deadline: float
+    step: ModelStep, first: ProfiledDialogue, complaint: str, bench: Workbench, deadline: float
 ) -> Dialogue | None:
     agent, heard = bench.findings.agent, bench.findings.heard
     if not (agent and agent.conversation):
         return None
     messages = bench.liaison.messages or bench.order.messages
     prompt = prompts.correction(step, complaint, messages[heard:])
-    dialogue = _Resumed(
-        step.cli, replace(request, prompt=prompt, resume=agent.conversation, totals=agent.totals), bench
-    )
+    request = replace(first.request, prompt=prompt, resume=agent.conversation, totals=agent.totals)
+    dialogue = _Resumed(step.cli, request, bench, first.profile)
     dialogue.deadline = deadline
     dialogue.count_messages(heard, len(messages))
     try:
@@ -102,7 +102,7 @@ def _in_a_new_one(
     """It does not know the task, so it is given no messages, and no later attempt carries on in it."""
     assert step.report
     said = {"its reply": replies[0]} | ({"the last try at its report": replies[-1]} if replies[1:] else {})
-    quoted = "\n\n".join(as_data(title, bounded(it, limits.TICKET_TEXT_CHARACTERS)) for title, it in said.items())
+    quoted = "\n\n".join(as_data(title, bounded(it, limits.PROMPT_PART_CHARACTERS)) for title, it in said.items())
     prompt = f"{_NEW.format(node=step.report.node, fault=fault, reply=quoted)}\n\n{layout.demand(step.report)}"
     dialogue = _Turn(step.cli, replace(request, prompt=prompt, access="read", resume=None, totals={}), bench)
     dialogue.deadline = deadline
@@ -119,6 +119,6 @@ class _Turn(SupervisedDialogue):
         return super().program(min(time_limit, max(self.deadline - time.monotonic(), 0.001)))
 
 
-class _Resumed(_Turn, StepDialogue):
+class _Resumed(_Turn, ProfiledDialogue):
     def count_messages(self, heard: int, sent: int) -> None:
         self._heard_before, self._sent = heard, [sent]

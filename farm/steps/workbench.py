@@ -60,7 +60,7 @@ class Workbench:
         order, step = self.order, self.order.step
         if order.input_error:
             raise Failure(order.input_error, retryable=False)
-        self.directory = _directory(checkout, step.cwd)
+        self.top, self.directory = _directory(checkout, None), _directory(checkout, step.cwd)
         self._input = compact(order.input)
         own = step.env | {
             "PWD": str(self.directory),

@@ -9,7 +9,7 @@ from farm.tickets.model import Report
 from farm.tickets.prompts import report_form
 from farm.tickets.situation import Situation
 from farm.tickets.task_config import Templates, task_config
-from farm.tickets.texts import bounded, fenced, inert
+from farm.tickets.texts import bounded, cut, fenced, inert
 
 _MAILBOX = """\
 The mailbox of the node **{{node}}** ({{nodeType}}) for the ticket {{ticket}}, in the workflow {{workflow}}.
@@ -19,6 +19,7 @@ _SUMMARY = "Summary from **{{node}}** (%s)\n\n{{summaryReport}}"
 _FEEDBACK = "Feedback from **{{sourceNode}}** to **{{targetNode}}**\n\n{{feedbackReport}}"
 
 _CHARACTERS = limits.COMMENT_CHARACTERS - 4000  # the rest is for the marker, and for farm's own lines
+_QUESTION_CHARACTERS = 4000
 _FIELDS_CHARACTERS = 45_000  # of a summary or of feedback
 
 
@@ -28,7 +29,7 @@ def mailbox_description(situation: Situation) -> str:
     if isinstance(node.step, ModelStep):
         parts.append(f"Its agent is told:\n\n{fenced(layout.demand(report_form(situation)))}")
     parts += [f"On success: {values['successRoutes']}", f"On failure: {values['failureRoutes']}"]
-    return bounded("\n\n".join((parts[0], *map(inert, parts[1:]))), _CHARACTERS)
+    return cut("\n\n".join((parts[0], *map(inert, parts[1:]))), _CHARACTERS)
 
 
 def summary_comment(situation: Situation, report: Report) -> str:
@@ -45,25 +46,25 @@ def feedback_comment(situation: Situation, report: Report) -> str:
 
 def question_comment(situation: Situation, question: str) -> str:
     """Says that a person is needed, and what to type."""
-    ticket = shlex.quote(situation.ticket.key)
+    ticket, repo = shlex.quote(situation.ticket.key), f"--repo {shlex.quote(situation.terms.repo)}"
     commands = (
-        f"farm ticket show {ticket}",
-        f"farm ticket approve {ticket}",
-        f"farm ticket reject {ticket}",
-        f"farm ticket move {ticket} NODE",
+        f"farm ticket show {ticket} {repo}",
+        f"farm ticket approve {ticket} {repo}",
+        f"farm ticket reject {ticket} {repo} -m 'Why not'",
+        f"farm ticket move {ticket} NODE {repo}",
     )
     parts = (
-        inert(f"A person is needed at **{situation.node}**. {bounded(question, limits.REPORT_FIELD_CHARACTERS)}"),
-        bounded(_at_stake(situation), _FIELDS_CHARACTERS - 5000),
+        inert(f"A person is needed at **{situation.node}**. {bounded(question, _QUESTION_CHARACTERS)}"),
         "`approve` says yes. `reject` sends a report that awaits approval back to its agent, "
         "and ends the walk in any other case. `move` goes on at another node.",
         fenced("\n".join(commands).replace("<!--", "<''!--")),  # the same to a shell, and no marker
+        _at_stake(situation),  # last, where a code block that it leaves open swallows nothing
     )
-    return bounded("\n\n".join(filter(None, parts)), _CHARACTERS)
+    return cut("\n\n".join(filter(None, parts)), _CHARACTERS)
 
 
 def cancellation_comment(reason: str) -> str:
-    return _render("Run canceled: {{reason}}", {"reason": bounded(reason, _CHARACTERS)})
+    return _render("Run canceled: {{reason}}", {"reason": bounded(reason, _FIELDS_CHARACTERS)})
 
 
 def cancellation_marker(situation: Situation) -> str:
@@ -99,7 +100,8 @@ def _values(situation: Situation, report: Report, mailbox: str) -> dict[str, str
 
 def _written(fields: dict[str, str]) -> str:
     """Only the longest fields are cut, so that one cannot crowd out the others."""
-    left, shares = _FIELDS_CHARACTERS, {}
+    left = _FIELDS_CHARACTERS
+    shares: dict[str, int] = {}
     for label in sorted(fields, key=lambda it: len(fields[it])):
         shares[label] = min(len(fields[label]), left // (len(fields) - len(shares)))
         left -= shares[label]
@@ -109,4 +111,4 @@ def _written(fields: dict[str, str]) -> str:
 def _render(template: str, values: dict[str, str]) -> str:
     """A template's own mentions and HTML are meant, so only what goes into it is made inert."""
     safe = dict.fromkeys(placeholders.COMMENT_NAMES, "") | {name: inert(value) for name, value in values.items()}
-    return bounded(placeholders.fill(template, safe).strip(), _CHARACTERS)
+    return cut(placeholders.fill(template, safe).strip(), _CHARACTERS)

@@ -10,7 +10,6 @@ from farm.tickets.situation import PastVisit, Situation
 from farm.tickets.texts import as_data, bounded
 
 TICKET = "the ticket"
-HOME = "RELAY_FLOW_HOME"
 
 _VISITS_TOLD = 4
 _LINE_CHARACTERS = 2000  # of a title, an address, a route, or a field of an earlier summary
@@ -42,7 +41,7 @@ def prompt(situation: Situation) -> str:
         _history(situation, kind),
         _feedback(situation),
         _messages(situation),
-        bounded(nudge.strip(), limits.TICKET_TEXT_CHARACTERS),
+        bounded(nudge.strip(), limits.PROMPT_PART_CHARACTERS),
         _HITL if node.type == "hitl" else "",
         _BRANCH.format(branch=terms.branch),
         _routes("If your part succeeds, the ticket can go to:", node.on_success, form),
@@ -56,7 +55,7 @@ def variables(situation: Situation) -> dict[str, str]:
     """Relay-flow's nine, over the tracker's own."""
     terms, node = situation.terms, names.node_of(situation)
     nine = {
-        HOME: "",  # only the worker can name a directory
+        "RELAY_FLOW_HOME": "/nonexistent",  # were it empty, relay-flow's tools would use a real daemon's
         "RELAY_FLOW_RUN_ID": names.run_id(situation),
         "RELAY_FLOW_WORKFLOW": terms.workflow.name,
         "RELAY_FLOW_REPO": terms.repo,
@@ -97,7 +96,7 @@ def _ticket(situation: Situation) -> str:
     ticket = situation.ticket
     facts = {"Key": ticket.key, "Title": ticket.title, "Address": ticket.url, "Labels": ", ".join(ticket.labels)}
     head = "\n".join(f"{name}: {bounded(value, _LINE_CHARACTERS)}" for name, value in facts.items() if value)
-    return as_data(TICKET, f"{head}\n\n{bounded(ticket.body, limits.TICKET_TEXT_CHARACTERS).strip()}".strip())
+    return as_data(TICKET, f"{head}\n\n{bounded(ticket.body, limits.PROMPT_PART_CHARACTERS).strip()}".strip())
 
 
 def _history(situation: Situation, kind: str) -> str:
@@ -138,7 +137,7 @@ def _feedback(situation: Situation) -> str:
 
 def _messages(situation: Situation) -> str:
     said = (f"A message from {it.by}, a person who oversees this ticket:\n{it.text}" for it in situation.messages)
-    return bounded("\n\n".join(said), 2 * limits.TICKET_TEXT_CHARACTERS)
+    return bounded("\n\n".join(said), 2 * limits.PROMPT_PART_CHARACTERS)
 
 
 def _routes(heading: str, routes: tuple[Route, ...], form: ReportForm) -> str:

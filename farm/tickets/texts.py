@@ -7,7 +7,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _BREAK = "\N{ZERO WIDTH SPACE}"
 # Unlike a backslash, the break works inside code as well as outside it, and does not show in a plain-text tracker.
 _ACTIVE = re.compile(
-    r"(?<![a-z0-9])@(?=\w)"  # a mention
+    r"(?<![a-z0-9])@(?=\S)"  # a mention
     r"|<(?=[a-z/!?])"  # HTML, and so a marker
     r"|&(?=#|[a-z]{2,32};)"  # any of these, spelt as an entity
     r"|[#!](?=\d)|!(?=\[)"  # another ticket's number, or an image
@@ -24,6 +24,12 @@ def bounded(text: str, characters: int) -> str:
         kept = max(characters - len(gap.format(len(text))), 0)
         text = text[: kept - kept // 3] + gap.format(len(text) - kept) + text[len(text) - kept // 3 :]
     return _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def cut(text: str, characters: int) -> str:
+    """Only its start, since a piece from the middle of an inert text need not be inert."""
+    notice = "\n[farm left out the rest]"
+    return bounded(text if len(text) <= characters else text[: characters - len(notice)] + notice, characters)
 
 
 def inert(text: str) -> str:

@@ -110,6 +110,7 @@ class Claude(EventConversation):
             case "system", "init":
                 self.version, self.model = event.get("claude_code_version"), event.get("model")
                 self.id = None if self.request.access == "none" else event.get("session_id")
+                self.profiles = list(map(str, event["agents"])) if event.get("agents") else None
             case "system", "status" if event.get("status") == "requesting":
                 self.goes_on = True
             case "system", "task_notification":

@@ -100,6 +100,7 @@ class Conversation(ABC):
         self.id: str | None = None  # by which it can be resumed
         self.model: str | None = None  # the one that answers
         self.version: str | None = None
+        self.profiles: list[str] | None = None  # those that the CLI knows, if it says
         self.totals: Event = {}  # whatever a resumed conversation needs, to count only its own usage
         self.steered = 0  # how many texts given to `steer` are known to have reached the model's conversation
 

@@ -1,0 +1,72 @@
+"""Runs a step's agent as its profile, and never silently as another."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import PurePath
+
+from farm.adapters.agents import profiles
+from farm.adapters.agents.conversation import Request
+from farm.flows.model import ModelStep
+from farm.steps.failures import Failure
+from farm.steps.guardian import Program
+from farm.steps.prompts import access_of
+from farm.steps.supervision import StepDialogue
+from farm.steps.workbench import Workbench
+
+_STARTUP_BYTES = 8192
+_UNREAD = "; a read-only step does not load the repository's own opencode settings"
+
+
+class ProfileRefused(Failure):
+    """The CLI said as it started that it does not know the profile."""
+
+
+class ProfiledDialogue(StepDialogue):
+    def __init__(self, cli: str, request: Request, bench: Workbench, profile: tuple[str, ...]) -> None:
+        """`profile` holds the arguments that choose it."""
+        super().__init__(cli, request, bench)
+        self.request = request  # as it was before the adapter added to it
+        self.profile = profile
+        self._startup = b""
+        step = bench.order.step
+        self._unconfirmed = step.profile if profile and isinstance(step, ModelStep) else None
+
+    def program(self, time_limit: float) -> Program:
+        program = super().program(time_limit)
+        return replace(program, argv=[*program.argv, *self.profile])
+
+    def attend(self) -> None:
+        super().attend()
+        # claude ignores a profile that it does not know, and only its list of them shows that.
+        if (wanted := self._unconfirmed) and (known := self.conversation.profiles):
+            self._unconfirmed = None
+            if wanted not in known:
+                self._note(f"{self.name} runs without the profile {wanted}: it has only {', '.join(known)}")
+
+    def on_stderr(self, data: bytes) -> None:
+        if self.profile and len(self._startup) < _STARTUP_BYTES and not self._verdict:
+            self._startup += data[:_STARTUP_BYTES]
+            if refusal := profiles.refusal_in(self._startup):
+                self._verdict, self.stop_at = ProfileRefused(refusal), -math.inf
+        super().on_stderr(data)
+
+
+def as_its_profile(
+    step: ModelStep, bench: Workbench, converse: Callable[[ModelStep, Workbench, tuple[str, ...]], ProfiledDialogue]
+) -> ProfiledDialogue:
+    name, profile = PurePath(step.cli).name, step.profile
+    if profile == "default":
+        bench.note(f"[farm] the profile is default, so {name} runs with its own settings")
+    elif profile:
+        up_to_the_top = (it for it in (bench.directory, *bench.directory.parents) if it.is_relative_to(bench.top))
+        try:
+            return converse(step, bench, profiles.arguments_for(step.cli, profile, up_to_the_top))
+        except (profiles.NoSuchProfile, ProfileRefused) as cause:
+            if profiles.must_exist(step.cli, profile):
+                unread = _UNREAD * (name == "opencode" and access_of(step) != "write")
+                remedy = "add it, or set the node's `agent` to default"
+                refusal = f"{name} cannot run as the profile {profile}: {cause}{unread} ({remedy})"
+                raise Failure(refusal, retryable=False) from None
+            bench.note(f"[farm] {name} runs without the profile {profile}: {cause}")
+    return converse(step, bench, ())
