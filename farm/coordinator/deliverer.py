@@ -123,5 +123,7 @@ class Deliverer:
 
 def backoff(failures: int, *, vital: bool) -> timedelta:
     """`failures` are those before this one. Vital parcels fail in crowds, which the jitter breaks up."""
-    seconds = 2 ** min(failures, 10) * (2 * random.uniform(1 - _JITTER, 1 + _JITTER) if vital else 1)
+    seconds = 2 ** min(failures, 10)
+    if vital:
+        seconds = min(2 * seconds, _LONGEST_BACKOFF_SECONDS) * random.uniform(1 - _JITTER, 1 + _JITTER)
     return timedelta(seconds=min(seconds, _LONGEST_BACKOFF_SECONDS))

@@ -64,7 +64,8 @@ class Watch(threading.Thread):
         return flows is None or any(flow["triggers"] or flow["waiting_events"] for flow in flows)
 
     def _has_workflows(self, url: str) -> bool:
-        return probes.read_api(url, "/api/workflows", self._supervisor.launch.token, _PROBE_SECONDS) != []
+        workflows = probes.read_api(url, "/api/workflows", self._supervisor.launch.token, _PROBE_SECONDS)
+        return workflows is None or bool(workflows)
 
     def _keep_house(self) -> None:
         layout, parts = self._supervisor.layout, self._supervisor.parts

@@ -74,6 +74,10 @@ def choose(ticket: Ticket, offers: Mapping[str, Offer], walks: Sequence[Indexed]
     return Begin(workflow) if entry_for(workflow, ticket.status) else None
 
 
+def is_wanted(offers: Mapping[str, Offer], ticket: Ticket) -> bool:
+    return any(_takes(offer, ticket) for offer in offers.values())
+
+
 def claims_of(ticket: Ticket) -> list[str]:
     return sorted({label.removeprefix(_CLAIM) for label in ticket.labels if label.startswith(_CLAIM)})
 

@@ -1,6 +1,7 @@
 """One repository's poll. The listing only says where to look: whatever is done rests on the ticket read afresh."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.coordinator.leadership import Coordinator
@@ -11,7 +12,17 @@ from farm.journal import workflows
 from farm.journal.workflows import Indexed
 from farm.ticketing.branches import Branches
 from farm.ticketing.catalog import terms_of
-from farm.ticketing.choice import Begin, Choice, Follow, LeaveAlone, Offer, Orphan, choose, was_moved_to_an_entry
+from farm.ticketing.choice import (
+    Begin,
+    Choice,
+    Follow,
+    LeaveAlone,
+    Offer,
+    Orphan,
+    choose,
+    is_wanted,
+    was_moved_to_an_entry,
+)
 from farm.ticketing.recovery import WAS_CANCELED, Past, offers_in, past_of
 from farm.ticketing.remarks import Remarks
 from farm.ticketing.trackers import Connected
@@ -43,7 +54,8 @@ class Poll:
     def run(self, repo: Connected, added: Mapping[str, Workflow], is_current: Callable[[], bool]) -> None:
         """Raises `FarmError`. It stops early once `added` is no longer current."""
         self._held_back = {}
-        offers, listing = offers_in(repo, added), repo.tracker.candidates()
+        offers = offers_in(repo, added)
+        listing = repo.tracker.candidates(partial(is_wanted, offers))
         known = self._walks_of(repo, [ticket.key for ticket in listing])
         self._pasts = {it.key: self._pasts[it.key] for it in listing if it.key in self._pasts}
         failures: list[FarmError] = []
@@ -75,8 +87,10 @@ class Poll:
                 return self._has_room_or_waits(choice.workflow)
             case Begin() | Orphan():
                 return self._has_room_or_waits(choice.workflow)
+            case Follow() if self._has_news(ticket, choice.walk):
+                return True
         self._remarks.forget(ticket.key)
-        return isinstance(choice, Follow) and self._has_news(ticket, choice.walk)
+        return False
 
     def _has_news(self, ticket: Ticket, row: Indexed) -> bool:
         before = self._blocked.pop(row.id, None)

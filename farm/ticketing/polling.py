@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _ROUND_SECONDS = 1.0  # for what another coordinator has added
 _LEAST_RETRY_SECONDS = 2.0
+_REST_PER_WORK = 10  # so that a huge listing, polled often, leaves the processor to the loop
 
 
 class _Post:
@@ -111,7 +112,9 @@ class Polling:
         with suppress(SQLAlchemyError, NotLeading):  # the next round starts it again
             while self._coordinator.leads and repo in self._wanted:
                 post.poked.clear()
-                post.poked.wait(self._poll(repo, post))
+                began = time.thread_time()
+                seconds = self._poll(repo, post)
+                post.poked.wait(max(seconds, _REST_PER_WORK * (time.thread_time() - began)))
 
     def _poll(self, repo: str, post: _Post) -> float:
         """Returns the seconds until the next."""

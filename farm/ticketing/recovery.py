@@ -10,7 +10,7 @@ from farm.ids import walk_id
 from farm.journal import workflows
 from farm.ticketing.branches import Branches
 from farm.ticketing.catalog import terms_of
-from farm.ticketing.choice import LeaveAlone, Offer, Orphan, choose, claims_of
+from farm.ticketing.choice import LeaveAlone, Offer, Orphan, choose
 from farm.ticketing.records import Recovered
 from farm.ticketing.tracker_chores import mailbox_title, markers_on
 from farm.ticketing.trackers import Connected, Trackers
@@ -20,7 +20,7 @@ from farm.walks.events import Start
 
 Past = Literal["untouched", "worked on", "canceled"]
 
-WAS_CANCELED = "its walk was canceled; to have it taken up, delete farm's comment that says so"
+WAS_CANCELED = "its walk was canceled; for another, delete farm's comment that says so, and `farm ticket recover`"
 
 
 def past_of(repo: Connected, branches: Branches, terms: Terms, key: str) -> Past:
@@ -50,7 +50,7 @@ class Recovery:
             try:
                 repo = self._trackers.of(name)
                 offers = offers_in(repo, added)
-                claimed = [ticket.key for ticket in repo.tracker.candidates() if claims_of(ticket)]
+                claimed = [ticket.key for ticket in repo.tracker.candidates(lambda _: False)]
             except FarmError as error:
                 yield Recovered(repo=name, outcome="failed", detail=str(error))
                 continue

@@ -36,19 +36,23 @@ def new_origin(path):
     return str(path)
 
 
-class Shop:
-    """Its agent adds a line to work.txt, and reports success once its ticket is released."""
+def write_agent(directory):
+    """It adds a line to work.txt, and reports success once its ticket is released."""
+    waiting = f'until [ -e "{directory}/released" ] || [ -e "{directory}/$RELAY_FLOW_TICKET.released" ]'
+    script = f"rm request.json; echo done >> work.txt\n{waiting}; do sleep 0.1; done\ncat <<END\n{_REPORT}\nEND"
+    agent = directory / "agent"
+    agent.write_text(f'#!/bin/sh\n[ "$1" = auth ] && exit\n{HANDSHAKE}\n{script}\n')
+    agent.chmod(0o755)
+    return agent
 
-    def __init__(self, cluster, url=None, tracker="local", **settings):
+
+class Shop:
+    def __init__(self, cluster, tracker="local", **settings):
         self.cluster, self.name = cluster, f"shop{next(_names)}"
         self.directory = cluster.directory / self.name
         self.directory.mkdir()
-        self.agent = self.directory / "agent"
-        waiting = f'until [ -e "{self.directory}/released" ] || [ -e "{self.directory}/$RELAY_FLOW_TICKET.released" ]'
-        script = f"rm request.json; echo done >> work.txt\n{waiting}; do sleep 0.1; done\ncat <<END\n{_REPORT}\nEND"
-        self.agent.write_text(f'#!/bin/sh\n[ "$1" = auth ] && exit\n{HANDSHAKE}\n{script}\n')
-        self.agent.chmod(0o755)
-        self.url = url or new_origin(self.directory / "origin")
+        self.agent = write_agent(self.directory)
+        self.url = new_origin(self.directory / "origin")
         self._settings = {"pollIntervalSeconds": "0.2", **settings}
         self._kind = tracker
         self.register()
@@ -84,10 +88,11 @@ class Shop:
         workflow = {**top, "nodes": nodes or one_node(), **keys}
         return self.cluster.write({key: value for key, value in workflow.items() if value is not None})
 
+    def definition(self, *arguments, **keys):
+        return load_workflow(self.write(*arguments, **keys))[0].model_dump(mode="json")
+
     def add(self, *arguments, **keys):
-        return self.ask(
-            "POST", "/workflows", content=load_workflow(self.write(*arguments, **keys))[0].model_dump_json()
-        )
+        return self.ask("POST", "/workflows", json=self.definition(*arguments, **keys))
 
     def new(self, *labels, status=None):
         return self.tracker.new_ticket("Mend it", "", labels or ["farm"], status).key
