@@ -35,7 +35,8 @@ def named(connection: Connection, name: str) -> RowMapping | None:
 
 
 def name_with_scope(connection: Connection, scope: str) -> str | None:
-    return connection.scalar(select(repositories.c.name).where(repositories.c.scope == scope))
+    name: str | None = connection.scalar(select(repositories.c.name).where(repositories.c.scope == scope))
+    return name
 
 
 def listed(connection: Connection) -> Sequence[RowMapping]:
@@ -53,7 +54,8 @@ def tickets_under_way(connection: Connection, name: str) -> Sequence[str]:
 
 def latest_walk(connection: Connection, name: str) -> str | None:
     query = select(walks.c.id).where(walks.c.repo == name)
-    return connection.scalar(query.order_by(walks.c.started_at.desc()).limit(1))
+    id: str | None = connection.scalar(query.order_by(walks.c.started_at.desc()).limit(1))
+    return id
 
 
 def remove(connection: Connection, name: str) -> RowMapping | None:

@@ -32,7 +32,8 @@ class Wanted(Record):
 
 
 def row_for(name: str, wanted: Wanted, old: RowMapping | None) -> dict[str, Any]:
-    row = dict(old or {"name": name, "base": None, "tracker": settings.LOCAL, "cli": None, "settings": {}})
+    row: dict[str, Any] = {"name": name, "base": None, "tracker": settings.LOCAL, "cli": None, "settings": {}}
+    row |= dict(old or {})
     if wanted.base is not None:
         row["base"] = checked_ref(wanted.base) if wanted.base else None
     if wanted.cli is not None:

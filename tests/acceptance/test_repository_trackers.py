@@ -97,5 +97,6 @@ def test_a_token_opens_the_tracker_and_git_is_stored_nowhere_and_a_repository_in
 
     with database_of(cluster).connect() as connection:
         rows = [connection.execute(text(f"SELECT * FROM {table}")).all() for table in metadata.tables]
-    assert project.url in str([[tuple(row) for row in table] for table in rows])
-    assert gitea().token not in str([[tuple(row) for row in table] for table in rows]) + cluster.log_of("coordinator")
+    stored = str([tuple(row) for table in rows for row in table])  # a row's own text is cut short
+    assert project.url in stored
+    assert gitea().token not in stored + cluster.log_of("coordinator")

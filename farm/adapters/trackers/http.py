@@ -1,6 +1,7 @@
 """Requests to a tracker's JSON API, with a token that goes nowhere else."""
 
 import json
+import logging
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -38,6 +39,7 @@ class JsonApi:
     def __init__(self, server: str, path: str, authorization: str, variable: str) -> None:
         self._server, self._variable = server, variable
         self._token = authorization.rpartition(" ")[2]
+        logging.getLogger("httpx").setLevel(logging.WARNING)  # below that, every poll would be logged
         self._client = httpx.Client(
             base_url=server + path,
             headers={"Authorization": authorization, "Accept": "application/json"},
