@@ -94,6 +94,8 @@ def test_a_token_opens_the_tracker_and_git_is_stored_nowhere_and_a_repository_in
     wait_for(lambda: "wf:ship" in project.labels(1), "the claim")
     assert "under way (shop-1)" in refusal(cluster, "DELETE", "shop")
     assert "under way (shop-1)" in refusal(cluster, "PUT", "shop", url=project.url, tracker="local")
+    cluster.command("ticket", "cancel", "shop-1")
+    wait_for(lambda: "same keys" in refusal(cluster, "PUT", "shop", url=project.url, tracker="local"), "the walk's end")
 
     with database_of(cluster).connect() as connection:
         rows = [connection.execute(text(f"SELECT * FROM {table}")).all() for table in metadata.tables]
