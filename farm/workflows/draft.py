@@ -61,8 +61,8 @@ def _tell_profile_from_agent(holder: Entry, top: Entry, report: Report) -> None:
 
 
 def _check_graph(top: Entry, report: Report) -> None:
-    nodes = top["nodes"]
-    entries = {name: nodes.get(name, Entry(written)) for name, written in nodes.nodes.items()}
+    nodes: Entry = top["nodes"]
+    entries: dict[str, Entry] = {name: nodes.get(name, Entry(written)) for name, written in nodes.nodes.items()}
     graph = {
         name: Node(on_success=routes_of(node, "success"), on_failure=routes_of(node, "failure"))
         for name, node in entries.items()
@@ -84,8 +84,7 @@ def _check_graph(top: Entry, report: Report) -> None:
             return _good_routes(node, fault.outcome)[fault.route].nodes["target"]
         if fault.outcome and ROUTE_KEYS[fault.outcome] in node.nodes:
             return node.node.key(ROUTE_KEYS[fault.outcome])
-        key: Place = nodes.node.key(fault.node)
-        return key
+        return nodes.node.key(fault.node)
 
     handoff = top.get("report") == "handoff" or ("report" in top.nodes and "report" not in top)
     faults = [

@@ -123,5 +123,5 @@ def _inline(value: list[str] | dict[str, Any]) -> Any:
     return inline
 
 
-def _block(text: str) -> str:
+def _block(text: str) -> Any:
     return DoubleQuotedScalarString(text) if _NEEDS_AN_ESCAPE.search(text) else LiteralScalarString(text + "\n")
