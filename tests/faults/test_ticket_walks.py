@@ -1,0 +1,158 @@
+"""Whole walks on a real farm: through failures, past agents that claim too much, and many at once."""
+
+import re
+import threading
+
+import pytest
+
+from tests.support.agent_clis import clean_environment
+from tests.support.gitea import gitea
+from tests.support.intake import one_node
+from tests.support.model_server import ModelServer, Run, Say
+from tests.support.reports import labelled
+from tests.support.ticket_verbs import Desk
+from tests.support.waiting import wait_for
+
+SHIP = """
+name: ship
+repos: [shop]
+cli: claude
+taskConfig: {filters: {labels: [farm]}}
+nodes:
+  start: {onSuccess: [{target: implement}]}
+  implement:
+    type: agent
+    description: You are the implementer.
+    protect: [test.sh]
+    verification: {type: subprocess_gate, command: sh test.sh}
+    onSuccess: [{target: review}]
+    onFailure: [{target: implement}]
+  review:
+    type: hitl
+    description: You are the reviewer.
+    onSuccess: [{target: end}]
+    onFailure: [{target: implement}]
+  end: {}
+"""
+
+
+def visits(story):
+    return [(it["node"], it["reason"]) for it in story["history"] if it["kind"] == "visit"]
+
+
+def test_an_issue_goes_through_rework_and_approval_to_a_branch_though_a_worker_and_the_coordinator_die(
+    cluster, monkeypatch
+):
+    first_try, never = threading.Event(), cluster.root / "never"
+
+    def script(request):
+        results = request.tool_results
+        if "You are the reviewer" in request.prompt:
+            if not results:
+                return Run("cat notes.md || true")
+            if "The sum is mended" in results[0]:
+                return Say(labelled("success", "end"))
+            return Say(labelled("failure", "implement", required_actions="Explain it in notes.md."))
+        if results:
+            return Say(labelled("success", "review"))
+        if not first_try.is_set():
+            first_try.set()
+            return Run(f"touch lost-work '{cluster.root}/begun'; until [ -e '{never}' ]; do sleep 0.05; done")
+        if "Explain it in notes.md." in request.prompt:
+            return Run("echo 'The sum is mended.' > notes.md")
+        return Run("echo 'echo 5' > sum.sh && git commit -qam 'Mend the sum'")
+
+    project = gitea().new_repository({"sum.sh": "echo 6\n", "test.sh": '[ "$(sh sum.sh)" = 5 ]\n'})
+    with ModelServer(script) as model:
+        env = clean_environment(cluster.root / "agent-home", model)
+        monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
+        cluster.start_coordinator()
+        cluster.start_workers("first", base_env=env)
+        cluster.command("repo", "add", "shop", project.url, "--tracker", "gitea", "--set", "pollIntervalSeconds=0.3")
+        cluster.command("workflow", "add", cluster.write(SHIP))
+        number = project.new_issue("2 + 3 is not 6", "Mend `sum.sh`. $(touch pwned)", labels=["farm"])
+        key = f"shop-{number}"
+
+        wait_for((cluster.root / "begun").exists, "the agent to begin")
+        cluster.workers["first"].kill()
+        cluster.start_workers("second", base_env=env)
+        assert cluster.json("ticket", "wait", key, status=3)["question"]["report"]["status"] == "failure"
+        project.commit({"by-hand.txt": "A person's.\n"}, branch=f"farm/{key}")
+        cluster.command("ticket", "approve", key)
+        cluster.kill_coordinator()
+        cluster.start_coordinator()
+        assert cluster.json("ticket", "wait", key, status=3)["question"]["report"]["status"] == "success"
+        assert project.issue(number)["state"] == "open"
+        cluster.command("ticket", "approve", key)
+        story = cluster.json("ticket", "wait", key)
+
+    assert visits(story) == [("implement", "success"), ("review", "success")] * 2
+    assert (project.issue(number)["state"], project.branches()) == ("closed", [f"farm/{key}", "main"])
+    files = {it["name"] for it in project.ask("GET", f"/contents?ref=farm/{key}")}
+    assert files == {"sum.sh", "test.sh", "notes.md", "by-hand.txt"}
+    assert (project.read("sum.sh", f"farm/{key}"), project.read("sum.sh")) == ("echo 5\n", "echo 6\n")
+    markers = [re.search(r"<!-- (.*) -->\Z", comment)[1] for comment in project.comments(number)]
+    round_of_work = ["summary", "feedback", "question", "summary"]
+    assert [it.rpartition(":")[2] for it in markers] == [*round_of_work, "feedback", *round_of_work]
+    assert len(set(markers)) == len(markers)
+    assert gitea().token not in cluster.log_of("coordinator") + cluster.log_of("second")
+
+
+@pytest.fixture
+def desk(farm):
+    with Desk(farm) as desk:
+        yield desk
+
+
+def test_an_agent_that_reports_success_while_its_gate_fails_does_not_advance(desk):
+    gate = {"type": "subprocess_gate", "command": "echo the sum is wrong; false"}
+    desk.add(one_node(verification=gate, onFailure=[{"target": "work", "limit": 1}]))
+
+    story = desk.wait(desk.ticket(), status=3)
+
+    assert (visits(story), story["question"]["need"]) == ([("work", "verification_failed")] * 2, "limit")
+    assert story["local"]["status"] == "in_progress"
+    assert "the sum is wrong" in desk.prompts[1]
+
+
+def test_two_agents_that_send_a_ticket_back_and_forth_stop_at_the_limit_and_ask(desk):
+    nodes = one_node(onSuccess=[{"target": "check"}])
+    nodes["check"] = one_node(onFailure=[{"target": "work", "limit": 2}])["work"]
+    desk.replies("work", "success", "check")
+    desk.replies("check", "failure", "work")
+    desk.add(nodes)
+
+    story = desk.wait(key := desk.ticket(), status=3)
+
+    assert ([node for node, _ in visits(story)], story["question"]["need"]) == (["work", "check"] * 3, "limit")
+    desk.type("ticket", "reject", key)
+    assert desk.wait(key, status=1)["visits"] == 6
+
+
+def test_two_hundred_tickets_at_once_on_three_workers_all_end_each_with_one_walk(cluster):
+    cluster.lease_seconds = 30  # so that no busy moment costs a lease, and each visit has one attempt
+    cluster.start_coordinator()
+    cluster.start_workers("w1", "w2", "w3")
+    with Desk(cluster) as desk:
+        keys = [desk.new() for _ in range(200)]
+
+        desk.add()
+
+        def all_ended():
+            walks = desk.walks()
+            return len(walks) == 200 and all(it["ended_at"] for it in walks.values()) and walks
+
+        walks = wait_for(all_ended, "every walk to end", timeout=230)
+        assert {(it["status"], it["visits"]) for it in walks.values()} == {("succeeded", 1)}
+        assert desk.sql("SELECT count(*) FROM farm_walk_journal WHERE kind = 'walk.started'") == [{"count": 200}]
+        assert (sorted(walks), len(desk.prompts)) == (sorted(keys), 200)
+        assert desk.tracker.candidates() == []
+        assert (
+            len(
+                {
+                    it.checkout.worker
+                    for it in map(cluster.remote.status, (run.id for run in cluster.remote.runs(200, None)))
+                }
+            )
+            == 3
+        )
