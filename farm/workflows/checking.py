@@ -1,22 +1,21 @@
-"""`farm check` of one file, be it a flow or a workflow."""
+"""`farm check` of one file, be it a flow or a workflow. Checking a flow imports nothing of workflows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from farm.errors import FarmError
-from farm.flows.document import read_document
+from farm.flows.document import Document, read_document
 from farm.flows.draft import Draft, draft_of, is_workflow
 from farm.flows.plan import PlannedStep, tree_lines
 from farm.flows.problems import Problem, Report, quoted
 from farm.flows.spelling import Speller
 from farm.preflight import check_surroundings, examine_draft
-from farm.tickets.model import Workflow
-from farm.workflows.binding import bound
-from farm.workflows.loading import judge, workflow_of
-from farm.workflows.other_files import redirection
-from farm.workflows.plan import PlannedNode, graph_lines, plan_of_workflow
+
+if TYPE_CHECKING:
+    from farm.tickets.model import Workflow
+    from farm.workflows.plan import PlannedNode
 
 Repositories = Callable[[], Mapping[str, str | None]]  # asks the farm for them, each with its CLI
 
@@ -25,7 +24,7 @@ Repositories = Callable[[], Mapping[str, str | None]]  # asks the farm for them,
 class Checked:
     kind: Literal["flow", "workflow"] | None
     problems: list[Problem]
-    plan: list[PlannedStep] | list[PlannedNode] | None = None
+    plan: "list[PlannedStep] | list[PlannedNode] | None" = None
     lines: tuple[str, ...] = ()  # the plan, drawn
 
 
@@ -34,11 +33,21 @@ def check_file(path: Path, repositories: Repositories, *, probe: bool) -> Checke
     report = Report()
     if (document := read_document(path, report)) is None:
         return Checked(None, report.problems)
-    if other := redirection(document.root):
-        return Checked(None, [other])
-    if not is_workflow(document.root):
-        flow = examine_draft(draft_of(path, document, report), report, probe=probe)
-        return Checked("flow", flow.problems, flow.plan, tuple(tree_lines(flow.plan) if flow.plan else ()))
+    if "steps" not in document.root.entries:
+        from farm.workflows.other_files import redirection
+
+        if other := redirection(document.root):
+            return Checked(None, [other])
+    if is_workflow(document.root):
+        return _check_workflow(path, document, report, repositories, probe)
+    flow = examine_draft(draft_of(path, document, report), report, probe=probe)
+    return Checked("flow", flow.problems, flow.plan, tuple(tree_lines(flow.plan) if flow.plan else ()))
+
+
+def _check_workflow(path: Path, document: Document, report: Report, repositories: Repositories, probe: bool) -> Checked:
+    from farm.workflows.loading import judge, workflow_of
+    from farm.workflows.plan import graph_lines, plan_of_workflow
+
     family = judge(path, document, report, "error" if probe else "warning")
     workflow = None if report.failed else workflow_of(family)
     if workflow and probe:
@@ -50,7 +59,9 @@ def check_file(path: Path, repositories: Repositories, *, probe: bool) -> Checke
     return Checked("workflow", problems, plan, tuple(graph_lines(plan)))
 
 
-def _check_repositories(workflow: Workflow, draft: Draft, clis: Mapping[str, str | None], report: Report) -> None:
+def _check_repositories(workflow: "Workflow", draft: Draft, clis: Mapping[str, str | None], report: Report) -> None:
+    from farm.workflows.binding import bound
+
     speller = Speller(clis)
     for name, place in draft.top.each("repos"):
         if name not in clis:

@@ -58,7 +58,7 @@ def test_check_json_is_one_document_with_each_problems_place(tmp_path):
     assert result.exit_code == 2
     assert json.loads(result.stdout) == {
         "ok": False,
-        "files": [{"path": "flow.yaml", "ok": False, "problems": [problem], "plan": None}],
+        "files": [{"path": "flow.yaml", "ok": False, "kind": "flow", "problems": [problem], "plan": None}],
     }
 
 

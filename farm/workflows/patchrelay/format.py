@@ -34,12 +34,10 @@ class _Expanded:
             text, secrets = reading.variables.expand(node.text, node, reading.report)
             if secrets and not self.prose:
                 raise Invalid(f"would put the secret {secrets[0]} in a workflow; use another variable, or plain text")
-            for secret in secrets:
-                reading.report.warn(
-                    node, f"{secret} is a secret, so its value was left out of {name}", "secret_withheld"
-                )
-            text = reading.variables.masked(text).strip()
-            node = replace(node, value=text, text=text)
+            masked = reading.variables.masked(text) if self.prose else text
+            if secrets or masked != text:
+                reading.report.warn(node, f"{name} holds a secret, whose value was left out", "secret_withheld")
+            node = replace(node, value=masked.strip(), text=masked.strip())
         return None if self.optional and node.value in (None, "") else self.shape.read(node, name, reading)
 
     def schema(self, writing: Writing) -> Json:
