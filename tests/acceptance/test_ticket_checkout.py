@@ -9,7 +9,7 @@ from farm.checkouts.store import Store
 from farm.engine.entries import Visit
 from farm.engine.placement import to_recall
 from tests.support.attempts import HANDSHAKE
-from tests.support.checkouts import REPOSITORY, shell
+from tests.support.checkouts import shell
 from tests.support.engine import Driver, step, worker
 from tests.support.intake import Shop
 from tests.support.reports import labelled
@@ -88,8 +88,7 @@ class Ticket:
 def test_a_tickets_checkout_lasts_from_visit_to_visit_and_its_files_until_its_walk_is_over(cluster):
     cluster.start_coordinator()
     cluster.start_workers("w1", "w2")
-    origin, store = cluster.root / "origin", Store(cluster.root / "home")
-    shell(origin, REPOSITORY)
+    store = Store(cluster.root / "home")
 
     def gc(days):
         for arrival in (store.path / "arrivals").iterdir():
@@ -97,7 +96,9 @@ def test_a_tickets_checkout_lasts_from_visit_to_visit_and_its_files_until_its_wa
         removal = shop.ask("POST", "/gc", params={"days": days})
         return removal["runs"], removal["leftovers"]
 
-    with Shop(cluster, str(origin)) as shop:
+    with Shop(cluster) as shop:
+        origin = Path(shop.url)
+        shell(origin, "echo deps/ > .gitignore; git add -A; git commit -qm ignore")
         ticket = Ticket(shop, recoveryMode="reset", maxIterations=2)
         branch, first = f"farm/{ticket.key}", ticket.visit(1)
         ticket.turn("echo one > work.txt; echo built > deps/cache")
