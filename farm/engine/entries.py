@@ -29,6 +29,7 @@ class Visit(Record):
     walk: str
     ticket: dict[str, JsonValue]  # as expressions see it
     worker_id: str | None = None  # where the walk's checkout last was
+    keep: tuple[str, ...] = ()  # the globs of the walk's other visits, so that this one drops nothing of theirs
 
 
 class _Entry(Record):

@@ -67,13 +67,14 @@ def _files(run: RunState, step: StepState) -> Files | None:
     if run.start.attachment or step.checkout == "none":
         return None
     snapshot = (step.after or step.before) if step.checkout == "own" else run.snapshot
+    worked_on_before = bool(run.start.visit and run.start.visit.worker_id)
     return Files(
         checkout=step.checkout,
         snapshot=snapshot,
         place=run.start.visit.walk if run.start.visit else None,
         origin=run.origin_of(step),
         setup=run.start.flow.setup,
-        past_setup=run.start.flow.setup is not None and snapshot != run.start.snapshot,
+        past_setup=run.start.flow.setup is not None and (snapshot != run.start.snapshot or worked_on_before),
         keep=tuple(run.keep),
         merge=Merge(base=step.before, theirs=step.after) if step.merging and step.after else None,
     )

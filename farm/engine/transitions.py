@@ -31,6 +31,7 @@ def begin(id: str, start: entries.RunStarted) -> RunState:
     run.secrets = tuple(dict.fromkeys(name for holder, _ in everything for name in holder.secrets))
     run.has_budgets = any(holder.budget or step.budget for holder, step in everything)
     run.has_slot = start.slot is None
+    run.keep = dict.fromkeys(start.visit.keep if start.visit else ())
     run.top = add_steps(run, Scope(flow, with_defaults(flow, start.params)), None, start.at)
     _start_once_all_is_carried(run, start.at)
     return run

@@ -84,6 +84,7 @@ class VisitEnded(_Entry):
     duration_ms: int = 0
     snapshot: Snapshot | None = None
     worker_id: str | None = None
+    keep: tuple[str, ...] = ()  # its globs, and those of the visits before it
 
 
 class PersonAsked(_Entry):

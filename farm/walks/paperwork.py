@@ -24,6 +24,9 @@ def on_entering(decision: Decision) -> None:
     walk, terms = decision.walk, decision.walk.terms
     config = task_config(terms.repo_config, terms.workflow, walk.node)
     if walk.node == END:
+        for name in (name for name, node in terms.workflow.nodes.items() if node.type):
+            if mailbox := _mailbox(walk, name):  # also of those never visited: a tracker may not close their parent
+                _set_status(decision, mailbox, terms.statuses.done)
         _set_status(decision, None, config.transition_to.parent_status or terms.statuses.done)
         _set_label(decision, None)
         return

@@ -219,10 +219,16 @@ def _advance(decision: Decision) -> None:
             decision.record(entries.WalkEnded(at=decision.now, ending="succeeded"))
     elif (standing := visits.standing(walk)) and standing.excess:
         _ask(decision, "budget", f"The ticket has {standing.excess}. Allow as much again?")
-    elif walk.snapshot:
+    elif _has_files(walk):
         command = visits.run_for(walk, decision.now)
         decision.record(entries.VisitStarted(at=decision.now, run=command.id))
         decision.commands.append(command)
+
+
+def _has_files(walk: Walk) -> bool:
+    """A sync that could not even commit has none to offer: the first, or one whose snapshot `farm gc` has removed."""
+    trouble = (sync := walk.next_chore(sync=True)) and sync.trouble
+    return bool(trouble.snapshot if trouble else walk.snapshot)
 
 
 def _has_been_tried(walk: Walk, *, sync: bool) -> bool:

@@ -53,6 +53,7 @@ class Walk:
 
     snapshot: str | None = None
     worker_id: str | None = None
+    keep: tuple[str, ...] = ()
     sync: int | None = None  # the chore whose files the next visit starts from
     pending: dict[int, Pending] = field(default_factory=dict)  # by number, the oldest first
     statuses: dict[str | None, str] = field(default_factory=dict)  # the last that farm saw or set, by mailbox
@@ -184,6 +185,7 @@ class Walk:
         visit.end = entry
         self.used = self.used.plus(NOTHING.updated(entry.spend, entry.duration_ms))
         self.snapshot, self.worker_id = entry.snapshot or self.snapshot, entry.worker_id or self.worker_id
+        self.keep = entry.keep
         self.errors += entry.report is None
         if entry.report:
             self.messages = self.messages[visit.told :]

@@ -45,7 +45,7 @@ def run_for(walk: Walk, now: int) -> StartRun:
         flow=flow,
         started_by=f"ticket {walk.ticket.key}",
         snapshot=walk.snapshot,
-        visit=Visit(walk=walk.id, ticket=ticket, worker_id=walk.worker_id),
+        visit=Visit(walk=walk.id, ticket=ticket, worker_id=walk.worker_id, keep=walk.keep),
     )
     # The time keeps ids new even when the journal has been restored from a backup.
     return StartRun(id_from(f"{walk.id}-{walk.size}-{now}"), start)
@@ -78,6 +78,7 @@ def end_of(run: RunState) -> VisitEnded:
         ),
         duration_ms=used.ms,
         snapshot=run.snapshot,
+        keep=tuple(run.keep),
         worker_id=run.checkout.worker_id if run.checkout else None,
     )
 

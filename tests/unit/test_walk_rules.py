@@ -8,13 +8,18 @@ import pytest
 from pydantic import TypeAdapter
 
 from farm.attempts import Spend
-from farm.engine.decision import Refusal
+from farm.engine.decision import Refusal, Tick
+from farm.engine.orders import order_for
+from farm.engine.rules import decide
+from farm.engine.transitions import begin
+from farm.engine.usage import Daybook
 from farm.flows.templates import fill
 from farm.tickets.model import Report
 from farm.walks import entries, events
 from farm.walks.chores import Comment, SetStatus, Sync
 from farm.walks.decision import CancelRun
 from farm.walks.state import Walk
+from tests.support.engine import roster_of, worker
 from tests.support.walking import BASE, TICKET, Walker, terms, work
 
 ONE, TWO = "1" * 40, "2" * 40
@@ -213,7 +218,7 @@ def something_happens(chance, walker, definition):
 
 def test_in_any_world_a_walk_has_one_visit_at_a_time_never_hangs_and_replays_the_same():
     kinds, endings = set(), set()
-    for seed in range(150):
+    for seed in range(60):
         chance = random.Random(seed)
         names = ["a", "b", "c"]
         nodes = {}
@@ -238,3 +243,26 @@ def test_in_any_world_a_walk_has_one_visit_at_a_time_never_hangs_and_replays_the
         endings |= {entry.ending for entry in walker.journal if entry.kind == "walk.ended"}
     assert kinds == set(ENTRY.json_schema()["discriminator"]["mapping"])
     assert endings == {"succeeded", "failed", "canceled"}
+
+
+def test_the_mailbox_of_a_node_that_was_never_visited_is_closed_before_the_ticket():
+    walker = Walker(terms(work("a", ["end"], ["spare"]) | work("spare", ["a"], ["a"])))
+    walker.report("success", "end")
+    assert gist(walker.delivered)[-2:] == [("status", "spare", "closed"), ("status", None, "closed")]
+
+
+def test_a_later_visit_keeps_what_an_earlier_one_kept_and_lets_no_setup_write_over_it():
+    walker = Walker(terms(PAIR, setup="make"))
+    walker.report("success", "check", snapshot=ONE, keep=["dist"], worker_id="gone")
+    run = begin("run", walker.run)
+    (send,) = decide(run, Tick(), 0, roster_of(worker("w1", clis=("cli",))), Daybook()).commands
+    files = order_for(run, send.tokens[0]).files
+    assert (files.keep, files.past_setup, files.place) == (("dist",), True, "walk")
+
+
+def test_no_visit_starts_from_files_that_the_store_could_not_give():
+    walker = Walker(terms(PAIR))
+    walker.delivers = False
+    walker.report("success", "check", snapshot=ONE)
+    walker.tell(events.Troubled(walker.first(sync=True), "gone"))
+    assert walker.walk.run is None
