@@ -8,7 +8,7 @@ from farm.engine import entries as of_runs
 from farm.report import GateReport, RunReport, SpendReport, WaitingFor
 from farm.server.describe import moment
 from farm.ticket_report import Note, NoteKind, Question, TicketReport, VisitReport
-from farm.tickets.model import END
+from farm.tickets.model import END, Report
 from farm.walks import chores, entries
 from farm.walks.state import VisitState, Walk
 
@@ -90,14 +90,18 @@ def _question(walk: Walk, run: RunReport | None) -> Question | None:
             "stuck": again,
         }
         no = f"{again}, and its agent is told why" if asked.need == "approval" else _GIVEN_UP
-        return Question(
-            need=asked.need, text=asked.question, report=asked.report, on_approve=yes[asked.need], on_reject=no
-        )
+        report = asked.report or (_plea(walk) if asked.need == "stuck" else None)
+        return Question(need=asked.need, text=asked.question, report=report, on_approve=yes[asked.need], on_reject=no)
     for step in run.steps if run else ():
         if step.waiting_for and step.waiting_for.kind == "person":
             yes_to, no_to = f"the step {step.id} goes on", f"the step {step.id} fails"
             return Question(need="step", text=step.waiting_for.detail, report=None, on_approve=yes_to, on_reject=no_to)
     return None
+
+
+def _plea(walk: Walk) -> Report | None:
+    """That of an agent who has asked for a person."""
+    return end.report if walk.visits and (end := walk.visits[-1].end) else None
 
 
 def _history(journal: Journal) -> Iterator[VisitReport | Note]:

@@ -13,6 +13,7 @@ from farm.report import RunReport
 from farm.server.reading import NotFound
 from farm.server.story import Journal, describe_walk
 from farm.ticket_report import CommentReport, LocalTicket, RetryReport, TicketReport, UntakenTicket
+from farm.ticketing.choice import was_moved_to_an_entry
 from farm.ticketing.local_tracker import LocalTracker
 from farm.ticketing.service import Ticketing
 from farm.ticketing.trackers import NoSuchRepository
@@ -50,6 +51,15 @@ class TicketReader:
             had = workflows.walks_of(connection, repo, [key]).get(key, [])
         last = max(had, key=lambda it: it.ended_at or float("inf"), default=None)
         return Found(repo, key, last.id if last else None)
+
+    def is_about_to_reenter(self, repo: str, key: str) -> bool:
+        """Whether a ticket that waits or has ended has a new status, at which its workflow lets one in."""
+        with self._database.connect() as connection:
+            had = workflows.walks_of(connection, repo, [key]).get(key, [])
+        if not had or any(it.status in ("running", "blocked") for it in had):
+            return False
+        added, ticket = self._ticketing.polling.read_catalog(), self._ticketing.trackers.of(repo).tracker.ticket(key)
+        return any(it.workflow in added and was_moved_to_an_entry(ticket, added[it.workflow], it) for it in had)
 
     def walk(self, found: Found) -> Walk:
         with self._database.connect() as connection:

@@ -1,5 +1,6 @@
 """The routes under /api/tickets."""
 
+import time
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 from uuid import uuid4
@@ -27,6 +28,7 @@ from farm.ticketing.service import Ticketing
 from farm.walks import events
 from farm.walks.state import Walk
 
+_REENTRY_SECONDS = 5
 _TICKET_BYTES = 24 * limits.TICKET_TEXT_CHARACTERS + limits.MIB  # a title and a body, however JSON escapes them
 
 
@@ -176,4 +178,8 @@ class Tickets:
 
     def _after_a_write(self, repo: str, key: str) -> TicketReport:
         self._ticketing.poke(repo)
+        # So that a `wait` which follows does not find the walk where the new status has just taken it from.
+        until = time.monotonic() + _REENTRY_SECONDS
+        while self._reader.is_about_to_reenter(repo, key) and time.monotonic() < until:
+            time.sleep(0.1)
         return self._reader.report(self._reader.with_last_walk(repo, key))

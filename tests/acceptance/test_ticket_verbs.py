@@ -1,12 +1,22 @@
 """`farm tickets` and `farm ticket`, on a real farm."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from farm import limits
+from farm.attempts import Spend
+from farm.cli.ticket_story import story
+from farm.errors import FarmError
+from farm.report import RunReport, SpendReport, WaitingFor
+from farm.server.story import Journal, describe_walk
+from farm.ticketing.editing import Editing, NewTicket
+from farm.walks import events
 from tests.support.checkouts import shell
 from tests.support.intake import STRAIGHT, one_node
 from tests.support.ticket_verbs import Desk
 from tests.support.waiting import wait_for
+from tests.support.walking import Walker, terms, work
 
 HOSTILE = "[bold]$(touch x) \x1b[2J\x07 {node}"
 
@@ -163,6 +173,51 @@ def test_a_status_set_by_a_person_blocks_the_walk_until_it_is_put_back(desk):
     assert f"farm ticket edit {key}" in desk.type("ticket", "show", key).stdout
     desk.type("ticket", "edit", key, "--status", "in_progress")
     assert desk.wait(key)["retry"] is None
+
+
+def test_a_status_at_which_tickets_enter_takes_an_ended_one_in_again_before_the_edit_returns(desk):
+    desk.add(one_node(entry={"status": "hooked"}))
+    key = desk.ticket("--status", "hooked")
+    desk.wait(key)
+
+    desk.type("ticket", "edit", key, "--status", "hooked")
+    assert desk.wait(key)["visits"] == 2
+
+
+def test_a_ticket_of_another_tracker_is_not_made_here_and_the_refusal_says_where():
+    repo = SimpleNamespace(name="shop", kind="gitea", tracker=None, url="https://git.example/us/shop")
+    with pytest.raises(FarmError, match=r"make the ticket among the issues of https://git\.example/us/shop"):
+        Editing(None).new(repo, NewTicket(repo="shop", title="Mend it"))
+
+
+def told(walker, run=None):
+    return describe_walk(Journal(walker.walk, walker.journal, {}, run))
+
+
+def test_the_total_spend_includes_the_running_visits_and_its_wait_is_the_tickets():
+    walker = Walker(terms(work("code", ["end"], ["code"])))
+    walker.report("failure", "code", spend=Spend(tokens_in=5, dollars="0.25"))
+    quota = WaitingFor(kind="quota", detail="the limit is reached", since=0, until=60)
+    so_far = SpendReport(tokens_in=2, tokens_out=1, dollars="0.5", unmetered=True)
+    ticket = told(walker, RunReport.model_construct(status="running", spend=so_far, waiting_for=quota, steps=[]))
+
+    assert ticket.spend == SpendReport(tokens_in=7, tokens_out=1, dollars="0.75", unmetered=True)
+    assert (ticket.history[-1].spend, ticket.waiting_for) == (so_far, quota)
+    assert "waited for a rate limit" in story(ticket, "shop-1")
+
+
+def test_a_refused_write_a_tracker_that_is_awaited_and_an_agents_plea_are_told():
+    walker = Walker(terms(work("code", ["end"], ["code"], task_config={"assignee": "nobody"})), deliver=False)
+    assigning = next(number for number, it in walker.walk.pending.items() if it.chore.kind == "assign")
+    walker.tell(events.Done(assigning, refusal="no such user"))
+    walker.deliver(walker.first(sync=True))
+    walker.report("failure", None)
+    assert "assign the mailbox of code to nobody: no such user" in story(told(walker), "shop-1")
+    assert (told(walker).question.need, told(walker).question.report.status) == ("stuck", "failure")
+
+    walker.tell(events.Stop("move", "ann", then="end"))
+    walker.deliver(walker.first(sync=True))
+    assert told(walker).waiting_for.kind == "tracker"
 
 
 def test_a_ticket_says_that_it_waits_for_the_git_host_and_then_for_a_worker(desk):
