@@ -28,3 +28,4 @@ class Evaluation(Values):
     """Of the expressions that do not name `item`."""
 
     items: tuple[Item, ...] | None = None
+    by_mishap: bool = False  # the error is the evaluator's, and the expressions may be sound

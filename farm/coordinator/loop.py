@@ -159,10 +159,11 @@ class Loop:
 
     def _evaluate(self, command: Evaluate) -> None:
         def pass_on(answer: Future[Evaluation]) -> None:
-            if not answer.cancelled():  # as it is when the coordinator stops
+            if not answer.cancelled():  # as it is when the step or the coordinator has stopped
                 self.inbox.put((command.run.id, Evaluated(command.step, answer.result())))
 
-        self._evaluator.ask(command.query, command.run.start.flow.name).add_done_callback(pass_on)
+        step, lane = command.run.by_id[command.step], f"steps of {command.run.start.flow.name}"
+        self._evaluator.ask(command.query, lane, lambda: not step.has_ended).add_done_callback(pass_on)
 
     def _with_redis(self, revoked: list[str], answers: Answers | None) -> None:
         """Whatever an outage cuts short here is asked for again, by a worker or by the next patrol."""

@@ -17,6 +17,10 @@ class BadKey(FarmError):
     pass
 
 
+class KeyNotEvaluated(BadKey):
+    """Another try may do better."""
+
+
 def first_entry(submission: Submission, started_by: str, evaluator: Evaluator, event: JsonValue = None) -> RunStarted:
     """Raises `BadParams` or `BadKey`."""
     flow = submission.flow
@@ -40,9 +44,10 @@ def _slot(flow: Flow, scope: dict[str, JsonValue], evaluator: Evaluator) -> str 
     key = flow.concurrency.key or flow.name
     if flow.concurrency.key and flow.form == "farm" and (expressions := tuple(it for _, _, it in spans(key))):
         query = Query(scope=scope | {"steps": {}, "ticket": None}, expressions=expressions)
-        evaluation = evaluator.ask(query, flow.name).result()
+        evaluation = evaluator.ask(query, f"key of {flow.name}").result()
         if evaluation.error:
-            raise BadKey(f"the concurrency key has no value: {evaluation.error}")
+            refusal = KeyNotEvaluated if evaluation.by_mishap else BadKey
+            raise refusal(f"the concurrency key has no value: {evaluation.error}")
         key = fill(key, evaluation.values)
     if not (key.isprintable() and 0 < len(key) <= limits.NAME_CHARACTERS):
         raise BadKey(f"the concurrency key must come to 1 to {limits.NAME_CHARACTERS} printable characters")

@@ -5,6 +5,8 @@ from bisect import bisect_left, insort
 from farm.engine.state import RunState
 from farm.engine.steps import Phase, StepState
 
+_LONGEST_MS = 100 * 365 * 86_400_000  # so that a deadline is still a date
+
 
 def enter(run: RunState, step: StepState, phase: Phase, at: int) -> None:
     """Which line a ready step stands in follows from its checkout, so that may change only in another phase."""
@@ -40,7 +42,7 @@ def enter(run: RunState, step: StepState, phase: Phase, at: int) -> None:
 def start_clock(run: RunState, step: StepState, at: int) -> None:
     """For the steps whose time limit no worker keeps."""
     if step.definition.timeout_ms:
-        step.deadline = at + step.definition.timeout_ms
+        step.deadline = at + min(step.definition.timeout_ms, _LONGEST_MS)
         insort(run.deadlines, (step.deadline, step.index))
 
 

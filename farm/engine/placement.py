@@ -45,10 +45,13 @@ def explain_detached(run: RunState) -> str:
 
 
 def is_abandoned(run: RunState, roster: Roster) -> bool:
-    """Its `farm run` is gone, with work left to do. Only `farm resume` would bring it on, which may never come."""
+    """Its `farm run` is gone, with work left to do. Only `farm resume` would bring it on, which may never come.
+
+    One that left at a question is expected back after the answer, and nothing may come between the two.
+    """
     if not run.start.attachment or not roster.settled or run.open or roster.attached_to(run.id):
         return False
-    return bool(run.top.unsettled) and run.status == "running"
+    return bool(run.top.unsettled) and not run.answered and run.status == "running"
 
 
 def to_recall(run: RunState, roster: Roster) -> list[str]:

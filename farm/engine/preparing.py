@@ -38,6 +38,8 @@ def on_evaluated(decision: Decision, event: Evaluated) -> None:
         judged = ((item, _objection(step, item, evaluation.values, templates)) for item in evaluation.items)
         items = tuple(item.model_copy(update={"error": error}) if error else item for item, error in judged)
         evaluation = evaluation.model_copy(update={"items": items})
+    if error := _too_much(run, evaluation) or _too_many_to_keep(run, step, evaluation):
+        evaluation = Evaluation(error=error)
     decision.record(entries.StepEvaluated(at=decision.now, step=step.id, evaluation=evaluation))
 
 
@@ -46,17 +48,21 @@ def _prepare(decision: Decision, step: StepState) -> None:
     if not (step.plain or step.evaluation):
         _ask_for_values(decision, step)
     elif isinstance(definition := as_it_runs(run, step), ApprovalStep):
-        decision.record(entries.PersonAsked(at=now, step=step.id, question=definition.question, snapshot=run.snapshot))
+        asked = entries.PersonAsked(at=now, step=step.id, question=definition.question, snapshot=run.snapshot)
+        _record_unless(decision, step, _too_much(run, asked.question), asked)
     elif isinstance(definition, FlowStep):
         try:
             check_params(definition.flow, definition.params)
-            error = _too_many(run, len(definition.flow.steps))
+            error = _too_many(run, len(definition.flow.steps)) or _too_much(run, definition.params)
         except BadParams as bad:
             error = str(bad)
-        if error:
-            decision.record(entries.StepFailed(at=now, step=step.id, reason="worker_error", error=error))
-        else:
-            decision.record(entries.FlowEntered(at=now, step=step.id, params=definition.params))
+        _record_unless(decision, step, error, entries.FlowEntered(at=now, step=step.id, params=definition.params))
+
+
+def _record_unless(decision: Decision, step: StepState, error: str | None, entry: entries.Entry) -> None:
+    decision.record(
+        entries.StepFailed(at=entry.at, step=step.id, reason="worker_error", error=error) if error else entry
+    )
 
 
 def _ask_for_values(decision: Decision, step: StepState) -> None:
@@ -109,3 +115,20 @@ def _too_many(run: RunState, added: int) -> str | None:
     if len(run.steps) + added <= limits.RUN_STEPS:
         return None
     return f"with its {added:,} parts the run would pass the limit of {limits.RUN_STEPS:,} steps; split it into several"
+
+
+def _too_much(run: RunState, value: object) -> str | None:
+    """A value that items share is journaled for each one that passes it to a child or puts it in a question."""
+    if run.values_bytes + len(to_json(value)) <= limits.RUN_VALUES_BYTES:
+        return None
+    return f"the run's values would pass the limit of {limits.RUN_VALUES_BYTES:,} bytes; pass large ones in files"
+
+
+def _too_many_to_keep(run: RunState, step: StepState, evaluation: Evaluation) -> str | None:
+    parts = evaluation.items or (evaluation,)
+    globs = {fill(glob, ChainMap(it.values, evaluation.values)) for glob in step.definition.keep for it in parts}
+    if not (new := globs - run.keep.keys()) or len(new) + len(run.keep) <= limits.KEEP_GLOBS:
+        return None
+    return (
+        f"the run would `keep` more than {limits.KEEP_GLOBS:,} globs; write one for all items, such as packages/*/dist"
+    )

@@ -114,13 +114,14 @@ def _note_taken(decision: Decision, attempt: AttemptState, worker: Holder) -> No
 
 
 def _on_handed_back(decision: Decision, step: StepState, report: HandedBack) -> None:
+    name = report.worker.name
     keeps_files = step.recovery in ("inspect", "manual") or (step.fate == "stopped" and not step.merging)
     entry = entries.AttemptLost(
         at=decision.now,
         step=step.id,
         token=report.token,
         reason=_LOSS_REASONS.get(report.cause, "lease_expired"),
-        cause=f"worker {report.worker.name} handed it back ({report.cause})",
+        cause="it was stopped" if report.cause == "run_terminal" else f"worker {name} handed it back ({report.cause})",
         handed_back=True,
         spend=report.spend,
         snapshot=report.snapshot if keeps_files else None,

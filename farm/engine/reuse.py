@@ -36,7 +36,7 @@ def plan_reuse(old: RunState, flow: Flow, params: Mapping[str, JsonValue], redo:
         old.top, old.start.flow, flow, with_defaults(old.start.flow, old.start.params) != with_defaults(flow, params)
     )
     plan.invalidate([redo] if redo else [])
-    plan.rerun([step for step in old.steps if not step.group and step.phase not in ("succeeded", "skipped")])
+    plan.rerun([step for step in old.steps if step.phase not in ("succeeded", "skipped")])
     snapshot = old.snapshot if old.start.attachment else plan.roll_back()
     return Reuse(plan.carried(), snapshot)
 

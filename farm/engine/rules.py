@@ -63,7 +63,7 @@ def _fire_timers(decision: Decision) -> None:
     run, now = decision.run, decision.now
     while run.deadlines and run.deadlines[0][0] <= now:
         step = run.steps[run.deadlines[0][1]]
-        seconds = f"{(step.definition.timeout_ms or 0) / 1000:.10g} s"
+        seconds = f"{(run.deadlines[0][0] - step.since) / 1000:.10g} s"
         error = f"nobody answered within {seconds}" if step.phase == "asking" else f"timed out after {seconds}"
         decision.record(entries.StepFailed(at=now, step=step.id, reason="timeout", error=error))
     while run.sleepers and run.sleepers[0][0] <= now:

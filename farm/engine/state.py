@@ -31,6 +31,9 @@ class RunState:
     secrets: tuple[str, ...] = ()  # of its flow and all its children
     has_budgets: bool = False
     has_slot: bool = True
+    answered: bool = False  # a person has decided something since the last attempt started
+    begun: bool = False  # its steps have been let go
+    values_bytes: int = 0  # what expressions have added to its journal
     used: Used = NOTHING
 
     attempts: dict[str, AttemptState] = field(default_factory=dict)

@@ -32,12 +32,14 @@ def begin(id: str, start: entries.RunStarted) -> RunState:
     run.has_budgets = any(holder.budget or step.budget for holder, step in everything)
     run.has_slot = start.slot is None
     run.top = add_steps(run, Scope(flow, with_defaults(flow, start.params)), None, start.at)
-    _start_once_all_is_carried(run, start.at)
+    _begin_when_due(run, start.at)
     return run
 
 
-def _start_once_all_is_carried(run: RunState, at: int) -> None:
-    if run.size == 1 + run.start.carried:
+def _begin_when_due(run: RunState, at: int) -> None:
+    """A queued run's clocks do not run, but one that is halted must come to its end."""
+    if not run.begun and run.size > run.start.carried and (run.has_slot or run.halted):
+        run.begun = True
         cascade = Cascade(run, at)
         for index in run.top.members:
             cascade.release(run.steps[index])
@@ -77,12 +79,14 @@ def apply(run: RunState, entry: Entry) -> None:
             cascade.fail(run.by_id[entry.step], entry.reason, entry.error)
         case entries.StepEvaluated():
             step = run.by_id[entry.step]
+            run.values_bytes += len(to_json(entry.evaluation))
             note_values(run, step, entry.evaluation)
             if entry.evaluation.items is not None:
                 step.group = add_items(run, step, entry.evaluation.items, entry.at)
             cascade.prepared(step)
         case entries.FlowEntered():
             step = run.by_id[entry.step]
+            run.values_bytes += len(to_json(entry.params))
             step.entered, step.group = entry, add_steps(run, scope_of_child(run, step, entry.params), step, entry.at)
             cascade.prepared(step)
         case entries.StepReused():
@@ -93,6 +97,7 @@ def apply(run: RunState, entry: Entry) -> None:
         case entries.PersonAsked():
             _ask(run, entry)
         case entries.PersonAnswered():
+            run.answered = True
             _answer(run.by_id[entry.step], entry, cascade)
         case entries.CheckoutPlaced():
             run.checkout = entry
@@ -113,7 +118,7 @@ def apply(run: RunState, entry: Entry) -> None:
         case _:
             assert_never(entry)
     cascade.finish()
-    _start_once_all_is_carried(run, entry.at)
+    _begin_when_due(run, entry.at)
 
 
 def _issue(run: RunState, entry: entries.AttemptIssued) -> None:
@@ -141,6 +146,7 @@ def _start(run: RunState, entry: entries.AttemptStarted) -> None:
         step.taken.append(attempt)
     step.changed = run.size
     run.checkout_used |= step.takes_turn
+    run.answered = False
 
 
 def _note_progress(run: RunState, entry: entries.AttemptProgressed) -> None:
@@ -238,6 +244,7 @@ def _reuse(step: StepState, entry: entries.StepReused, cascade: Cascade) -> None
 def _ask(run: RunState, entry: entries.PersonAsked) -> None:
     step = run.by_id[entry.step]
     step.question = entry
+    run.values_bytes += len(entry.question)
     enter(run, step, "asking", entry.at)
     if isinstance(step.definition, ApprovalStep):
         start_clock(run, step, entry.at)

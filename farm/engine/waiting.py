@@ -34,6 +34,8 @@ class Wait:
 def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
     if step.has_ended or step.phase == "open" or not step.may_start or (step.current and step.current.worker):
         return None
+    if not run.has_slot and step.phase != "asking":
+        return _for_slot(run, roster)
     if step.phase == "blocked" and step.is_item:
         return Wait("item", f"at most {step.definition.max_parallel or 'all'} items run at once", step.since)
     if step.phase == "blocked":
@@ -42,8 +44,6 @@ def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
         names = ", ".join(run.steps[index].id for index in unmet[:_NAMES_SHOWN])
         more = f" and {len(unmet) - _NAMES_SHOWN} more" if len(unmet) > _NAMES_SHOWN else ""
         return Wait("dependency", f"after {names}{more}", step.since)
-    if not run.has_slot and step.phase != "asking":
-        return _for_slot(run, roster)
     if step.phase == "preparing":
         return Wait("expression", "its expressions are being evaluated", step.since)
     if step.phase == "claiming" and (obstacle := run.surfaces.obstacle(step.surfaces)):

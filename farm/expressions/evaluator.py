@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
@@ -17,7 +18,7 @@ _RETRY_SECONDS = 0.2
 _CLOSING_SECONDS = 5
 _ALLOWANCE = Allowance(limits.EXPRESSION_CPU_SECONDS, limits.EXPRESSION_MEMORY_BYTES)
 
-_Asked = tuple[Query, Future[Evaluation]]
+_Asked = tuple[Query, Future[Evaluation], Callable[[], bool]]
 
 
 class Evaluator:
@@ -30,14 +31,17 @@ class Evaluator:
         self._feeder: threading.Thread | None = None
         self._closed = threading.Event()
 
-    def ask(self, query: Query, lane: str) -> Future[Evaluation]:
-        """Never blocks, and the answer is never an exception. Lanes take turns, so none is held up for long."""
+    def ask(self, query: Query, lane: str, is_wanted: Callable[[], bool] = lambda: True) -> Future[Evaluation]:
+        """Never blocks, and the answer is never an exception. Lanes take turns, so none is held up for long.
+
+        A query that is no longer wanted when its turn comes is cancelled.
+        """
         answer: Future[Evaluation] = Future()
         with self._changed:
             if self._closed.is_set():
                 answer.cancel()
                 return answer
-            self._lanes.setdefault(lane, deque()).append((query, answer))
+            self._lanes.setdefault(lane, deque()).append((query, answer, is_wanted))
             if self._feeder is None:
                 feeder = threading.Thread(target=self._feed, name="expressions", daemon=True)
                 feeder.start()
@@ -49,7 +53,7 @@ class Evaluator:
         """Cancels what is unanswered. An error in its place would fail a step that the next coordinator can run."""
         with self._changed:
             self._closed.set()
-            feeder, unanswered = self._feeder, [answer for lane in self._lanes.values() for _, answer in lane]
+            feeder, unanswered = self._feeder, [answer for lane in self._lanes.values() for _, answer, _ in lane]
             self._changed.notify()
         for answer in unanswered:
             answer.cancel()
@@ -60,9 +64,11 @@ class Evaluator:
         child = Child(self._allowance, self._closed)
         try:
             while turn := self._next_turn():
-                lane, (query, answer) = turn
-                evaluation = self._evaluate(child, query)
-                if not self._closed.is_set():
+                lane, (query, answer, is_wanted) = turn
+                evaluation = self._evaluate(child, query) if is_wanted() else None
+                if evaluation is None:
+                    answer.cancel()
+                elif not self._closed.is_set():
                     with suppress(InvalidStateError):  # cancelled meanwhile
                         answer.set_result(evaluation)
                 self._end_turn(lane)
@@ -97,5 +103,6 @@ class Evaluator:
             except Exception as unexpected:
                 logger.exception("the evaluator met an error of its own")
                 child.stop()
-                return Evaluation(error=f"its expressions could not be evaluated ({type(unexpected).__name__})")
-        return Evaluation(error=error)
+                error = f"its expressions could not be evaluated ({type(unexpected).__name__})"
+                break
+        return Evaluation(error=error, by_mishap=True)

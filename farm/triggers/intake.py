@@ -8,7 +8,7 @@ import hashlib
 from sqlalchemy import Connection, Engine
 
 from farm import limits
-from farm.coordinator.starting import BadKey, first_entry
+from farm.coordinator.starting import BadKey, KeyNotEvaluated, first_entry
 from farm.expressions.evaluator import Evaluator
 from farm.flows.model import Trigger
 from farm.journal import events, flows
@@ -60,6 +60,8 @@ def _objection_to_run(database: Engine, evaluator: Evaluator, name: str, event: 
     try:
         if definition:
             first_entry(Submission(flow=definition.flow, params=definition.params), "", evaluator, event.document)
+    except KeyNotEvaluated:
+        return None  # it is tried again when the run is started
     except BadKey as error:
         return str(error)
     return None

@@ -139,3 +139,10 @@ evaluator.ask(Query(scope={{}}, when={ENDLESS!r}), "flow").result()
         finally:
             parent.kill()
     wait_for(lambda: not is_alive(process.pid), "the process to die", timeout=30)
+
+
+def test_a_query_that_is_no_longer_wanted_is_not_evaluated():
+    evaluator = Evaluator()
+    unwanted = evaluator.ask(query(ENDLESS), "flow", lambda: False)
+    assert (works(evaluator), unwanted.cancelled()) == (True, True)
+    evaluator.close()

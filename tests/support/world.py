@@ -85,9 +85,19 @@ class World:
 
     def retry(self, old):
         flow, redo = old.run.start.flow, self.chance.choice(old.run.steps) if self.chance.random() < 0.3 else None
+        if self.chance.random() < 0.3:
+            flow = flow.model_copy(update={"steps": tuple(map(self.perhaps_edited, flow.steps))})
         reuse = plan_reuse(old.run, flow, {}, redo)
-        start = {"retry_of": "run", "resumes_from": reuse.snapshot}
+        start = {"retry_of": "run", "resumes_from": reuse.snapshot, "slot": old.run.start.slot}
         return Driver(flow.steps, self.everyone, old.run.start.attachment, old.now + 1, None, start, reuse.entries)
+
+    def perhaps_edited(self, it):
+        if it.type == "flow" and self.chance.random() < 0.7:
+            steps = tuple(map(self.perhaps_edited, it.flow.steps))
+            return it.model_copy(update={"flow": it.flow.model_copy(update={"steps": steps})})
+        return (
+            it.model_copy(update={"env": {"EDITED": str(self.chance.random())}}) if self.chance.random() < 0.2 else it
+        )
 
     def play(self):
         for turn in range(50_000):

@@ -11,6 +11,7 @@ from farm.engine.rules import decide
 from farm.engine.transitions import replay
 from farm.engine.waiting import run_wait
 from farm.evaluations import Evaluation
+from farm.server.describe import moment
 from tests.support.engine import Driver, child, step, worker
 
 
@@ -230,3 +231,39 @@ def test_in_the_users_directory_a_childs_secrets_are_masked_in_every_step():
     steps = [step("a"), child("sub", [step("x")], "a", flow_keys={"secrets": ["KEY"]})]
     farm = Driver(steps, [worker("here", run="run")], {"host": "host", "directory": "/here"})
     assert farm.order("a").secrets == ("KEY",)
+
+
+@pytest.mark.parametrize("kind", ["question", "flow"])
+def test_a_large_value_that_every_item_passes_on_fails_a_step_before_it_swamps_the_journal(monkeypatch, kind):
+    monkeypatch.setattr(limits, "RUN_VALUES_BYTES", 10_000)
+    sub = child("a", [step("x")], flow_keys={"params": {"p": {}}}, params={"p": "${{ v }}"}, for_each="l")
+    farm = Driver([sub if kind == "flow" else step("a", question="${{ v }}", for_each="l")])
+    farm.evaluate("a", values={"v": "x" * 2000}, items=[{}] * 20)
+    assert "the limit of 10,000 bytes" in farm.run.failed_step.error
+    assert sum(len(entry.model_dump_json()) for entry in farm.journal[1:]) < 15_000
+
+
+def test_a_glob_to_keep_for_each_of_very_many_items_is_refused():
+    farm = Driver([step("a", for_each="l", checkout="own", keep=["${{ item }}/dist"])])
+    farm.evaluate("a", items=[{"values": {"item": n}} for n in range(limits.KEEP_GLOBS + 1)])
+    assert "packages/*/dist" in farm.run.failed_step.error
+
+
+def test_any_time_limit_gives_a_deadline_that_is_a_date():
+    farm = Driver([step("ask", question="?", timeout_ms=10**400)])
+    assert moment(farm.run.next_due).year < 3000
+
+
+def test_a_farm_run_that_left_at_a_question_keeps_its_slot_and_one_that_was_killed_does_not():
+    here = worker("here", run="run")
+    steps = [step("ask", question="?"), step("a", "ask"), step("b", "a")]
+    farm = Driver(steps, [here], {"host": "host", "directory": "/here"}, start={"slot": "key"})
+    farm.tell(SlotOffered())
+    farm.see()
+    farm.tell(Answer("ask", "1", "owner", "", approved=True))
+    assert farm.run.has_slot
+    farm.see(here)
+    farm.start("a")
+    farm.see()
+    farm.hand_back("a", "worker_stopped")
+    assert not farm.run.has_slot

@@ -2,6 +2,7 @@
 
 import pytest
 
+from farm.engine.decision import SlotOffered
 from farm.engine.reuse import plan_reuse
 from farm.flows.model import Flow
 from tests.support.engine import Driver, child, step
@@ -14,11 +15,11 @@ def writer(id, *depends_on, **keys):
     return step(id, *depends_on, checkout="shared", **keys)
 
 
-def retry(old, steps=None, redo=None, given=None):
+def retry(old, steps=None, redo=None, given=None, slot=None):
     start = old.run.start
     flow = Flow(name="flow", steps=steps or start.flow.steps, params=start.flow.params)
     reuse = plan_reuse(old.run, flow, given or {}, redo and old.run.by_id[redo])
-    first = {"resumes_from": reuse.snapshot, "params": given or {}}
+    first = {"resumes_from": reuse.snapshot, "params": given or {}, "slot": slot}
     return Driver(flow.steps, None, start.attachment, start=first, carried=reuse.entries, params=flow.params)
 
 
@@ -116,3 +117,21 @@ def test_other_parameters_void_the_steps_that_read_them():
         ["plain", "reads"],
         ["plain"],
     )
+
+
+def test_a_childs_clock_does_not_run_while_the_retry_queues_for_its_slot():
+    old = Driver([child("sub", [step("x")], timeout_ms=1000)])
+    old.finish("sub/x", "worker_error")
+    new = retry(old, slot="key")
+    new.pass_time(5000)
+    new.tell(SlotOffered())
+    assert (new.out, new.run.next_due) == (["sub/x"], 6000)
+
+
+def test_what_followed_from_a_childs_own_timeout_is_judged_again():
+    sub = child("sub", [step("x", always=True)], timeout_ms=1000, allow_failure=True)
+    old = Driver([sub, step("ship", when="w", mentions={"sub": False})])
+    old.pass_time(1000)
+    old.finish("sub/x")
+    old.evaluate("ship", skipped=True)
+    assert retry(old).run.by_id["ship"].phase == "preparing"
