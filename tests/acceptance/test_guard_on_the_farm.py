@@ -53,7 +53,7 @@ def test_claude_fails_for_deleting_editing_or_renaming_a_protected_test_and_pass
     assert "tests/off (added), tests/test_app (deleted)" in model.requests[-1].prompt
     assert shell(farm.directory, "git log --format=%s -- tests; git status -s") == "Add the test\nfirst\n"
     assert "To get it back: sh " in farm.command("logs", run).stdout
-    assert not list((farm.root / "home/directories").iterdir())
+    assert not list((farm.root / "home/directories").glob(f"*/{run}"))
 
 
 def test_fix_review_rework_approve_is_one_step_with_two_gates(cluster, model):

@@ -10,6 +10,7 @@ from farm.coordinator import loop
 from farm.coordinator.dispatcher import Dispatcher
 from farm.coordinator.reaper import Reaper
 from farm.coordinator.requests import SubmitRun
+from farm.coordinator.starting import first_entry
 from farm.engine.entries import AttemptIssued, AttemptLost
 from farm.journal import queries
 from farm.leases import Grantor
@@ -32,7 +33,8 @@ class InProcess:
     def submit(self, flow):
         wait_for(lambda: self.coordinator.leads)
         submission, _ = read_submission(self.cluster.write(flow), ())
-        return self.coordinator.ask(SubmitRun(submission, "test")).result(timeout=60)
+        start = first_entry(submission, "test", self.coordinator.evaluator)
+        return self.coordinator.ask(SubmitRun(submission.id, start)).result(timeout=60)
 
     def state(self, run):
         with self.coordinator.database.connect() as connection:

@@ -74,8 +74,9 @@ def as_of_migration(revision, source_url, url):
     with psycopg.connect(source_url) as source, psycopg.connect(url) as target:
         assert target.execute("SELECT to_regclass('farm_tokens')").fetchone() == (None,)
         for table in ("farm_runs", "farm_journal"):
+            columns = ", ".join(column.name for column in target.execute(f"TABLE {table}").description)
             with (
-                source.cursor().copy(f"COPY {table} TO STDOUT") as rows,
+                source.cursor().copy(f"COPY {table} ({columns}) TO STDOUT") as rows,
                 target.cursor().copy(f"COPY {table} FROM STDIN") as sink,
             ):
                 sink.write(b"".join(rows))

@@ -15,8 +15,10 @@ from farm.leases import Claimant, Grantor
 from farm.messages import Holder
 from farm.redis_link import connect
 from farm.steps.environment import Inheritance
+from farm.steps.oversight import Oversight
 from farm.tasks.attempt import Slots, Workplace
 from farm.tasks.courier import Courier
+from farm.tasks.directories import UsersDirectory
 from farm.tasks.heartbeat import Heartbeat
 from tests.support.cluster import is_alive
 from tests.support.waiting import wait_for
@@ -32,7 +34,7 @@ class Bench:
         self.claimant = Claimant(self.redis)
         self.courier = Courier(self.redis, directory)
         self.heartbeat = Heartbeat(self.claimant, self.courier.resend)
-        workplace = Workplace(directory, directory, Inheritance(whole=False))
+        workplace = Workplace(UsersDirectory(directory, "run", directory / "home"), directory, Inheritance(whole=False))
         self.slots = Slots(1, Holder(id="w", name="w"), workplace, self.claimant, self.heartbeat, self.courier)
         threading.Thread(target=self.heartbeat.run, daemon=True).start()
 
@@ -102,11 +104,11 @@ def test_completion_expired_when_the_deadline_passes_between_the_step_and_its_re
 ):
     @contextmanager
     def slow_to_tidy_up(*_):
-        yield bench.directory
+        yield bench.directory, Oversight()
         bench.heartbeat.drop("first")
         time.sleep(LEASE_SECONDS)
 
-    monkeypatch.setattr(Workplace, "directory_for", slow_to_tidy_up)
+    monkeypatch.setattr(Workplace, "place_for", slow_to_tidy_up)
 
     assert_handled(bench.begin("touch ran"), "completion_expired")
     assert (bench.directory / "ran").exists()
@@ -122,7 +124,7 @@ def test_a_revocation_is_found_by_the_next_renewal(bench, assert_handled, cause)
 
 
 def test_any_other_error_is_a_worker_error_and_the_slot_keeps_serving(bench, monkeypatch):
-    monkeypatch.setattr(Workplace, "directory_for", lambda *_: 1 / 0)
+    monkeypatch.setattr(Workplace, "place_for", lambda *_: 1 / 0)
 
     assert bench.begin("true").result(timeout=60) == "worker_error"
     assert "ZeroDivisionError" in bench.reports("first")[0]["outcome"]["error"]
