@@ -54,7 +54,7 @@ class AttachedWorker:
                     print(f"\n{spared}", file=sys.stderr)  # the live tree makes room for what goes to `sys.stderr`
             return cancels > 0 or self._process.poll() is None
 
-        report = watch(remote, run_id, on_stderr=as_json, keep_going=keep_going, ask=not as_json)
+        report = watch(remote, run_id, on_stderr=as_json, keep_going=keep_going, ask=not as_json, own_worker=True)
         if report.status == "running":
             self._complaints.seek(0)
             typer.echo(self._complaints.read()[-4096:].decode(errors="replace"), err=True, nl=False)

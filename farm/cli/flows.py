@@ -154,7 +154,9 @@ def _notes(flow: "FlowReport") -> Iterator[str]:
         if it.stale_since:
             yield f"{who}: no event {f'since {_local(it.last_event_at)}' if it.last_event_at else 'yet'}"
         if it.skipped_at:
-            yield f"{who}: {_local(it.skipped_at)} was skipped, since the run before had not ended"
+            has_started = it.last_run and not (it.error or flow.waiting_events)
+            cause = "the run before had not ended" if has_started else "an earlier time had not yet started its run"
+            yield f"{who}: {_local(it.skipped_at)} was skipped, since {cause}"
 
 
 def _local(moment: datetime) -> str:

@@ -24,6 +24,7 @@ def run(flow: FlowFile, params: Params = None, slots: Slots = DEFAULT_SLOTS, as_
     directory = _this_directory()
     with attached_worker(directory, slots) as worker:
         from farm.addresses import find_redis
+        from farm.cli.own_worker import cautions_about
         from farm.engine.entries import Attachment
         from farm.remote import Remote
         from farm.settings import read_settings
@@ -33,10 +34,8 @@ def run(flow: FlowFile, params: Params = None, slots: Slots = DEFAULT_SLOTS, as_
         attachment = Attachment(host=this_host(), directory=str(directory))
         submission, warnings = read_submission(flow, params or (), attachment=attachment)
         print_warnings(warnings)
-        if any(step.labels for _, step in submission.flow.walk()):
-            typer.echo(
-                "warning: `farm run` runs every step here and ignores `labels`; `farm submit` heeds them", err=True
-            )
+        for caution in cautions_about(submission.flow):
+            typer.echo(f"warning: {caution}", err=True)
         redis_url, remote = find_redis(settings), Remote(settings)
         worker.catch_interrupts()
         report = worker.see_through(remote, remote.submit(submission), redis_url, settings, as_json)

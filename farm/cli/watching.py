@@ -9,6 +9,7 @@ import typer
 from farm.cli.asking import Asker
 from farm.cli.explaining import explain_allowed_failures, explain_failure, explain_questions
 from farm.cli.follow import LogCursor, View, follow
+from farm.cli.own_worker import WithOwnWorker
 from farm.cli.plain_view import PlainView
 from farm.cli.wording import wait_note
 from farm.remote import Remote
@@ -18,10 +19,17 @@ _EXIT_CODES = {"succeeded": 0, "failed": 1, "canceled": 1, "waiting": 3, "runnin
 
 
 def watch(
-    remote: Remote, run_id: str, *, on_stderr: bool, keep_going: Callable[[], bool] = lambda: True, ask: bool = False
+    remote: Remote,
+    run_id: str,
+    *,
+    on_stderr: bool,
+    keep_going: Callable[[], bool] = lambda: True,
+    ask: bool = False,
+    own_worker: bool = False,
 ) -> RunReport:
     """With `ask`, it puts the run's questions to the person, if there is one at a terminal."""
     view = _view(LogCursor(remote, run_id), sys.stderr if on_stderr else sys.stdout)
+    view = WithOwnWorker(view) if own_worker else view
     asker = Asker(remote, view) if ask else None
     view = asker or view
     try:

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.flows import rules
+from farm.flows.comparisons import check_types
 from farm.flows.defaults import apply_defaults
 from farm.flows.dialect import Dialect, detect_dialect, is_relayflows
 from farm.flows.document import Node, excess, read_document
+from farm.flows.endings import Endings
 from farm.flows.format import FLOW
 from farm.flows.graph import check_graph
 from farm.flows.mentions import Mentions, Use
@@ -74,6 +76,9 @@ def read_draft(path: Path, report: Report, *, is_child: bool = False) -> Draft |
     rules.check_agent_names(steps, top, report)
     rules.check_secrets(steps, top, report)
     check_graph(steps, reading)
+    by_id = {step["id"]: step for step in steps if "id" in step}
+    check_types(mentions.uses, top, by_id, report)
+    Endings(by_id, reading).check()
     mentions.check_unused_params()
     return Draft(path, reading.dialect, top, steps, [] if is_child else triggers, mentions.uses, values, characters)
 

@@ -5,6 +5,7 @@ It ships no classes for them, so fields are read by their numbers in CEL's synta
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from google.protobuf import any_pb2, empty_pb2
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -14,6 +15,19 @@ Reference = tuple[str, ...]  # a free variable, then the keys that are selected 
 _CONSTANT, _NAME, _SELECT, _CALL, _LIST, _MAP, _COMPREHENSION = range(3, 10)
 _STRING_CONSTANT = 6
 _SELECTING_CALLS = ("_[_]", "_[?_]", "_?._")
+_COMPARING_CALLS = ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_", "@in")
+_CONSTANT_TYPES = {2: "boolean", 3: "number", 4: "number", 5: "number", _STRING_CONSTANT: "string"}
+
+
+class Literal(NamedTuple):
+    type: str  # as JSON Schema names it
+    text: str = ""  # of a string
+
+
+class Comparison(NamedTuple):
+    reference: Reference
+    operator: str
+    literals: tuple[Literal, ...]  # one, or those of the list behind `in`
 
 
 class _Message:
@@ -37,6 +51,11 @@ class _Message:
 
 def references(checked: bytes, variables: Collection[str]) -> Iterator[Reference]:
     return (it for it in _references(_unpacked(checked).part(4), frozenset()) if it[0] in variables)
+
+
+def comparisons(checked: bytes) -> Iterator[Comparison]:
+    """Those between a plain reference and literals other than null."""
+    return _comparisons(_unpacked(checked).part(4), frozenset())
 
 
 def computed_maps(parsed: bytes) -> int:
@@ -63,6 +82,38 @@ def _references(node: _Message, bound: frozenset[str], keys: Reference = ()) -> 
     else:
         for part in _operands(node):
             yield from _references(part, bound)
+
+
+def _comparisons(node: _Message, bound: frozenset[str]) -> Iterator[Comparison]:
+    if (call := node.part(_CALL)).text(2) in _COMPARING_CALLS:
+        operator, (left, right) = call.text(2).strip("_@"), call.parts(3)
+        sides = [(left, right.part(_LIST).parts(1))] if operator == "in" else [(left, [right]), (right, [left])]
+        for subject, others in sides:
+            reference, literals = _plain_reference(subject), tuple(filter(None, map(_literal, others)))
+            if reference and reference[0] not in bound and 0 < len(literals) == len(others):
+                yield Comparison(reference, operator, literals)
+    if node.has(_COMPREHENSION):
+        bound = bound.union(map(node.part(_COMPREHENSION).text, (1, 3, 8)))
+    for part in _operands(node):
+        yield from _comparisons(part, bound)
+
+
+def _plain_reference(node: _Message) -> Reference | None:
+    """Not `has(a.b)` or `a.?b`, whose values are not that of `a.b`."""
+    if node.has(_NAME):
+        return (node.part(_NAME).text(1).removeprefix("."),)
+    if node.part(_SELECT).has(3) or "?" in node.part(_CALL).text(2) or not (selection := _selection(node)):
+        return None
+    holder = _plain_reference(selection[0])
+    return holder and (*holder, selection[1])
+
+
+def _literal(node: _Message) -> Literal | None:
+    if node.has(_LIST) or node.has(_MAP):
+        return Literal("array" if node.has(_LIST) else "object")
+    constant = node.part(_CONSTANT)
+    types = (name for number, name in _CONSTANT_TYPES.items() if constant.has(number))
+    return next((Literal(name, constant.text(_STRING_CONSTANT)) for name in types), None)
 
 
 def _computed_maps(node: _Message) -> int:

@@ -10,7 +10,8 @@ from cel_expr_python.ext import ext_bindings, ext_encoders, ext_lists, ext_math,
 
 from farm import limits
 from farm.errors import FarmError
-from farm.flows.expression_tree import Reference, computed_maps, references
+from farm.flows.expression_tree import Comparison, Reference, comparisons, computed_maps, references
+from farm.flows.foreign_names import advice_on_function, advice_on_variable
 from farm.flows.spelling import Speller
 
 VARIABLES = ("params", "steps", "item", "event", "ticket")
@@ -18,7 +19,8 @@ VARIABLES = ("params", "steps", "item", "event", "ticket")
 _NAMESPACES = ("base64", "cel", "lists", "math", "optional", "strings")
 _FIRST_ERROR = re.compile(r"ERROR: <input>:(-?\d+):(-?\d+): (.*)")
 _UNDECLARED = re.compile(r"undeclared reference to '\.?([^'.]+)")
-_STEP_WITH_HYPHEN = re.compile(r"\bsteps\.(\w+(?:-\w+)+)")
+_KEY_WITH_HYPHEN = re.compile(rf"\b((?:{'|'.join(VARIABLES)})(?:\.\w+){{0,30}})\.(\w+(?:-\w+)+)")
+_COMPARES = re.compile(r"[=<>]|\bin\b")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _OPERATOR = re.compile(r"'[_@]?([^\w']+|in)_?'")
 
@@ -41,16 +43,21 @@ class Analysis:
     variables: frozenset[str]  # among VARIABLES; any other name is refused
     params: frozenset[str]
     steps: Mapping[str, StepUse]
+    references: tuple[Reference, ...]
+    comparisons: tuple[Comparison, ...]
 
 
 @lru_cache(maxsize=4096)
 def analyse(text: str) -> Analysis:
     _require_within_limits(text)
-    found = list(references(compiled(text, _environment()).serialize(), VARIABLES))
+    checked = compiled(text, _environment()).serialize()
+    found = list(references(checked, VARIABLES))
     return Analysis(
         variables=frozenset(it[0] for it in found),
         params=frozenset(it[1] for it in found if it[0] == "params" and len(it) > 1),
         steps=dict(_step_uses([it for it in found if it[0] == "steps"])),
+        references=tuple(dict.fromkeys(found)),
+        comparisons=tuple(comparisons(checked)) if _COMPARES.search(text) else (),
     )
 
 
@@ -119,10 +126,12 @@ def _explained(text: str, message: str) -> BadExpression:
 
 def _unknown(text: str, name: str, column: int | None) -> BadExpression:
     if column and text[column - 1 : column] == "(":
-        return BadExpression(f"unknown function {name!r}", column)
+        return BadExpression(f"unknown function {name!r}{advice_on_function(name)}", column)
     if function := re.search(rf"\b({name}\.\w+)\(", text) if name in _NAMESPACES else None:
         return BadExpression(f"unknown function {function[1]!r}", column)
-    if (step := _STEP_WITH_HYPHEN.search(text)) and name in step[1].split("-"):
-        return BadExpression(f'a hyphen subtracts; write steps["{step[1]}"]', step.start() + 1)
+    if key := next((it for it in _KEY_WITH_HYPHEN.finditer(text) if name in it[2].split("-")), None):
+        return BadExpression(f'a hyphen subtracts; write {key[1]}["{key[2]}"]', key.start() + 1)
+    if re.search(rf"\b{name}[.\[]", text) and (advice := advice_on_variable(name)):
+        return BadExpression(f"unknown name {name!r}{advice}", column)
     remedy = Speller(VARIABLES).hint(name) or f"; there are {', '.join(VARIABLES)}, and text needs quotes"
     return BadExpression(f"unknown name {name!r}{remedy}", column)

@@ -75,6 +75,7 @@ FLOW = Keys(
             ("env", "model", "timeout", "idleTimeout", "labels", "protect", "permissions", "args"),
             Refused('is a step key; put it under "defaults"'),
         ),
+        "handlerOn": Refused('is a step here, with "always: true" and a "when" such as steps.ID.status == "failed"'),
         "inputs": Refused('is called "params" here'),
         "nodes": Refused("belongs to ticket workflows, which are not available in this version"),
         "communication": Refused(

@@ -64,7 +64,9 @@ def objection_to_timezone(name: str) -> str | None:
     spellings |= {zone.lower(): zone for zone in _zones()}
     nearest = get_close_matches(name[:100].lower().replace(" ", "_"), spellings, n=1, cutoff=0.85)
     # `Etc/GMT+2` is two hours behind UTC, which nobody who writes `GMT+2` means.
-    if nearest and not any(mark.isdigit() for mark in name):
+    # And an abbreviation that differs by a letter, as `EST` does from `CEST`, is another part of the world.
+    is_guess = nearest and nearest[0] != name.lower() and spellings[nearest[0]].rpartition("/")[2].isupper()
+    if nearest and not is_guess and not any(mark.isdigit() for mark in name):
         return f"{name!r} is not a time zone; did you mean {spellings[nearest[0]]!r}?"
     return f"{name!r} is not a time zone; write a name such as 'Europe/Berlin', 'America/New_York' or 'UTC'"
 

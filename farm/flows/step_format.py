@@ -172,6 +172,7 @@ _REFUSED = {
     ),
     "secrets": Refused("belongs at the top of the flow, and holds for all its steps"),
     "concurrency": Refused('belongs at the top of the flow; to limit the items of a step, use "maxParallel"'),
+    "parallel": Refused('is called "forEach" here, which takes the list; "maxParallel" limits how many run at once'),
     "memory": Refused('needs Relayflows\' hosted service; keep notes in a file, or pass them with "input"'),
     "resume": Refused('is not supported; pass what the earlier step found with "input"'),
     "transportRetries": Refused('is not supported: a lost attempt restarts by itself; see also "maxIterations"'),

@@ -3,11 +3,12 @@
 import re
 
 from farm.flows import values
+from farm.flows.param_format import scalars_in
 from farm.flows.problems import Report, Severity, quoted
 from farm.flows.shapes import Entry, Invalid, Key, Keys, Reading
 from farm.flows.values import ANY_TEXT, NAME, Text
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{\{(event\.type|payload(\.[^{}.\s]+)+)\}\}")
+PLACEHOLDER = re.compile(r"\{\{(event\.type|payload(?:\.[^\s.{}]+)+)\}\}")  # of a dedupeKeyTemplate
 
 
 def _check_cron(text: str) -> None:
@@ -64,6 +65,15 @@ def check_trigger(trigger: Entry, reading: Reading) -> None:
         message = f'without "{spell("dedupeKeyTemplate")}", an event that comes twice starts two runs'
         report.warn(trigger.node, f"{message}, unless it brings a key of its own", "trigger_incomplete")
     _check_key_template(trigger, reading)
+    _check_pattern(trigger, report)
+
+
+def _check_pattern(trigger: Entry, report: Report) -> None:
+    for node in scalars_in(trigger.nodes["pattern"]) if "pattern" in trigger else ():
+        if "*" in node.text and " " not in node.text:  # with a space it is prose, or a schedule
+            message = f'"*" is no wildcard in a pattern, so only the very text {quoted(node.text)} matches'
+            remedy = 'leave the key out, and give the steps a "when" that uses startsWith() or matches()'
+            report.warn(node, f"{message}; {remedy}", "literal_pattern")
 
 
 def _check_key_template(trigger: Entry, reading: Reading) -> None:
@@ -72,7 +82,7 @@ def _check_key_template(trigger: Entry, reading: Reading) -> None:
     if "dedupeKeyTemplate" not in trigger:
         return
     template, place = trigger["dedupeKeyTemplate"], trigger.nodes["dedupeKeyTemplate"]
-    if "{{" in _PLACEHOLDER.sub(" ", template):
+    if "${{" in template or "{{" in PLACEHOLDER.sub(" ", template):
         message = f"{quoted(template)} can hold only {{{{event.type}}}} and {{{{payload.a.b}}}}"
         reading.report.add(severity, place, f'{message}, with no "$" and no spaces', "trigger_key_invalid")
     elif "{{payload." not in template:

@@ -65,7 +65,7 @@ def make_http_app(
     app.include_router(Changes(store, reader).router)
     repositories = Repositories(store, coordinator.database)
     app.include_router(repositories.router)
-    app.include_router(Flows(coordinator.database, repositories, public_url).router)
+    app.include_router(Flows(coordinator.database, coordinator.evaluator, repositories, public_url).router)
     app.include_router(Events(coordinator, on_event).router)
     app.include_router(Api(coordinator, reader).router)
     app.include_router(Retrying(coordinator, store, reader).router)

@@ -8,18 +8,22 @@ from sqlalchemy import Connection, Engine
 
 from farm import limits
 from farm.coordinator.runs import now_ms
+from farm.expressions.evaluator import Evaluator
 from farm.flows.problems import quoted
 from farm.journal import flows
 from farm.server.access import Operator, Viewer
 from farm.server.bodies import read_record
 from farm.server.reading import NotFound
 from farm.server.repositories import Repositories
-from farm.triggers import catalog, webhooks
+from farm.triggers import catalog, ticks, webhooks
 from farm.triggers.records import AddedFlow, FlowReport, NewFlow, Webhook
 
 
 class Flows:
-    def __init__(self, database: Engine, repositories: Repositories, public_url: str | None) -> None:
+    def __init__(
+        self, database: Engine, evaluator: Evaluator, repositories: Repositories, public_url: str | None
+    ) -> None:
+        self._evaluator = evaluator
         self._database, self._repositories, self._public_url = database, repositories, public_url
         self._threads = CapacityLimiter(8)  # its own, so a git host that hangs does not use up the routes' threads
         self.router = router = APIRouter(prefix="/api")
@@ -52,6 +56,7 @@ class Flows:
 
     def _add(self, wanted: NewFlow, by: str, request: Request) -> AddedFlow:
         catalog.check(wanted)
+        ticks.try_schedules(wanted, self._evaluator)
         if wanted.repo is not None:
             self._repositories.try_fetching(wanted.repo, wanted.ref)
         name = wanted.flow.name

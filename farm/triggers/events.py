@@ -9,13 +9,13 @@ from pydantic import JsonValue
 from farm import limits
 from farm.errors import FarmError
 from farm.flows.problems import quoted
+from farm.flows.trigger_format import PLACEHOLDER
 from farm.outputs import NoSuchPath, select
 from farm.steps.values import NotJson, parse_json
 
 TOO_LARGE = f"the event is over the limit of {limits.EVENT_BYTES:,} bytes; send a link to the data instead"
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_PLACEHOLDER = re.compile(r"\{\{(event\.type|payload(?:\.[^\s.{}]+)+)\}\}")
 
 
 class BadEvent(FarmError):
@@ -83,7 +83,7 @@ def _equal(one: JsonValue, other: JsonValue) -> bool:
 
 
 def objection_to_template(template: str) -> str | None:
-    if "{{" in _PLACEHOLDER.sub(" ", template):
+    if "{{" in PLACEHOLDER.sub(" ", template):
         return "a dedupeKeyTemplate knows only {{event.type}} and {{payload.a.b}}, with no spaces inside the braces"
     return None
 
@@ -106,4 +106,4 @@ def dedupe_key(template: str | None, event: Event) -> str | None:
             return value
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
-    return _PLACEHOLDER.sub(value_of, template)
+    return PLACEHOLDER.sub(value_of, template)

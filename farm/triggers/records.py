@@ -26,7 +26,7 @@ class TriggerReport(Record):
     cron: str | None
     timezone: str | None
     next_times: list[datetime]
-    skipped_at: datetime | None  # its last time, if the run before was still live
+    skipped_at: datetime | None  # its last time, if the run before was still live or had not started
     last_event_at: datetime | None
     stale_since: datetime | None
     last_run: str | None

@@ -17,8 +17,8 @@ from farm.outputs import compact
 from farm.submission import new_run_id
 from farm.triggers import catalog
 from farm.triggers.alarms import Alarms
-from farm.triggers.events import Event
 from farm.triggers.intake import digest_of
+from farm.triggers.ticks import tick
 
 logger = logging.getLogger(__name__)
 
@@ -71,8 +71,7 @@ def _fire(connection: Connection, row: Stored, trigger: Trigger, time: int, now:
     if earlier := _run_in_the_way(connection, row):
         logger.warning("%s skips %s, since run %s has not ended", _named(row), catalog.moment(time * 1000), earlier)
         return False
-    at = time * 1000
-    event = Event("flows.tick", {"schedule_id": trigger.id, "slot": time, "scheduled_for_ms": at, "lag_ms": now - at})
+    event = tick(trigger, time, now)
     events.add(connection, new_run_id(), row.flow, row.id, digest, compact(event.document), now)
     return True
 

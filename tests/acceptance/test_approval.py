@@ -105,6 +105,7 @@ def test_farm_run_exits_3_without_a_terminal_and_resume_asks_on_one_leaving_the_
         terminal.type("très bien")
         terminal.await_text("✓ ship")
         assert process.wait() == 0
+        assert not terminal.shows("no worker is attached")
 
     assert decisions(farm, run) == {"ask": (True, "très bien")}
     assert repository() == before

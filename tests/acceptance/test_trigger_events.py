@@ -197,7 +197,8 @@ def test_an_event_that_gives_no_concurrency_key_is_refused_and_not_acknowledged(
 
 
 def test_a_time_that_can_start_no_run_is_given_up_and_shown(farm, name):
-    add_flow(farm, name, EVERY_SECOND, concurrency={"key": "${{ event.payload.branch }}"})
+    fails_nowadays = "${{ event.payload.slot < 1500000000 ? 'early' : event.payload.branch }}"
+    add_flow(farm, name, EVERY_SECOND, concurrency={"key": fails_nowadays})
     assert "concurrency key" in wait_for(lambda: listed(farm, name)["triggers"][0]["error"], "the failure")
 
 
@@ -209,6 +210,11 @@ def test_a_time_that_can_start_no_run_is_given_up_and_shown(farm, name):
         ({"triggers": [{"id": "t", "event_type": "a\0"}]}, {}, "printable"),
         ({"triggers": [{"id": "t", "event_type": "e", "dedupe_key_template": "{{ id }}"}]}, {}, "knows only"),
         ({"triggers": [{"id": "t"}, {"id": "t"}]}, {}, "unique"),
+        (
+            {"triggers": [{"id": "t", "cron": "@daily"}], "concurrency": {"key": "${{ event.payload.id }}"}},
+            {},
+            "could start no run",
+        ),
         ({"name": ".."}, {}, "webhook's URL"),
         ({"params": {"p": {}}}, {}, "needs a value for p"),
         ({}, {"repo": "absent"}, "no repository is named"),
