@@ -65,7 +65,9 @@ def choose(ticket: Ticket, offers: Mapping[str, Offer], walks: Sequence[Indexed]
             f"it matches the workflows {' and '.join(names)}; label it {_CLAIM}{names[0]}, say, to choose"
         )
     if not names:
-        return None
+        rivals = [name for name, it in offers.items() if it.filters.labels and _takes(it, ticket, heed_without=False)]
+        why = f"its labels point to the workflows {' and '.join(rivals)}, which rule each other out; leave one"
+        return LeaveAlone(why) if len(rivals) > 1 else None
     workflow = offers[names[0]].workflow
     if ended := next((walk for walk in walks if walk.workflow == workflow.name), None):
         return Begin(workflow) if was_moved_to_an_entry(ticket, workflow, ended) else None
@@ -88,14 +90,14 @@ def was_moved_to_an_entry(ticket: Ticket, workflow: Workflow, walk: Indexed) -> 
     return moved and not walk.chores and ticket.status.casefold() in entries
 
 
-def _takes(offer: Offer, ticket: Ticket) -> bool:
+def _takes(offer: Offer, ticket: Ticket, *, heed_without: bool = True) -> bool:
     filters, labels = offer.filters, set(ticket.labels)
     wanted = {(offer.user if it == CURRENT_USER else it).casefold() for it in filters.assignees}
     return (
         (not filters.parent_statuses or ticket.status in filters.parent_statuses)
         and (not filters.issue_types or ticket.type in filters.issue_types)
         and labels.issuperset(filters.labels)
-        and labels.isdisjoint(filters.without_labels)
+        and (not heed_without or labels.isdisjoint(filters.without_labels))
         and (not wanted or any(it.casefold() in wanted for it in ticket.assignees))
         and entry_for(offer.workflow, ticket.status) is not None
     )

@@ -67,12 +67,9 @@ class Errands:
         result, retry_after = self._try(errand)
         if isinstance(result, Troubled) and not result.conflict:
             outage.note_failure(errand.walk, result.error, retry_after)
-            if not (known and known.conflict):  # an outage is no news that a conflict is over
-                self._tell(errand, result)
-        else:
-            if outage.end():
-                self._make_due(kind, errand.repo)
-            self._tell(errand, result)
+        elif outage.end():
+            self._make_due(kind, errand.repo)
+        self._tell(errand, result)
         if isinstance(result, Troubled):
             raise Undelivered(storable(result.error), retry_after=retry_after)
 

@@ -99,6 +99,8 @@ def _on_chore(decision: Decision, event: events.Done | events.Troubled) -> None:
         decision.record(entries.ChoreDone(at=now, **vars(event)))
         return
     known = pending.trouble
+    if known and known.conflict and not event.conflict:
+        return  # an outage is no news that a conflict is over
     if not known or (known.conflict, known.snapshot) != (event.conflict, event.snapshot):
         decision.record(entries.ChoreTroubled(at=now, **vars(event)))
     if walk.ending in ("canceled", "failed"):

@@ -66,3 +66,8 @@ def test_an_ended_walk_begins_again_only_at_an_entry_status_that_a_person_set(la
     assert choose(ready, by_status, [replace(ENDED, ticket_status="READY")]) is None
     assert choose(ready, by_status, [replace(ENDED, chores=1)]) is None
     assert choose(ready, offer(), [ENDED]) is None
+
+
+def test_labels_that_point_to_workflows_which_rule_each_other_out_are_explained():
+    offers = offer("docs", labels=["a"], withoutLabels=["b"]) | offer("code", labels=["b"], withoutLabels=["a"])
+    assert "docs and code" in choose(ticket("a", "b"), offers, []).why

@@ -154,6 +154,7 @@ def test_a_conflict_blocks_the_next_visit_until_it_clears():
     walker.delivers = False
     walker.report("success", "check")
     walker.tell(events.Troubled(number := walker.first(sync=False), "set it back", conflict=True))
+    walker.tell(events.Troubled(number, "down"))
     walker.deliver(walker.first(sync=True))
     assert (walker.walk.status, walker.walk.run) == ("blocked", None)
     walker.deliver(number)
