@@ -58,7 +58,9 @@ class Walks:
             if not isinstance(event, events.Start):
                 raise Refusal("the farm has no walk of that ticket")
             self._note(rules.begin(id, event, now_ms()), set())
-        elif not ((run := self._runs.live.get(walk.run or "")) and self._passed_on(run, event)):
+        elif isinstance(event, events.Answer | events.Tell) and self._passed_on(walk, event):
+            self._decide(walk, events.PassedOn(event.id))
+        else:
             self._decide(walk, event)
         return id
 
@@ -84,26 +86,25 @@ class Walks:
             return False
         return bool(start.by) or workflow.max_tickets is None or self.in_progress[workflow.name] < workflow.max_tickets
 
-    def _passed_on(self, run: RunState, event: events.Event) -> bool:
+    def _passed_on(self, walk: Walk, event: events.Answer | events.Tell) -> bool:
         """To the visit's run, if that is who should hear it."""
-        if isinstance(event, events.Answer):
-            answered = (step for step in run.steps if any(answer.id == event.id for answer in step.answers))
-            if step := next(answered, run.steps[run.asking[0]] if run.asking else None):
-                self._runs.tell(run, run_events.Answer(step.id, event.id, event.by, event.text, event.approved))
-                return True
-        elif isinstance(event, events.Tell):
-            try:
+        if event.id in walk.requests or (run := self._runs.live.get(walk.run or "")) is None:
+            return False
+        try:
+            if isinstance(event, events.Tell):
                 self._runs.tell(run, run_events.Tell(run.steps[0].id, event.id, event.by, event.text))
-            except Refusal:
-                return False
-            return True
-        return False
+            else:
+                step = run.steps[run.asking[0] if run.asking else 0]
+                self._runs.tell(run, run_events.Answer(step.id, event.id, event.by, event.text, event.approved))
+        except Refusal:
+            return False
+        return True
 
     def _requeue_unheard(self, walk: Walk, run: RunState) -> None:
         step = run.steps[0]
         for message in step.messages[max((attempt.heard for attempt in step.taken), default=0) :]:
             try:
-                self._decide(walk, events.Tell(message.id, message.by, message.text))
+                self._decide(walk, events.Tell(f"{message.id}, unheard", message.by, message.text))
             except Refusal:
                 return  # past the limit; it stays in the run's journal
 

@@ -103,7 +103,7 @@ class Budget(Record):
     tokens: int | None = None
     tokens_in: int | None = None
     tokens_out: int | None = None
-    dollars: Decimal | None = None
+    dollars: Decimal | None = Field(default=None, max_digits=60)
     wallclock_ms: int | None = None
     window: Literal["run", "day"] = "run"
 

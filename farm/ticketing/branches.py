@@ -55,15 +55,15 @@ class Branches:
     def __init__(self, store: Store, trackers: Trackers) -> None:
         self._store, self._trackers = store, trackers
 
-    def sync(self, errand: Errand) -> Done | Troubled:
-        """Never raises, and is safe to repeat."""
+    def sync(self, errand: Errand, outage: str | None = None) -> Done | Troubled:
+        """Never raises, and is safe to repeat. With an `outage` it only commits, and gives that as the trouble."""
         chore = errand.chore
         assert isinstance(chore, Sync)
         job = ticket_branch.Job(
             errand.walk, errand.number, errand.branch, chore.snapshot, commit_subject(chore.message)
         )
         try:
-            result = ticket_branch.sync(self._store, job, lambda: self._origin(errand.repo))
+            result = ticket_branch.sync(self._store, job, lambda: self._origin(errand.repo, outage))
         except (FarmError, OSError) as error:
             return Troubled(errand.number, printable(f"cannot commit to the branch {errand.branch}: {error}"))
         except Exception as error:
@@ -78,6 +78,8 @@ class Branches:
         """Raises `FarmError` if the git host does not say."""
         return self._origin(repo).tip_of(branch) is not None
 
-    def _origin(self, repo: str) -> Origin:
+    def _origin(self, repo: str, outage: str | None = None) -> Origin:
+        if outage:
+            raise FarmError(outage)
         connected = self._trackers.of(repo)
         return Origin(self._store, repo, connected.source, connected.base)

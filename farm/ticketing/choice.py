@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from farm.flows.problems import printable, quoted
 from farm.journal.workflows import Indexed
-from farm.tickets.model import START, Ticket, Workflow
+from farm.tickets.model import Ticket, Workflow
 from farm.tickets.task_config import Filters
-from farm.walks.rules import entry_for
+from farm.walks.rules import entry_for, is_move_to_an_entry
 
 CURRENT_USER = "currentUser()"
 _CLAIM = "wf:"
@@ -85,9 +85,9 @@ def claims_of(ticket: Ticket) -> list[str]:
 
 
 def was_moved_to_an_entry(ticket: Ticket, workflow: Workflow, walk: Indexed) -> bool:
-    entries = {route.status.casefold() for route in workflow.nodes[START].on_success if route.status}
-    moved = printable(ticket.status).casefold() != walk.ticket_status.casefold()
-    return moved and not walk.chores and ticket.status.casefold() in entries
+    """Only a person's restart takes up a walk that was given up."""
+    may_reenter = walk.status in ("succeeded", "waiting") and not walk.chores
+    return may_reenter and is_move_to_an_entry(workflow, walk.ticket_status, printable(ticket.status))
 
 
 def _takes(offer: Offer, ticket: Ticket, *, heed_without: bool = True) -> bool:

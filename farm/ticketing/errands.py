@@ -61,7 +61,9 @@ class Errands:
             return
         known, outage = pending.trouble, self._outage(kind, errand.repo)
         if hindrance := outage.hindrance(errand.walk):
-            if not known:
+            if not known and isinstance(errand.chore, Sync):
+                self._tell(errand, self._branches.sync(errand, str(hindrance)))  # the walk goes on from its commit
+            elif not known:
                 self._tell(errand, Troubled(errand.number, str(hindrance)))
             raise hindrance
         result, retry_after = self._try(errand)

@@ -88,5 +88,7 @@ class Recovery:
         return Recovered(repo=repo.name, key=key, workflow=name, outcome=outcome, detail=f"on {terms.branch}")
 
 
-def was_canceled(markers: set[str]) -> bool:
-    return any(marker.endswith(":cancellation") for marker in markers)
+def was_canceled(markers: list[str]) -> bool:
+    """And not restarted since."""
+    turns = [marker for marker in markers if marker.endswith((":cancellation", ":restart"))]
+    return bool(turns) and turns[-1].endswith(":cancellation")

@@ -20,12 +20,12 @@ def carry_out(tracker: Tracker, errand: Errand) -> Done | Troubled:
     return Troubled(errand.number, conflict, conflict=True) if conflict else Done(errand.number)
 
 
-def markers_on(tracker: Tracker, key: str) -> set[str]:
+def markers_on(tracker: Tracker, key: str) -> list[str]:
     """Only the last line of farm's own comments counts: that is the one place where no other's text can stand."""
     comments = tracker.comments(key)
     user = tracker.current_user().casefold() if comments else ""
     endings = (it.text.rstrip().rpartition("\n")[2] for it in comments if it.author.casefold() == user)
-    return {found[1] for ending in endings if (found := _MARKED.fullmatch(ending))}
+    return [found[1] for ending in endings if (found := _MARKED.fullmatch(ending))]
 
 
 def mailbox_title(ticket: str, node: str) -> str:

@@ -68,7 +68,11 @@ def cancellation_comment(reason: str) -> str:
 
 
 def cancellation_marker(situation: Situation) -> str:
-    return f"{names.logical_run_id(situation)}:cancellation"
+    return f"{names.run_id(situation)}:cancellation"
+
+
+def restart_marker(situation: Situation) -> str:
+    return f"{names.run_id(situation)}:restart"
 
 
 def _at_stake(situation: Situation) -> str:

@@ -111,6 +111,13 @@ class MessageQueued(_Entry):
     text: str
 
 
+class RequestPassedOn(_Entry):
+    """A person's answer or message went to the visit's run, whose journal holds it. A repeat is then ignored."""
+
+    kind: Literal["request.passed_on"] = "request.passed_on"
+    id: str
+
+
 class StopRequested(_Entry):
     kind: Literal["stop.requested"] = "stop.requested"
     id: str
@@ -136,6 +143,7 @@ Entry = Annotated[
     | PersonAsked
     | PersonAnswered
     | MessageQueued
+    | RequestPassedOn
     | StopRequested
     | WalkEnded,
     Field(discriminator="kind"),

@@ -71,4 +71,9 @@ class Stop:
     then: str | None = None  # `ticket move`
 
 
-Event = Start | Seen | Done | Troubled | Answer | Tell | Stop | VisitEnded
+@dataclass(frozen=True)
+class PassedOn:
+    id: str
+
+
+Event = Start | PassedOn | Seen | Done | Troubled | Answer | Tell | Stop | VisitEnded

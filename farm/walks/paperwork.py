@@ -11,6 +11,8 @@ from farm.walks.state import Walk
 def on_start(decision: Decision) -> None:
     walk, terms = decision.walk, decision.walk.terms
     decision.issue(Label(add=(terms.workflow.claim,)))
+    if walk.attempt > 1:
+        decision.issue(Comment(text="Run restarted.", marker=comments.restart_marker(walk.situation())))
     for name, node in terms.workflow.nodes.items():
         if node.type and _mailbox(walk, name):
             decision.issue(OpenMailbox(mailbox=name, description=comments.mailbox_description(walk.situation(name))))
@@ -23,19 +25,23 @@ def on_start(decision: Decision) -> None:
 def on_entering(decision: Decision) -> None:
     walk, terms = decision.walk, decision.walk.terms
     config = task_config(terms.repo_config, terms.workflow, walk.node)
-    if walk.node == END:
-        for name in (name for name, node in terms.workflow.nodes.items() if node.type):
-            if mailbox := _mailbox(walk, name):  # also of those never visited: a tracker may not close their parent
-                _set_status(decision, mailbox, terms.statuses.done)
-        _set_status(decision, None, config.transition_to.parent_status or terms.statuses.done)
-        _set_label(decision, None)
-        return
     _set_status(decision, None, config.transition_to.parent_status)
     if mailbox := _mailbox(walk, walk.node):
         _set_status(decision, mailbox, config.transition_to.task_status or terms.statuses.working)
     if config.assignee:
         decision.issue(Assign(mailbox=mailbox, assignee=config.assignee))
     _set_label(decision, terms.workflow.state_labels.working)
+
+
+def on_closing(decision: Decision) -> None:
+    """A second call issues nothing."""
+    walk, terms = decision.walk, decision.walk.terms
+    for name in (name for name, node in terms.workflow.nodes.items() if node.type):
+        if mailbox := _mailbox(walk, name):  # also of those never visited: a tracker may not close their parent
+            _set_status(decision, mailbox, terms.statuses.done)
+    status = task_config(terms.repo_config, terms.workflow, END).transition_to.parent_status
+    _set_status(decision, None, status or terms.statuses.done)
+    _set_label(decision, None)
 
 
 def on_report(decision: Decision, report: Report) -> None:

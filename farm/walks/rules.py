@@ -30,8 +30,11 @@ def decide(walk: Walk, event: events.Event, now: int) -> Decision:
         case events.Start() | events.Answer() | events.Tell() | events.Stop() if event.id and event.id in walk.requests:
             pass
         case events.Start():
-            if walk.ending and (event.by or _was_moved_to_an_entry(walk, event.terms.workflow, event.ticket.status)):
+            moved = _was_moved(walk, event.terms.workflow, event.ticket.status)
+            if walk.ending and (event.by or (moved and walk.ending == "succeeded")):
                 _start(decision, event)
+        case events.PassedOn():
+            decision.record(entries.RequestPassedOn(at=now, id=event.id))
         case events.Seen():
             _on_seen(decision, event)
         case events.Done() | events.Troubled():
@@ -61,9 +64,12 @@ def _entry_named_by(workflow: Workflow, status: str) -> str | None:
     return next((it.target for it in routes if it.status and it.status.casefold() == status.casefold()), None)
 
 
-def _was_moved_to_an_entry(walk: Walk, workflow: Workflow, status: str) -> bool:
-    moved = status.casefold() != walk.statuses[None].casefold() and not walk.next_chore(sync=False)
-    return moved and _entry_named_by(workflow, status) is not None
+def is_move_to_an_entry(workflow: Workflow, before: str, status: str) -> bool:
+    return status.casefold() != before.casefold() and _entry_named_by(workflow, status) is not None
+
+
+def _was_moved(walk: Walk, workflow: Workflow, status: str) -> bool:
+    return not walk.next_chore(sync=False) and is_move_to_an_entry(workflow, walk.statuses[None], status)
 
 
 def _start(decision: Decision, event: events.Start) -> None:
@@ -84,7 +90,7 @@ def _on_seen(decision: Decision, event: events.Seen) -> None:
     walk, ticket, workflow = decision.walk, event.ticket, decision.walk.terms.workflow
     if walk.ending or event.size != walk.size:
         return
-    moved = walk.phase == "asking" and _was_moved_to_an_entry(walk, workflow, ticket.status)
+    moved = walk.phase == "asking" and _was_moved(walk, workflow, ticket.status)
     if moved or (ticket.title, ticket.body) != (walk.ticket.title, walk.ticket.body):
         decision.record(entries.TicketEdited(at=decision.now, ticket=ticket, moved=moved))
     if moved:
@@ -200,6 +206,8 @@ def _on_stop(decision: Decision, event: events.Stop) -> None:
     walk = decision.walk
     if event.then is not None:
         _require_node(walk.terms.workflow, event.then)
+    if walk.ending and event.then is None:
+        _drop_conflicts(decision, f"{event.by} canceled it")
     if walk.ending or (walk.node == END and event.then is None and not walk.conflict):
         return  # its work is done, and only the last writes are under way
     decision.record(entries.StopRequested(at=decision.now, **vars(event)))
@@ -217,6 +225,7 @@ def _advance(decision: Decision) -> None:
     if walk.phase != "entering" or walk.conflict or not _has_been_tried(walk, sync=True):
         return
     if walk.node == END:
+        paperwork.on_closing(decision)  # only now, so that no ticket closes while its work is not on its branch
         if _has_been_tried(walk, sync=False):
             decision.record(entries.WalkEnded(at=decision.now, ending="succeeded"))
     elif (standing := visits.standing(walk)) and standing.excess:
@@ -240,7 +249,8 @@ def _has_been_tried(walk: Walk, *, sync: bool) -> bool:
 
 def _enter(decision: Decision, node: str, outcome: Outcome | None = None, by: str | None = None) -> None:
     decision.record(entries.NodeEntered(at=decision.now, node=node, outcome=outcome, by=by))
-    paperwork.on_entering(decision)
+    if node != END:
+        paperwork.on_entering(decision)
 
 
 def _move(decision: Decision, node: str, by: str) -> None:

@@ -147,6 +147,8 @@ class Walk:
             case entries.MessageQueued():
                 self.requests.add(entry.id)
                 self.messages += (Message(by=entry.by, text=entry.text),)
+            case entries.RequestPassedOn():
+                self.requests.add(entry.id)
             case entries.StopRequested():
                 self.requests.add(entry.id)
                 self.stop = entry

@@ -21,6 +21,8 @@ ROUTE_KEYS: dict[Outcome, str] = {"success": "onSuccess", "failure": "onFailure"
 
 Graph = Mapping[str, Node]
 
+_DEEPEST = 2 * limits.NESTING  # room for nested flows, and well within what the journal can read back
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -100,10 +102,17 @@ def _reached(origin: str, edges: Mapping[str, Iterable[str]]) -> set[str]:
     return reached
 
 
+def _depth(value: JsonValue) -> int:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return 0 if parts is None else 1 + max(map(_depth, parts), default=0)
+
+
 def objections(workflow: Workflow) -> list[str]:
     """Nothing, for a workflow that was loaded from a file."""
     if len(workflow.nodes) > limits.NODES:
         return [f"the workflow has more than the limit of {limits.NODES:,} nodes"]
+    if _depth(workflow.model_dump(mode="json")) > _DEEPEST:
+        return [f"the workflow is nested deeper than the limit of {_DEEPEST} levels"]
     top: dict[str, JsonValue] = {
         "name": workflow.name,
         "repos": list(workflow.repos),

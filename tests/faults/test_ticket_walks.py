@@ -2,9 +2,11 @@
 
 import re
 import threading
+from pathlib import Path
 
 import pytest
 
+from farm.errors import FarmError
 from tests.support.agent_clis import clean_environment
 from tests.support.gitea import gitea
 from tests.support.intake import one_node
@@ -156,3 +158,42 @@ def test_two_hundred_tickets_at_once_on_three_workers_all_end_each_with_one_walk
             )
             == 3
         )
+
+
+def test_a_repeated_answer_to_a_flows_question_does_not_approve_the_nodes_report(desk):
+    flow = desk.cluster.write([{"id": "ask", "approval": "Go on?"}])
+    desk.add(one_node(type="hitl", flow=flow.name))
+    key = desk.ticket()
+    assert desk.wait(key, status=3)["question"]["need"] == "step"
+
+    for _ in range(2):
+        desk.ask("POST", f"/tickets/{key}/approve", json={"id": "the same"})
+        assert desk.wait(key, status=3)["question"]["need"] == "approval"
+
+
+@pytest.mark.parametrize("fault", ["depth", "dollars"])
+def test_a_workflow_that_the_journal_or_the_rules_could_not_hold_is_refused(desk, fault):
+    workflow = desk.definition(one_node(verification={"type": "json_schema", "schema": {"type": "object"}}))
+    if fault == "dollars":
+        workflow["budget"] = {"dollars": "1e1000000"}
+    for _ in range(150 if fault == "depth" else 0):
+        gate = workflow["nodes"]["work"]["step"]["gates"][0]
+        gate["json_schema"] = {"items": gate["json_schema"]}
+
+    with pytest.raises(FarmError, match=r"nested deeper|digits"):
+        desk.ask("POST", "/workflows", json=workflow)
+
+
+def test_while_the_git_host_is_down_every_walk_goes_on_from_its_own_commit(desk):
+    nodes = one_node(onSuccess=[{"target": "check"}]) | {"check": one_node()["work"]}
+    desk.replies("work", "success", "check")
+    desk.replies("check", "success", "end")
+    desk.add(nodes)
+    with desk.holding():
+        keys = [desk.at_work(desk.new())["key"] for _ in range(5)]
+        Path(desk.url).rename(desk.directory / "away")
+
+    for key in keys:
+        desk.reaches(key, status="succeeded", visits=2)
+        assert [bool(it.get("snapshot")) for it in desk.entries(key, "chore.troubled")] == [True, True]
+    (desk.directory / "away").rename(desk.url)

@@ -130,7 +130,7 @@ def test_the_nine_variables_lie_over_the_trackers():
         "RELAY_FLOW_NUDGE_PROMPT": "On {{ticket}}",
         "RELAY_FLOW_NEXT_STEPS_JSON": '[{"target":"review","when":"it is ready"},{"target":"end"},{"target":"coding"}]',
     }
-    assert comments.cancellation_marker(here) == "shop/ship/a%20b%2F1:cancellation"
+    assert comments.cancellation_marker(here) == "shop/ship/a%20b%2F1~attempt~2:cancellation"
     assert "farm ticket approve 'a b/1' --repo shop\n" in comments.question_comment(here, "Go on?")
 
 

@@ -14,6 +14,7 @@ from farm.engine.rules import decide
 from farm.engine.transitions import begin
 from farm.engine.usage import Daybook
 from farm.flows.templates import fill
+from farm.ticketing.recovery import was_canceled
 from farm.tickets.model import Report
 from farm.walks import entries, events
 from farm.walks.chores import Comment, SetStatus, Sync
@@ -213,7 +214,16 @@ def something_happens(chance, walker, definition):
             start = events.Start(definition, TICKET, by=chance.choice([None, "owner"]), id=request)
             late = events.Done(chance.randrange(walk.size), BASE)
             walker.tell(
-                chance.choice([events.Tell(request, "owner", "so"), events.Seen(edited, walk.size), stop, start, late])
+                chance.choice(
+                    [
+                        events.PassedOn(request),
+                        events.Tell(request, "owner", "so"),
+                        events.Seen(edited, walk.size),
+                        stop,
+                        start,
+                        late,
+                    ]
+                )
             )
 
 
@@ -234,7 +244,13 @@ def test_in_any_world_a_walk_has_one_visit_at_a_time_never_hangs_and_replays_the
             with suppress(Refusal):
                 something_happens(chance, walker, definition)
             walk = walker.walk
-            assert walk.ending or walk.run or walk.question or walk.pending, "nothing can move it"
+            untried = any((it := walk.next_chore(sync=sync)) and not it.trouble for sync in (True, False))
+            held = (
+                walk.conflict
+                or untried
+                or (walk.next_chore(sync=True) and not walk.next_chore(sync=True).chore.snapshot)
+            )
+            assert walk.ending or walk.run or walk.question or held, "an outage holds it up, or nothing can move it"
         visits = [it.kind for it in walker.journal if it.kind.startswith("visit.")]
         assert visits == (["visit.started", "visit.ended"] * len(visits))[: len(visits)]
         assert all(count <= 2 for count in walk.taken.values())
@@ -267,3 +283,39 @@ def test_no_visit_starts_from_files_that_the_store_could_not_give():
     walker.report("success", "check", snapshot=ONE)
     walker.tell(events.Troubled(walker.first(sync=True), "gone"))
     assert walker.walk.run is None
+
+
+def test_a_ticket_is_not_closed_while_its_work_cannot_reach_its_branch():
+    walker = Walker(terms(work("a", ["end"], ["a"])))
+    walker.delivers = False
+    walker.report("success", "end", snapshot=ONE)
+    walker.tell(events.Troubled(walker.first(sync=True), "merge it", conflict=True, snapshot=ONE))
+    assert (walker.walk.status, walker.walk.statuses[None]) == ("blocked", "in_progress")
+    walker.delivers = True
+    walker.deliver(walker.first(sync=True))
+    assert (walker.walk.status, walker.walk.statuses[None]) == ("succeeded", "closed")
+
+
+def test_no_poll_undoes_a_cancel_and_each_cancel_and_restart_has_a_comment_of_its_own():
+    by_status = terms(PAIR, [{"target": "build", "status": "todo"}])
+    walker = Walker(by_status)
+    for attempt in (1, 2):
+        walker.tell(events.Stop(f"stop {attempt}", "owner"))
+        walker.end("canceled")
+        walker.tell(events.Start(by_status, TICKET.model_copy(update={"status": "todo"})))
+        assert (walker.walk.status, walker.walk.attempt) == ("canceled", attempt)
+        walker.tell(events.Start(by_status, TICKET, by="owner"))
+    markers = [it.marker for it in walker.delivered if isinstance(it, Comment)]
+    assert (len(set(markers)), was_canceled(markers[:3]), was_canceled(markers)) == (4, True, False)
+
+
+def test_a_cancel_ends_a_conflict_that_came_after_the_walk_had_succeeded():
+    walker = Walker(terms(work("a", ["end"], ["a"])))
+    walker.delivers = False
+    walker.report("success", "end")
+    walker.deliver(walker.first(sync=True))
+    for conflict in (False, True):
+        walker.tell(events.Troubled(walker.first(sync=False), "no", conflict))
+    assert walker.walk.status == "blocked"
+    walker.tell(events.Stop("1", "owner"))
+    assert walker.walk.status == "succeeded"
