@@ -46,7 +46,8 @@ def story(ticket: TicketReport, name: str) -> str:
 
 def standing(ticket: TicketReport) -> str:
     if ticket.status == "succeeded":
-        return printable(f"Ticket {ticket.key} has succeeded. Its work is on the branch {ticket.branch}.")
+        where = "may NOT YET be" if ticket.unsent_writes else "is"
+        return printable(f"Ticket {ticket.key} has succeeded. Its work {where} on the branch {ticket.branch}.")
     if ticket.untaken:
         return printable(
             f"No workflow has taken ticket {ticket.key}{' yet' * ticket.untaken.soon}: {ticket.untaken.why}."
@@ -97,7 +98,8 @@ def _ways(ticket: TicketReport, name: str) -> Iterator[tuple[str, str]]:
     elif ticket.status in ("failed", "canceled"):
         yield f"farm ticket restart {name}", "begins again, with the branch as it is"
         yield f"farm ticket move {name} {shlex.quote(ticket.node or '')}", "goes on where it stopped"
-    if ticket.local and (ticket.status == "blocked" or (ticket.untaken and not ticket.untaken.soon)):
+    by_status = ticket.waiting_for and "has been given the status" in ticket.waiting_for.detail
+    if ticket.local and (by_status or (ticket.untaken and not ticket.untaken.soon)):
         yield f"farm ticket edit {name} ...", "changes its status or its labels"
 
 

@@ -38,7 +38,10 @@ def add(
     else:
         typer.echo(f"Added {workflow.name}, for the tickets of {', '.join(workflow.repos)}.")
     if link.local:
-        typer.echo("The local farm now stays up. After `farm down` or a reboot, tickets wait for `farm up`.", err=True)
+        typer.echo(
+            "The local farm now stays up. After `farm down` or a reboot, tickets wait for the next farm command.",
+            err=True,
+        )
 
 
 @app.command("list")

@@ -177,7 +177,7 @@ def _visit(visit: VisitState, run: RunReport | None) -> VisitReport:
 
 def _purpose(chore: chores.Chore) -> str:
     if isinstance(chore, chores.Sync):
-        return "push its branch" if chore.snapshot else "fetch its repository"
+        return "bring its branch up to date" if chore.snapshot else "fetch its repository"
     if isinstance(chore, chores.Label):
         return f"change the labels {', '.join((*chore.add, *chore.remove))}"
     whom = f"the mailbox of {chore.mailbox}" if chore.mailbox else "the ticket"
@@ -185,7 +185,7 @@ def _purpose(chore: chores.Chore) -> str:
         case chores.OpenMailbox():
             return f"open {whom}"
         case chores.SetStatus():
-            return f"set {whom} to {chore.status}"
+            return "read its status" if chore.only_look else f"set {whom} to {chore.status}"
         case chores.Assign():
             return f"assign {whom} to {chore.assignee}"
         case chores.Comment():

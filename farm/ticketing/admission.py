@@ -13,7 +13,7 @@ from farm.adapters.trackers import beads, settings
 from farm.adapters.trackers.gitea_address import Address
 from farm.adapters.trackers.settings import BadSetting
 from farm.adapters.trackers.tracker import Tracker, TrackerError
-from farm.checkouts.git import GitError
+from farm.checkouts.git import Git, GitError
 from farm.checkouts.repositories import Repository, Source, checked_ref, git_for, refs_of
 from farm.checkouts.store import Store
 from farm.records import Record
@@ -36,6 +36,7 @@ def row_for(name: str, wanted: Wanted, old: RowMapping | None) -> dict[str, Any]
     row |= dict(old or {})
     if wanted.base is not None:
         row["base"] = checked_ref(wanted.base) if wanted.base else None
+    row["base"] = row["base"] or _checked_out_in(wanted.url)
     if wanted.cli is not None:
         if not wanted.cli.isprintable() or len(wanted.cli) > limits.NAME_CHARACTERS:
             raise BadSetting("--cli takes the name or path of an agent CLI, such as claude")
@@ -51,6 +52,14 @@ def row_for(name: str, wanted: Wanted, old: RowMapping | None) -> dict[str, Any]
         given["beadsDir"] = beads.directory_of(given)
         scope = f"beads {given['beadsDir']}"
     return row | {"url": wanted.url, "tracker": kind, "settings": given, "scope": scope}
+
+
+def _checked_out_in(url: str) -> str | None:
+    """A working copy's `HEAD` is no default branch: it moves whenever its owner looks at another."""
+    if not url.startswith("/") or not os.path.exists(own := Path(url, ".git")):  # noqa: PTH110 - it raises nothing
+        return None
+    said = Git(own).ask("symbolic-ref", "--quiet", "HEAD", codes=(0, 1, 128)).stdout.decode(errors="replace").strip()
+    return checked_ref(said.removeprefix("refs/heads/")) if said else None
 
 
 def try_access(store: Store, database: Engine, row: Mapping[str, Any], *, must_push: bool) -> list[str]:

@@ -69,7 +69,8 @@ def _set_status(tracker: Tracker, key: str, chore: SetStatus) -> str | None:
             f"set it back to {quoted(chore.expected[0])}, and farm goes on by itself"
         )
     try:
-        tracker.set_status(key, chore.status)
+        if not chore.only_look:
+            tracker.set_status(key, chore.status)
     except (NoTransition, Refused) as refusal:
         return (
             f"{name} cannot go from {quoted(status)} to {quoted(chore.status)}: {refusal}; "

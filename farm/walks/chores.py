@@ -31,6 +31,7 @@ class SetStatus(Record):
     mailbox: str | None = None
     status: str
     expected: tuple[str, ...]
+    only_look: bool = False  # for a conflict, before a visit that changes no status
 
 
 class Assign(Record):

@@ -25,7 +25,11 @@ def on_start(decision: Decision) -> None:
 def on_entering(decision: Decision) -> None:
     walk, terms = decision.walk, decision.walk.terms
     config = task_config(terms.repo_config, terms.workflow, walk.node)
-    _set_status(decision, None, config.transition_to.parent_status)
+    status, last, defaults = config.transition_to.parent_status, walk.statuses[None], terms.statuses
+    if status and status.casefold() != last.casefold():
+        _set_status(decision, None, status)
+    elif walk.visits:  # a person may have set the ticket aside since
+        decision.issue(SetStatus(status=last, expected=(last, defaults.open, defaults.done), only_look=True))
     if mailbox := _mailbox(walk, walk.node):
         _set_status(decision, mailbox, config.transition_to.task_status or terms.statuses.working)
     if config.assignee:

@@ -230,7 +230,7 @@ def _advance(decision: Decision) -> None:
             decision.record(entries.WalkEnded(at=decision.now, ending="succeeded"))
     elif (standing := visits.standing(walk)) and standing.excess:
         _ask(decision, "budget", f"The ticket has {standing.excess}. Allow as much again?")
-    elif _has_files(walk):
+    elif _has_files(walk) and _has_been_tried(walk, sync=False):
         command = visits.run_for(walk, decision.now)
         decision.record(entries.VisitStarted(at=decision.now, run=command.id))
         decision.commands.append(command)

@@ -50,7 +50,7 @@ def test_a_name_is_taken_until_it_is_removed_and_its_runs_keep_their_files(farm,
     assert added == {
         "name": name,
         "url": str(origin.directory),
-        "base": None,
+        "base": "main",
         "tracker": "local",
         "cli": None,
         "settings": {},

@@ -1,6 +1,7 @@
 """Whole walks on a real farm: through failures, past agents that claim too much, and many at once."""
 
 import re
+import subprocess
 import threading
 from pathlib import Path
 
@@ -197,3 +198,18 @@ def test_while_the_git_host_is_down_every_walk_goes_on_from_its_own_commit(desk)
         desk.reaches(key, status="succeeded", visits=2)
         assert [bool(it.get("snapshot")) for it in desk.entries(key, "chore.troubled")] == [True, True]
     (desk.directory / "away").rename(desk.url)
+
+
+def test_a_ticket_that_a_person_sets_aside_starts_no_further_visit_and_its_base_does_not_follow_their_checkout(desk):
+    subprocess.run(["git", "-C", desk.url, "checkout", "-q", "--orphan", "elsewhere"], check=True)
+    desk.replies("work", "success", "deploy")
+    desk.replies("deploy", "success", "end")
+    desk.add(one_node(onSuccess=[{"target": "deploy"}]) | {"deploy": one_node()["work"]})
+    with desk.holding():
+        key = desk.at_work(desk.new())["key"]
+        desk.type("ticket", "edit", key, "--status", "deferred")
+
+    assert desk.reaches(key, status="blocked")["visits"] == 1
+
+    desk.type("ticket", "edit", key, "--status", "in_progress")
+    assert desk.ended(key)["visits"] == 2

@@ -50,6 +50,7 @@ def test_the_tracker_is_written_to_in_relay_flows_order():
         ("comment", "build", None),
         ("comment", "check", None),
         ("status", "build", "closed"),
+        ("status", None, "in_progress"),  # it only looks
         ("status", "check", "in_progress"),
         ("comment", "check", None),
         ("status", "check", "closed"),
@@ -158,6 +159,7 @@ def test_a_conflict_blocks_the_next_visit_until_it_clears():
     walker.tell(events.Troubled(number, "down"))
     walker.deliver(walker.first(sync=True))
     assert (walker.walk.status, walker.walk.run) == ("blocked", None)
+    walker.delivers = True
     walker.deliver(number)
     assert (walker.walk.status, len(walker.walk.visits)) == ("running", 2)
 
