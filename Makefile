@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
+# Compiled first: the tests start thousands of processes, and Python may have been told to keep no bytecode.
 test: lint
+	$(BIN)/python -m compileall -q farm drill
 	$(BIN)/python -m tests.support.agent_clis
 	$(BIN)/python -m tests.support.tools
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup

@@ -55,7 +55,7 @@ def redis_server(server_programs, tmp_path):
 @pytest.fixture
 def cluster(new_database, redis_server, tmp_path):
     """Servers of its own and a short lease. The test starts the coordinator and the workers."""
-    with Cluster(tmp_path, new_database(), redis_server, lease_seconds=3) as cluster:
+    with Cluster(tmp_path, new_database(), redis_server, lease_seconds=3, forking=True) as cluster:
         yield cluster
 
 

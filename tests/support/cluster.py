@@ -19,6 +19,7 @@ import redis
 from farm.remote import Remote
 from farm.settings import Settings
 from farm.submitting import read_submission, with_files
+from tests.support.forked import Forked
 from tests.support.waiting import wait_for
 
 TOKEN = "a-token-for-tests"
@@ -45,9 +46,9 @@ def answers(url):
 
 
 class Cluster:
-    def __init__(self, root, database_url, redis_server, lease_seconds):
+    def __init__(self, root, database_url, redis_server, lease_seconds, forking=False):
         self.root, self.database_url, self.redis_server = root, database_url, redis_server
-        self.lease_seconds = lease_seconds
+        self.lease_seconds, self.forking = lease_seconds, forking
         self.directory = root / "project"
         self.directory.mkdir()
         self.redis = redis.Redis.from_url(redis_server.url)
@@ -90,8 +91,11 @@ class Cluster:
     def settings(self):
         return {"FARM_URL": self.url, "FARM_TOKEN": TOKEN, "FARM_REDIS_URL": self.redis_server.url}
 
+    def _environment(self, env=None, base_env=os.environ):
+        return {**base_env, "FARM_HOME": str(self.root / "home"), **self.settings, **(env or {})}
+
     def start(self, *arguments, env=None, base_env=os.environ, **options):
-        environment = {**base_env, "FARM_HOME": str(self.root / "home"), **self.settings, **(env or {})}
+        environment = self._environment(env, base_env)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "farm", *map(str, arguments)],
@@ -101,7 +105,13 @@ class Cluster:
         return process
 
     def start_logged(self, name, *arguments, **options):
-        with (self.root / f"{name}.log").open("ab") as log:
+        path = self.root / f"{name}.log"
+        # What a step's user can read of the worker in /proc is set when a program starts, so that one is not forked.
+        ordinary = options.keys() <= {"env", "base_env"} and "--step-user" not in arguments
+        if self.forking and ordinary and arguments[0] in ("serve", "worker"):
+            self._processes.append(Forked([*map(str, arguments)], self.directory, self._environment(**options), path))
+            return self._processes[-1]
+        with path.open("ab") as log:
             return self.start(*arguments, stdout=log, stderr=log, **options)
 
     def log_of(self, name):
