@@ -104,7 +104,7 @@ class Walks:
         step = run.steps[0]
         for message in step.messages[max((attempt.heard for attempt in step.taken), default=0) :]:
             try:
-                self._decide(walk, events.Tell(f"{message.id}, unheard", message.by, message.text))
+                self._decide(walk, events.Tell(message.id + events.UNHEARD, message.by, message.text))
             except Refusal:
                 return  # past the limit; it stays in the run's journal
 

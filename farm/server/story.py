@@ -10,6 +10,7 @@ from farm.server.describe import moment
 from farm.ticket_report import Note, NoteKind, Question, TicketReport, VisitReport
 from farm.tickets.model import END, Report
 from farm.walks import chores, entries
+from farm.walks.events import UNHEARD
 from farm.walks.state import VisitState, Walk
 
 Words = of_runs.MessageLeft | of_runs.PersonAnswered
@@ -107,7 +108,7 @@ def _plea(walk: Walk) -> Report | None:
 def _history(journal: Journal) -> Iterator[VisitReport | Note]:
     visits = iter(journal.walk.visits)
     attempt, node = 0, ""
-    heard: set[str] = set()  # an answer's text, and a message that its run never read, are queued under the same id
+    heard: set[str] = set()  # an answer's text, and a message that its run never read, are queued as well
 
     def note(kind: NoteKind, at: int, by: str | None, text: str) -> Note:
         return Note(kind=kind, at=moment(at), attempt=attempt, node=node, by=by, text=text)
@@ -123,7 +124,7 @@ def _history(journal: Journal) -> Iterator[VisitReport | Note]:
                 for words in journal.words.get(entry.run, ()):
                     heard.add(words.id)
                     yield note(_kind_of(words), words.at, words.by, words.text)
-            case entries.PersonAnswered() | entries.MessageQueued() if entry.id not in heard:
+            case entries.PersonAnswered() | entries.MessageQueued() if entry.id.removesuffix(UNHEARD) not in heard:
                 heard.add(entry.id)
                 yield note(_kind_of(entry), entry.at, entry.by, entry.text)
         if told := _told(entry, journal.entries):

@@ -58,8 +58,9 @@ def _checked_out_in(url: str) -> str | None:
     """A working copy's `HEAD` is no default branch: it moves whenever its owner looks at another."""
     if not url.startswith("/") or not os.path.exists(own := Path(url, ".git")):  # noqa: PTH110 - it raises nothing
         return None
-    said = Git(own).ask("symbolic-ref", "--quiet", "HEAD", codes=(0, 1, 128)).stdout.decode(errors="replace").strip()
-    return checked_ref(said.removeprefix("refs/heads/")) if said else None
+    said = Git(own).ask("rev-parse", "--symbolic-full-name", "HEAD", codes=(0, 128)).stdout.decode(errors="replace")
+    _, is_branch, name = said.strip().partition("refs/heads/")  # a detached or unborn one is not
+    return checked_ref(name) if is_branch else None
 
 
 def try_access(store: Store, database: Engine, row: Mapping[str, Any], *, must_push: bool) -> list[str]:

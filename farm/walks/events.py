@@ -76,4 +76,6 @@ class PassedOn:
     id: str
 
 
+UNHEARD = ", unheard"  # ends the id of a message that a visit never read, when it is queued for the next
+
 Event = Start | PassedOn | Seen | Done | Troubled | Answer | Tell | Stop | VisitEnded
