@@ -1,17 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench drill
+.PHONY: demo test test-programs lint bench drill
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 # Compiled first: the tests start thousands of processes, and Python may have been told to keep no bytecode.
-test: lint
+test:
+	@$(MAKE) --no-print-directory --jobs 2 lint test-programs
 	$(BIN)/python -m compileall -q farm drill
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+
+test-programs: .venv/installed-dev
 	$(BIN)/python -m tests.support.agent_clis
 	$(BIN)/python -m tests.support.tools
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
