@@ -130,8 +130,10 @@ def test_an_earlier_attempts_ignore_rule_hides_nothing_in_a_new_copy_or_from_a_r
     assert "Not shown: modules/ (30 files)" in prompts(reviewer)[0]
 
 
-def test_after_a_rate_limited_reviewer_work_is_done_again_only_if_its_files_are_gone(farm, programs):
-    shell(farm.directory, PROJECT)
+def test_after_a_rate_limited_reviewer_work_is_done_again_only_if_its_files_are_gone(cluster, programs):
+    cluster.start_coordinator()
+    cluster.start_workers("w1", slots=3)  # only one, since a copy's next attempt may go to any
+    shell(cluster.directory, PROJECT)
     once = """[ -e "$0.met" ] || { touch "$0.met"; echo 'Rate limit reached, try again in 1 seconds.'; exit 1; }"""
     steps = []
     for id, checkout, file in (("own", "own", "a.log"), ("none", "none", "a"), ("fileless", "none", "/dev/null")):
@@ -140,12 +142,12 @@ def test_after_a_rate_limited_reviewer_work_is_done_again_only_if_its_files_are_
             {"type": "subprocess_gate", "command": f"test -e {file}"},
             {"type": "review", "cli": reviewer, "instruction": "Good?"},
         ]
-        steps.append(farm.marking(id, f": > {file}", checkout=checkout, verification=gates))
+        steps.append(cluster.marking(id, f": > {file}", checkout=checkout, verification=gates))
 
-    report = farm.wait(farm.submit_tree(steps))
+    report = cluster.wait(cluster.submit_tree(steps))
 
     assert [reasons(step) for step in report.steps] == 3 * [["rate_limited", "success"]]
-    assert [len(farm.marks(step.id)) for step in report.steps] == [1, 2, 1]
+    assert [len(cluster.marks(step.id)) for step in report.steps] == [1, 2, 1]
 
 
 def test_the_file_that_farm_run_prints_to_is_no_change_of_the_agents(farm, programs):
