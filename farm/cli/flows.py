@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import typer
 
-from farm.cli.options import AsJson, FlowFile, Params, connect
+from farm.cli.options import AsJson, FlowFile, Params, Ref, connect
 from farm.cli.printing import print_document, print_table
 from farm.errors import FarmError
 
@@ -26,9 +26,7 @@ def add(
     repo: Annotated[
         str | None, typer.Option(metavar="NAME", help="Fetch this repository (see `farm repo`) for each run.")
     ] = None,
-    ref: Annotated[
-        str | None, typer.Option("--ref", metavar="REF", help="With --repo: a branch, a tag or a commit's full id.")
-    ] = None,
+    ref: Ref = None,
     as_json: AsJson = False,
 ) -> None:
     """Have a flow's triggers start it from now on. It replaces a flow of the same name."""

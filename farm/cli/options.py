@@ -21,6 +21,9 @@ Slots = Annotated[int, typer.Option(min=1, max=limits.SLOTS, metavar="N", help="
 Timeout = Annotated[
     str | None, typer.Option(metavar="T", help="Give up after so long (90, 90s, 10m), with exit code 124.")
 ]
+Ref = Annotated[
+    str | None, typer.Option("--ref", metavar="REF", help="With --repo: a branch, a tag or a commit's full id.")
+]
 Params = Annotated[
     list[str] | None,
     typer.Option("-p", "--param", metavar="NAME=VALUE", help="A value for one of the flow's parameters."),

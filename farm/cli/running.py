@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from farm.cli.attaching import attached_worker, this_host
-from farm.cli.options import DEFAULT_SLOTS, AsJson, FlowFile, Params, Run, Slots, Timeout, connect, seconds_of
+from farm.cli.options import DEFAULT_SLOTS, AsJson, FlowFile, Params, Ref, Run, Slots, Timeout, connect, seconds_of
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
@@ -73,9 +73,7 @@ def submit(
     repo: Annotated[
         str | None, typer.Option(metavar="NAME", help="Start from this repository (see `farm repo`) instead.")
     ] = None,
-    ref: Annotated[
-        str | None, typer.Option("--ref", metavar="REF", help="With --repo: a branch, a tag or a commit's full id.")
-    ] = None,
+    ref: Ref = None,
     as_json: AsJson = False,
 ) -> None:
     """Hand a flow to the farm's workers, with a copy of this git working tree, and print the run's id."""
