@@ -13,7 +13,7 @@ from farm.expressions.evaluator import Evaluator
 from farm.flows.problems import quoted
 from farm.journal import flows
 from farm.server.access import Operator, Viewer
-from farm.server.bodies import read_record, takes
+from farm.server.bodies import read_record
 from farm.server.reading import NotFound
 from farm.server.repositories import Repositories
 from farm.triggers import catalog, ticks, webhooks
@@ -37,7 +37,6 @@ class Flows:
         with self._database.connect() as connection:
             return catalog.describe(connection)
 
-    @takes(NewFlow)
     async def add(self, caller: Operator, request: Request) -> AddedFlow:
         too_large = f"the flow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON"
         wanted = await read_record(request, NewFlow, limits.REQUEST_BYTES, too_large)

@@ -1,4 +1,4 @@
-"""GET /openapi.json. It is worked out when it is first asked for, which spares each start a second."""
+"""GET /openapi.json: the routes that are promised. It is worked out when it is first asked for."""
 
 from functools import cache
 from importlib.metadata import version
@@ -7,16 +7,39 @@ from typing import Any
 from fastapi import APIRouter, FastAPI
 from fastapi.openapi.utils import get_openapi
 from fastapi.routing import iter_route_contexts
-from pydantic.json_schema import models_json_schema
 
 from farm.server.access import Viewer, is_open
 from farm.server.bodies import body_of
 
-_SCHEMAS = "#/components/schemas/"
+_ABOUT = "What is described here is kept in every later release. All other routes and parameters are private to farm."
+_TICKET_VERBS = ("edit", "approve", "reject", "tell", "cancel", "restart", "move")
+
+# A route is private until it is listed. With each go those of its parameters and body's keys that stay private.
+_PROMISED: dict[str, tuple[str, ...]] = {
+    "GET /healthz": (),
+    "GET /readyz": (),
+    "GET /metrics": (),
+    "GET /openapi.json": (),
+    "GET /api/whoami": (),
+    "GET /api/workers": (),
+    "GET /api/runs": (),
+    "GET /api/runs/{run}": ("since",),
+    "GET /api/runs/{run}/log": (),
+    **{f"POST /api/runs/{{run}}/{verb}": () for verb in ("cancel", "tell", "approve", "reject")},
+    "POST /api/runs/{run}/retry": ("id", "flow", "params"),
+    "POST /api/events": ("delivery", "wait"),
+    "POST /webhooks/flows/{name}": (),
+    "POST /webhooks/{tracker}": (),
+    "GET /api/feed": (),
+    "GET /api/tickets": (),
+    "POST /api/tickets": (),
+    "GET /api/tickets/{key}": (),
+    **{f"POST /api/tickets/{{key}}/{verb}": () for verb in _TICKET_VERBS},
+}
 
 
 def openapi_router(app: FastAPI) -> APIRouter:
-    router, document = APIRouter(), cache(lambda: _document(app))
+    router, document = APIRouter(), cache(lambda: describe(app))
 
     @router.get("/openapi.json")
     def openapi(_: Viewer) -> dict[str, Any]:
@@ -25,24 +48,32 @@ def openapi_router(app: FastAPI) -> APIRouter:
     return router
 
 
-def _document(app: FastAPI) -> dict[str, Any]:
-    document = get_openapi(title="farm", version=version("stepfarm"), routes=app.routes)
+def describe(app: FastAPI) -> dict[str, Any]:
+    routes = {
+        name: route
+        for route in iter_route_contexts(app.routes)
+        for method in route.methods or ()
+        if (name := f"{method} {route.path_format}") in _PROMISED
+    }
+    document = get_openapi(title="farm", version=version("stepfarm"), description=_ABOUT, routes=[*routes.values()])
     document["security"] = [{"token": []}]
     document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    routes = [route for route in iter_route_contexts(app.routes) if route.path_format in document["paths"]]
-    # Routes read their own bodies, to bound them, so FastAPI knows nothing of those.
-    bodies = [body_of(route.endpoint, *(it.call for it in route.dependant.dependencies)) for route in routes]
-    records = [(it, "validation") for it in dict.fromkeys(bodies) if isinstance(it, type)]
-    references, schemas = models_json_schema(records, ref_template=_SCHEMAS + "Sent{model}")  # type: ignore[arg-type]
-    document["components"]["schemas"] |= {f"Sent{name}": it for name, it in schemas["$defs"].items()}
-    for route, body in zip(routes, bodies, strict=True):
-        path = str(route.path_format)
-        for operation in filter(None, (document["paths"][path].get(it.lower()) for it in route.methods or ())):
-            operation["tags"] = [path.removeprefix("/api").split("/")[1]]
-            if is_open(path):
-                operation["security"] = []
-            if isinstance(body, type):
-                operation["requestBody"] = {"content": {"application/json": {"schema": references[body, "validation"]}}}
-            elif body:
-                operation["requestBody"] = {"content": {body: {}}}
+    for name, route in routes.items():
+        (method, path), private = name.split(), _PROMISED[name]
+        operation = document["paths"][path][method.lower()]
+        operation["tags"] = [path.removeprefix("/api").split("/")[1]]
+        # FastAPI's own would be made of the function's name, which may change.
+        operation["operationId"] = "_".join([method.lower(), *(it.strip("{}") for it in path.split("/") if it)])
+        operation["parameters"] = [it for it in operation.get("parameters", ()) if it["name"] not in private]
+        if is_open(path):
+            operation["security"] = []
+        # Routes read their own bodies, to bound them, so FastAPI knows nothing of those.
+        body = body_of(route.endpoint, *(it.call for it in route.dependant.dependencies))
+        if isinstance(body, type):
+            schema = body.model_json_schema()
+            keys = {key: it for key, it in schema["properties"].items() if key not in private}
+            shown = {"type": "object", "properties": keys, "required": schema.get("required", [])}
+            operation["requestBody"] = {"content": {"application/json": {"schema": shown}}}
+        elif body:
+            operation["requestBody"] = {"content": {body: {}}}
     return document

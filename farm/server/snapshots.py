@@ -22,7 +22,7 @@ from farm.ids import RUN_ID
 from farm.journal import queries
 from farm.records import Record
 from farm.server.access import Anyone, Operator, Worker
-from farm.server.bodies import read_body, takes
+from farm.server.bodies import read_body
 from farm.server.reading import NotFound, RunReader
 
 RunId = Annotated[str, Path(pattern=f"^{RUN_ID}$")]
@@ -46,20 +46,16 @@ class Snapshots:
         router.put("/runs/{run}/start/{snapshot}", status_code=204)(self.upload)
         router.put("/runs/{run}/attempts/{token}/snapshots/{snapshot}", status_code=204)(self.push)
 
-    @takes(_Question)
     async def known(self, _: Operator, request: Request) -> list[str]:
         return await run_in_threadpool(self._store.known, (await _question(request)).haves)
 
-    @takes(_Question)
     async def fetch(self, _: Anyone, snapshot: SnapshotId, request: Request) -> Response:
         return await run_in_threadpool(self._pack, snapshot, await _question(request))
 
-    @takes("application/octet-stream")
     async def upload(self, _: Operator, run: RunId, snapshot: SnapshotId, request: Request) -> None:
         async with self._received(request) as pack:
             await run_in_threadpool(self._store_start, run, snapshot, pack)
 
-    @takes("application/octet-stream")
     async def push(self, caller: Worker, run: RunId, token: str, snapshot: SnapshotId, request: Request) -> None:
         async with self._received(request) as pack:
             await run_in_threadpool(self._store_attempt, caller.name, run, token, snapshot, pack)

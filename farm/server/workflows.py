@@ -12,7 +12,7 @@ from farm.coordinator.runs import now_ms
 from farm.flows.problems import quoted
 from farm.journal import workflows
 from farm.server.access import Operator, Viewer
-from farm.server.bodies import read_record, takes
+from farm.server.bodies import read_record
 from farm.server.reading import NotFound
 from farm.ticketing import catalog
 from farm.ticketing.records import AddedWorkflow, Recovered, WorkflowReport
@@ -35,7 +35,6 @@ class Workflows:
     def listed(self, _: Viewer) -> list[WorkflowReport]:
         return list(self._reports().values())
 
-    @takes(Workflow)
     async def add(self, caller: Operator, request: Request) -> AddedWorkflow:
         too_large = f"the workflow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON"
         workflow = await read_record(request, Workflow, limits.REQUEST_BYTES, too_large)

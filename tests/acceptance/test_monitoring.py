@@ -142,19 +142,21 @@ def test_the_manuals_expression_for_autoscaling_adds_busy_slots_and_backlog(tmp_
 
 
 @pytest.mark.filterwarnings("ignore::pydantic.warnings.UnsupportedFieldAttributeWarning")
-def test_the_description_has_every_route_of_the_api_with_its_body_and_fits_a_real_answer(farm, tmp_path):
+def test_the_description_has_only_the_promised_routes_with_their_bodies_and_fits_a_real_answer(farm, tmp_path):
     document = get(farm, "/openapi.json").json()
 
     for route in iter_route_contexts(make_http_app(MagicMock(home=tmp_path), TOKEN, retention_days=30).routes):
-        if route.path_format.startswith("/api/"):
-            (method,) = route.methods
-            operation = document["paths"][route.path_format][method.lower()]
+        method = min(route.methods)
+        if operation := document["paths"].get(route.path_format, {}).get(method.lower()):
             reads = Request in (it.annotation for it in inspect.signature(route.endpoint).parameters.values())
-            if reads and method in ("POST", "PUT") and not re.search("/webhooks|/connections$", route.path_format):
+            if reads and method in ("POST", "PUT") and "/webhooks" not in route.path_format:
                 assert "requestBody" in operation, route.path_format
     references = set(re.findall(r'"#/components/schemas/([^"]+)"', json.dumps(document)))
     assert references <= document["components"]["schemas"].keys()
     assert document["paths"]["/healthz"]["get"]["security"] == []
+    assert "post" not in document["paths"]["/api/runs"]
+    assert not re.search("/snapshots|/tokens|/journal", " ".join(document["paths"]))
+    assert [it["name"] for it in document["paths"]["/api/runs/{run}"]["get"]["parameters"]] == ["run", "wait"]
 
     def check(part, value):
         schema = part["content"]["application/json"]["schema"]
