@@ -3,10 +3,9 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -29,6 +28,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Print what a run has changed, as a patch that `git apply` takes."""
+    from farm.cli.spans import diff_of
     from farm.flows.problems import printable
 
     link, span = _find(run, step)
@@ -98,6 +98,7 @@ def get(
 
     from farm.checkouts.git import shown
     from farm.checkouts.transfer_out import copy_out, print_out
+    from farm.cli.spans import downloaded
 
     source = PurePosixPath(path)
     if source.is_absolute() or ".." in source.parts:
@@ -106,7 +107,7 @@ def get(
         raise FarmError("`-o -` and --json both want stdout; leave one out")
     link, span = _find(run, step)
     inside = quote(os.fsencode("/".join(source.parts)))
-    with _downloaded(link, f"/snapshots/{_snapshot_of(span)}/archive", {"path": inside}) as archive:
+    with downloaded(link, f"/snapshots/{_snapshot_of(span)}/archive", {"path": inside}) as archive:
         if output == "-":
             print_out(archive, source, sys.stdout.buffer)
             return
@@ -124,7 +125,6 @@ def ways_to_changes(link: "Link", report: "RunReport") -> list[str]:
     """What to type if a submitted run has changed files; while any run has a question, its changes so far."""
     from farm.cli.explaining import is_asking, is_here
     from farm.hints import as_argument
-    from farm.remote import path_of
 
     if any(map(is_asking, report.steps)):
         from farm.cli.changes_so_far import changes_so_far
@@ -133,27 +133,23 @@ def ways_to_changes(link: "Link", report: "RunReport") -> list[str]:
     if is_here(report):
         return []
 
-    def changed(params: dict[str, str]) -> bool:
-        span = link.request_once("GET", f"{path_of(report.id)}/snapshots", params=params).json()
-        return bool(span["changed"])
+    from farm.cli.spans import span_of
 
     hints = []
     with suppress(FarmError):  # the run's own report matters more than a hint
         # A failed step's own copy is no part of the run's.
-        if report.failed_step and changed({"step": report.failed_step}):
+        if report.failed_step and span_of(link, report.id, report.failed_step, patiently=False).changed:
             hints.append(f"Its changes:       farm diff {report.id} {as_argument(report.failed_step)}")
-        if changed({}):
+        if span_of(link, report.id, patiently=False).changed:
             hints += [f"The run's changes: farm diff {report.id}", f"As a branch:       farm pull {report.id}"]
     return hints
 
 
 def _find(run: str, step: str | None) -> "tuple[Link, Span]":
-    from farm.checkouts.transfer import Span
-    from farm.remote import path_of
+    from farm.cli.spans import span_of
 
     link = connect().link
-    params = {} if step is None else {"step": _text(os.fsencode(step))}
-    span = Span.model_validate_json(link.request("GET", f"{path_of(run)}/snapshots", params=params).content)
+    span = span_of(link, run, step and _text(os.fsencode(step)))
     if span.live and step is None:
         typer.echo(f"Run {span.run} has not ended, so these are its files as of its last finished attempt.", err=True)
     return link, span
@@ -163,26 +159,6 @@ def _snapshot_of(span: "Span") -> str:
     if span.after is None:
         raise FarmError(span.why_none)
     return span.after
-
-
-@contextmanager
-def diff_of(link: "Link", span: "Span", form: str) -> Iterator[IO[bytes]]:
-    params = {"form": form} | ({"before": span.before} if span.before else {})
-    with (
-        _downloaded(link, f"/snapshots/{span.after}/diff", params) if span.after else Path(os.devnull).open("rb") as it
-    ):
-        yield it
-
-
-@contextmanager
-def _downloaded(link: "Link", path: str, params: dict[str, str]) -> Iterator[IO[bytes]]:
-    from tempfile import TemporaryFile
-
-    from farm.checkouts.transfer import download
-
-    with TemporaryFile() as file:
-        download(link, "GET", path, file, params=params)
-        yield file
 
 
 def _changed_files(listing: bytes) -> list[dict[str, Any]]:

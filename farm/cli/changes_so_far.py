@@ -7,15 +7,13 @@ from pathlib import Path
 from shlex import quote
 
 from farm.checkouts.git import Git, records, shown
-from farm.checkouts.transfer import Span
 from farm.checkouts.working_tree import UsersGit, find_root
 from farm.cli.attaching import this_host
-from farm.cli.changes import diff_of
 from farm.cli.explaining import is_here
+from farm.cli.spans import diff_of, span_of
 from farm.errors import FarmError
 from farm.flows.problems import printable
 from farm.link import Link
-from farm.remote import path_of
 from farm.report import CheckoutReport, RunReport
 
 _FILES_LISTED = 10
@@ -35,7 +33,7 @@ def changes_so_far(link: Link, run: RunReport, *, as_patch: bool = False) -> lis
 
 
 def _of_snapshots(link: Link, run_id: str, as_patch: bool) -> list[str]:
-    span = Span.model_validate_json(link.request_once("GET", f"{path_of(run_id)}/snapshots").content)
+    span = span_of(link, run_id, patiently=False)
     if not span.changed:
         return ["The run has changed no file so far."]
     with diff_of(link, span, "readable" if as_patch else "stat") as text:

@@ -13,6 +13,7 @@ from farm.cli.options import Run, connect
 from farm.errors import FarmError
 
 if TYPE_CHECKING:
+    from farm.engine.state import RunState
     from farm.flows.model import ModelStep
     from farm.remote import Remote
     from farm.report import AgentReport, RunReport
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
 _CONVERSATION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,199}")
 _MODEL = re.compile(r"[A-Za-z0-9][!-~]{0,511}")
 _HOST = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+
+_KINDS = {
+    "deterministic": "a command",
+    "llm": "an llm step",
+    "approval": "an approval",
+    "pullRequest": "a pull request",
+    "flow": "a child flow",
+}
 
 
 def open(run: Run, step: Annotated[str, typer.Argument(metavar="STEP", help="An agent step.")]) -> None:
@@ -59,27 +68,45 @@ def open(run: Run, step: Annotated[str, typer.Argument(metavar="STEP", help="An 
 
 
 def _agent_step(remote: "Remote", run_id: str, name: str) -> "ModelStep":
+    """As it ran: an item, or a step of a child flow, has its whole id and the directory that it worked in."""
     from farm.adapters.agents.registry import is_wrapper
-    from farm.flows.model import Flow, ModelStep
+    from farm.engine.members import as_it_runs
+    from farm.flows.model import ModelStep
     from farm.flows.problems import printable
     from farm.flows.spelling import Speller
 
-    steps = {step.id: step for step in Flow.model_validate(remote.journal(run_id)[0]["flow"]).steps}
-    if (step := steps.get(name)) is None:
-        remedy = Speller(steps).hint(name) or "; `farm status` lists them"
+    run = _replayed(remote, run_id)
+    if name not in run.by_id:
+        remedy = Speller(run.by_id).hint(name) or "; `farm status` lists them"
         raise FarmError(printable(f"the run has no step {name!r}{remedy}"))
+    if run.by_id[name].fans_out:
+        raise FarmError(f"step {name!r} runs once for each item; name one of them, such as {f'{name}[0]'!r}")
+    step = as_it_runs(run, run.by_id[name])
     if not isinstance(step, ModelStep) or step.type != "agent":
-        kind = {"llm": "an llm step", "pullRequest": "a pull request"}.get(step.type, "a command")
+        kind = _KINDS[step.type]
         raise FarmError(f"step {name!r} is {kind}, and only an agent has a conversation to open; see `farm logs`")
     if is_wrapper(step.cli):
         raise FarmError(f"step {name!r} runs the wrapper {step.cli!r}, which keeps no conversation; see `farm logs`")
     return step
 
 
+def _replayed(remote: "Remote", run_id: str) -> "RunState":
+    from pydantic import TypeAdapter, ValidationError
+
+    from farm.engine.entries import Entry
+    from farm.engine.transitions import replay
+
+    timeless = [entry | {"at": 0} for entry in remote.journal(run_id)]  # the API writes times as text
+    try:
+        return replay(run_id, TypeAdapter(list[Entry]).validate_python(timeless))
+    except ValidationError:
+        raise FarmError(f"run {run_id} was journaled by a later release; upgrade farm here") from None
+
+
 def _last_conversation(report: "RunReport", name: str) -> "tuple[AgentReport, str]":
     from farm.hints import as_argument
 
-    attempts = next(step.attempts for step in report.steps if step.id == name)
+    attempts = next((step.attempts for step in report.steps if step.id == name), [])
     if attempts and attempts[-1].ended_at is None:
         raise FarmError(
             f"the agent of step {name!r} is still at work, and two cannot write one conversation; "
@@ -106,8 +133,9 @@ def _elsewhere(agent: "AgentReport", run_id: str, step: str) -> str:
 
 def _lasts(directory: Path, report: "RunReport", step: "ModelStep") -> bool:
     """A worker's checkout goes when its run ends, and a step's private one when the attempt does."""
-    the_users = report.checkout is not None and report.checkout.worker is None
-    held = the_users or (report.ended_at is None and step.checkout != "own")
+    from farm.cli.explaining import is_here
+
+    held = is_here(report) or (report.ended_at is None and step.checkout != "own")
     return held and step.checkout != "none" and directory.is_absolute() and os.path.isdir(directory)  # noqa: PTH112
 
 
@@ -133,15 +161,10 @@ def _copy(remote: "Remote", report: "RunReport", step: "ModelStep") -> Path:
 
 def _snapshot(remote: "Remote", run_id: str, step: str) -> str | None:
     """A reader leaves none of its own, and neither does a writer that was lost."""
-    from farm.checkouts.transfer import Span
-    from farm.remote import path_of
+    from farm.cli.spans import span_of
 
-    def span(**params: str) -> Span:
-        answer = remote.link.request("GET", f"{path_of(run_id)}/snapshots", params=params)
-        return Span.model_validate_json(answer.content)
-
-    own = span(step=step)
-    return own.after or own.before or span().after
+    own = span_of(remote.link, run_id, step)
+    return own.after or own.before or span_of(remote.link, run_id).after
 
 
 def _say(line: str) -> None:

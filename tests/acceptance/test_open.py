@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 from contextlib import closing, contextmanager
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -110,6 +111,27 @@ def test_after_farm_run_the_cli_starts_in_the_steps_directory_with_the_persons_e
     spy = write_script(tmp_path_factory.mktemp("bin") / "claude", 'pwd -P; echo "$MINE $1"; exit 7')
     shown = farm.command("open", report["id"], "fix", env={"PATH": str(spy.parent), "MINE": "mine"}, status=7, cwd="/")
     assert shown.stdout == f"{farm.directory / 'inner'}\nmine --resume={agent['conversation']}\n"
+
+
+def test_an_item_and_a_step_of_a_child_flow_open_by_their_whole_ids(cluster):
+    cluster.start_coordinator()
+    spy = write_script(cluster.root / "bin/claude", 'pwd -P; echo "$@"')
+    (spy.parent / "git").symlink_to(shutil.which("git"))
+    env = {"PATH": str(spy.parent)}
+    away = FIX | {"checkout": "none"}
+    child = {"id": "sub", "flow": cluster.write([away]).name}
+
+    with PuppetWithClaude(cluster) as puppet:
+        run = cluster.submit([away | {"forEach": ["a"]}, child])
+        for _ in range(2):
+            order = puppet.take()
+            here = {"host": socket.gethostname(), "directory": "/gone"}
+            puppet.finish(order, agent=Agent(cli="claude", conversation=order.step.id[:3], **here))
+    for step in ("fix[0]", "sub/fix"):
+        directory, arguments = cluster.command("open", run, step, env=env).stdout.splitlines()
+        assert (Path(directory).parent, arguments) == (cluster.root / "home/opened" / run, f"--resume={step[:3]}")
+    assert "such as 'fix[0]'" in cluster.command("open", run, "fix", status=2).stderr
+    assert "is a child flow" in cluster.command("open", run, "sub", status=2).stderr
 
 
 def test_what_cannot_be_opened_is_refused_with_the_way_forward(cluster):
