@@ -5,6 +5,7 @@ import json
 from farm import limits
 from farm.engine.state import RunState
 from farm.engine.steps import StepState
+from farm.engine.usage import Used
 from farm.flows.model import PullRequestStep
 from farm.flows.templates import fill
 from farm.tickets.texts import cut, inert
@@ -24,18 +25,22 @@ def body_of(run: RunState, step: StepState) -> str:
     return cut(body, limits.COMMENT_CHARACTERS)
 
 
+def spend_line(used: Used) -> str:
+    """Of a ticket's pull request too."""
+    dollars = f"${used.dollars:.2f}{' and some unpriced' if used.unmetered else ''}"
+    return f"**Spend:** {dollars}, {used.tokens_in:,} tokens in, {used.tokens_out:,} out"
+
+
 def _account_of(run: RunState) -> str:
     ran = sorted((it for it in run.steps if it.has_ended and it.phase != "dropped"), key=lambda it: it.rank)
     lines = [line for step in ran[:_STEPS_TOLD] for line in _lines_of(step)]
     if len(ran) > _STEPS_TOLD:
         lines.append(f"- and {len(ran) - _STEPS_TOLD:,} more steps")
-    used = run.used
-    spend = f"${used.dollars:.2f}{' and some unpriced' if used.unmetered else ''}"
-    spend += f", {used.tokens_in:,} tokens in, {used.tokens_out:,} out"
+    spend = spend_line(run.used)
     if run.start.retry_of:
         spend += f", beyond that of run {run.start.retry_of}, which this one retries"
     opening = f"From run {run.id} of the flow {_code(run.start.flow.name)}."
-    return "\n\n".join((opening, "\n".join(lines), f"**Spend:** {spend}"))
+    return "\n\n".join((opening, "\n".join(lines), spend))
 
 
 def _lines_of(step: StepState) -> list[str]:

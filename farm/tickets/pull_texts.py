@@ -16,12 +16,12 @@ _PARTS_TOLD = 40
 _TOLD = ("completed", "not_completed", "issues_discovered", "verification")
 
 
-def pull_body(ticket: Ticket, past: Sequence[PastVisit], spend: str) -> str:
+def pull_body(ticket: Ticket, past: Sequence[PastVisit], spend_line: str) -> str:
     """It names the ticket without a word that closes it, which is for the walk's end to do."""
     first = max(len(past) - _VISITS_TOLD, 0)
     parts = (
         f"For the ticket {inert(_line(ticket.key))}{f', {ticket.url}' if ticket.url else '.'}",
-        f"**Spend:** {spend}",
+        spend_line,
         f"Of {len(past):,} turns, the last {_VISITS_TOLD}:" if first else "",
         *(_turn(index + 1, past[index]) for index in range(first, len(past))),
     )

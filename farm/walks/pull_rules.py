@@ -2,7 +2,7 @@
 
 from farm import limits
 from farm.engine.decision import Refusal
-from farm.engine.usage import Used
+from farm.engine.pull_body import spend_line
 from farm.tickets import pull_texts
 from farm.tickets.model import END, Cause, Feedback, Report, Summary
 from farm.tickets.pulls import PullTerms, Review, Sight
@@ -22,7 +22,7 @@ def advance(decision: Decision, terms: PullTerms) -> None:
         known = walk.pull.sight.pull if walk.pull else None
         chore = OpenPull(
             title=f"{walk.ticket.key}: {walk.ticket.title}",
-            body=pull_texts.pull_body(walk.ticket, walk.past, _spend(walk.used)),
+            body=pull_texts.pull_body(walk.ticket, walk.past, spend_line(walk.used)),
             draft=terms.draft,
             # Once a person has been asked about a closed one, a new one is what they want.
             number=known.number if known and known.state != "closed" else None,
@@ -134,8 +134,3 @@ def _send_back(decision: Decision, cause: Cause, feedback: Feedback, about: list
         moves.follow(decision, report, route.cause)
     else:
         moves.ask(decision, "stuck", f"{reason} {walk.node} has no route for that. Look at it again?")
-
-
-def _spend(used: Used) -> str:
-    tokens = f"{used.tokens_in:,} tokens in, {used.tokens_out:,} out"
-    return f"${used.dollars:.2f}{' and some unpriced' * bool(used.unmetered)}; {tokens}"

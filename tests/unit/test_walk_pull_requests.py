@@ -298,7 +298,7 @@ def test_its_text_has_summaries_verdicts_and_spend_and_an_agent_can_forge_none()
     )
 
     (body,) = [chore.body for chore in walker.delivered if isinstance(chore, OpenPull)]
-    assert "$0.25; 1,200 tokens in, 30 out" in body
+    assert "$0.25, 1,200 tokens in, 30 out" in body
     assert [line for line in body.splitlines() if line.startswith(("- Gate", "```"))] == [
         "- Gate `subprocess_gate`: passed"
     ]
