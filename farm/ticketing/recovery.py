@@ -20,7 +20,9 @@ from farm.walks.events import Start
 
 Past = Literal["untouched", "worked on", "canceled"]
 
-WAS_CANCELED = "its walk was canceled; for another, delete farm's comment that says so, and `farm ticket recover`"
+WAS_CANCELED = (
+    "its walk was canceled or failed; for another, delete farm's comment that says so, and `farm ticket recover`"
+)
 
 
 def past_of(repo: Connected, branches: Branches, terms: Terms, key: str) -> Past:

@@ -64,11 +64,13 @@ def question_comment(situation: Situation, question: str, how_to_reply: str = ""
     return cut("\n\n".join(filter(None, parts)), _CHARACTERS)
 
 
-def cancellation_comment(reason: str) -> str:
-    return _render("Run canceled: {{reason}}", {"reason": bounded(reason, _FIELDS_CHARACTERS)})
+def giving_up_comment(ending: str, reason: str) -> str:
+    """`ending` is `canceled` or `failed`."""
+    return _render(f"Run {ending}: {{{{reason}}}}", {"reason": bounded(reason, _FIELDS_CHARACTERS)})
 
 
 def cancellation_marker(situation: Situation) -> str:
+    """Also of a walk that has failed, which recovery must leave alone just the same."""
     return f"{names.run_id(situation)}:cancellation"
 
 

@@ -54,7 +54,7 @@ def ask(
 
 def give_up(decision: Decision, ending: entries.WalkEnding, reason: str) -> None:
     drop_conflicts(decision, "the walk was given up")
-    paperwork.on_giving_up(decision, reason)
+    paperwork.on_giving_up(decision, ending, reason)
     narration.on_giving_up(decision, reason)
     decision.record(entries.WalkEnded(at=decision.now, ending=ending))
 

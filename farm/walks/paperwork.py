@@ -6,6 +6,7 @@ from farm.tickets.pulls import PullRequest
 from farm.tickets.task_config import task_config
 from farm.walks.chores import Assign, Comment, Label, Link, OpenMailbox, SetStatus
 from farm.walks.decision import Decision
+from farm.walks.entries import WalkEnding
 from farm.walks.state import Walk
 
 
@@ -83,9 +84,9 @@ def on_asking(decision: Decision) -> None:
     _set_label(decision, walk.terms.workflow.state_labels.waiting)
 
 
-def on_giving_up(decision: Decision, reason: str) -> None:
+def on_giving_up(decision: Decision, ending: WalkEnding, reason: str) -> None:
     marker = comments.cancellation_marker(decision.walk.situation())
-    decision.issue(Comment(text=comments.cancellation_comment(reason), marker=marker))
+    decision.issue(Comment(text=comments.giving_up_comment(ending, reason), marker=marker))
     _set_label(decision, None)
 
 

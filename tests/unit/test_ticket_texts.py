@@ -35,7 +35,7 @@ def all_comments(here, said, text):
         comments.feedback_comment(here, said),
         comments.question_comment(replace(here, past=[PastVisit("coding", said)]), text),
         comments.question_comment(replace(here, past=[PastVisit("coding", None, text)]), "Again?"),
-        comments.cancellation_comment(text),
+        comments.giving_up_comment("canceled", text),
     ]
 
 

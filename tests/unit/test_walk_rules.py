@@ -105,6 +105,7 @@ def test_a_visit_that_breaks_is_tried_again_if_that_could_help_and_then_asks(rea
     assert (need(walker), len(walker.walk.visits), walker.walk.statuses[None]) == ("stuck", visits, "blocked")
     walker.answer(False, "enough")
     assert walker.walk.status == "failed"
+    assert walker.delivered[-1].text == "Run failed: owner would not go on: enough"
 
 
 def test_a_rejected_report_is_not_posted_and_its_node_is_visited_again_with_the_reason():
