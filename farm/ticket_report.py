@@ -130,6 +130,7 @@ class TicketReport(Record):
     untaken: Untaken | None = None
     stopping: bool = False  # a cancel or a move waits for the visit's run to end
     waiting_for: WaitingFor | None = None
+    blocked_by: Literal["status", "branch"] | None = None  # what a person has changed
     question: Question | None = None
     pull_request: PullReport | None = None
     retry: RetryReport | None = None

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from farm.ticket_report import FeedLine, FeedPage
 
 POLL_SECONDS = 0.4
-_FAMILIES = ("ticket", "visit", "person", "write", "poll")
 
 
 def feed(
@@ -33,12 +32,11 @@ def feed(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list; with -f, an object a line.")] = False,
 ) -> None:
     """Print what has happened to tickets, the oldest first."""
-    from farm.flows.problems import either, quoted
     from farm.link import Unreachable
     from farm.ticket_client import given
 
-    if kind is not None and kind.strip().lower().partition(".")[0] not in _FAMILIES:
-        raise FarmError(f"no event has the kind {quoted(kind)}; each begins with {either(_FAMILIES)}")
+    if kind is not None:
+        _check_kind(kind)
     filters = given(ticket=ticket, repo=repo, workflow=workflow, kind=kind)
     link = connect().link
     cursor = FeedCursor(link, filters)
@@ -63,6 +61,16 @@ def feed(
                 typer.echo(f"{outage}; still waiting", err=True)
             events, cut_off = [], True
             link.pause()
+
+
+def _check_kind(kind: str) -> None:
+    from farm.flows.problems import either, quoted
+    from farm.tickets.feed_kinds import FEED_KINDS
+
+    wanted, families = kind.strip().lower(), dict.fromkeys(it.partition(".")[0] for it in FEED_KINDS)
+    if wanted not in (*FEED_KINDS, *families):
+        kindred = [it for it in FEED_KINDS if it.partition(".")[0] == wanted.partition(".")[0]]
+        raise FarmError(f"no event has the kind {quoted(kind)}; use {either(kindred or families)}")
 
 
 class FeedCursor:

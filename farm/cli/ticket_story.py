@@ -105,8 +105,7 @@ def _ways(ticket: TicketReport, name: str) -> Iterator[tuple[str, str]]:
     elif ticket.status in ("failed", "canceled"):
         yield f"farm ticket restart {name}", "begins again, with the branch as it is"
         yield f"farm ticket move {name} {shlex.quote(ticket.node or '')}", "goes on where it stopped"
-    by_status = ticket.waiting_for and "has been given the status" in ticket.waiting_for.detail
-    if ticket.local and (by_status or (ticket.untaken and not ticket.untaken.soon)):
+    if ticket.local and (ticket.blocked_by == "status" or (ticket.untaken and not ticket.untaken.soon)):
         yield f"farm ticket edit {name} ...", "changes its status or its labels"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from farm.attempts import Spend
 from farm.engine import entries as of_runs
@@ -30,7 +31,6 @@ class Journal:
 def describe_walk(journal: Journal) -> TicketReport:
     walk, run = journal.walk, journal.run
     spends = [_spend_of(visit, run) for visit in walk.visits]
-    question = _question(walk, run)
     return TicketReport(
         key=walk.ticket.key,
         workflow=walk.terms.workflow.name,
@@ -49,7 +49,8 @@ def describe_walk(journal: Journal) -> TicketReport:
         attempt=walk.attempt,
         stopping=walk.stop is not None,
         waiting_for=_waiting_for(walk, run),
-        question=question,
+        blocked_by=_blocked_by(walk),
+        question=_question(walk, run),
         pull_request=_pull_request(walk.pull.sight) if walk.pull else None,
         unsent_writes=len(walk.pending),
         spend=_shown(sum(spends, Spend())),
@@ -70,6 +71,12 @@ def _spend_of(visit: VisitState, run: RunReport | None) -> Spend:
 
 def _shown(spend: Spend) -> SpendReport:
     return SpendReport.model_validate(dict(spend) | {"dollars": spend.dollars.normalize()})
+
+
+def _blocked_by(walk: Walk) -> Literal["status", "branch"] | None:
+    if walk.status != "blocked" or not walk.conflict:
+        return None
+    return "branch" if isinstance(walk.pending[walk.conflict.number].chore, chores.Sync) else "status"
 
 
 def _waiting_for(walk: Walk, run: RunReport | None) -> WaitingFor | None:

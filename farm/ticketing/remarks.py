@@ -1,14 +1,13 @@
 """What one repository's polls tell the feed: each thing once, however many polls find it so."""
 
 import logging
-from typing import Literal
 
 from sqlalchemy import Engine
 
 from farm.coordinator.runs import now_ms
-from farm.flows.problems import printable
 from farm.journal import feed
-from farm.walks.feed import FeedEvent
+from farm.tickets.feed_kinds import FeedKind
+from farm.walks.feed import FeedEvent, Level
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +46,5 @@ class Remarks:
         self._said |= new
         self.failure = failure
 
-    def _event(
-        self, level: Literal["info", "warn", "error"], kind: str, text: str, key: str | None = None
-    ) -> FeedEvent:
-        return FeedEvent(at=now_ms(), level=level, kind=kind, summary=printable(text), repo=self._repo, ticket=key)
+    def _event(self, level: Level, kind: FeedKind, text: str, key: str | None = None) -> FeedEvent:
+        return FeedEvent(at=now_ms(), level=level, kind=kind, summary=text, repo=self._repo, ticket=key)

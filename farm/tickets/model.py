@@ -129,3 +129,9 @@ class Report(Record):
     next_step: str | None = None  # none if a hand-off asks for a person
     summary: Summary = Summary()
     feedback: Feedback = Feedback()
+
+    @property
+    def gist(self) -> str:
+        """What was done or, after a failure, why it goes back. It may be empty."""
+        text = self.summary.completed if self.status == "success" else self.feedback.reason_for_next_step
+        return "" if text == "None" else text

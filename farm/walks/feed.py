@@ -3,6 +3,7 @@
 from typing import Literal
 
 from farm.records import Record
+from farm.tickets.feed_kinds import FeedKind
 from farm.tickets.model import Report
 from farm.walks import entries
 from farm.walks.chores import TRACKER, kind_of
@@ -10,7 +11,7 @@ from farm.walks.entries import Entry
 from farm.walks.state import Walk
 
 Level = Literal["info", "warn", "error"]
-_Line = tuple[str, Level, str]  # kind, level, summary
+_Line = tuple[FeedKind, Level, str]  # and its summary
 
 _QUOTED_CHARACTERS = 300
 _ENDINGS: dict[entries.WalkEnding, Level] = {"succeeded": "info", "canceled": "warn", "failed": "error"}
@@ -59,7 +60,7 @@ def _of_work(walk: Walk, entry: Entry) -> _Line | None:
             return "visit.started", "info", f"{walk.node} started, as run {entry.run}"
         case entries.VisitEnded(report=Report() as report, reason="success"):
             onward = f"next is {report.next_step}" if report.next_step else "asks for a person"
-            return "visit.ended", "info", f"{walk.node} reports {report.status}; {onward}{_saying(_heart_of(report))}"
+            return "visit.ended", "info", f"{walk.node} reports {report.status}; {onward}{_saying(report.gist)}"
         case entries.VisitEnded(reason="canceled"):
             return "visit.ended", "warn", f"{walk.node} was stopped"
         case entries.VisitEnded():
@@ -78,7 +79,7 @@ def _of_pulls(walk: Walk, entry: Entry) -> _Line | None:
         case entries.PullJudged(cause=None) if walk.pull:
             return "pull.merged", "info", f"{walk.pull.sight.pull.url} is merged"
         case entries.PullJudged():
-            return "pull.sent_back", "warn", f"its pull request needs work{_saying(_heart_of(entry.report))}"
+            return "pull.sent_back", "warn", f"its pull request needs work{_saying(entry.report.gist)}"
     return None
 
 
@@ -88,11 +89,8 @@ def _of_people(walk: Walk, entry: Entry) -> _Line | None:
             level: Level = "info" if entry.need == "approval" else "warn"
             return "person.asked", level, f"waits for a person{_saying(entry.question)}"
         case entries.PersonAnswered():
-            return (
-                "person.answered",
-                "info",
-                f"{entry.by} {'approved' if entry.approved else 'rejected'}{_saying(entry.text)}",
-            )
+            verdict = "approved" if entry.approved else "rejected"
+            return "person.answered", "info", f"{entry.by} {verdict}{_saying(entry.text)}"
         case entries.MessageQueued():
             return "person.told", "info", f"the next agent will hear from {entry.by}{_saying(entry.text)}"
         case entries.StopRequested(then=None):
@@ -116,11 +114,6 @@ def _of_writes(walk: Walk, entry: Entry) -> _Line | None:
             commits = "a person's commit" if entry.taken_in == 1 else f"{entry.taken_in} commits of people's"
             return "person.committed", "info", f"took in {commits} on {walk.terms.branch}"
     return None
-
-
-def _heart_of(report: Report) -> str | None:
-    text = report.summary.completed if report.status == "success" else report.feedback.reason_for_next_step
-    return None if text == "None" else text
 
 
 def _saying(text: str | None) -> str:

@@ -19,8 +19,7 @@ def on_entering(decision: Decision) -> None:
 
 
 def on_report(decision: Decision, report: Report) -> None:
-    said = report.summary.completed if report.status == "success" else report.feedback.reason_for_next_step
-    text = f"**{decision.walk.node}** ended in {report.status}." + f"\n\n{said}" * (said != "None")
+    text = f"**{decision.walk.node}** ended in {report.status}.\n\n{report.gist}".rstrip()
     _say(decision, "thought", _plain(text))
 
 

@@ -169,6 +169,7 @@ def test_a_status_set_by_a_person_blocks_the_walk_until_it_is_put_back(desk):
 
     blocked = desk.wait(key, status=3)
     assert (blocked["status"], blocked["waiting_for"]["kind"]) == ("blocked", "conflict")
+    assert blocked["blocked_by"] == "status"
     assert "deferred" in blocked["retry"]["last_error"]
     assert blocked["retry"]["attempt"] >= 1
     assert f"farm ticket edit {key}" in desk.type("ticket", "show", key).stdout
@@ -220,6 +221,13 @@ def test_a_refused_write_a_tracker_that_is_awaited_and_an_agents_plea_are_told()
     walker.tell(events.Stop("move", "ann", then="end"))
     walker.deliver(walker.first(BRANCH))
     assert told(walker).waiting_for.kind == "tracker"
+
+
+def test_a_conflict_on_the_branch_is_not_taken_for_a_status_whatever_it_says():
+    walker = Walker(terms(work("code", ["end"], ["code"])), deliver=False)
+    walker.tell(events.Troubled(walker.first(BRANCH), "a.txt has been given the status", conflict=True))
+
+    assert (told(walker).status, told(walker).blocked_by) == ("blocked", "branch")
 
 
 def test_a_ticket_says_that_it_waits_for_the_git_host_and_then_for_a_worker(desk):
@@ -319,7 +327,9 @@ def test_bad_input_is_refused_with_its_cause_and_changes_nothing(desk, tmp_path)
         ("tickets", "--repo", "ab\0sent"): "no repository is named",
         ("tickets", "--workflow", "absent"): "no workflow is named",
         ("feed", "--kind", "gossip"): "no event has the kind",
+        ("feed", "--kind", "pull.opened"): "pull.proposed",
     }.items():
         assert cause in desk.refusal(*command), command
+    assert desk.json("feed", "--kind", "Pull") == desk.json("feed", "--kind", "pull.merged") == []
     assert desk.json("ticket", "show", key) == before
     assert desk.ticket() == f"{desk.name}-2"
