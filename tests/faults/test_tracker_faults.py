@@ -54,7 +54,7 @@ def shared(linear, others, new_database, server_programs, tmp_path_factory):
     directory = tmp_path_factory.mktemp("trackers")
     (redis := Redis(server_programs, directory / "redis")).start()
     secrets = {"LINEAR_TOKEN": API_KEY, "LINEAR_APP_TOKEN": "lin_api_ofTheApp", "GITEA_TOKEN": gitea().token}
-    secrets |= {"LINEAR_URL": linear.url, "LINEAR_APP_URL": linear.url}
+    secrets |= {"LINEAR_URL": linear.url, "LINEAR_APP_URL": linear.url, "GITEA_URL": gitea().url}
     secrets |= {"LINEAR_WEBHOOK_SECRET": SECRET, "GITEA_WEBHOOK_SECRET": SECRET, "LINEAR_OWN_WEBHOOK_SECRET": "its own"}
     secrets |= {
         "JIRA_URL": others[0].url,
@@ -386,9 +386,9 @@ def test_an_imported_patchrelay_project_carries_a_delegated_issue_through_a_prom
     with ModelServer(script) as model, patch.dict(os.environ, secrets):
         cluster.start_coordinator()
         cluster.start_workers("w1", base_env=clean_environment(cluster.root / "agent-home", model) | secrets)
-        add, connect, workflow = (shlex.split(it)[1:] for it in cluster.json("import", "patchrelay.json")["commands"])
+        add, workflow = (shlex.split(it)[1:] for it in cluster.json("import", "patchrelay.json")["commands"])
         assert "farm repo connect shop" in cluster.command(*add).stderr
-        connecting = cluster.start(*connect)
+        connecting = cluster.start("repo", "connect", "shop")
         link = next(line.strip() for line in connecting.stderr if "/oauth/authorize" in line)
         assert httpx.get(linear.allow(link), trust_env=False, timeout=60).status_code == 200
         assert connecting.communicate()[0] == "Connected shop to Linear, as Farm.\n"

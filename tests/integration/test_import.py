@@ -90,11 +90,11 @@ def test_routing_trust_and_triggers_become_the_repositorys_settings(tmp_path):
     project = {"issue_key_prefixes": ["ENG", "OPS"], "trigger_events": ["agentSessionCreated", "commentCreated"]}
     project["trusted_actors"] = {"ids": ["1"], "names": ["The Owner"], "email_domains": ["example.com"]}
 
-    add, connect, _ = map(shlex.split, imported(machine_file(tmp_path, project))[1]["commands"])
+    add, _ = map(shlex.split, imported(machine_file(tmp_path, project))[1]["commands"])
 
     given = dict(word.split("=") for word in add if "=" in word)
     trusted = {"trusted.ids": "1", "trusted.names": "The Owner", "trusted.emailDomains": "example.com"}
-    assert (add[5:7], connect) == (["--tracker", "linear"], ["farm", "repo", "connect", "shop"])
+    assert add[5:7] == ["--tracker", "linear"]
     assert given == {"teams": "ENG,OPS", "steering": "comments", **trusted}
     settings.check_settings("linear", given)
     with pytest.raises(FarmError, match="cannot have a comma"):

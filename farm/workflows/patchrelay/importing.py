@@ -14,7 +14,7 @@ from farm.flows.problems import FlowError, Place, Problem, Report, printable
 from farm.workflows.commands import command
 from farm.workflows.loading import load_workflow
 from farm.workflows.patchrelay.projects import Project, read_projects
-from farm.workflows.patchrelay.repositories import commands_for
+from farm.workflows.patchrelay.repositories import command_for
 from farm.workflows.patchrelay.selection import selectors
 from farm.workflows.patchrelay.writing import warn_of_codex_settings, workflow_text
 
@@ -51,7 +51,7 @@ def convert(path: Path, repo: str | None, tracker: str = LINEAR) -> Imported:
         repos.add(name := _unused(_repository_name(project.id), repos))
         _convert_project(project, name, workflows, report, tracker)
         warn_of_codex_settings(project.codex, report)
-        commands += commands_for(project, name, tracker, Place(str(path)), report)
+        commands.append(command_for(project, name, tracker, Place(str(path)), report))
     for workflow in () if report.failed else workflows:
         _check(workflow, path, report)
     if report.failed:

@@ -1,8 +1,8 @@
-"""The commands that add a patchrelay project's repository."""
+"""The command that adds a patchrelay project's repository."""
 
 from farm.adapters.trackers.settings import LINEAR, LOCAL, STEERING, TRUST_KEYS
 from farm.flows.problems import Place, Report, quoted
-from farm.workflows.commands import command, repo_add
+from farm.workflows.commands import repo_add
 from farm.workflows.patchrelay.format import NOT_CARRIED, TRUST_LISTS
 from farm.workflows.patchrelay.projects import Project
 
@@ -13,17 +13,14 @@ _NO_DELEGATION = (
 )
 
 
-def commands_for(project: Project, name: str, tracker: str, file: Place, report: Report) -> list[str]:
+def command_for(project: Project, name: str, tracker: str, file: Place, report: Report) -> str:
+    """Only the coordinator knows whether an OAuth app must be connected, and `repo add` then says so."""
     if tracker == LINEAR:
-        settings = _for_linear(project, file, report)
-        return [
-            repo_add(name, str(project.path), {"tracker": LINEAR}, settings),
-            command("farm", "repo", "connect", name),
-        ]
+        return repo_add(name, str(project.path), {"tracker": LINEAR}, _for_linear(project, file, report))
     report.warn(file, _NO_DELEGATION, NOT_CARRIED)
     if tracker == LOCAL:
-        return [repo_add(name, str(project.path), {}, {"statuses": ",".join(_statuses(project, report))})]
-    return [repo_add(name, str(project.path), {"tracker": tracker}, {})]
+        return repo_add(name, str(project.path), {}, {"statuses": ",".join(_statuses(project, report))})
+    return repo_add(name, str(project.path), {"tracker": tracker}, {})
 
 
 def _for_linear(project: Project, file: Place, report: Report) -> dict[str, str]:
