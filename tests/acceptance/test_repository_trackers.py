@@ -71,9 +71,10 @@ def test_a_token_opens_the_tracker_and_git_is_stored_nowhere_and_a_repository_in
     project, store = gitea().new_repository({"README": "hello"}), BeadsStore(tmp_path)
     with monkeypatch.context() as coordinators:
         coordinators.setenv("PATH", store.path)
-        coordinators.setenv("FARM_GITEA_TOKEN", gitea().token)
+        gitea().admit(coordinators)
         reading = gitea().new_token(USER, "read:repository", "write:issue", "read:user")
         coordinators.setenv("FARM_GITEA_READING_TOKEN", reading)
+        coordinators.setenv("FARM_GITEA_READING_URL", gitea().url)
         cluster.start_coordinator()
     on_gitea = {"url": project.url, "tracker": "gitea"}
 

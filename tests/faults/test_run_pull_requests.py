@@ -29,8 +29,16 @@ echo Done.
 
 
 @pytest.fixture
+def relay(monkeypatch):
+    with HttpRelay(gitea().url) as relay:
+        monkeypatch.setenv("FARM_GITEA_RELAYED_TOKEN", gitea().token)
+        monkeypatch.setenv("FARM_GITEA_RELAYED_URL", relay.url)
+        yield relay
+
+
+@pytest.fixture
 def project(cluster, monkeypatch):
-    monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
+    gitea().admit(monkeypatch)
     cluster.start_coordinator()
     cluster.start_workers("only")
     return gitea().new_repository({"Makefile": "test:\n\ttest -s a.txt\n"})
@@ -91,44 +99,48 @@ def test_the_example_publishes_a_working_trees_run_and_its_retry_updates_the_sam
     assert gitea().token not in f"{cluster.remote.journal(run)}{cluster.log_of('coordinator')}"
 
 
-def test_a_cancel_during_an_outage_opens_nothing_and_a_crash_after_a_lost_reply_opens_one(cluster, project):
-    with HttpRelay(gitea().url) as relay:
-        with_login = project.url.replace("://", f"://{USER}:{gitea().token}@")
-        add(cluster, with_login, forge="gitea", **{"forge.serverUrl": relay.url})
-        fix, ship = shipping(branch="shared", title="Canceled")
-        canceled = submit(cluster, [cluster.held("gate", checkout="none"), fix | {"dependsOn": ["gate"]}, ship])
-        relay.down = True
-        cluster.release("gate")
-        wait_for(lambda: cluster.entries(canceled, "pull.delayed"), "the forge to fail")
-        assert cluster.remote.status(canceled).waiting_for.kind == "forge"
-        cluster.remote.cancel(canceled)
-        assert cluster.wait(canceled).status == "canceled"
+def test_a_cancel_during_an_outage_opens_nothing_and_a_crash_after_a_lost_reply_opens_one(cluster, relay, project):
+    with_login = project.url.replace("://", f"://{USER}:{gitea().token}@")
+    add(
+        cluster,
+        with_login,
+        forge="gitea",
+        **{"forge.serverUrl": relay.url, "forge.tokenVariable": "FARM_GITEA_RELAYED_TOKEN"},
+    )
+    fix, ship = shipping(branch="shared", title="Canceled")
+    canceled = submit(cluster, [cluster.held("gate", checkout="none"), fix | {"dependsOn": ["gate"]}, ship])
+    relay.down = True
+    cluster.release("gate")
+    wait_for(lambda: cluster.entries(canceled, "pull.delayed"), "the forge to fail")
+    assert cluster.remote.status(canceled).waiting_for.kind == "forge"
+    cluster.remote.cancel(canceled)
+    assert cluster.wait(canceled).status == "canceled"
 
-        relay.down, relay.lose_reply_to = False, "/pulls"
-        run = submit(cluster, shipping(branch="shared", draft=True))
-        wait_for(lambda: not relay.lose_reply_to, "a reply to be lost")
-        cluster.kill_coordinator()
-        cluster.start_coordinator()
-        output = cluster.wait(run).steps[1].output
-        (pull,) = project.ask("GET", "/pulls?state=all")
-        assert (pull["number"], pull["head"]["sha"], pull["draft"]) == (output["number"], output["commit"], True)
-        assert "Canceled" not in pull["title"]
+    relay.down, relay.lose_reply_to = False, "/pulls"
+    run = submit(cluster, shipping(branch="shared", draft=True))
+    wait_for(lambda: not relay.lose_reply_to, "a reply to be lost")
+    cluster.kill_coordinator()
+    cluster.start_coordinator()
+    output = cluster.wait(run).steps[1].output
+    (pull,) = project.ask("GET", "/pulls?state=all")
+    assert (pull["number"], pull["head"]["sha"], pull["draft"]) == (output["number"], output["commit"], True)
+    assert "Canceled" not in pull["title"]
 
-        project.ask("PATCH", f"/pulls/{pull['number']}", title="Ready")
-        failing = [
-            fix | {"command": "echo 2 > a.txt; false"},
-            shipping(branch="shared", draft=True)[1] | {"always": True},
-        ]
-        assert "is no draft" in cluster.wait(submit(cluster, failing)).steps[1].error
+    project.ask("PATCH", f"/pulls/{pull['number']}", title="Ready")
+    failing = [
+        fix | {"command": "echo 2 > a.txt; false"},
+        shipping(branch="shared", draft=True)[1] | {"always": True},
+    ]
+    assert "is no draft" in cluster.wait(submit(cluster, failing)).steps[1].error
 
-        tip = project.ask("GET", "/branches/main")["commit"]["id"]
-        assert "never pushes" in cluster.wait(submit(cluster, shipping(branch="main", base="shared"))).error
-        assert "no branch absent" in cluster.wait(submit(cluster, shipping(base="absent"))).error
-        walk = "'w', 'shop', 'ship', 'shop-1', '', '', 'waiting', 'pr', 'taken', 1, NULL, 1, 0, 0, NULL"
-        with psycopg.connect(cluster.database_url) as connection:
-            connection.execute(f"INSERT INTO farm_walks VALUES ({walk})")
-        assert "of the ticket shop-1" in cluster.wait(submit(cluster, shipping(branch="taken"))).error
-        assert (project.branches(), project.ask("GET", "/branches/main")["commit"]["id"]) == (["main", "shared"], tip)
+    tip = project.ask("GET", "/branches/main")["commit"]["id"]
+    assert "never pushes" in cluster.wait(submit(cluster, shipping(branch="main", base="shared"))).error
+    assert "no branch absent" in cluster.wait(submit(cluster, shipping(base="absent"))).error
+    walk = "'w', 'shop', 'ship', 'shop-1', '', '', 'waiting', 'pr', 'taken', 1, NULL, 1, 0, 0, NULL"
+    with psycopg.connect(cluster.database_url) as connection:
+        connection.execute(f"INSERT INTO farm_walks VALUES ({walk})")
+    assert "of the ticket shop-1" in cluster.wait(submit(cluster, shipping(branch="taken"))).error
+    assert (project.branches(), project.ask("GET", "/branches/main")["commit"]["id"]) == (["main", "shared"], tip)
 
 
 def test_with_no_forge_nothing_is_journaled(farm):

@@ -35,7 +35,7 @@ def test_an_issue_goes_through_a_red_check_a_review_and_a_conflict_to_a_merge_of
     (agent := tmp_path / "agent").write_text(AGENT.format(handshake=HANDSHAKE, directory=tmp_path))
     agent.chmod(0o755)
     (tmp_path / "reply").write_text(labelled("success", "pr", completed="The sum is mended."))
-    monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
+    gitea().admit(monkeypatch)
     cluster.start_coordinator()
     cluster.start_workers("only")
     settings = {"pollIntervalSeconds": "0.3"}
@@ -90,7 +90,7 @@ def test_an_issue_goes_through_a_red_check_a_review_and_a_conflict_to_a_merge_of
     assert any("cannot poll shop: its pull requests" in it["detail"] for it in findings)
 
     cluster.kill_coordinator()
-    monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
+    gitea().admit(monkeypatch)
     project.commit({"a.txt": "Another's.\n"})
     cluster.start_coordinator()
     updated = until("ci to pass", 5)["commit"]

@@ -24,7 +24,7 @@ def project():
 
 @pytest.fixture
 def shop(cluster, relay, project, monkeypatch):
-    monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
+    gitea().admit(monkeypatch, relay)
     cluster.start_coordinator()
     with Shop(cluster, tracker="gitea", serverUrl=relay.url, repository=f"{USER}/{project.name}") as shop:
         yield shop

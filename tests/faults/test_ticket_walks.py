@@ -68,7 +68,7 @@ def test_an_issue_goes_through_rework_and_approval_to_a_branch_though_a_worker_a
     project = gitea().new_repository({"sum.sh": "echo 6\n", "test.sh": '[ "$(sh sum.sh)" = 5 ]\n'})
     with ModelServer(script) as model:
         env = clean_environment(cluster.root / "agent-home", model)
-        monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
+        gitea().admit(monkeypatch)
         cluster.start_coordinator()
         cluster.start_workers("first", base_env=env)
         cluster.command("repo", "add", "shop", project.url, "--tracker", "gitea", "--set", "pollIntervalSeconds=0.3")

@@ -38,7 +38,7 @@ class Host:
 def gitea_host(monkeypatch):
     project = gitea().new_repository({"README.md": "A shop.\n"}, private=False)
     project.let_write(WRITER)
-    monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
+    gitea().admit(monkeypatch)
 
     def push(branch, path):
         where = {"branch": branch} if branch in project.branches() else {"new_branch": branch}

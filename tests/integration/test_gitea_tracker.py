@@ -25,7 +25,9 @@ def tracker_at(monkeypatch):
 
     def make(url, token):
         monkeypatch.setenv("FARM_GITEA_TOKEN", token)
-        made.append(GiteaTracker("shop", Address.of("gitea", url, {})))
+        address = Address.of("gitea", url, {})
+        monkeypatch.setenv("FARM_GITEA_URL", address.server)
+        made.append(GiteaTracker("shop", address))
         return made[-1]
 
     yield make

@@ -29,8 +29,8 @@ def shop(tmp_path, monkeypatch):
     """Its tickets are in the built-in tracker."""
     project = gitea().new_repository({"README.md": "A shop.\n"}, private=False)
     project.let_write(WRITER)
-    monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
     with HttpRelay(gitea().url) as relay:
+        gitea().admit(monkeypatch, relay)
         settings = {"forge": "gitea", "forge.serverUrl": relay.url, "forge.repository": f"{USER}/{project.name}"}
         row = {"name": "shop", "url": project.url, "tracker": "local", "settings": settings, "cli": None, "base": None}
         repo = connect(None, row)
@@ -49,7 +49,7 @@ def test_adding_a_repository_names_the_forges_settings_and_a_git_url_that_is_not
     new_database, tmp_path, monkeypatch
 ):
     private, other = (gitea().new_repository({"README.md": "A shop.\n"}, private=it) for it in (True, False))
-    monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
+    gitea().admit(monkeypatch)
     store, database = Store(tmp_path), open_database(new_database())
     Writer.try_to_lead(database, 600_000).close()
 
@@ -58,7 +58,7 @@ def test_adding_a_repository_names_the_forges_settings_and_a_git_url_that_is_not
 
     with pytest.raises(FarmError, match="--set forge=KIND"):
         add(private.url)
-    with pytest.raises(FarmError, match=r"--set forge\.serverUrl="):
+    with pytest.raises(FarmError, match=r"--set forge\.repository="):
         add("/srv/shop.git", forge="gitea")
     with pytest.raises(FarmError, match=r"forge\.repository is that of its pull requests"):
         add(private.url, forge="gitea", repository="team/shop")

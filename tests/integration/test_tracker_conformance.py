@@ -71,7 +71,7 @@ def local(database):
 @pytest.fixture
 def gitea_desk(monkeypatch):
     project = gitea().new_repository()
-    monkeypatch.setenv("FARM_GITEA_TOKEN", gitea().token)
+    gitea().admit(monkeypatch)
     return Desk(
         GiteaTracker("shop", Address.of("gitea", project.url, {})),
         lambda *details: f"shop-{project.new_issue(*details)}",

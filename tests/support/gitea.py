@@ -104,6 +104,11 @@ class Gitea:
             self._process.wait()
         shutil.rmtree(self._home, ignore_errors=True)
 
+    def admit(self, monkeypatch, through=None):
+        """Gives farm its token, for this server or for a relay in front of it."""
+        monkeypatch.setenv("FARM_GITEA_TOKEN", self.token)
+        monkeypatch.setenv("FARM_GITEA_URL", through.url if through else self.url)
+
     def ask(self, method, path, **body):
         reply = self._client.request(method, path, json=body or None)
         assert reply.is_success, reply.text

@@ -115,3 +115,14 @@ def test_a_token_is_kept_from_steps_and_goes_only_to_its_own_server(monkeypatch)
     assert source_of(row("gitea", url=elsewhere, **settings)).login is None
     with pytest.raises(TrackerError, match="only for the server that FARM_GITEA_WORK_URL names"):
         Address.of("gitea", elsewhere, settings).token()
+
+
+@pytest.mark.parametrize("kind", ["gitea", "forgejo", "github"])
+def test_an_operator_cannot_have_a_token_sent_to_a_server_that_the_coordinator_does_not_name(kind, monkeypatch):
+    monkeypatch.setenv(f"FARM_{kind.upper()}_TOKEN", "a-token")
+    monkeypatch.delenv(f"FARM_{kind.upper()}_URL", raising=False)
+    url = "https://git.example.com/team/shop"
+
+    assert source_of(row(kind, url=url)).login is None
+    with pytest.raises(TrackerError, match=f"only if FARM_{kind.upper()}_URL names that"):
+        Address.of(kind, url, {}).token()

@@ -29,7 +29,7 @@ class Account:
 
     variable: str  # of the token
     server: str
-    public: str | None = None  # a pattern of the servers that need no binding; without one, none does
+    public: str | None = None  # a pattern of the hosted service's servers, the only ones that need no binding
     api: str = ""
 
     @classmethod
@@ -57,7 +57,7 @@ class Account:
             raise TrackerError(f"the coordinator has no {name}; set it, and {RESTART}")
         if (only := _value(binding)) and normal(only).removesuffix(self.api) != normal(self.server):
             raise TrackerError(f"{name} is only for the server that {binding} names, and not {self.server}")
-        if not only and self.public and not re.fullmatch(self.public, normal(self.server)):
+        if not only and not (self.public and re.fullmatch(self.public, normal(self.server))):
             raise TrackerError(f"{name} goes to {self.server} only if {binding} names that; set it, and {RESTART}")
         return value
 
