@@ -23,6 +23,7 @@ from farm.flows.model import (
     WordCountBounds,
 )
 from farm.outputs import NoSuchPath, compact, select
+from farm.wording import counted
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _references_input(gate: ReferencesInput, evidence: Evidence) -> str | None:
 
 def _word_count_bounds(gate: WordCountBounds, evidence: Evidence) -> str | None:
     count = len(_selected_text(evidence, None).encode().split())  # as bytes, only ASCII spaces part words
-    found = f"the output has {count} word{'' if count == 1 else 's'}"
+    found = f"the output has {counted(count, 'word')}"
     if gate.min is not None and count < gate.min:
         return f"{found}, and needs at least {gate.min}"
     if gate.max is not None and count > gate.max:

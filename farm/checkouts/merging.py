@@ -5,13 +5,20 @@ from typing import TypeVar
 
 from farm.checkouts.git import Git, lines, records, shown
 from farm.checkouts.snapshot import CARRIED_CONFIG, EMPTY_TREE, State, as_excludes, commit_of
+from farm.wording import some_of
 
 T = TypeVar("T")
+
+_NAMED_CONFLICTS = 10
 
 
 class Conflict(Exception):
     def __init__(self, names: list[str]) -> None:
         self.names = names
+
+    @property
+    def files(self) -> str:
+        return some_of(self.names, _NAMED_CONFLICTS)
 
 
 def merge(git: Git, base: State, ours: State, theirs: State, step: str) -> State:

@@ -13,8 +13,6 @@ from farm.checkouts.origin import Origin
 from farm.checkouts.store import Store
 from farm.errors import FarmError
 
-_NAMED_CONFLICTS = 10
-
 
 class Unpublishable(FarmError):
     """Trying again would not help."""
@@ -82,11 +80,10 @@ class RunBranch:
         try:
             return self._joiner.join(work, tip, tip, may_rewrite=True)
         except Conflict as conflict:
-            more = len(conflict.names) - _NAMED_CONFLICTS
-            files = ", ".join(conflict.names[:_NAMED_CONFLICTS]) + (f" and {more:,} more" if more > 0 else "")
             raise Unpublishable(
-                f"the run's work conflicts with people's commits on {self._name}, in {files}; nothing was pushed. "
-                f"Get it with `farm pull {self._run}` and merge it by hand, or name another `branch`"
+                f"the run's work conflicts with people's commits on {self._name}, in {conflict.files}; "
+                f"nothing was pushed. Get it with `farm pull {self._run}` and merge it by hand, "
+                "or name another `branch`"
             ) from None
 
     def _are_related(self, one: str, other: str) -> bool:

@@ -16,6 +16,7 @@ from farm.errors import FarmError
 from farm.flows.problems import printable
 from farm.home import home_of
 from farm.link import Link
+from farm.wording import counted
 
 _PATHS_LISTED = 20
 
@@ -52,10 +53,10 @@ def from_working_tree(
             if left:
                 warn(_listing("The flow opens a pull request, so these untracked files stay here:", left))
             if count := proposing_tree.count_unpushed(root):
-                warn(f"The pull request will also publish your {count:,} unpushed commit{'s' * (count != 1)}.")
+                warn(f"The pull request will also publish your {counted(count, 'unpushed commit')}.")
         nested = tuple(path + b"/" for path in taken.nested)
         if untracked := [path for path in taken.untracked if not path.startswith(nested)]:
-            title = f"Sending {len(untracked):,} untracked file{'s' * (len(untracked) != 1)} too"
+            title = f"Sending {counted(len(untracked), 'untracked file')} too"
             warn(_listing(f"{title} (those that git ignores stay here):", untracked))
         if nested:
             warn(_listing("Sending the files of these repositories as ordinary ones, without their history:", nested))

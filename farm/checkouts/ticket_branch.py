@@ -18,7 +18,6 @@ from farm.errors import FarmError
 _TRACKING = "refs/remotes/origin/"
 _BASE = f"{_TRACKING}HEAD"
 _RACES = 3  # lost to people's pushes, before the sync is left for later
-_NAMED_CONFLICTS = 10
 
 
 @dataclass(frozen=True)
@@ -161,12 +160,11 @@ class _Sync:
         except Conflict as conflict:
             if not self._ledger.seen:
                 return ours  # the other side went with its branch, by a person's choice
-            raise _Unmerged(self._set_aside(origin, ours, conflict.names)) from None
+            raise _Unmerged(self._set_aside(origin, ours, conflict.files)) from None
 
-    def _set_aside(self, origin: Origin, ours: str, names: list[str]) -> str:
+    def _set_aside(self, origin: Origin, ours: str, files: str) -> str:
         """Says what a person must do."""
-        aside, more = f"{self._branch}-unmerged-{ours[:8]}", len(names) - _NAMED_CONFLICTS
-        files = ", ".join(names[:_NAMED_CONFLICTS]) + (f" and {more:,} more" if more > 0 else "")
+        aside = f"{self._branch}-unmerged-{ours[:8]}"
         cause = f"farm's work conflicts with commits on {self._branch}, in {files}."
         try:
             if not origin.tip_of(aside):

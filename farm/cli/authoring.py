@@ -10,6 +10,7 @@ import typer
 
 from farm.cli.options import connect
 from farm.errors import FarmError
+from farm.wording import counted
 
 
 def check(
@@ -87,4 +88,4 @@ def _repositories() -> dict[str, str | None]:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' if number > 1 else ''}" if number else ""
+    return counted(number, noun) if number else ""

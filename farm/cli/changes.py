@@ -12,6 +12,7 @@ import typer
 from farm.cli.options import AsJson, Run, connect
 from farm.cli.printing import print_document
 from farm.errors import FarmError
+from farm.wording import counted
 
 if TYPE_CHECKING:
     from farm.checkouts.transfer import Span
@@ -118,7 +119,7 @@ def get(
     if as_json:
         print_document({"run": span.run, "step": step, "files": [_text(os.fsencode(it)) for it in written]})
     else:
-        typer.echo(f"Copied {len(written):,} file{'s' * (len(written) != 1)} to {shown(os.fsencode(target))}.")
+        typer.echo(f"Copied {counted(len(written), 'file')} to {shown(os.fsencode(target))}.")
 
 
 def ways_to_changes(link: "Link", report: "RunReport") -> list[str]:

@@ -15,6 +15,7 @@ from farm.errors import FarmError
 from farm.flows.problems import printable
 from farm.link import Link
 from farm.report import CheckoutReport, RunReport
+from farm.wording import some_of
 
 _FILES_LISTED = 10
 _PATCH_LINES = 2000
@@ -61,8 +62,7 @@ def _of_working_tree(place: CheckoutReport, as_patch: bool) -> list[str]:
     else:
         lines += _stat(changed.splitlines())
     if new:
-        more = f" and {len(new) - _FILES_LISTED:,} more" if len(new) > _FILES_LISTED else ""
-        lines.append(f" untracked: {', '.join(map(shown, new[:_FILES_LISTED]))}{more}")
+        lines.append(f" untracked: {some_of([shown(path) for path in new], _FILES_LISTED)}")
     git_there = "git" if root == Path.cwd() else f"git -C {quote(str(root))}"
     return [*lines, printable(f"All of them: {git_there} diff {base}; {git_there} status")]
 

@@ -2,10 +2,11 @@
 
 from pydantic_core import to_json
 
-from farm.cli.wording import counted, decision_note, gist, output_line
+from farm.cli.wording import decision_note, gist, output_line
 from farm.flows.problems import printable, shortened
 from farm.hints import as_argument, ways_to_answer
 from farm.report import RunReport, StepReport
+from farm.wording import counted, some_of
 
 _EXCERPT_LINES = 20
 _NAMED = 5
@@ -91,9 +92,8 @@ def explain_failure(run: RunReport) -> str:
     """The step, the true cause, the end of its output, and what to type next."""
     step = next((step for step in run.steps if step.id == run.failed_step), None)
     if step is None:
-        remedy = f"Raise `budget` in the flow, then go on with `farm retry {run.id} FLOW`."
-        remedy = _way_on(run) if run.ticket else remedy
-        return f"The run {printable(run.error or '')}.\n{remedy}"
+        raise_it = f"Raise `budget` in the flow, then go on with `farm retry {run.id} FLOW`."
+        return f"The run {printable(run.error or '')}.\n{_way_on(run) if run.ticket else raise_it}"
     tries = f" after {len(step.attempts)} attempts" if len(step.attempts) > 1 else ""
     lines = [f'Step "{printable(step.id)}" failed{tries} ({step.reason}): {printable(step.error or "")}']
     if excerpt := step.excerpt.rstrip().split("\n")[-_EXCERPT_LINES:] if step.excerpt.strip() else []:
@@ -122,5 +122,4 @@ def _first_causes(run: RunReport) -> list[StepReport]:
 
 
 def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return printable(", ".join(names[:_NAMED])) + more
+    return printable(some_of(names, _NAMED))

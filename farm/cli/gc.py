@@ -8,6 +8,7 @@ from farm import limits
 from farm.cli.options import AsJson, connect
 from farm.cli.printing import print_document
 from farm.errors import FarmError
+from farm.wording import counted
 
 _DAY_MS = 86_400_000
 
@@ -39,7 +40,7 @@ def gc(
     cutoff = f"{datetime.fromisoformat(removal['ended_before']).astimezone():%F %T}"
     also = f", and the files of {len(leftovers):,} that the journal does not have" if leftovers else ""
     verb = "Would remove" if dry_run else "Removed"
-    typer.echo(f"{verb} {len(runs):,} run{'' if len(runs) == 1 else 's'} that ended before {cutoff}{also}.")
+    typer.echo(f"{verb} {counted(len(runs), 'run')} that ended before {cutoff}{also}.")
 
 
 def _days(text: str) -> float:

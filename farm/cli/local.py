@@ -7,6 +7,7 @@ import typer
 
 from farm import limits
 from farm.errors import FarmError
+from farm.wording import counted
 
 if TYPE_CHECKING:
     from farm.settings import Settings
@@ -40,7 +41,7 @@ def up(
         addresses = {"url": farm.url, "token": farm.token, "redis_url": farm.redis_url, "flower_url": farm.flower_url}
         typer.echo(json.dumps(addresses))
         return
-    typer.echo(f"The local farm is up, with {farm.workers or 'no'} worker{'' if farm.workers == 1 else 's'}.")
+    typer.echo(f"The local farm is up, with {counted(farm.workers, 'worker') if farm.workers else 'no workers'}.")
     typer.echo(f"  Pages   {sign_in_link(farm.url, farm.token)}")
     typer.echo(f"  API     {farm.url}")
     typer.echo(f"  Flower  {farm.flower_url}")

@@ -10,9 +10,10 @@ import typer
 
 from farm.cli.follow import LogCursor
 from farm.cli.outline import PARTS_UNFOLDED, Outline
-from farm.cli.wording import counted, elapsed, headline, on_worker, wait_note
+from farm.cli.wording import elapsed, headline, on_worker, wait_note
 from farm.flows.problems import printable
 from farm.report import AttemptReport, RunReport, StepReport, WaitingFor
+from farm.wording import counted
 
 _WORKERS_START_IN = timedelta(seconds=5)
 _LONGEST_LINE = 64 * 1024

@@ -9,6 +9,7 @@ from farm.cli.attaching import attached_worker, this_host
 from farm.cli.options import DEFAULT_SLOTS, AsJson, Params, Run, Slots
 from farm.cli.running import conclude_with_hints, print_warnings
 from farm.errors import FarmError
+from farm.wording import counted
 
 if TYPE_CHECKING:
     from farm.remote import Remote
@@ -57,7 +58,9 @@ def retry(
 
 def _own_directory(old: "RunReport") -> Path | None:
     """Where `farm run` ran it, if it did."""
-    if not old.checkout or old.checkout.worker:
+    from farm.cli.explaining import is_here
+
+    if not (old.checkout and is_here(old)):
         return None
     if old.checkout.host != this_host():
         raise FarmError(f"run {old.id} worked in {old.checkout.directory} on {old.checkout.host}; retry it there")
@@ -82,7 +85,7 @@ def _read(path: Path | None, params: list[str], from_step: str | None, *, probe:
 def _start(remote: "Remote", old: "RunReport", wanted: "Retry") -> "RunReport":
     report = remote.status(remote.retry(old, wanted))
     reused = sum(step.reused_from is not None for step in report.steps)
-    line = f"Reusing {reused:,} finished step{'' if reused == 1 else 's'} of run {old.id}."
+    line = f"Reusing {counted(reused, 'finished step')} of run {old.id}."
     if report.status == "succeeded" and not any(step.attempts for step in report.steps):
         line += " Nothing is left to run; `--from STEP` runs a step again."
     typer.echo(line, err=True)

@@ -67,7 +67,7 @@ def _what_next(report: "RunReport") -> str:
     from farm.cli.explaining import is_here
 
     if report.ended_at:
-        return f"Run {report.id} has {report.status}."
+        return f"Run {report.id} {'was' if report.status == 'canceled' else 'has'} {report.status}."
     if report.status == "waiting":
         return f"Run {report.id} has more questions; `farm status {report.id}` shows them."
     if is_here(report):

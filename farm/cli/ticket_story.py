@@ -4,11 +4,12 @@ import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
-from farm.cli.wording import counted, elapsed, gist, output_line, wait_note
+from farm.cli.wording import elapsed, gist, output_line, spend_words, wait_note
 from farm.flows.problems import printable, shortened
 from farm.report import SpendReport
 from farm.ticket_report import LocalTicket, Note, TicketReport, VisitReport
 from farm.tickets.model import Report
+from farm.wording import counted
 
 _LINES = 20
 _CHARACTERS = 2000
@@ -179,13 +180,8 @@ def _lines(text: str) -> list[str]:
     return lines
 
 
-def _spend(spend: SpendReport | None) -> Iterator[str]:
-    if spend and (spend.tokens_in or spend.tokens_out):
-        yield f"{spend.tokens_in:,} tokens in, {spend.tokens_out:,} out"
-    if spend and spend.dollars:
-        yield f"${spend.dollars:.4f}{' and some unpriced' * spend.unmetered}"
-    elif spend and spend.unmetered:
-        yield "unpriced"
+def _spend(spend: SpendReport | None) -> list[str]:
+    return spend_words(spend) if spend else []
 
 
 def _time(moment: datetime) -> str:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from farm.flows.problems import printable
-from farm.report import DecisionReport, RunReport, RunSummary, StepReport, WaitingFor
+from farm.report import DecisionReport, RunReport, RunSummary, SpendReport, StepReport, WaitingFor
 
 _GIST_CHARACTERS = 200
 
@@ -32,14 +32,16 @@ def run_state(run: RunSummary) -> str:
 def headline(run: RunReport) -> str:
     when = "for" if run.ended_at is None else "in"
     line = f"run {run.id} of {printable(run.flow)}: {run_state(run)} {when} {elapsed(run.started_at, run.ended_at)}"
-    spend = run.spend
-    if spend.tokens_in or spend.tokens_out:
-        line += f", {spend.tokens_in:,} tokens in, {spend.tokens_out:,} out"
+    return ", ".join((line, *spend_words(run.spend)))
+
+
+def spend_words(spend: SpendReport) -> list[str]:
+    words = [f"{spend.tokens_in:,} tokens in, {spend.tokens_out:,} out"] if spend.tokens_in or spend.tokens_out else []
     if spend.dollars:
-        line += f", ${spend.dollars:.4f}{' and some unpriced' if spend.unmetered else ''}"
+        words.append(f"${spend.dollars:.4f}{' and some unpriced' if spend.unmetered else ''}")
     elif spend.unmetered:
-        line += ", unpriced"
-    return line
+        words.append("unpriced")
+    return words
 
 
 def wait_note(wait: WaitingFor) -> str:
@@ -73,10 +75,6 @@ def decision_note(decision: DecisionReport, what: str) -> str:
 
 def on_worker(name: str) -> str:
     return "" if name.startswith("run-") else f" on {printable(name)}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def gist(text: str) -> str:

@@ -10,6 +10,7 @@ from farm.doctor.findings import Finding, broken, ok, warning
 from farm.journal import outbox
 from farm.notices.notice import LANE
 from farm.walks import chores
+from farm.wording import counted
 
 NO_NOTICES = ok("outbox", "the coordinator has no FARM_NOTIFY_URL, so it sends no notices")
 
@@ -42,7 +43,7 @@ def _trouble_with_errands(group: str, lanes: list[outbox.Standing]) -> Finding |
         return None
     detail = (
         f"the {_PLACES[kind]} of {repo}: {sum(lane.waiting for lane in lanes):,} waiting, "
-        f"of {len(lanes):,} ticket{'s' * (len(lanes) > 1)}, for up to {wait.total_seconds():,.0f} s"
+        f"of {counted(len(lanes), 'ticket')}, for up to {wait.total_seconds():,.0f} s"
     )
     if not errors:
         return warning("outbox", detail, "see whether it is slow")

@@ -10,6 +10,7 @@ from farm.engine.placement import explain_no_route
 from farm.engine.state import RunState
 from farm.engine.waiting import step_wait
 from farm.roster import Roster, Worker
+from farm.wording import some_of
 
 NO_WORKERS = warning("workers", "none is serving, so submitted runs would wait", "start one with `farm worker`")
 
@@ -55,9 +56,8 @@ def check_runs(live: Iterable[RunState], roster: Roster, store: Store) -> Iterat
                 f"give all coordinators one FARM_HOME, or restore it from a backup, or `farm cancel {run.id}`",
             )
     for lack, ids in stuck.items():
-        more = f" and {len(ids) - _RUNS_NAMED} more" if len(ids) > _RUNS_NAMED else ""
         remedy = "start a worker that has what is missing (--label, or the CLI on its PATH), or `farm cancel` the run"
-        yield broken("runs", f"{', '.join(ids[:_RUNS_NAMED])}{more} cannot go on: {lack}", remedy)
+        yield broken("runs", f"{some_of(ids, _RUNS_NAMED)} cannot go on: {lack}", remedy)
     if not stuck:
         yield ok("runs", f"{count:,} live")
 

@@ -10,6 +10,7 @@ from farm.flows.draft import Draft
 from farm.flows.graph import dependencies_of
 from farm.flows.problems import printable, shortened
 from farm.flows.shapes import Entry
+from farm.wording import some_of
 
 _MOST_STEPS = 200
 _MOST_STEPS_OF_A_CHILD = 25
@@ -107,8 +108,7 @@ def _facts(step: PlannedStep) -> Iterator[str]:
 
 
 def _some(names: list[str]) -> str:
-    rest = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(shortened(name, _LONGEST_TEXT) for name in names[:_MOST_NAMES]) + rest
+    return some_of([shortened(name, _LONGEST_TEXT) for name in names], _MOST_NAMES)
 
 
 def _brief(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Self
 
 from farm.attempts import Verdict
@@ -11,6 +10,7 @@ from farm.guards.post import Reader
 from farm.guards.rules import Rule
 from farm.steps.failures import Failure
 from farm.steps.workbench import Workbench
+from farm.wording import some_of
 
 _NAMED, _NAMED_IN_EXCERPT = 5, 100
 
@@ -71,8 +71,8 @@ def of_readers(reader: Reader, written: Mapping[str, str], rule: Rule, *, by_han
 
 
 def listed(changes: Mapping[str, str]) -> str:
-    named = (shown(os.fsencode(path)) + (f" ({how})" if how else "") for path, how in sorted(changes.items()))
-    return ", ".join(islice(named, _NAMED)) + (f" and {len(changes) - _NAMED:,} more" if len(changes) > _NAMED else "")
+    named = [shown(os.fsencode(path)) + (f" ({how})" if how else "") for path, how in sorted(changes.items())]
+    return some_of(named, _NAMED)
 
 
 def _lines(changes: Mapping[str, str]) -> list[str]:

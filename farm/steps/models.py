@@ -23,6 +23,7 @@ from farm.steps.reporting import take_report
 from farm.steps.supervision import SupervisedDialogue
 from farm.steps.values import NotJson, parse_json, unfenced
 from farm.steps.workbench import Workbench
+from farm.wording import some_of
 
 _LOGGED_FILES = 20
 
@@ -38,8 +39,7 @@ def ask_model(step: ModelStep, bench: Workbench) -> str:
     dialogue = as_its_profile(step, bench, _converse)
     reply = take_report(step, dialogue, bench, deadline) if step.report else _reply(dialogue, bench)
     if changed := files.changed():
-        more = f" and {len(changed) - _LOGGED_FILES:,} more" if changed[_LOGGED_FILES:] else ""
-        bench.note(f"[farm] the agent wrote {', '.join(changed[:_LOGGED_FILES])}{more}")
+        bench.note(f"[farm] the agent wrote {some_of(changed, _LOGGED_FILES)}")
     if step.report:
         return reply
     try:
