@@ -6,12 +6,12 @@ from pydantic import Field
 from sqlalchemy import Engine
 
 from farm import limits
-from farm.adapters.trackers.settings import FORGES
+from farm.adapters.trackers.settings import BEADS, FORGES
 from farm.adapters.trackers.tracker import Refused, storable
 from farm.flows.problems import quoted
 from farm.journal import ticket_queries, tickets
 from farm.records import Record
-from farm.ticketing.local_tracker import LocalTracker
+from farm.ticketing.local_tracker import LocalTracker, check_label, check_title
 from farm.ticketing.trackers import Connected
 
 
@@ -79,24 +79,18 @@ class Editing:
 
 def _built_in(repo: Connected, deed: str) -> LocalTracker:
     if not isinstance(repo.tracker, LocalTracker):
-        where = (
-            "with `bd`"
-            if repo.kind == "beads"
-            else f"among the issues of {repo.url}"
-            if repo.kind in FORGES
-            else "there"
-        )
+        ways = {BEADS: "with `bd`", **dict.fromkeys(FORGES, f"among the issues of {repo.url}")}
+        where = ways.get(repo.kind, "there")
         raise Refused(f"the tickets of {repo.name} are in {repo.kind}, and not in the built-in tracker; {deed} {where}")
     return repo.tracker
 
 
 def _check(tracker: LocalTracker, changes: Changes) -> None:
-    if changes.title is not None and not changes.title.strip():
-        raise Refused("a ticket needs a title")
+    if changes.title is not None:
+        check_title(changes.title)
     if changes.status is not None and (objections := tracker.objections([changes.status], [])):
         raise Refused(objections[0])
     for label in changes.labels:
-        if not label.strip() or not label.isprintable() or len(label) > limits.NAME_CHARACTERS:
-            raise Refused(f"{quoted(label)} cannot be a label: use 1 to {limits.NAME_CHARACTERS} visible characters")
+        check_label(label)
         if label in changes.remove_labels:
             raise Refused(f"the label {quoted(label)} is both given and taken off; choose one")

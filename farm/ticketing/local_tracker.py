@@ -27,15 +27,11 @@ class LocalTracker(Tracker):
         self._known = (*BEADS, *(status for status in more_statuses if not among(status, BEADS)))
 
     def new_ticket(self, title: str, body: str = "", labels: Collection[str] = (), status: str | None = None) -> Ticket:
-        if not title.strip():
-            raise Refused("a ticket needs a title")
+        check_title(title)
         if max(len(title), len(body)) > limits.TICKET_TEXT_CHARACTERS:
             raise Refused(f"a ticket's title or body is over the limit of {limits.TICKET_TEXT_CHARACTERS} characters")
         for label in labels:
-            if not label.strip() or not label.isprintable() or len(label) > limits.NAME_CHARACTERS:
-                raise Refused(
-                    f"{quoted(label)} cannot be a label: use 1 to {limits.NAME_CHARACTERS} visible characters"
-                )
+            check_label(label)
         if not (known := among(status or USUAL.open, self._known)):
             raise Refused(self._unknown(status or ""))
         names = sorted({label.strip() for label in labels})
@@ -119,6 +115,16 @@ class LocalTracker(Tracker):
                 yield connection
         except DBAPIError as error:
             raise TrackerError(f"cannot use Postgres: {cause_of(error)}") from None
+
+
+def check_title(title: str) -> None:
+    if not title.strip():
+        raise Refused("a ticket needs a title")
+
+
+def check_label(label: str) -> None:
+    if not label.strip() or not label.isprintable() or len(label) > limits.NAME_CHARACTERS:
+        raise Refused(f"{quoted(label)} cannot be a label: use 1 to {limits.NAME_CHARACTERS} visible characters")
 
 
 def _ticket(row: RowMapping) -> Ticket:
