@@ -99,8 +99,7 @@ def list_repositories(as_json: AsJson = False) -> None:
     elif not found:
         typer.echo("No repository yet. Add one with `farm repo add NAME PATH_OR_URL`.")
     else:
-        rows = [(it["name"], _tracker(it), it["cli"] or "-", it["base"] or "(default)", it["url"]) for it in found]
-        print_table(("NAME", "TRACKER", "CLI", "BASE", "URL"), rows)
+        print_table(("NAME", "TRACKER", "PROJECT", "FORGE", "CLI", "BASE", "URL"), [_row(it) for it in found])
 
 
 @app.command()
@@ -114,6 +113,11 @@ def remove(name: Name, as_json: AsJson = False) -> None:
         print_document(removed)
     else:
         typer.echo(f"Removed {name}.")
+
+
+def _row(repo: dict[str, Any]) -> tuple[str, ...]:
+    optional = (repo[key] or "-" for key in ("project", "forge", "cli"))
+    return repo["name"], _tracker(repo), *optional, repo["base"] or "(default)", repo["url"]
 
 
 def _tracker(repo: dict[str, Any]) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection
 
-from farm.adapters.forges.settings import forge_of
 from farm.adapters.trackers.settings import FORGES
 from farm.checkouts.repositories import Source
+from farm.coordinator.forge_access import forge_settings
 from farm.coordinator.requests import Conflict
 from farm.engine import entries
 from farm.engine.state import RunState
@@ -69,7 +69,8 @@ def require_forge(connection: Connection, flow: Flow, repo: str | None, remedy: 
         raise Conflict(f"{opens}, and so needs a repository; {remedy}")
     if (row := repositories.named(connection, repo)) is None:
         raise Conflict(f"{opens}, but no repository is named {quoted(repo)}; `farm repo add` adds one")
-    if not forge_of(row["tracker"], url := Source.of(row["url"]).url, row["settings"]):
+    if not forge_settings(row):
+        url = Source.of(row["url"]).url
         raise Conflict(
             f"{opens}, but farm does not know where those of {repo} are; add it again with its other options, as in "
             f"`farm repo add {repo} {url} --set forge=KIND`, where KIND is {either(FORGES)}"

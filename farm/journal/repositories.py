@@ -6,34 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping, any_, delete, literal, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from farm.adapters.forges.settings import forge_of
-from farm.adapters.trackers.address import Address
-from farm.adapters.trackers.github.login import login_at
-from farm.adapters.trackers.settings import FORGE, GITHUB, Unsaid
-from farm.checkouts.repositories import Source
 from farm.journal.tables import repositories, walks, workflows
 from farm.journal.walks import IS_OPEN
-
-
-def forge_address(row: RowMapping | Mapping[str, Any]) -> tuple[str, Address] | None:
-    """With its kind."""
-    url = Source.of(row["url"]).url
-    if not (forge := forge_of(row["tracker"], url, row["settings"])):
-        return None
-    try:
-        return forge[0], Address.of(forge[0], url, forge[1])
-    except Unsaid as lack:
-        raise Unsaid(lack.what, f"{FORGE}.{lack.setting}") from None
-
-
-def source_of(row: RowMapping | Mapping[str, Any]) -> Source:
-    """With the login in its URL, or else its forge's token."""
-    source = Source.of(row["url"])
-    if source.login or not (forge := forge_address(row)):
-        return source
-    kind, address = forge
-    token = login_at(address).token if kind == GITHUB else address.token
-    return Source(source.url, address.git_login(source.url, token))
 
 
 def add_unless_taken(connection: Connection, row: Mapping[str, Any]) -> None:

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from farm import protocol
-from farm.adapters.trackers.linear.oauth import CALLBACK
+from farm.adapters.trackers.linear.settings import CALLBACK
 from farm.tokens import OWNER, Role
 
 _OPEN_PATHS = frozenset({"/healthz", "/readyz", CALLBACK, "/login", "/static/farm.css", "/static/icon.svg"})

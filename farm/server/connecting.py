@@ -3,7 +3,6 @@
 import hashlib
 import secrets
 from collections.abc import Callable
-from contextlib import closing
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
@@ -13,9 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from farm import limits
 from farm.adapters.trackers.credentials import RESTART, Account
-from farm.adapters.trackers.linear import oauth
-from farm.adapters.trackers.linear.api import account_of
-from farm.adapters.trackers.linear.tracker import LinearTracker
+from farm.adapters.trackers.linear.settings import CALLBACK, CLIENT_ID, CLIENT_SECRET, account_of
 from farm.adapters.trackers.settings import LINEAR, BadSetting
 from farm.adapters.trackers.tracker import TrackerError
 from farm.checkouts.repositories import checked_name
@@ -24,7 +21,7 @@ from farm.errors import FarmError
 from farm.flows.problems import printable
 from farm.journal import installations, repositories
 from farm.server.access import Operator
-from farm.ticketing.installations import app_of, name_of, store
+from farm.ticketing.installations import app_of
 from farm.ticketing.trackers import NoSuchRepository
 from farm.ticketing.vault import derived
 
@@ -34,33 +31,23 @@ _LAPSED = "the link is used or has lapsed; type `farm repo connect` again"
 Word = Annotated[str, Query(max_length=2048)]
 
 
-class _Fresh:
-    """A login that is tried before it is stored."""
-
-    name = "the app's scopes"
-
-    def __init__(self, tokens: oauth.Tokens) -> None:
-        self.header: Callable[[], str] = lambda: f"Bearer {tokens.access_token}"
-
-    def renew(self, refused: str) -> bool:
-        return False
-
-
 class Connecting:
     def __init__(self, database: Engine, public_url: str | None, poke: Callable[[str], None]) -> None:
         self._database, self._public_url, self._poke = database, public_url, poke
         self.router = router = APIRouter()
         router.post("/api/repositories/{name}/connections")(self.begin)
         router.get("/api/connections/{id}")(self.outcome)
-        router.get(oauth.CALLBACK, include_in_schema=False)(self.callback)
+        router.get(CALLBACK, include_in_schema=False)(self.callback)
 
     def begin(self, _: Operator, name: str, request: Request) -> dict[str, str]:
+        from farm.adapters.trackers.linear.oauth import consent_url
+
         state, now = secrets.token_urlsafe(32), now_ms()
-        redirect = (self._public_url or str(request.base_url)).rstrip("/") + oauth.CALLBACK
+        redirect = (self._public_url or str(request.base_url)).rstrip("/") + CALLBACK
         try:
             account = self._app(checked_name(name))[1]
-            account.secret(oauth.CLIENT_SECRET)
-            url = oauth.consent_url(account, redirect, state, _verifier(state))
+            account.secret(CLIENT_SECRET)
+            url = consent_url(account, redirect, state, _verifier(state))
         except TrackerError as error:
             raise BadSetting(str(error)) from None
         with self._database.connect() as connection:
@@ -97,24 +84,14 @@ class Connecting:
 
     def _install(self, consent: RowMapping, state: str, code: str) -> str:
         """Returns the app's name in Linear."""
+        from farm.adapters.trackers.linear.oauth import exchange
+        from farm.ticketing.linear_login import install
+
         if not code:
             raise FarmError("the installation was not allowed in Linear")
-        account = self._app(consent["repo"])[1]
-        tokens = oauth.exchange(account, code, consent["redirect"], _verifier(state))
-        with self._database.connect() as connection:
-            sharing = [row for row in repositories.listed(connection) if app_of(row) == account]
-            old = installations.named(connection, name_of(account))
-        with closing(LinearTracker(self._app(consent["repo"])[0]["settings"], _Fresh(tokens))) as tracker:
-            tracker.check_access()
-            me = tracker.workspace.me
-        if old and old["user_id"] != me.id and len(sharing) > 1:
-            raise FarmError(
-                "other repositories use this app in another workspace; "
-                "give this one variables of its own, with --set tokenVariable=FARM_LINEAR_OTHER_TOKEN"
-            )
-        with self._database.connect() as connection:
-            store(connection, account, tokens, me.id, printable(me.name))
-        return printable(me.name)
+        row, account = self._app(consent["repo"])
+        tokens = exchange(account, code, consent["redirect"], _verifier(state))
+        return install(self._database, row, account, tokens)
 
     def _app(self, name: str) -> tuple[RowMapping, Account]:
         with self._database.connect() as connection:
@@ -124,7 +101,7 @@ class Connecting:
         if row["tracker"] != LINEAR:
             raise TrackerError(f"only Linear is connected so; {name} has the tracker {row['tracker']}, and is ready")
         if (account := app_of(row)) is None:
-            names = " and ".join(map(account_of(row["settings"]).name_of, (oauth.CLIENT_ID, oauth.CLIENT_SECRET)))
+            names = " and ".join(map(account_of(row["settings"]).name_of, (CLIENT_ID, CLIENT_SECRET)))
             raise TrackerError(f"an API key needs no connecting. For an OAuth app, set {names}, and {RESTART}")
         return row, account
 

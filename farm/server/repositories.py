@@ -7,9 +7,11 @@ from fastapi import APIRouter
 from pydantic import Field
 from sqlalchemy import Connection, Engine, RowMapping
 
-from farm.adapters.trackers.settings import FORGES, GITEAS, LOCAL
+from farm.adapters.trackers.address import project_of
+from farm.adapters.trackers.settings import FORGES, GITEAS, JIRA, LOCAL
 from farm.checkouts.repositories import Repository, Source, checked_name, checked_ref, forget
 from farm.checkouts.store import Store
+from farm.coordinator.forge_access import forge_settings, source_of
 from farm.coordinator.requests import Conflict
 from farm.ids import RUN_ID
 from farm.journal import hearing, installations, repositories, walks
@@ -19,6 +21,7 @@ from farm.server.reading import NotFound
 from farm.server.snapshots import require_new_run
 from farm.ticketing.admission import Wanted, row_for, try_access
 from farm.ticketing.installations import app_of, name_of
+from farm.ticketing.trackers import NoSuchRepository
 
 _Report = dict[str, Any]
 _KEYS_NAMED = 5
@@ -108,9 +111,7 @@ class Repositories:
     def _opened(self, name: str, ref: str | None) -> tuple[Repository, str | None]:
         if (row := self._named(name)) is None:
             raise _unknown(name)
-        return Repository(self._store, name, repositories.source_of(row)), row["base"] if ref is None else checked_ref(
-            ref
-        )
+        return Repository(self._store, name, source_of(row)), row["base"] if ref is None else checked_ref(ref)
 
     def _named(self, name: str) -> RowMapping | None:
         with self._database.connect() as connection:
@@ -119,7 +120,17 @@ class Repositories:
 
 def _report(row: RowMapping) -> _Report:
     shown = {key: row[key] for key in ("name", "url", "base", "tracker", "cli", "settings")}
-    return shown | {"url": Source.of(row["url"]).url}
+    url, forge = Source.of(row["url"]).url, forge_settings(row)
+    return shown | {"url": url, "project": _project(row["tracker"], url, row["settings"]), "forge": forge and forge[0]}
+
+
+def _project(tracker: str, url: str, settings: dict[str, str]) -> str | None:
+    """Where in its tracker the tickets are."""
+    if tracker in FORGES:
+        return project_of(url, settings)
+    if tracker == JIRA:
+        return "/".join(settings[key].strip() for key in ("project", "component") if key in settings)
+    return settings.get("teams") or settings.get("beadsDir")
 
 
 def _connection(connection: Connection, row: RowMapping) -> _Report:
@@ -142,4 +153,4 @@ def _taken(name: str) -> Conflict:
 
 
 def _unknown(name: str) -> NotFound:
-    return NotFound(f"no repository is named {name}; `farm repo list` lists them, and `farm repo add` adds one")
+    return NotFound(str(NoSuchRepository(name)))

@@ -10,17 +10,17 @@ from pydantic import Field
 from sqlalchemy import Engine, RowMapping
 
 from farm import limits
-from farm.adapters.trackers import beads, settings
+from farm.adapters.trackers import settings
 from farm.adapters.trackers.address import Address
-from farm.adapters.trackers.jira.api import Site
-from farm.adapters.trackers.linear import tracker as linear
+from farm.adapters.trackers.jira.settings import Site
+from farm.adapters.trackers.linear import settings as linear
 from farm.adapters.trackers.settings import BadSetting
 from farm.adapters.trackers.tracker import Tracker, TrackerError
 from farm.checkouts.git import Git, GitError
 from farm.checkouts.repositories import Repository, Source, checked_ref, git_for, refs_of
 from farm.checkouts.store import Store
+from farm.coordinator.forge_access import Row, forge_address
 from farm.flows.problems import either
-from farm.journal.repositories import forge_address
 from farm.records import Record
 from farm.ticketing.installations import NotConnected
 from farm.ticketing.trackers import Connected, connect
@@ -51,17 +51,32 @@ def row_for(name: str, wanted: Wanted, old: RowMapping | None) -> dict[str, Any]
     settings.check_settings(kind, wanted.settings)
     kept = {key: value for key, value in row["settings"].items() if key in settings.keys_of(kind)}
     given = {key: value for key, value in (kept | wanted.settings).items() if value.strip()}
-    url, scope = Source.of(wanted.url).url, None
-    if kind in settings.FORGES:
-        scope = Address.of(kind, url, given).scope
-    elif kind == settings.LINEAR:
-        scope = linear.scope_of(given)
-    elif kind == settings.JIRA:
-        scope = Site.of(given).scope
-    elif kind == settings.BEADS:
-        given["beadsDir"] = beads.directory_of(given)
-        scope = f"beads {given['beadsDir']}"
+    if kind == settings.BEADS:
+        given["beadsDir"] = _beads_directory(given)
+    scope = _scope_of(kind, Source.of(wanted.url).url, given)
     return row | {"url": wanted.url, "tracker": kind, "settings": given, "scope": scope}
+
+
+def _scope_of(kind: str, url: str, given: Mapping[str, str]) -> str | None:
+    """Names its tickets, so that no two repositories have the same."""
+    if kind in settings.FORGES:
+        return Address.of(kind, url, given).scope
+    if kind == settings.LINEAR:
+        return linear.scope_of(given)
+    if kind == settings.JIRA:
+        return Site.of(given).scope
+    return f"beads {given['beadsDir']}" if kind == settings.BEADS else None
+
+
+def _beads_directory(given: Mapping[str, str]) -> str:
+    """With its links resolved, so that one directory is one scope."""
+    if not (directory := Path(given.get("beadsDir", ""))).is_absolute():
+        raise BadSetting("say where the tickets are on the coordinator's host: --set beadsDir=/path/to/.beads")
+    if not os.path.isdir(directory):  # noqa: PTH112 - it raises nothing
+        raise BadSetting(f"beadsDir: the coordinator's host has no directory {directory}; `bd init` makes one")
+    if os.path.isdir(directory / ".beads"):  # noqa: PTH112
+        raise BadSetting(f"beadsDir names the store itself; write {directory / '.beads'}")
+    return str(directory.resolve())
 
 
 def _checked_out_in(url: str) -> str | None:
@@ -73,7 +88,7 @@ def _checked_out_in(url: str) -> str | None:
     return checked_ref(name) if is_branch else None
 
 
-def try_access(store: Store, database: Engine, row: Mapping[str, Any], *, must_push: bool) -> list[str]:
+def try_access(store: Store, database: Engine, row: Row, *, must_push: bool) -> list[str]:
     """Changes nothing in the repository or its tracker. It returns warnings."""
     warnings = []
     with closing(repo := connect(database, row)):
@@ -85,9 +100,9 @@ def try_access(store: Store, database: Engine, row: Mapping[str, Any], *, must_p
             raise BadSetting(f"cannot use the tracker of {repo.name}: {error}") from None
         if settings.FORGE in row["settings"]:  # or else it is tried once a workflow needs it
             _try_forge(repo)
-            if (forge := forge_address(row)) and forge[1].project.lower() not in repo.url.lower():
+            if (forge := forge_address(row)) and forge.project.lower() not in repo.url.lower():
                 warnings.append(
-                    f"branches are pushed to {repo.url}, and pull requests need them in {forge[1].project}; "
+                    f"branches are pushed to {repo.url}, and pull requests need them in {forge.project}; "
                     "unless one mirrors the other, add the repository by the forge's git URL"
                 )
     try:

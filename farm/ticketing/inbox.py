@@ -73,7 +73,11 @@ class Inbox:
     def ears(self, sender: str) -> Iterator[Ear]:
         with self._database.connect() as connection:
             rows = repositories.listed(connection)
-        for repo in map(self._trackers.of_row, rows):
+        for row in rows:
+            try:
+                repo = self._trackers.of_row(row)
+            except TrackerError:
+                continue  # its polls say why, and the other repositories must still hear
             for (kind, of_forge), variable in repo.webhook_variables.items():
                 if kind == sender and (secret := os.environ.get(variable, "").strip()):
                     yield Ear(repo, secret, of_forge)

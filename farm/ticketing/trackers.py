@@ -9,24 +9,14 @@ from typing import Any
 from sqlalchemy import Engine, RowMapping
 
 from farm.adapters.forges.forge import Forge
-from farm.adapters.forges.gitea import GiteaForge
-from farm.adapters.forges.github import GitHubForge
-from farm.adapters.forges.settings import forge_of
 from farm.adapters.trackers import settings
-from farm.adapters.trackers.address import Address
-from farm.adapters.trackers.beads import BeadsTracker
 from farm.adapters.trackers.credentials import variable_in
-from farm.adapters.trackers.gitea import GiteaTracker
-from farm.adapters.trackers.github.tracker import GitHubTracker
-from farm.adapters.trackers.jira.tracker import JiraTracker
-from farm.adapters.trackers.linear.tracker import LinearTracker
-from farm.adapters.trackers.tracker import Refused, Tracker
-from farm.adapters.trackers.trust import Trust
+from farm.adapters.trackers.tracker import Refused, Tracker, TrackerError
 from farm.checkouts.repositories import Source
+from farm.coordinator.forge_access import Row, forge_settings, source_of
 from farm.flows.problems import either
 from farm.journal import repositories
-from farm.ticketing.installations import login_for
-from farm.ticketing.local_tracker import LocalTracker
+from farm.ticketing.adapters import forge_for, tracker_for
 from farm.tickets.model import Settings
 
 
@@ -80,7 +70,7 @@ class Trackers:
         self._known: dict[str, tuple[dict[str, Any], Connected]] = {}
 
     def of(self, name: str) -> Connected:
-        """Asks the database, and not the tracker."""
+        """Asks the database, and not the tracker. Raises `TrackerError`."""
         with self._database.connect() as connection:
             found = repositories.named(connection, name)
         if found is None:
@@ -93,7 +83,7 @@ class Trackers:
         with self._lock:
             if (known := self._known.get(name)) is None or known[0] != row:
                 # The old one is left open, since another thread may be in the middle of a request.
-                known = self._known[name] = row, connect(self._database, row)
+                known = self._known[name] = row, self._connect(row)
             return known[1]
 
     def close(self) -> None:
@@ -101,51 +91,38 @@ class Trackers:
             while self._known:
                 self._known.popitem()[1][1].close()
 
+    def _connect(self, row: Row) -> Connected:
+        try:
+            return connect(self._database, row)
+        except settings.BadSetting as lack:  # they were good when it was added, with the variables of that day
+            raise TrackerError(
+                f"{row['name']} relied on a FARM_..._URL that the coordinator no longer has; set that again, or {lack}"
+            ) from None
 
-def connect(database: Engine, row: Mapping[str, Any]) -> Connected:
+
+def connect(database: Engine, row: Row) -> Connected:
     return Connected(
         name=row["name"],
-        tracker=_tracker(database, row),
+        tracker=tracker_for(database, row),
         kind=row["tracker"],
         cli=row["cli"],
         task_config=settings.task_config_of(row["settings"]),
         poll_seconds=settings.poll_seconds(row["tracker"], row["settings"]),
         url=Source.of(row["url"]).url,
-        get_source=partial(repositories.source_of, row),
+        get_source=partial(source_of, row),
         base=row["base"],
-        forge=_forge(row),
+        forge=forge_for(row),
         watch_seconds=settings.poll_seconds(settings.FORGE, row["settings"]),
         steering=settings.steering_of(row["settings"]),
         webhook_variables=_webhook_variables(row),
     )
 
 
-def _webhook_variables(row: Mapping[str, Any]) -> dict[tuple[str, bool], str]:
+def _webhook_variables(row: Row) -> dict[tuple[str, bool], str]:
     senders = {False: (row["tracker"], row["settings"])}
-    if forge := forge_of(row["tracker"], Source.of(row["url"]).url, row["settings"]):
+    if forge := forge_settings(row):
         senders[True] = forge
     return {
         (kind, of_forge): variable_in(given, settings.WEBHOOK_SECRET, kind, "WEBHOOK_SECRET")
         for of_forge, (kind, given) in senders.items()
     }
-
-
-def _forge(row: Mapping[str, Any]) -> Forge | None:
-    match repositories.forge_address(row):
-        case kind, address:
-            return (GitHubForge if kind == settings.GITHUB else GiteaForge)(address)
-    return None
-
-
-def _tracker(database: Engine, row: Mapping[str, Any]) -> Tracker:
-    name, kind, given = row["name"], row["tracker"], row["settings"]
-    if kind in settings.FORGES:
-        adapter = GitHubTracker if kind == settings.GITHUB else GiteaTracker
-        return adapter(name, Address.of(kind, Source.of(row["url"]).url, given), Trust.of(given))
-    if kind == settings.LINEAR:
-        return LinearTracker(given, login_for(database, row))
-    if kind == settings.JIRA:
-        return JiraTracker(given)
-    if kind == settings.BEADS:
-        return BeadsTracker(given["beadsDir"])
-    return LocalTracker(database, name, settings.listed(given.get("statuses", "")))

@@ -9,6 +9,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from farm.checkouts.git import GitError
 from farm.checkouts.repositories import Repository
 from farm.checkouts.store import Store
+from farm.coordinator.forge_access import source_of
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import NotLeading, SubmitRun
 from farm.coordinator.runs import now_ms
@@ -80,7 +81,7 @@ class Starter:
             row = repositories.named(connection, added.repository)
         if row is None:
             raise GitError(f"the repository {added.repository} has been removed; add it again with `farm repo add`")
-        repository = Repository(self._store, added.repository, repositories.source_of(row))
+        repository = Repository(self._store, added.repository, source_of(row))
         return repository.start(run_id, added.ref or row["base"]).id
 
     def _note_failure(self, name: str, waiting: Stored, error: Exception) -> None:

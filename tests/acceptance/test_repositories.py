@@ -54,6 +54,8 @@ def test_a_name_is_taken_until_it_is_removed_and_its_runs_keep_their_files(farm,
         "tracker": "local",
         "cli": None,
         "settings": {},
+        "project": None,
+        "forge": None,
     }
     assert added in origin.json("repo", "list")
     assert "another repository" in origin.command("repo", "add", name, "..", status=2).stderr

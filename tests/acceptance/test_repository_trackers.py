@@ -84,8 +84,12 @@ def test_a_token_opens_the_tracker_and_git_is_stored_nowhere_and_a_repository_in
     assert cluster.command("repo", "add", "shop", project.url, "--tracker", "Gitea").stderr == ""
     assert "shop has these tickets already" in refusal(cluster, "PUT", "twin", **on_gitea)
     Project(cluster).command("repo", "add", "notes", ".", "--tracker", "beads", "--set", "beadsDir=../../.beads")
-    listing = [line.split()[:2] for line in cluster.command("repo", "list").stdout.splitlines()]
-    assert listing == [["NAME", "TRACKER"], ["notes", "beads"], ["shop", "gitea"]]
+    listing = [line.split()[:4] for line in cluster.command("repo", "list").stdout.splitlines()]
+    assert listing == [
+        ["NAME", "TRACKER", "PROJECT", "FORGE"],
+        ["notes", "beads", str(store.directory), "-"],
+        ["shop", "gitea", f"{USER}/{project.name}", "gitea"],
+    ]
     assert project.branches() == ["main"]
 
     cluster.command("workflow", "add", cluster.write(WORKFLOW))

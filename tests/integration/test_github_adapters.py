@@ -12,7 +12,7 @@ from farm.adapters.trackers.github.login import api_of, login_at
 from farm.adapters.trackers.github.tracker import GitHubTracker
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.adapters.trackers.trust import Trust
-from farm.journal.repositories import source_of
+from farm.coordinator.forge_access import source_of
 from farm.tickets.signals import Delivery
 from tests.support.github import APP_ID, FARM, STRANGER, TOKEN, WRITER, GitHub
 from tests.support.github_specs import published

@@ -10,7 +10,8 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from sqlalchemy import text
 
-from farm.adapters.trackers.linear.api import ApiKey, account_of
+from farm.adapters.trackers.linear.api import ApiKey
+from farm.adapters.trackers.linear.settings import account_of
 from farm.adapters.trackers.linear.tracker import LinearTracker
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.journal import repositories

@@ -13,7 +13,8 @@ from farm.adapters.trackers.beads import BeadsTracker
 from farm.adapters.trackers.gitea import GiteaTracker
 from farm.adapters.trackers.github.tracker import GitHubTracker
 from farm.adapters.trackers.jira.tracker import JiraTracker
-from farm.adapters.trackers.linear.api import ApiKey, account_of
+from farm.adapters.trackers.linear.api import ApiKey
+from farm.adapters.trackers.linear.settings import account_of
 from farm.adapters.trackers.linear.tracker import LinearTracker
 from farm.adapters.trackers.tracker import Refused, Tracker
 from farm.journal.database import migrate, open_database

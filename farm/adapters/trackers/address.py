@@ -19,25 +19,21 @@ _OVER_SSH = re.compile(
 
 @dataclass(frozen=True)
 class Address:
+    kind: str
     account: Account
     project: str  # owner/name
 
     @classmethod
     def of(cls, kind: str, git_url: str, settings: Mapping[str, str]) -> "Address":
         """`git_url` is without its login."""
-        server = project = ""
-        if found := _OVER_HTTP.fullmatch(git_url):
-            server, project = found.groups()
-        elif found := _OVER_SSH.fullmatch(git_url):
-            server, project = f"https://{found[1] or found[2]}", found[3]
+        server, project = _server_and_project(git_url)[0], project_of(git_url, settings)
         if kind == GITHUB:
             account = Account.of(kind, settings, server or "https://github.com", r"https://github\.com", "/api/v3")
         else:
             account = Account.of(kind, settings, server, api="/api/v1")
-        project = settings.get("repository", project).strip()
         if not re.fullmatch(_PROJECT, project, re.ASCII):
             raise Unsaid(f"which repository on {kind} is meant", "repository=OWNER/NAME")
-        return cls(account, project)
+        return cls(kind, account, project)
 
     @property
     def server(self) -> str:
@@ -67,3 +63,15 @@ class Address:
             return "x-access-token", token()
         except TrackerError:
             return None
+
+
+def project_of(git_url: str, settings: Mapping[str, str]) -> str:
+    return settings.get("repository", _server_and_project(git_url)[1]).strip()
+
+
+def _server_and_project(git_url: str) -> tuple[str, str]:
+    if found := _OVER_HTTP.fullmatch(git_url):
+        return found[1], found[2]
+    if found := _OVER_SSH.fullmatch(git_url):
+        return f"https://{found[1] or found[2]}", found[3]
+    return "", ""

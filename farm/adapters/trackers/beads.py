@@ -6,13 +6,12 @@ import re
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from farm import limits
-from farm.adapters.trackers.settings import BadSetting
 from farm.adapters.trackers.statuses import BEADS, USUAL, among, is_claimed, unknown
 from farm.adapters.trackers.tracker import Comment, NoTransition, Refused, Tracker, TrackerError, storable
 from farm.flows.problems import printable, quoted, shortened
@@ -44,17 +43,6 @@ class _Issue(Record):
 class _Comment(Record):
     author: str = ""
     text: str
-
-
-def directory_of(settings: Mapping[str, str]) -> str:
-    """With its links resolved, so that one directory is one scope."""
-    if not (given := Path(settings.get("beadsDir", ""))).is_absolute():
-        raise BadSetting("say where the tickets are on the coordinator's host: --set beadsDir=/path/to/.beads")
-    if not os.path.isdir(given):  # noqa: PTH112 - it raises nothing
-        raise BadSetting(f"beadsDir: the coordinator's host has no directory {given}; `bd init` makes one")
-    if os.path.isdir(given / ".beads"):  # noqa: PTH112
-        raise BadSetting(f"beadsDir names the store itself; write {given / '.beads'}")
-    return str(given.resolve())
 
 
 class BeadsTracker(Tracker):

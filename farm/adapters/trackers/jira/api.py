@@ -3,8 +3,7 @@
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -12,9 +11,8 @@ from typing import Any
 from pydantic import ConfigDict, Field, TypeAdapter
 from pydantic.alias_generators import to_camel
 
-from farm.adapters.trackers.credentials import Account, normal
 from farm.adapters.trackers.http import JsonApi, Reply
-from farm.adapters.trackers.settings import JIRA, BadSetting
+from farm.adapters.trackers.jira.settings import Site
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.flows.problems import quoted
 from farm.records import Record
@@ -91,24 +89,6 @@ class _Found(Shape):
 
 _FOUND, _ISSUE, _COMMENTS, _USER = TypeAdapter(_Found), TypeAdapter(Issue), TypeAdapter(Comments), TypeAdapter(User)
 FIELDS = ("summary", "description", "status", "issuetype", "labels", "components", "assignee", "issuelinks", "parent")
-
-
-@dataclass(frozen=True)
-class Site:
-    account: Account
-    project: str
-    component: str
-
-    @classmethod
-    def of(cls, settings: Mapping[str, str]) -> "Site":
-        account = Account.of(JIRA, settings, "", public=r"https://[\w-]+\.atlassian\.net", api="/rest/api/3")
-        if not re.fullmatch(r"[A-Z][A-Z0-9_]*", project := settings.get("project", "").strip().upper()):
-            raise BadSetting("say whose tickets are meant, by the key that begins their names: --set project=SHOP")
-        return cls(account, project, settings.get("component", "").strip())
-
-    @property
-    def scope(self) -> str:
-        return f"jira {normal(self.account.server)}/{self.project}/{self.component}".lower().removesuffix("/")
 
 
 class JiraApi(JsonApi):

@@ -7,8 +7,9 @@ from urllib.parse import urlencode
 
 from pydantic import TypeAdapter
 
-from farm.adapters.trackers.jira.api import FIELDS, Issue, JiraApi, Shape, Site, Status, User, jql_text
+from farm.adapters.trackers.jira.api import FIELDS, Issue, JiraApi, Shape, Status, User, jql_text
 from farm.adapters.trackers.jira.reading import from_adf
+from farm.adapters.trackers.jira.settings import Site
 from farm.adapters.trackers.jira.signals import Signals, key_in
 from farm.adapters.trackers.jira.writing import to_adf
 from farm.adapters.trackers.settings import STATUS_DEFAULTS

@@ -10,11 +10,9 @@ from pydantic.alias_generators import to_camel
 
 from farm.adapters.trackers.credentials import Account
 from farm.adapters.trackers.http import JsonApi, Reply, seconds_in
-from farm.adapters.trackers.settings import LINEAR
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.records import Record
 
-SERVER = "https://api.linear.app"
 PAGE = "pageInfo { hasNextPage endCursor }"
 
 _LEAST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 1, 60  # its allowance refills steadily, long before the reset
@@ -79,10 +77,6 @@ class _Page(Shape, Generic[S]):
 
 
 _ANSWER = TypeAdapter(_Answer)
-
-
-def account_of(settings: Mapping[str, str]) -> Account:
-    return Account.of(LINEAR, settings, SERVER, public=r"https://api\.linear\.app", api="/graphql")
 
 
 class LinearApi:

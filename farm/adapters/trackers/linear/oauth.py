@@ -9,12 +9,9 @@ from pydantic import Field, TypeAdapter
 
 from farm.adapters.trackers.credentials import Account
 from farm.adapters.trackers.http import JsonApi
-from farm.adapters.trackers.linear.api import SERVER
+from farm.adapters.trackers.linear.settings import CLIENT_ID, CLIENT_SECRET, SERVER
 from farm.adapters.trackers.tracker import TrackerError
 from farm.records import Record
-
-CLIENT_ID, CLIENT_SECRET = "CLIENT_ID", "CLIENT_SECRET"  # the ends of their variables' names
-CALLBACK = "/oauth/linear/callback"
 
 _SCOPES = "read,write,app:assignable,app:mentionable"
 

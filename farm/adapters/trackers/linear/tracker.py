@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 
-from farm.adapters.trackers.linear.api import Exists, LinearApi, Login, Missing, Shape, account_of
+from farm.adapters.trackers.linear.api import Exists, LinearApi, Login, Missing, Shape
 from farm.adapters.trackers.linear.ids import own_id
 from farm.adapters.trackers.linear.issues import Issues, part_of_issue
+from farm.adapters.trackers.linear.settings import account_of, teams_of
 from farm.adapters.trackers.linear.signals import EVENTS, Signals
 from farm.adapters.trackers.linear.workspace import USER, User, Workspace
-from farm.adapters.trackers.settings import BadSetting, listed
 from farm.adapters.trackers.statuses import among, is_claimed, unknown
 from farm.adapters.trackers.tracker import Comment, NoTransition, Refused, Tracker, marker_of, storable
 from farm.adapters.trackers.trust import Trust
@@ -32,18 +32,6 @@ class _Comment(Shape):
     body: str
     created_at: datetime
     user: User | None = None
-
-
-def teams_of(settings: Mapping[str, str]) -> list[str]:
-    if not (teams := listed(settings.get("teams", ""))):
-        raise BadSetting("say whose issues are meant, by the keys that begin their names: --set teams=ENG,OPS")
-    return teams
-
-
-def scope_of(settings: Mapping[str, str]) -> str:
-    """Another workspace, whose teams may have the same keys, has other variables."""
-    account = account_of(settings)
-    return "\n".join(sorted(f"linear {account.server} {account.variable}/{it}".lower() for it in teams_of(settings)))
 
 
 class LinearTracker(Tracker):

@@ -1,0 +1,38 @@
+"""What a repository's row says of its forge, and the login that git gets from that."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from farm.adapters.forges.settings import forge_of
+from farm.adapters.trackers.address import Address
+from farm.adapters.trackers.settings import FORGE, GITHUB, Unsaid
+from farm.checkouts.repositories import Source
+
+Row = Mapping[Any, Any]  # of the repositories' table, as it is or is about to be stored
+
+
+def forge_settings(row: Row) -> tuple[str, dict[str, str]] | None:
+    """With its kind."""
+    return forge_of(row["tracker"], Source.of(row["url"]).url, row["settings"])
+
+
+def forge_address(row: Row) -> Address | None:
+    if not (forge := forge_settings(row)):
+        return None
+    kind, settings = forge
+    try:
+        return Address.of(kind, Source.of(row["url"]).url, settings)
+    except Unsaid as lack:
+        raise Unsaid(lack.what, f"{FORGE}.{lack.setting}") from None
+
+
+def source_of(row: Row) -> Source:
+    """With the login in its URL, or else its forge's token."""
+    source = Source.of(row["url"])
+    if source.login or not (address := forge_address(row)):
+        return source
+    if address.kind != GITHUB:
+        return Source(source.url, address.git_login(source.url, address.token))
+    from farm.adapters.trackers.github.login import login_at
+
+    return Source(source.url, address.git_login(source.url, login_at(address).token))
