@@ -16,7 +16,9 @@ from farm.errors import FarmError
 
 NAME, EMAIL = "farm", "farm@localhost"
 
+GITLINK = b"160000"  # the mode of a submodule's entry
 _OLDEST = (2, 38)  # the first that merges without a work tree
+HOW_TO_GET_GIT = "install git {}.{} or later".format(*_OLDEST)
 _CONFIGURATION = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -68,11 +70,16 @@ def launch_here(argv: Sequence[str], env: Mapping[str, str], cwd: Path, streams:
 @cache
 def find_git() -> str:
     if not (path := shutil.which("git")):
-        raise GitError("git is not on the PATH; install git 2.38 or later")
+        raise GitError(f"git is not on the PATH; {HOW_TO_GET_GIT}")
     said = subprocess.run([path, "version"], capture_output=True, text=True, check=False).stdout.strip()
-    if tuple(map(int, re.findall(r"\d+", said)[:2])) < _OLDEST:
-        raise GitError(f"{path} is too old ({said}); install git 2.38 or later")
+    if is_too_old(said):
+        raise GitError(f"{path} is too old ({said}); {HOW_TO_GET_GIT}")
     return str(Path(path).absolute())
+
+
+def is_too_old(version: str) -> bool:
+    """By what `git version` prints."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST
 
 
 @dataclass(frozen=True)
@@ -150,6 +157,31 @@ class Git:
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         return env | dict(self.env)
 
+    def id_of(self, name: str) -> str | None:
+        """None if nothing has that name."""
+        return self.ask("rev-parse", "--quiet", "--verify", name).stdout.decode().strip() or None
+
+    def current_branch(self) -> str | None:
+        """Its full name, even before its first commit. None if HEAD is detached."""
+        return os.fsdecode(self.ask("symbolic-ref", "--quiet", "HEAD").stdout).removesuffix("\n") or None
+
+    def tree_of(self, commit: str) -> str:
+        return self.text("rev-parse", f"{commit}^{{tree}}")
+
+    def reaches(self, commit: str, ancestor: str) -> bool:
+        return commit == ancestor or self.ask("merge-base", "--is-ancestor", ancestor, commit).code == 0
+
+    def any_reaches(self, commits: Collection[str], ancestor: str) -> bool:
+        beyond = lines([ancestor, *(f"^{commit}" for commit in commits)])
+        return bool(commits) and not self.run("rev-list", "--max-count=1", "--stdin", input=beyond)
+
+    def are_related(self, one: str, other: str) -> bool:
+        return self.ask("merge-base", one, other).code == 0
+
+    def first_submodule(self, tree: str) -> bytes | None:
+        entries = records(self.run("ls-tree", "-rdz", tree))
+        return next((entry.partition(b"\t")[2] for entry in entries if entry.startswith(GITLINK)), None)
+
     def pack(self, wanted: Iterable[str], haves: Iterable[str], into: IO[bytes]) -> None:
         """Writes, from its start, a pack of all that `wanted` reach and `haves` do not. All must be present here."""
         known = list(haves)
@@ -175,6 +207,11 @@ def make_bare(path: Path) -> None:
 def forget_settings(path: Path) -> None:
     """Of a directory from `make_bare`, which has none unless a step planted them."""
     (path / "config").unlink(missing_ok=True)
+
+
+def names_clash(one: str, other: str) -> bool:
+    """To git a ref's name is a path, so none can lie inside another."""
+    return f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")
 
 
 def lines(items: Iterable[str]) -> bytes:

@@ -24,7 +24,7 @@ class Joiner:
         if not head or tree != self.tree_of(head):
             head = self._commit(tree, message, *filter(None, [head]))
         left = state.refs.get(f"refs/heads/{self._branch}")
-        if not left or self.reaches(head, left):
+        if not left or self._git.reaches(head, left):
             return head
         # HEAD has left the ticket's branch, which is no reason to lose what is on that.
         try:
@@ -42,7 +42,7 @@ class Joiner:
             return self._merge(ours, tip)
         if not (people := self._people_in(tip, ours)):
             return ours
-        if not all(self.reaches(people[0], other) for other in people[1:]):
+        if not all(self._git.reaches(people[0], other) for other in people[1:]):
             return self._merge(ours, tip)
         # Farm's commits on top of the person's may go, but only those that the agent saw and chose to drop.
         first, second = (people[0], tip) if tip == known else (tip, people[0])
@@ -56,27 +56,24 @@ class Joiner:
             return 0
         return len(set(self._beyond(joined, *filter(None, had))) - set(self._ledger.merges))
 
-    def reaches(self, commit: str, ancestor: str) -> bool:
-        return commit == ancestor or self._git.ask("merge-base", "--is-ancestor", ancestor, commit).code == 0
-
     def tree_of(self, commit: str) -> str:
         if commit not in self._trees:
-            self._trees[commit] = self._git.text("rev-parse", f"{commit}^{{tree}}")
+            self._trees[commit] = self._git.tree_of(commit)
         return self._trees[commit]
 
     def _join_person(self, ours: str, tip: str, known: str | None) -> str:
-        if not known or known == tip or self.reaches(tip, ours) or self._people_in(known, ours):
+        if not known or known == tip or self._git.reaches(tip, ours) or self._people_in(known, ours):
             return self._merge(ours, tip)
-        if self.reaches(tip, known) and (self.reaches(ours, known) or self.reaches(ours, tip)):
+        if self._git.reaches(tip, known) and (self._git.reaches(ours, known) or self._git.reaches(ours, tip)):
             return self._merge(ours, tip)
         # One side has rewritten history, so ancestry no longer tells what each has changed.
         tree, conflicts = merge_trees(self._git, *map(self.tree_of, (known, ours, tip)))
         return self._merged(tree, conflicts, ours, tip)
 
     def _merge(self, ours: str, theirs: str) -> str:
-        if self.reaches(ours, theirs):
+        if self._git.reaches(ours, theirs):
             return ours
-        if self.reaches(theirs, ours):
+        if self._git.reaches(theirs, ours):
             return theirs
         return self._merged(*merge_commits(self._git, ours, theirs), ours, theirs)
 

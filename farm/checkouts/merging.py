@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from farm.checkouts.git import Git, lines, records, shown
+from farm.checkouts.git import Git, records, shown
 from farm.checkouts.snapshot import CARRIED_CONFIG, EMPTY_TREE, State, as_excludes, commit_of
 from farm.wording import some_of
 
@@ -90,16 +90,9 @@ def _can_leave(git: Git, base: State, away: State, merged: State) -> bool:
     """Not if that side's commits would be on no ref, or its switch took the base's commits out of the files."""
     if not away.head or away.head == base.head:
         return True
-    if away.branch != base.branch and _has_more(git, base.head, [away.head]):
+    if away.branch != base.branch and base.head and not git.reaches(away.head, base.head):
         return away.head == merged.head
-    return bool(away.branch) or not _has_more(git, away.head, [merged.head, *merged.refs.values()])
-
-
-def _has_more(git: Git, commit: str | None, others: list[str | None]) -> bool:
-    if not commit:
-        return False
-    revisions = lines([commit, *(f"^{other}" for other in others if other)])
-    return bool(git.run("rev-list", "--max-count=1", "--stdin", input=revisions))
+    return bool(away.branch) or git.any_reaches([*filter(None, [merged.head]), *merged.refs.values()], away.head)
 
 
 def _shown_ref(name: str) -> str:
@@ -111,7 +104,7 @@ def _changed(base: T, ours: T, theirs: T) -> T:
 
 
 def _tree_of(git: Git, commit: str | None) -> str:
-    return git.text("rev-parse", f"{commit}^{{tree}}") if commit else EMPTY_TREE
+    return git.tree_of(commit) if commit else EMPTY_TREE
 
 
 def merge_trees(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:

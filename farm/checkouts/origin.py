@@ -4,12 +4,12 @@ No lock that others need is held across the network. So what arrives has no ref 
 found whole. If `farm gc` prunes it in between, the sync fails and is tried again.
 """
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from farm import limits
 from farm.checkouts.git import GitError
+from farm.checkouts.host_refs import branch_in, is_commit_id, list_refs, spellings_of
 from farm.checkouts.repositories import FETCHING, Source, git_for, refs_of
 from farm.checkouts.store import NotWhole, Store
 
@@ -30,32 +30,26 @@ class Origin:
         self._asking = git_for(store, source, limits.REPOSITORY_ANSWER_SECONDS)
 
     def tip_of(self, branch: str) -> str | None:
-        return self._list(f"refs/heads/{branch}")[0].get(f"refs/heads/{branch}")
+        ref = f"refs/heads/{branch}"
+        return list_refs(self._asking, self._url, ref).commits.get(ref)
 
     def list(self, branch: str) -> Listing:
-        ref, base = f"refs/heads/{branch}", self.base
-        names = [base, f"refs/heads/{base}", f"refs/tags/{base}"] if base else ["HEAD"]
-        commits, targets = self._list(ref, *names, *(f"{name}^{{}}" for name in names))
-        if base and re.fullmatch("[0-9a-fA-F]{40}", base):
-            return Listing(commits.get(ref), base.lower(), None)
-        name = next((name for name in names if name in commits), names[0])
-        target = targets.get(name, name)
-        if target == ref:
+        ref = f"refs/heads/{branch}"
+        listed = list_refs(self._asking, self._url, ref, *spellings_of(self.base))
+        if self.base and is_commit_id(self.base):
+            return Listing(listed.commits.get(ref), self.base.lower(), None)
+        base, base_ref = listed.find(self.base)
+        if base_ref == ref:
             raise GitError(f"{branch} is its base, which farm never writes to")
-        base_name = target.removeprefix("refs/heads/") if target.startswith("refs/heads/") else None
-        return Listing(commits.get(ref), commits.get(f"{name}^{{}}") or commits.get(name), base_name)
+        return Listing(listed.commits.get(ref), base, branch_in(base_ref))
 
     def fetch_base(self, commit: str) -> None:
         """Tickets that want the same new commit wait for one download, and others for nothing."""
         git, ref = self._store.git, f"{refs_of(self._name)}/base"
-
-        def is_here() -> bool:
-            return git.ask("rev-parse", "--quiet", "--verify", ref).stdout.decode().strip() == commit
-
-        if is_here():
+        if git.id_of(ref) == commit:
             return
         with self._store.locked(f"base-{self._name}"):
-            if is_here():
+            if git.id_of(ref) == commit:
                 return
             self._fetch(commit, ())
             with self._store.unpruned():
@@ -81,15 +75,6 @@ class Origin:
     def _fetch(self, commit: str, haves: Iterable[str]) -> None:
         tips = (f"--negotiation-tip={it}" for it in (f"{refs_of(self._name)}/*", *haves))
         self._git.run("fetch", *FETCHING, *tips, "--", self._url, commit)
-
-    def _list(self, *names: str) -> tuple[dict[str, str], dict[str, str]]:
-        """The refs' commits, and the symbolic ones' targets."""
-        listed = self._asking.text("ls-remote", "--symref", "--", self._url, *names).splitlines()
-        pairs = [line.partition("\t")[::2] for line in listed]
-        commits = {name: value for value, name in pairs if not value.startswith("ref: ")}
-        if any(len(commit) != 40 for commit in commits.values()):
-            raise GitError("it is a SHA-256 repository, and farm carries only SHA-1 ones")
-        return commits, {name: value.removeprefix("ref: ") for value, name in pairs if value.startswith("ref: ")}
 
 
 def _cut_short() -> GitError:

@@ -54,11 +54,9 @@ def only_committed(root: Path, taken: Taken) -> Taken:
             f"{_WHY}, which would publish your uncommitted changes, such as those to {shown(changed[0][3:])}; "
             "commit them, or set them aside with `git stash`"
         )
-    for entry in records(git.run("ls-tree", "-rdz", state.head)):
-        if entry.startswith(b"160000"):
-            path = shown(entry.partition(b"\t")[2])
-            raise FarmError(f"{_WHY}, which farm cannot do in a repository with a submodule, such as {path}")
-    tree = git.text("rev-parse", f"{state.head}^{{tree}}")
+    if path := git.first_submodule(state.head):
+        raise FarmError(f"{_WHY}, which farm cannot do in a repository with a submodule, such as {shown(path)}")
+    tree = git.tree_of(state.head)
     state = State(tree=tree, repository=True, head=state.head, branch=state.branch, excludes=state.excludes)
     return replace(taken, id=snapshot.write(taken.git, state), state=state, untracked=(), nested=())
 
@@ -66,8 +64,6 @@ def only_committed(root: Path, taken: Taken) -> Taken:
 def count_unpushed(root: Path) -> int:
     """To `origin`, without which there is no telling."""
     git = git_of(root)
-    return (
-        int(git.text("rev-list", "--count", "HEAD", "--not", "--remotes=origin"))
-        if "origin" in git.text("remote").split()
-        else 0
-    )
+    if "origin" not in git.text("remote").split():
+        return 0
+    return int(git.text("rev-list", "--count", "HEAD", "--not", "--remotes=origin"))

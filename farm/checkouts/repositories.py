@@ -13,7 +13,8 @@ from urllib.parse import unquote
 
 from farm import limits
 from farm.checkouts import snapshot
-from farm.checkouts.git import Git, GitError, Streams, records, shown
+from farm.checkouts.git import Git, GitError, Streams, shown
+from farm.checkouts.host_refs import branch_in, is_commit_id, lack_of, list_refs, spellings_of
 from farm.checkouts.snapshot import State
 from farm.checkouts.store import START, Store
 from farm.checkouts.working_tree import CLONE_IN_SETUP, UsersGit
@@ -94,7 +95,7 @@ class Repository:
             remote_ref, branch = self._resolve(ref)
             with self._store.locked(f"repository-{self._name}"), self._store.unpruned():
                 head = self._fetch(remote_ref)
-                tree = self._store.git.text("rev-parse", f"{head}^{{tree}}")
+                tree = self._store.git.tree_of(head)
                 require_complete(self._store.git, tree)
                 yield State(tree=tree, repository=True, head=head, branch=branch)
         except GitError as error:
@@ -107,25 +108,20 @@ class Repository:
         tips = f"--negotiation-tip={self._refs}/*"
         self._git.run("fetch", *FETCHING, tips, "--", self._source.url, f"+{remote_ref}:{incoming}")
         # Git only warns of a history that is cut short, and sets no ref.
-        if not (head := git.ask("rev-parse", "--quiet", "--verify", f"{incoming}^{{commit}}").stdout.decode().strip()):
+        if not (head := git.id_of(f"{incoming}^{{commit}}")):
             raise GitError("it is a shallow clone; run `git fetch --unshallow` in it, or add its origin instead")
         git.run("update-ref", f"{self._refs}/last", head)
         return head
 
     def _resolve(self, ref: str | None) -> tuple[str, str | None]:
         """What to fetch, and the branch that the checkout is to be on."""
-        if ref and re.fullmatch("[0-9a-fA-F]{40}", ref):
+        if ref and is_commit_id(ref):
             return ref.lower(), None
-        names = [ref, f"refs/heads/{ref}", f"refs/tags/{ref}"] if ref else ["HEAD"]
-        listed = self._git.text("ls-remote", "--symref", "--", self._source.url, *names).splitlines()
-        found = {name: value for value, _, name in (line.partition("\t") for line in reversed(listed))}
-        if not (name := next((name for name in names if name in found), None)):
-            lack = f"no branch or tag {ref!r}; a commit needs its full id" if ref else "no commit on its default branch"
-            raise GitError(f"it has {lack}")
-        if any(len(line.partition("\t")[0]) == 64 and not line.startswith("ref:") for line in listed):
-            raise GitError("it is a SHA-256 repository, and farm carries only SHA-1 ones")
-        name = found[name].removeprefix("ref: ") if found[name].startswith("ref: ") else name
-        return name, name.removeprefix("refs/heads/") if name.startswith("refs/heads/") else None
+        listed = list_refs(self._git, self._source.url, *spellings_of(ref))
+        commit, name = listed.find(ref)
+        if commit is None:
+            raise GitError(f"it has {lack_of(ref)}{'; a commit needs its full id' if ref else ''}")
+        return name, branch_in(name)
 
 
 def git_for(store: Store, source: Source, seconds: float | None = None) -> UsersGit:
@@ -140,10 +136,8 @@ def git_for(store: Store, source: Source, seconds: float | None = None) -> Users
 
 
 def require_complete(git: Git, tree: str) -> None:
-    for entry in records(git.run("ls-tree", "-rdz", tree)):
-        if entry.startswith(b"160000"):
-            path = shown(entry.partition(b"\t")[2])
-            raise GitError(f"{path} is a submodule, which farm does not fetch; submit from a working tree instead")
+    if path := git.first_submodule(tree):
+        raise GitError(f"{shown(path)} is a submodule, which farm does not fetch; submit from a working tree instead")
     uses_lfs = git.ask("grep", "-qF", "filter=lfs", tree, "--", ":(glob)**/.gitattributes").code == 0
     if uses_lfs and git.ask("grep", "-qI", "^oid sha256:", tree).code == 0:
         raise GitError(f"it stores files with Git LFS, which farm does not fetch; {CLONE_IN_SETUP}")

@@ -36,7 +36,7 @@ class RunBranch:
         first, last = snapshot.read(self._git, start), snapshot.read(self._git, end)
         if not first.head:
             raise Unpublishable("the run began with no commit, so there is nothing to build a branch on")
-        if not (last.head and self._are_related(last.head, first.head)):
+        if not (last.head and self._git.are_related(last.head, first.head)):
             last = replace(first, tree=last.tree)  # its `.git` was deleted or begun anew, so only the files count
         # The other branches may be those of a person's working tree.
         work = self._joiner.commit_work(replace(last, refs={}), message)
@@ -48,15 +48,15 @@ class RunBranch:
         if not (base := listing.base):
             raise Unpublishable(f"the repository has no branch {origin.base} to merge into")
         origin.fetch_base(base)
-        if not self._are_related(work, base):
+        if not self._git.are_related(work, base):
             raise Unpublishable(f"the run's files share no history with the branch {origin.base}")
-        if self._joiner.reaches(base, work):
+        if self._git.reaches(base, work):
             return None
         ledger.see(tip := listing.tip)
         if (head := self._joined(origin, work, tip) if tip else work) == tip:
             ledger.published = work
             return head
-        if began not in ledger.theirs and not self._joiner.reaches(base, began):
+        if began not in ledger.theirs and not self._git.reaches(base, began):
             ledger.theirs.append(began)  # a person's commits, though it is farm that pushes them
         ledger.offered = head
         self._file.save(ledger)  # first, or after a crash the commit would pass for a person's
@@ -73,9 +73,9 @@ class RunBranch:
     def _joined(self, origin: Origin, work: str, tip: str) -> str:
         if not self._store.has(tip):
             origin.fetch_tip(self._run, tip, ())
-        if not self._are_related(work, tip):
+        if not self._git.are_related(work, tip):
             raise Unpublishable(f"the run's files share no history with the branch {self._name}; name another")
-        if work == self._ledger.published and not self._joiner.reaches(tip, work) and tip in self._ledger.theirs:
+        if work == self._ledger.published and not self._git.reaches(tip, work) and tip in self._ledger.theirs:
             raise Unpublishable(f"a person has rewritten this work on {self._name}, so it is not pushed again")
         try:
             return self._joiner.join(work, tip, tip, may_rewrite=True)
@@ -85,6 +85,3 @@ class RunBranch:
                 f"nothing was pushed. Get it with `farm pull {self._run}` and merge it by hand, "
                 "or name another `branch`"
             ) from None
-
-    def _are_related(self, one: str, other: str) -> bool:
-        return self._git.ask("merge-base", one, other).code == 0

@@ -9,14 +9,13 @@ from functools import cache
 from pathlib import Path
 
 from farm.checkouts import snapshot
-from farm.checkouts.git import Git, GitError, find_git, make_bare, records, shown
+from farm.checkouts.git import GITLINK, Git, GitError, find_git, make_bare, records, shown
 from farm.checkouts.snapshot import CARRIED_CONFIG, EMPTY_TREE, State, as_excludes
 
 FILES_INDEX, KEPT_INDEX = "index", "kept-index"
 
 _SCRATCH_INDEX = "scratch-index"
 _ASKING_CONFIG = ("--null", "--type=bool-or-str", "--get-regexp", f"^({'|'.join(CARRIED_CONFIG)})$")
-_GITLINK = b"160000"
 # An entry with no file times, so git reads the file anew.
 PLACEHOLDER = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t%s\0"
 _REMOVAL = b"0 " + 40 * b"0" + b"\t%s\0"
@@ -106,7 +105,7 @@ class _Listing:
                 continue
             self.index.append(record)
             path = record.partition(b"\t")[2]
-            if record.startswith(_GITLINK, 2) and (place := self.root / os.fsdecode(path)).is_dir():
+            if record.startswith(GITLINK, 2) and (place := self.root / os.fsdecode(path)).is_dir():
                 if any(place.iterdir()):
                     self.nested.add(path)
                 else:
@@ -171,9 +170,8 @@ def _history(own: Git, all_refs: bool) -> State:
         else:
             raise GitError(f"{shown(os.fsencode(name))} does not name a commit, so farm cannot carry it; delete it")
     if head is None:
-        head = own.ask("rev-parse", "--quiet", "--verify", "HEAD").stdout.decode().strip() or None
-        unborn = os.fsdecode(own.ask("symbolic-ref", "--quiet", "HEAD").stdout).removesuffix("\n")
-        branch = unborn.removeprefix("refs/heads/") or None
+        head, unborn = own.id_of("HEAD"), own.current_branch()
+        branch = unborn and unborn.removeprefix("refs/heads/")
     return State(repository=True, head=head, branch=branch, refs=refs, annotations=annotations)
 
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from farm.checkouts import snapshot
-from farm.checkouts.git import GitError
+from farm.checkouts.git import GitError, names_clash
+from farm.checkouts.host_refs import lack_of
 from farm.checkouts.joining import Joiner
 from farm.checkouts.ledger import Ledger, LedgerFile
 from farm.checkouts.merging import Conflict
@@ -82,10 +83,9 @@ class _Sync:
         given = self._read(self._ledger.given_before(self._job.number))
         if not given or not given.head:
             return state
-        if state.head and self._git.ask("merge-base", state.head, given.head).code == 0:
-            return replace(
-                state, refs={**{k: v for k, v in given.refs.items() if k.startswith(_TRACKING)}, **state.refs}
-            )
+        if state.head and self._git.are_related(state.head, given.head):
+            tracking = {name: commit for name, commit in given.refs.items() if name.startswith(_TRACKING)}
+            return replace(state, refs={**tracking, **state.refs})
         # Its `.git` was deleted or begun anew, so only the files count.
         return replace(given, tree=state.tree, kept=state.kept)
 
@@ -104,8 +104,7 @@ class _Sync:
         self._ledger.given, self._ledger.offered_by = {}, -1  # after a lost database, syncs are numbered anew
         listing = self._look(origin, None)
         if not (head := listing.tip or listing.base):
-            lack = f"no branch or tag {origin.base!r}" if origin.base else "no commit on its default branch"
-            raise GitError(f"the repository has {lack}")
+            raise GitError(f"the repository has {lack_of(origin.base)}")
         require_complete(self._git, self._joiner.tree_of(head))
         with self._store.unpruned():
             return Synced(self._keep(State(), head, self._tracked(listing, listing.tip)))
@@ -119,7 +118,7 @@ class _Sync:
                 wanted = head != listing.tip
             else:  # a branch that a person has deleted comes back only with new work
                 bases = {listing.base, work.refs.get(_BASE)}
-                wanted = head != known and not any(self._joiner.reaches(base, head) for base in bases if base)
+                wanted = head != known and not any(self._git.reaches(base, head) for base in bases if base)
             if not wanted:
                 break
             self._ledger.offered, self._ledger.offered_by = head, self._job.number
@@ -180,7 +179,7 @@ class _Sync:
     def _clear_aside(self, origin: Origin, head: str) -> None:
         for aside, commit in list(self._ledger.aside.items()):
             with suppress(GitError):  # it is gone already, or a person has added to it
-                if self._joiner.reaches(head, commit):
+                if self._git.reaches(head, commit):
                     del self._ledger.aside[aside]
                     origin.push(aside, None, commit)
 
@@ -192,7 +191,11 @@ class _Sync:
         """The caller holds `unpruned`."""
         own = f"refs/heads/{self._branch}"
         left = {f"refs/heads/{work.branch}": work.head} if work.branch and work.head else {}
-        refs = {name: it for name, it in {**work.refs, **left}.items() if not _clashes(name, own, *tracked)}
+        refs = {
+            name: commit
+            for name, commit in {**work.refs, **left}.items()
+            if not any(names_clash(name, taken) for taken in (own, *tracked))
+        }
         tree, branch = self._joiner.tree_of(head), self._branch
         state = replace(work, tree=tree, repository=True, head=head, branch=branch, staged=None, refs=refs | tracked)
         id = snapshot.write(self._git, state)
@@ -202,8 +205,3 @@ class _Sync:
 
 class _Unmerged(Exception):
     pass
-
-
-def _clashes(name: str, *others: str) -> bool:
-    """To git a ref's name is a path, so none can lie inside another."""
-    return any(f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/") for other in others)

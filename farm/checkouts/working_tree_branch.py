@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm.checkouts.git import EMAIL, NAME, Git, GitError, make_bare, records, shown
+from farm.checkouts.git import EMAIL, GITLINK, NAME, Git, GitError, make_bare, names_clash, records, shown
 from farm.checkouts.snapshot import EMPTY_TREE
 from farm.checkouts.store import unpack
 from farm.checkouts.transfer import download
@@ -14,7 +14,6 @@ from farm.link import Link
 
 _HAVES = 300
 _PULLED = "farm pull of snapshot "  # in the branch's reflog, which is how a person's commits are told from a run's
-_GITLINK = b"160000"
 _AS_FARM = {
     f"GIT_{who}_{what}": it for who in ("AUTHOR", "COMMITTER") for what, it in (("NAME", NAME), ("EMAIL", EMAIL))
 }
@@ -50,14 +49,14 @@ class Pulled:
 def pull(link: Link, git: UsersGit, wanted: Wanted) -> Pulled:
     """The branch only ever moves forward, so whatever was on it stays on it."""
     ref = f"refs/heads/{wanted.branch}"
-    tip = git.ask("rev-parse", "--quiet", "--verify", ref).stdout.decode().strip() or None
+    tip = git.id_of(ref)
     pulled_commit, pulled_snapshot = _last_pull(git, ref) if tip else (None, None)
-    if tip and pulled_commit and pulled_snapshot == wanted.snapshot and _reaches(git, tip, pulled_commit):
+    if tip and pulled_commit and pulled_snapshot == wanted.snapshot and git.reaches(tip, pulled_commit):
         return Pulled(tip, tip)
     if not tip:
         _require_free_name(git, wanted.branch)
     _fetch(link, git, wanted.snapshot)
-    behind = tip is None or (wanted.head is not None and _reaches(git, wanted.head, tip))
+    behind = tip is None or (wanted.head is not None and git.reaches(wanted.head, tip))
     if not behind and tip != pulled_commit:
         raise GitError(
             f"the branch {wanted.branch} has commits that `farm pull` did not put there, so it is left as it is; "
@@ -65,9 +64,9 @@ def pull(link: Link, git: UsersGit, wanted: Wanted) -> Pulled:
         )
     parents = [wanted.head] if wanted.head else []
     if tip and not behind:
-        parents = [tip, *(head for head in parents if not _reaches(git, tip, head))]
+        parents = [tip, *(head for head in parents if not git.reaches(tip, head))]
     tree, submodules = as_git_would_add(git, wanted.head, wanted.tree)
-    if len(parents) == 1 and git.text("rev-parse", f"{parents[0]}^{{tree}}") == tree:
+    if len(parents) == 1 and git.tree_of(parents[0]) == tree:
         commit = parents[0]
     else:
         following = (part for parent in parents for part in ("-p", parent))
@@ -87,10 +86,6 @@ def _last_pull(git: Git, ref: str) -> tuple[str | None, str | None]:
     return None, None
 
 
-def _reaches(git: Git, commit: str, ancestor: str) -> bool:
-    return git.ask("merge-base", "--is-ancestor", ancestor, commit).code == 0
-
-
 def _fetch(link: Link, git: Git, snapshot: str) -> None:
     haves = git.text("rev-list", f"--max-count={_HAVES}", "--all").split()
     with tempfile.TemporaryFile() as pack:
@@ -99,9 +94,8 @@ def _fetch(link: Link, git: Git, snapshot: str) -> None:
 
 
 def _require_free_name(git: Git, branch: str) -> None:
-    """To git a branch's name is a path, so none can lie inside another."""
     for other in git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n"):
-        if branch.startswith(f"{other}/") or other.startswith(f"{branch}/"):
+        if names_clash(branch, other):
             name = shown(os.fsencode(other))
             raise GitError(
                 f"git cannot make the branch {branch} while there is a branch named {name}; "
@@ -124,13 +118,13 @@ def as_git_would_add(git: Git, head: str | None, tree: str) -> tuple[str, tuple[
     changes = {path: about[1:].split() for about, path in zip(fields[::2], fields[1::2], strict=True)}
     submodules: list[bytes] = []
     if git.run("ls-tree", base, ".gitmodules"):
-        gone = [path for path, (old, *_) in changes.items() if old == _GITLINK]
+        gone = [path for path, (old, *_) in changes.items() if old == GITLINK]
         submodules = [path for path in gone if any(inner.startswith(path + b"/") for inner in changes)]
         inside = tuple(path + b"/" for path in submodules)
         changes = {path: about for path, about in changes.items() if not (path + b"/").startswith(inside)}
-    files = b"".join(path + b"\0" for path, (_, new, *_) in changes.items() if int(new) and new != _GITLINK)
+    files = b"".join(path + b"\0" for path, (_, new, *_) in changes.items() if int(new) and new != GITLINK)
     others = b"".join(
-        b"%s %s\t%s\0" % (new, id, path) for path, (_, new, _, id, _) in changes.items() if new in (b"000000", _GITLINK)
+        b"%s %s\t%s\0" % (new, id, path) for path, (_, new, _, id, _) in changes.items() if new in (b"000000", GITLINK)
     )
     objects = Path(git.text("rev-parse", "--path-format=absolute", "--git-path", "objects"))
     with tempfile.TemporaryDirectory(prefix="farm-pull-") as name:

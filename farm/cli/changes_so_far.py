@@ -50,8 +50,7 @@ def _of_working_tree(place: CheckoutReport, as_patch: bool) -> list[str]:
         return [printable(f"{place.directory} is in no git repository, so there is no diff to show.")]
     # Only plumbing is used, since `git diff` and `git status` rewrite the index.
     git = UsersGit(root / ".git", root, config={"core.fsmonitor": "false", "core.quotePath": "false"}, may_omit=True)
-    has_commit = git.ask("rev-parse", "--quiet", "--verify", "HEAD").code == 0
-    base = "HEAD" if has_commit else git.text("hash-object", "-t", "tree", "--stdin")
+    base = "HEAD" if git.id_of("HEAD") else git.text("hash-object", "-t", "tree", "--stdin")
     changed = git.run("diff-index", "--find-renames", "--patch" if as_patch else "--stat=100", base, "--")
     new = records(git.run("ls-files", "-z", "--others", "--exclude-standard"))
     if not changed and not new:

@@ -1,16 +1,15 @@
 """Checks of this host and this shell."""
 
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+from farm.checkouts.git import HOW_TO_GET_GIT, is_too_old
 from farm.doctor.findings import Finding, broken, ok, warning
 from farm.settings import Settings
 
-_OLDEST_GIT = (2, 38)
 _VERSION_SECONDS = 10
 _COORDINATORS_OWN = ("lease_seconds", "retention_days", "notify_url")
 
@@ -38,12 +37,10 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
 
 
 def check_git() -> Iterator[Finding]:
-    remedy = "install git {}.{} or later".format(*_OLDEST_GIT)
-    said = _version_of("git")
-    if not said or not (number := re.search(r"(\d+)\.(\d+)", said)):
-        yield broken("git", "no git that works is on the PATH", remedy)
-    elif (int(number[1]), int(number[2])) < _OLDEST_GIT:
-        yield broken("git", f"{said} is too old", remedy)
+    if not (said := _version_of("git")):
+        yield broken("git", "no git that works is on the PATH", HOW_TO_GET_GIT)
+    elif is_too_old(said):
+        yield broken("git", f"{said} is too old", HOW_TO_GET_GIT)
     else:
         yield ok("git", said)
 

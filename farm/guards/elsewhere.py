@@ -23,7 +23,7 @@ class Elsewhere:
         return tracking | self._of_work_trees | set(self._commits(line.partition("\t")[0] for line in self._fetched))
 
     def reaches(self, id: str) -> bool:
-        return self._is_reached(id, self.tips)
+        return self._git.any_reaches(self.tips, id)
 
     def spared_in(self, wanted: History, own: Collection[str | None]) -> History:
         """With the tags that were fetched, and the branches that other work trees moved."""
@@ -31,12 +31,12 @@ class Elsewhere:
         for name in history.moved(self._now, wanted):
             if name in own or not (id := self._now.refs.get(name)):
                 continue
-            is_news = not self._is_reached(id, self._start.tips)
+            is_news = not self._git.any_reaches(self._start.tips, id)
             if name.startswith("refs/tags/"):
                 listed = (it for it in self._fetched if f"\ttag '{name.removeprefix('refs/tags/')}' of " in it)
                 spared = any(it.startswith(id) for it in listed) or (name not in refs and is_news and self.reaches(id))
             else:
-                spared = is_news and self._is_reached(id, self._of_work_trees)
+                spared = is_news and self._git.any_reaches(self._of_work_trees, id)
             refs |= {name: id} if spared else {}
         return replace(wanted, refs=refs)
 
@@ -71,7 +71,3 @@ class Elsewhere:
             return []
         found = self._git.text("cat-file", "--batch-check=%(objectname)", input=asked)
         return [line for line in found.splitlines() if " " not in line]
-
-    def _is_reached(self, id: str, tips: Collection[str]) -> bool:
-        asked = lines([id, *(f"^{it}" for it in tips)])
-        return bool(tips) and not self._git.run("rev-list", "--max-count=1", "--stdin", input=asked)

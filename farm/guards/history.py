@@ -41,18 +41,13 @@ def read(site: Site, own: str | None = None) -> History:
         ours = name in (branch, own) or (name.startswith(("refs/heads/", "refs/tags/")) and not elsewhere)
         (refs if ours else others)[name] = id
     if head is None:
-        head = git.ask("rev-parse", "--quiet", "--verify", "HEAD").stdout.decode().strip() or None
-        branch = branch_of(site)
+        head, branch = git.id_of("HEAD"), git.current_branch()
     index: dict[str, str] = {}
     for entry in texts(git.run("ls-files", "-zv", "--stage", *site.pathspec)):
         about, _, path = entry.partition("\t")
         path = path.removeprefix(site.prefix)
         index[path] = f"{index.get(path, '')}{about}\n"
     return History(head, branch, refs, others, index)
-
-
-def branch_of(site: Site) -> str | None:
-    return os.fsdecode(site.repository().ask("symbolic-ref", "--quiet", "HEAD").stdout).removesuffix("\n") or None
 
 
 def moved(now: History, wanted: History) -> list[str]:

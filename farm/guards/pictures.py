@@ -24,7 +24,8 @@ class Outset(NamedTuple):
 
 
 def outset_now(site: Site) -> Outset:
-    return Outset(listing.fix_ignore_rules(site)[1], history.branch_of(site) if site.has_repository else None)
+    branch = site.repository().current_branch() if site.has_repository else None
+    return Outset(listing.fix_ignore_rules(site)[1], branch)
 
 
 @dataclass(frozen=True)

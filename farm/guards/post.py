@@ -84,10 +84,6 @@ class Post:
         self._path(kind, step).unlink(missing_ok=True)
 
     @property
-    def has_unsettled_readers(self) -> bool:
-        return self.has("readers", ALL_READERS)
-
-    @property
     def is_idle(self) -> bool:
         """An origin counts even after a success, which may never reach the coordinator."""
         return self._done_with.issuperset(self.folder.glob("*.json"))
