@@ -5,32 +5,22 @@ Every git that it starts runs under the attempt's guardian, so none outlives the
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
 
 from farm.attempts import Files, Merge, Order
 from farm.checkouts import snapshot
 from farm.checkouts.cache import RECENT, ObjectCache
 from farm.checkouts.checkout import Checkout
-from farm.checkouts.git import Git, Launch, Streams, forget_settings
+from farm.checkouts.git import Git, forget_settings
+from farm.checkouts.launching import launch_under
 from farm.checkouts.merging import merge
 from farm.checkouts.restoring import restore
 from farm.checkouts.snapshot import State
 from farm.checkouts.supply import OnOutage, Supply
 from farm.checkouts.taking import take
-from farm.steps.guardian import Program, Watch
-from farm.steps.pipes import Redirection
-
-
-def launch_under(watch: Watch) -> Launch:
-    return partial(_launch, watch)
-
-
-def _launch(watch: Watch, argv: Sequence[str], env: Mapping[str, str], cwd: Path, streams: Streams) -> int:
-    return watch.run(Program(argv, env, cwd), Redirection(*streams)).code
+from farm.steps.guardian import Watch
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 from weakref import WeakValueDictionary
 
 from farm.checkouts.cache import ObjectCache
 from farm.checkouts.checkout import Checkout
 from farm.checkouts.folders import make_passage, remove_tree
-from farm.checkouts.porter import launch_under
-from farm.checkouts.supply import Supply
+from farm.checkouts.launching import launch_under
 from farm.errors import FarmError
 from farm.steps.failures import Failure
 from farm.steps.guardian import Guardian
 from farm.steps.user import StepUser
+
+if TYPE_CHECKING:
+    from farm.checkouts.supply import Supply
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ _TIDY_SECONDS = 5
 
 
 class Shelf:
-    def __init__(self, root: Path, supply: Supply, user: StepUser | None) -> None:
+    def __init__(self, root: Path, supply: "Supply", user: StepUser | None) -> None:
         """`root` is the worker's own directory, whose `scratch` is emptied when it starts."""
         self.supply, self.cache = supply, ObjectCache(root / "cache", user)
         self.directory = root / "checkouts"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm.checkouts.git import Git, GitError, forget_settings
-from farm.checkouts.porter import launch_under
+from farm.checkouts.launching import launch_under
 from farm.steps.guardian import Watch
 
 _READ_EACH = r"""for file; do if [ -f "$file" ]; then tr -d '\000' < "$file"; fi; printf '\000'; done"""

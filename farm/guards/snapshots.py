@@ -3,19 +3,22 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from farm.checkouts import snapshot
 from farm.checkouts.checkout import Checkout
 from farm.checkouts.git import Git
-from farm.checkouts.porter import Porter
 from farm.checkouts.snapshot import EMPTY_TREE, State
 from farm.guards.listing import is_ignore_file
 from farm.guards.site import texts
 
+if TYPE_CHECKING:  # `farm run` has no snapshots, and its guards need no HTTP client
+    from farm.checkouts.porter import Porter
+
 
 @dataclass(frozen=True)
 class Snapshots:
-    porter: Porter
+    porter: "Porter"
     checkout: Checkout
     result: Callable[[], str | None]  # of this attempt's work, once that is saved
 

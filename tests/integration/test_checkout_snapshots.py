@@ -12,8 +12,8 @@ from farm.checkouts import cache as cache_module
 from farm.checkouts import snapshot
 from farm.checkouts.cache import ObjectCache
 from farm.checkouts.git import Git, GitError, find_git, launch_here, make_bare
+from farm.checkouts.launching import launch_under
 from farm.checkouts.merging import Conflict, merge
-from farm.checkouts.porter import launch_under
 from farm.checkouts.restoring import restore
 from farm.checkouts.taking import take, take_working_tree
 from farm.steps.failures import Interrupted
