@@ -22,6 +22,7 @@ from farm.flows.model import (
     ValuePath,
     WordCountBounds,
 )
+from farm.flows.patterns import BadPattern, compile_re2
 from farm.outputs import NoSuchPath, compact, select
 from farm.wording import counted
 
@@ -105,13 +106,9 @@ def _word_count_bounds(gate: WordCountBounds, evidence: Evidence) -> str | None:
 
 
 def _regex_match(gate: RegexMatch, evidence: Evidence) -> str | None:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
     try:
-        expression = re2.compile(f"(?{gate.flags}){gate.pattern}" if gate.flags else gate.pattern, options)
-    except re2.error:
+        expression = compile_re2(f"(?{gate.flags}){gate.pattern}" if gate.flags else gate.pattern)
+    except BadPattern:
         return f"/{gate.pattern}/{gate.flags} is not a valid RE2 pattern"
     if expression.search(_selected_text(evidence, gate.at)):
         return None

@@ -46,4 +46,4 @@ def cause_of(message: str) -> str:
 def _line(text: str, most: int) -> str:
     line = " ".join(text.split())
     shown = "".join(it if it.isprintable() else "\ufffd" for it in line[:most])
-    return shown + "..." * (len(line) > most)
+    return f"{shown}..." if len(line) > most else shown

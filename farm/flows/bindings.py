@@ -3,16 +3,19 @@
 from typing import Any
 
 from farm.flows.document import Node
+from farm.flows.fixed_outputs import FIXED_OUTPUTS
 from farm.flows.problems import Report, quoted
 from farm.flows.shapes import Entry
 from farm.flows.spelling import Speller
 
-_ENVELOPE = {"exit_code": {"type": "integer"}, "stdout_tail": {"type": "string"}, "stderr_tail": {"type": "string"}}
-_COMMAND_OUTPUT = {"type": "object", "properties": _ENVELOPE, "additionalProperties": False}
-_ANSWER = {"approved": {"type": "boolean"}, "by": {"type": "string"}, "message": {"type": "string"}}
-_APPROVAL_OUTPUT = {"type": "object", "properties": _ANSWER, "additionalProperties": False}
-_PULL = {"number": {"type": "integer"}, **{name: {"type": "string"} for name in ("url", "branch", "commit")}}
-_PULL_OUTPUT = {"type": "object", "properties": _PULL, "additionalProperties": False}
+_FIXED_SCHEMAS = {
+    kind: {
+        "type": "object",
+        "properties": {key: {"type": it} for key, it in keys.items()},
+        "additionalProperties": False,
+    }
+    for kind, keys in FIXED_OUTPUTS.items()
+}
 _UNLIKELY = "input_path_unlikely"
 
 _Path = list[tuple[str | int, Node]]
@@ -42,15 +45,13 @@ class BindingPaths:
                 return
         if "child" in source and path:
             self._into_child(whose, path, source["child"].steps)
-        if source.get("type") == "approval":
-            self._follow(whose, path, _APPROVAL_OUTPUT)
-        if source.get("type") == "pullRequest":
-            self._follow(whose, path, _PULL_OUTPUT)
+        if source.get("type") in ("approval", "pullRequest"):
+            self._follow(whose, path, _FIXED_SCHEMAS[source["type"]])
         declared = [gate["schema"] for gate in source.get("verification", ()) if "schema" in gate]
         for schema in [source["output"], *declared] if "output" in source else declared:
             self._follow(whose, path, schema)
         if source.get("type") == "deterministic" and "output" not in source.nodes and not declared:
-            schema = _COMMAND_OUTPUT
+            schema = _FIXED_SCHEMAS["deterministic"]
             for part, node in path:
                 if (schema := _descend(schema, part)) is False:
                     message = (

@@ -172,7 +172,7 @@ def _check_bindings(parent: Draft, report: Report) -> None:
 def _check_call(step: Entry, child: Draft, reading: Reading) -> None:
     """Leaves the step's `params` read as the child declares them, under "given"."""
     whose = quoted(step["flow"])
-    if any("params" not in holder and "params" in {*holder.nodes, *holder.excused} for holder in (step, child.top)):
+    if step.is_faulty("params") or child.top.is_faulty("params"):
         return
     declared, given = child.top.get("params", Entry(child.top.node)), step.get("params", Entry(step.node))
     step["given"], meant = {}, set(given.nodes)

@@ -3,10 +3,10 @@
 To CEL all data is dynamic, and values of two types are simply unequal, so such a slip would pick a branch in silence.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from farm.flows.fixed_outputs import FIXED_OUTPUTS
 from farm.flows.mentions import BAD_EXPRESSION, Use
 from farm.flows.problems import Report, either, quoted, shortened
 from farm.flows.shapes import Entry
@@ -22,11 +22,6 @@ _OTHER_STATUSES = {
     **dict.fromkeys(("failure", "error", "rejected", "timeout"), "failed"),
     "approved": "succeeded",
 }
-_OUTPUTS = {
-    "deterministic": {"exit_code": "integer", "stdout_tail": "string", "stderr_tail": "string"},
-    "approval": {"approved": "boolean", "by": "string", "message": "string"},
-    "pullRequest": {"number": "integer", "url": "string", "branch": "string", "commit": "string"},
-}
 _HOW_TO_WRITE = {
     "boolean": "write true or false, without quotes",
     "integer": "write a number, without quotes",
@@ -35,7 +30,6 @@ _HOW_TO_WRITE = {
     "array": 'to look for an element, use "in"',
     "object": "compare one of its keys",
 }
-_WHOLE_OUTPUT = re.compile(r"""steps(\.\w+|\[("[^"]*"|'[^']*')\])\.output""")
 
 
 def check_types(uses: Iterable[Use], flow: Entry, steps: Mapping[str, Entry], report: Report) -> None:
@@ -49,7 +43,10 @@ def check_types(uses: Iterable[Use], flow: Entry, steps: Mapping[str, Entry], re
 
 
 def loops_over_whole_output(use: Use) -> bool:
-    return use.key == "forEach" and bool(_WHOLE_OUTPUT.fullmatch(use.text))
+    match use.key, use.analysis.sole_reference:
+        case "forEach", ("steps", _, "output"):
+            return True
+    return False
 
 
 def _objection_to(comparison: "Comparison", flow: Entry, steps: Mapping[str, Entry]) -> str | None:
@@ -91,12 +88,14 @@ def _doubt_about(reference: "Reference", use: Use, steps: Mapping[str, Entry]) -
         cause, remedy = "is no list", 'loop over its lines with .stdout_tail.trim().split("\\n")'
     else:
         return None
-    remedy = f'; {remedy}, or give that step an "output" schema to read its stdout as JSON' * ("stdout_tail" in keys)
-    return f"the output of {quoted(reference[1])} {cause}, but is a map of {', '.join(keys)}{remedy}"
+    doubt = f"the output of {quoted(reference[1])} {cause}, but is a map of {', '.join(keys)}"
+    if "stdout_tail" not in keys:
+        return doubt
+    return f'{doubt}; {remedy}, or give that step an "output" schema to read its stdout as JSON'
 
 
 def _keys_of(step: Entry | None) -> Mapping[str, str]:
     """Of its output, with their types, where farm decides them."""
-    if step is None or any(key in step.nodes or key in step.excused for key in ("output", "forEach")):
+    if step is None or step.was_written("output") or step.was_written("forEach"):
         return {}
-    return _OUTPUTS.get(step.get("type", ""), {})
+    return FIXED_OUTPUTS.get(step.get("type", ""), {})

@@ -91,5 +91,4 @@ def _subjects(use: Use | None) -> set[tuple[str, ...]]:
 
 
 def _may_have(step: Entry, key: str) -> bool:
-    """A key that was misspelt or has a bad value has its own error."""
-    return bool(step[key]) if key in step else key in step.nodes or key in step.excused
+    return bool(step.get(key)) or step.is_faulty(key)

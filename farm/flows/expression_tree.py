@@ -58,6 +58,11 @@ def comparisons(checked: bytes) -> Iterator[Comparison]:
     return _comparisons(_unpacked(checked).part(4), frozenset())
 
 
+def sole_reference(checked: bytes) -> Reference | None:
+    """Of an expression that is one plain reference, and nothing else."""
+    return _plain_reference(_unpacked(checked).part(4))
+
+
 def computed_maps(parsed: bytes) -> int:
     """How many map literals have keys whose type must be inferred."""
     return _computed_maps(_unpacked(parsed).part(2))

@@ -10,7 +10,7 @@ from cel_expr_python.ext import ext_bindings, ext_encoders, ext_lists, ext_math,
 
 from farm import limits
 from farm.errors import FarmError
-from farm.flows.expression_tree import Comparison, Reference, comparisons, computed_maps, references
+from farm.flows.expression_tree import Comparison, Reference, comparisons, computed_maps, references, sole_reference
 from farm.flows.foreign_names import advice_on_function, advice_on_variable
 from farm.flows.spelling import Speller
 
@@ -45,6 +45,7 @@ class Analysis:
     steps: Mapping[str, StepUse]
     ticket: frozenset[str]  # the fields that it names
     references: tuple[Reference, ...]
+    sole_reference: Reference | None  # if it is nothing but that
     comparisons: tuple[Comparison, ...]
 
 
@@ -59,6 +60,7 @@ def analyse(text: str) -> Analysis:
         params=frozenset(it[1] for it in found if it[0] == "params" and len(it) > 1),
         steps=dict(_step_uses([it for it in found if it[0] == "steps"])),
         references=tuple(dict.fromkeys(found)),
+        sole_reference=sole_reference(checked),
         comparisons=tuple(comparisons(checked)) if _COMPARES.search(text) else (),
     )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from farm.flows.document import Node
+from farm.flows.patterns import BadPattern, compile_re2
 from farm.flows.problems import either, quoted
 from farm.flows.shapes import Entry, Invalid, Json, Key, Keys, ListOf, Reading, Writing, entries_of
 from farm.flows.spelling import Speller
@@ -22,7 +23,6 @@ from farm.flows.values import (
     choice,
     exactly,
     json_value,
-    re2_objection,
 )
 
 _LONGEST_PATTERN = 8192
@@ -54,8 +54,10 @@ class SchemaShape:
 
 
 def _check_pattern(pattern: str) -> None:
-    if cause := re2_objection(pattern):
-        raise Invalid(f"is not valid in RE2, which has no look-around or back-references: {cause}")
+    try:
+        compile_re2(pattern)
+    except BadPattern as cause:
+        raise Invalid(f"is not valid in RE2, which has no look-around or back-references: {cause}") from None
 
 
 def _check_flags(flags: str) -> None:

@@ -89,7 +89,7 @@ def _check_skipped_source(edge: _Edge, step: Entry, source: Entry, reading: Read
 
 def _check_green_source(edge: _Edge, source: Entry, reading: Reading) -> None:
     if (kind := source.get("type", "deterministic")) != "deterministic":
-        cause = f"is {'a' if kind == 'flow' else 'an'} {kind} step, and only commands have exit codes"
+        cause = f"is {'a' if kind in ('flow', 'pullRequest') else 'an'} {kind} step, and only commands have exit codes"
     elif "forEach" in source.nodes:
         cause = f'has "{reading.dialect.spell("forEach")}", and so no single exit code'
     elif reading.dialect.form == "relayflows" and any(

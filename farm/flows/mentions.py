@@ -1,6 +1,5 @@
 """Finding a flow's expressions, and judging what they name. The CEL library is imported with the first one."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,7 +18,6 @@ BAD_EXPRESSION = "expression_invalid"
 
 _NEEDED_TYPES = {"when": "boolean", "forEach": "array"}
 _STEP_FIELDS = ("output", "status")
-_WHOLE_PARAMS = re.compile(r"""\bparams\b(?!\s*(\.\??\s*\w+\b(?!\()|\[\??\s*("[^"]*"|'[^']*')\s*\]))""")
 _TEXTS = ("instruction", "prompt", "approval", "cwd", "value", "path", "key")
 _LISTS = ("args", "keep", "protect", "fileGlobs")
 
@@ -54,14 +52,12 @@ class Mentions:
     def note_step(self, step: Entry) -> None:
         """Leaves what its expressions are under "uses"."""
         step["uses"] = [use for key in step.nodes for use in self.of_key(step, key)]
-        fans_out = "forEach" in {*step.nodes, *step.excused}
+        for_each = self._reading.dialect.spell("forEach")
         for use in (use for use in step["uses"] if "item" in use.analysis.variables):
             if use.key == "forEach":
-                self._error(use.place, f'"item" has no value yet in "{self._reading.dialect.spell("forEach")}" itself')
-            elif not fans_out:
-                self._error(
-                    use.place, f'"item" has a value only in a step with "{self._reading.dialect.spell("forEach")}"'
-                )
+                self._error(use.place, f'"item" has no value yet in "{for_each}" itself')
+            elif not step.was_written("forEach"):
+                self._error(use.place, f'"item" has a value only in a step with "{for_each}"')
 
     def note_concurrency(self) -> None:
         for use in self.of_key(self._flow, "concurrency"):
@@ -71,7 +67,8 @@ class Mentions:
     def check_unused_params(self) -> None:
         """Only in a file without errors, where every expression has been read."""
         used = {name for use in self.uses for name in use.analysis.params}
-        if self._report.failed or any(_may_read_any_param(use) for use in self.uses):
+        may_read_any = any(("params",) in use.analysis.references for use in self.uses)  # as in `params[item]`
+        if self._report.failed or may_read_any:
             return
         for name in (name for name in self._declared if name not in used):
             remedy = f'a command gets it through env: {{NAME: "${{{{ {_selection("params", name)} }}}}"}}'
@@ -101,22 +98,21 @@ class Mentions:
         self._check_params(use)
         for id, step in use.analysis.steps.items():
             for field in sorted(step.fields.difference(_STEP_FIELDS)):
-                hint = (
-                    Speller(_STEP_FIELDS).hint(field)
-                    or f"; try {_selection(_selection('steps', id) + '.output', field)}"
-                )
+                output = f"{_selection('steps', id)}.output"
+                hint = Speller(_STEP_FIELDS).hint(field) or f"; try {_selection(output, field)}"
                 self._error(place, f'a step has "output" and "status", and no {quoted(field)}{hint}')
         return use
 
     def _check_params(self, use: Use) -> None:
-        if "params" not in self._flow and "params" in {*self._flow.nodes, *self._flow.excused}:
+        if self._flow.is_faulty("params"):
             return
         for name in sorted(use.analysis.params):
             if name not in self._declared.nodes:
                 advice = self._speller.hint(name) or '; declare it under "params" at the top of this file'
                 self._error(use.place, f"unknown parameter {quoted(name)}{advice}")
-            elif use.key in _NEEDED_TYPES and name in self._declared and use.text == _selection("params", name):  # noqa: SIM102
-                if (actual := self._declared[name].type) != (needed := _NEEDED_TYPES[use.key]):
+            elif name in self._declared and use.analysis.sole_reference == ("params", name):
+                actual = self._declared[name].type
+                if (needed := _NEEDED_TYPES.get(use.key, actual)) != actual:
                     message = f'the parameter {quoted(name)} is of type {actual}, and here it needs "type: {needed}"'
                     self._error(use.place, message)
 
@@ -157,11 +153,6 @@ def _templated(holder: Entry, key: str) -> Iterator[Node]:
     elif key in ("verification", "permissions", "concurrency"):
         for part in holder[key] if key == "verification" else [holder[key]]:
             yield from (node for inner in part for node in _templated(part, inner))
-
-
-def _may_read_any_param(use: Use) -> bool:
-    """As in `params[item]`. The analysis gives only the names that are written out."""
-    return "params" in use.analysis.variables and bool(_WHOLE_PARAMS.search(use.text))
 
 
 def _selection(holder: str, name: str) -> str:

@@ -70,7 +70,7 @@ class _Declaration:
         if not isinstance(node.value, dict):
             raise Invalid(f"must be empty, or a map such as {{type: string, default: ...}}, not {node.describe()}")
         entry = _DECLARATION.read(node, name, reading)
-        if "type" not in entry and "type" in {*entry.nodes, *entry.excused}:
+        if entry.is_faulty("type"):
             return None
         param = Param(type=entry.get("type", "string"), description=entry.get("description", ""))
         if "default" not in entry:

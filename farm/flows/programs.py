@@ -9,7 +9,7 @@ from functools import cache
 
 from farm.flows.defaults import checkout_of
 from farm.flows.draft import Draft
-from farm.flows.mentions import mentioned_steps
+from farm.flows.graph import dependencies_of
 from farm.flows.problems import Report, Severity, quoted
 from farm.flows.shapes import Entry
 from farm.flows.templates import OPENING
@@ -58,15 +58,11 @@ class _Start:
             self,
             cwd="/".join(filter(None, (self.cwd, cwd))),
             cwd_is_known=self.cwd_is_known and not (is_farm and OPENING in cwd),
-            follows_a_step=self.follows_a_step or (is_farm and _has_dependencies(step)),
+            follows_a_step=self.follows_a_step or (is_farm and bool(dependencies_of(step))),
         )
         if search_path is None:
             return start
         return replace(start, search_path=search_path, search_path_is_known=not (is_farm and OPENING in search_path))
-
-
-def _has_dependencies(step: Entry) -> bool:
-    return bool(step.get("dependsOn") or step.get("input") or mentioned_steps(step))
 
 
 def check_programs(family: list[Draft], report: Report, severity: Severity) -> None:

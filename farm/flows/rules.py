@@ -73,7 +73,7 @@ def _check_parallelism(step: Entry, reading: Reading) -> None:
     if "maxParallel" not in step:
         return
     place, (key, for_each) = step.nodes["maxParallel"], map(reading.dialect.spell, ("maxParallel", "forEach"))
-    if "forEach" not in {*step.nodes, *step.excused}:
+    if not step.was_written("forEach"):
         reading.error(place, f'"{key}" limits the items of a "{for_each}", which this step lacks')
     elif step["maxParallel"] > 1 and checkout_of(step) == "shared":
         remedy = 'give the step "checkout: own", "read" or "none"'

@@ -12,9 +12,9 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from farm.flows.cycles import find_cycles
+from farm.flows.patterns import compile_for_schema
 from farm.flows.problems import either, quoted, shortened
 from farm.flows.spelling import Speller
-from farm.flows.values import re2_objection
 
 _DRAFTS: dict[str, Any] = {
     "json-schema.org/draft/2020-12/schema": jsonschema.Draft202012Validator,
@@ -61,9 +61,8 @@ _FORMATS = jsonschema.FormatChecker(())
 
 @_FORMATS.checks("regex", raises=(re.error, OverflowError))
 def _is_a_pattern(pattern: object) -> bool:
-    """Steps match with RE2, and with Python's engine where a pattern needs backtracking."""
-    if isinstance(pattern, str) and re2_objection(pattern):
-        re.compile(pattern)
+    if isinstance(pattern, str):
+        compile_for_schema(pattern)
     return True
 
 

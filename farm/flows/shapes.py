@@ -90,6 +90,14 @@ class Entry(dict[str, Any]):
         self.nodes: dict[str, Node] = {}
         self.excused: set[str] = set()  # misspelt and refused keys, whose absence needs no second error
 
+    def was_written(self, key: str) -> bool:
+        """Even if it was misspelt, or its value is bad."""
+        return key in self.nodes or key in self.excused
+
+    def is_faulty(self, key: str) -> bool:
+        """Written, but not usable. That has its own error, and what follows from it needs no other."""
+        return key not in self and self.was_written(key)
+
     def each(self, key: str) -> Iterator[tuple[Any, Node]]:
         """The good items of a list, with their places."""
         if key in self:
@@ -200,7 +208,7 @@ class Keys:
                 reading.report.warn(node.key(written), f'"{written}" has no effect {key.no_effect}', key.warning_code)
         for written, key_name in known.items():
             key = self.keys[key_name]
-            if key.required and key_name not in entry.nodes and key_name not in entry.excused:
+            if key.required and not entry.was_written(key_name):
                 reading.coded(key.code).error(node, f'the {self.title} needs "{written}"')
         return entry
 
@@ -239,10 +247,10 @@ class Keys:
             advice = f"the {self.title} takes {either(known)}"
         elif nearest not in known:
             advice = f'it looks like "{nearest}", which {self.refused[nearest].why}'
+        elif written in self.keys and dialect.snake:
+            advice = f'did you mean "{nearest}"? ({dialect.why_snake})'
         else:
-            advice = f'did you mean "{nearest}"?' + (
-                f" ({dialect.why_snake})" if written in self.keys and dialect.snake else ""
-            )
+            advice = f'did you mean "{nearest}"?'
         reading.error(place, f"unknown key {quoted(written)}; {advice}")
         return written if nearest is None else known.get(nearest, nearest)
 

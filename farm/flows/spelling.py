@@ -49,6 +49,5 @@ class Speller:
         if nearest is None or nearest == word:
             return ""
         looks_the_same = unicodedata.normalize("NFC", nearest) == unicodedata.normalize("NFC", word)
-        return f"; did you mean {quoted(nearest)}?" + (
-            " (its accents are encoded differently)" if looks_the_same else ""
-        )
+        note = " (its accents are encoded differently)" if looks_the_same else ""
+        return f"; did you mean {quoted(nearest)}?{note}"

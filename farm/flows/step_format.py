@@ -240,10 +240,10 @@ class StepShape:
             step["type"] = kind
             return step
         step = _UNKNOWN_STEP.read(node, name, reading)
-        if "prompt" in step.nodes and "type" not in step.nodes and "type" not in step.excused:
+        if "prompt" in step.nodes and not step.was_written("type"):
             message = '"prompt" needs "type: llm", a step that only answers; for an agent with tools, use "instruction"'
             reading.error(node.key("prompt"), message)
-        elif not _SAYS_WHAT_TO_DO & {*step.nodes, *step.excused}:
+        elif not any(map(step.was_written, _SAYS_WHAT_TO_DO)):
             keys = '"command", "instruction", "approval", "flow", "pullRequest"'
             reading.error(node, f'the step needs {keys}, or "type: llm" and "prompt"')
         return step

@@ -43,25 +43,21 @@ TRIGGER = Keys(
 
 
 def check_trigger(trigger: Entry, reading: Reading) -> None:
-    given, nodes, report, spell = (
-        {*trigger.nodes, *trigger.excused},
-        trigger.nodes,
-        reading.report,
-        reading.dialect.spell,
-    )
-    if reading.dialect.form == "relayflows" and "executor" not in given:
+    nodes, report, spell = trigger.nodes, reading.report, reading.dialect.spell
+    if reading.dialect.form == "relayflows" and not trigger.was_written("executor"):
         reading.error(trigger.node, 'the trigger needs "executor"')
-    if "timezone" in nodes and "cron" not in given:
+    if "timezone" in nodes and not trigger.was_written("cron"):
         reading.error(nodes["timezone"], '"timezone" goes with "cron", which this trigger lacks')
     if "cron" in nodes:
         for key in ("eventType", "pattern", "dedupeKeyTemplate"):
             if key in nodes:
                 message = f'"{spell(key)}" is for events, and "cron" makes this trigger a schedule; write two triggers'
                 reading.error(nodes[key], message)
-    elif "eventType" not in given and "cron" not in given:
+    elif not trigger.was_written("eventType") and not trigger.was_written("cron"):
         message = f'the trigger has no "{spell("eventType")}" or "cron", so it never fires'
-        report.warn(trigger.node, message, "trigger_incomplete" if "dedupeKeyTemplate" in given else "no_effect")
-    elif "eventType" in given and "dedupeKeyTemplate" not in given:
+        code = "trigger_incomplete" if trigger.was_written("dedupeKeyTemplate") else "no_effect"
+        report.warn(trigger.node, message, code)
+    elif trigger.was_written("eventType") and not trigger.was_written("dedupeKeyTemplate"):
         message = f'without "{spell("dedupeKeyTemplate")}", an event that comes twice starts two runs'
         report.warn(trigger.node, f"{message}, unless it brings a key of its own", "trigger_incomplete")
     _check_key_template(trigger, reading)

@@ -8,7 +8,7 @@ from typing import Any
 
 from farm import limits
 from farm.flows.document import Node
-from farm.flows.problems import either, quoted, shortened
+from farm.flows.problems import either, quoted
 from farm.flows.shapes import Entry, Invalid, Json, ListOf, MapOf, Reading, Scalar, Writing
 from farm.flows.spelling import Speller
 from farm.flows.template_format import Masked, Templates, judge_templates
@@ -122,18 +122,6 @@ def duration(least_ms: int) -> Scalar:
         return milliseconds
 
     return Scalar({"type": "string", "pattern": _DURATION}, parse)
-
-
-def re2_objection(pattern: str) -> str | None:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        re2.compile(pattern, options)
-    except re2.error as error:
-        return shortened(error.args[0].decode(errors="replace"))
-    return None
 
 
 def _check_components(path: str, whole: str) -> None:

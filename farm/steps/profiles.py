@@ -64,7 +64,7 @@ def as_its_profile(
             return converse(step, bench, profiles.arguments_for(step.cli, profile, up_to_the_top))
         except (profiles.NoSuchProfile, ProfileRefused) as cause:
             if profiles.must_exist(step.cli, profile):
-                unread = _UNREAD * (name == "opencode" and access_of(step) != "write")
+                unread = _UNREAD if name == "opencode" and access_of(step) != "write" else ""
                 remedy = "add it, or set the node's `agent` to default"
                 refusal = f"{name} cannot run as the profile {profile}: {cause}{unread} ({remedy})"
                 raise Failure(refusal, retryable=False) from None

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import re2
 from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
+
+from farm.flows.patterns import compile_for_schema
 
 _MESSAGE_CHARACTERS = 400
 
@@ -40,15 +41,7 @@ def mismatch(schema: Any, value: Any) -> str | None:
 
 
 def _pattern(_validator: object, pattern: str, value: object, _schema: object) -> Iterator[ValidationError]:
-    if not isinstance(value, str):
-        return
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        expression = re2.compile(pattern, options)
-    except re2.error:  # look-around and back-references are legal in a schema, and need backtracking
-        expression = re.compile(pattern)
-    if not expression.search(value):
+    if isinstance(value, str) and not compile_for_schema(pattern).search(value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 

@@ -22,10 +22,7 @@ def parse_json(text: str, clean: Callable[[str], str]) -> JsonValue:
     """Parse strictly, passing every string and key through `clean`."""
     try:
         value = json.loads(
-            text.removeprefix("\ufeff"),
-            parse_constant=_refuse_constant,
-            parse_float=_finite,
-            parse_int=lambda digits: int(digits) if _finite(digits) else 0,
+            text.removeprefix("\ufeff"), parse_constant=_refuse_constant, parse_float=_finite, parse_int=_whole
         )
     except json.JSONDecodeError as error:
         cause = f"{error.msg} at line {error.lineno}, column {error.colno}" if text.strip() else "it is empty"
@@ -55,6 +52,11 @@ def _finite(digits: str) -> float:
     if math.isinf(number := float(digits)):
         raise NotJson(f"holds a number too large to store: {digits[:20]}{'...' if digits[20:] else ''}")
     return number
+
+
+def _whole(digits: str) -> int:
+    _finite(digits)
+    return int(digits)
 
 
 def _refuse_constant(name: str) -> NoReturn:

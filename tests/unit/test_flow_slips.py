@@ -47,6 +47,8 @@ def with_step(keys):
         ("when: steps.a.output.exit_code == '0'", "error", "write a number"),
         ("when: steps.a.output == 'x'", "error", "stdout_tail"),
         ("when: steps.a.output.stdout == 'x'", "warning", '"output" schema'),
+        ("when: params['n']", "error", 'needs "type: boolean"'),
+        ("forEach: (steps.a['output'])", "warning", "is no list"),
         ("forEach: steps.a.output", "warning", ".stdout_tail.trim().split("),
         ("when: steps.a.status == 'failed'", "warning", '"always: true"'),
         ("when: steps.a.status != 'succeeded'", "warning", '"always: true"'),
@@ -127,3 +129,13 @@ def test_a_command_that_brings_the_worker_does_not_advise_a_resume(detail, shown
     run = RunReport.model_construct(id="r", waiting_for=wait, steps=[StepReport.model_construct(waiting_for=wait)])
     WithOwnWorker(SimpleNamespace(show=lambda changes, quietly: seen.append(changes))).show(run)
     assert [it.waiting_for.detail for it in (seen[0], *seen[0].steps)] == [shown, shown]
+
+
+@pytest.mark.parametrize(
+    ("condition", "unused"),
+    [("params.a == 'no params here'", 1), ("params[params.a] == ''", 0), ("size(params) > 1", 0)],
+)
+def test_a_parameter_counts_as_unused_unless_an_expression_may_read_any(tmp_path, condition, unused):
+    text = f'params: {{a: , b: }}\nsteps: [{{id: z, command: x, when: "{condition}"}}]'
+    read_draft(write_flow(tmp_path, text), report := Report())
+    assert [it.code for it in report.problems] == ["param_unused"] * unused
