@@ -9,7 +9,7 @@ from sqlalchemy import Engine
 from farm.adapters.trackers.tracker import Refused, Tracker
 from farm.coordinator.requests import Conflict
 from farm.flows.problems import either, printable, quoted
-from farm.journal import outbox, repositories, ticket_queries, walks, workflows
+from farm.journal import outbox, repositories, ticket_queries, walk_index, walks, workflows
 from farm.report import RunReport
 from farm.server.reading import NotFound
 from farm.server.story import Journal, describe_walk
@@ -49,15 +49,16 @@ class TicketReader:
 
     def with_last_walk(self, repo: str, key: str) -> Found:
         with self._database.connect() as connection:
-            return Found(repo, key, workflows.last_walk_of(connection, repo, key))
+            last = walk_index.last_of(walk_index.of_ticket(connection, repo, key))
+        return Found(repo, key, last.id if last else None)
 
     def is_about_to_reenter(self, repo: str, key: str) -> bool:
         """Whether a ticket that waits or has ended has a new status, at which its workflow lets one in."""
         with self._database.connect() as connection:
-            had = workflows.walks_of(connection, repo, [key]).get(key, [])
+            had = walk_index.of_ticket(connection, repo, key)
         if not had or any(it.status in ("running", "blocked") for it in had):
             return False
-        added, ticket = self._ticketing.polling.read_catalog(), self._ticketing.trackers.of(repo).tracker.ticket(key)
+        added, ticket = self._ticketing.added.read(), self._ticketing.trackers.of(repo).tracker.ticket(key)
         return any(it.workflow in added and was_moved_to_an_entry(ticket, added[it.workflow], it) for it in had)
 
     def walk(self, found: Found) -> Walk:
@@ -137,8 +138,8 @@ class TicketReader:
         repo = self._ticketing.trackers.of(found.repo)
         ticket = repo.tracker.ticket(found.key)
         with self._database.connect() as connection:
-            live = workflows.count_live_walks(connection)
-        untaken = why_untaken(repo, ticket, self._ticketing.polling.read_catalog(), live)
+            live = walk_index.count_live(connection)
+        untaken = why_untaken(repo, ticket, self._ticketing.added.read(), live)
         if untaken.soon and (failure := self._ticketing.polling.failure_of(repo.name)):
             untaken = untaken.model_copy(update={"why": f"{untaken.why}, but the last poll failed: {failure}"})
         return TicketReport(

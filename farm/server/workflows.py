@@ -1,7 +1,5 @@
 """The routes that add, list and remove workflows, and the one that recovers their tickets."""
 
-from datetime import UTC, datetime
-
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Request
 
@@ -10,9 +8,10 @@ from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import Conflict
 from farm.coordinator.runs import now_ms
 from farm.flows.problems import quoted
-from farm.journal import workflows
+from farm.journal import walk_index, workflows
 from farm.server.access import Operator, Viewer
 from farm.server.bodies import read_record
+from farm.server.describe import moment
 from farm.server.reading import NotFound
 from farm.ticketing import catalog
 from farm.ticketing.records import AddedWorkflow, Recovered, WorkflowReport
@@ -44,7 +43,7 @@ class Workflows:
         report = self._report(name)
         with self._database.connect() as connection:
             workflows.remove(connection, name)
-        self._polling.read_catalog()
+        self._ticketing.added.read()
         return report
 
     async def recover(self, caller: Operator, dry_run: bool = False) -> list[Recovered]:
@@ -55,13 +54,13 @@ class Workflows:
         replaced = workflow.name in self._reports()
         with self._database.connect() as connection:
             workflows.put(connection, workflow, by, now_ms())
-        self._polling.read_catalog()
+        self._ticketing.added.read()
         for repo in workflow.repos:
             self._ticketing.poke(repo)
         return AddedWorkflow(**dict(self._report(workflow.name)), replaced=replaced, warnings=tuple(warnings))
 
     def _recover(self, by: str, dry_run: bool) -> list[Recovered]:
-        if not (added := self._polling.read_catalog()):
+        if not (added := self._ticketing.added.read()):
             raise Conflict("the farm has no workflow; first `farm repo add` and `farm workflow add` what it had")
         return list(self._recovery.recover(added, by, dry_run=dry_run))
 
@@ -72,13 +71,13 @@ class Workflows:
 
     def _reports(self) -> dict[str, WorkflowReport]:
         with self._database.connect() as connection:
-            rows, live = workflows.listed(connection), workflows.count_live_walks(connection)
+            rows, live = workflows.listed(connection), walk_index.count_live(connection)
         return {
             row["name"]: WorkflowReport(
                 name=row["name"],
                 repos=row["repos"],
                 added_by=row["added_by"],
-                added_at=datetime.fromtimestamp(row["added_at"] / 1000, UTC),
+                added_at=moment(row["added_at"]),
                 live_walks=live.get(row["name"], 0),
                 poll_errors={repo: error for repo in row["repos"] if (error := self._polling.failure_of(repo))},
             )

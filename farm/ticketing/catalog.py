@@ -1,6 +1,6 @@
-"""The added workflows: what one must pass, and the terms on which a ticket walks through it."""
+"""What a workflow must pass to be added, and the terms on which a repository's tickets are offered it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pydantic import ValidationError
 
@@ -11,7 +11,7 @@ from farm.errors import FarmError
 from farm.flows.model import Budget
 from farm.flows.problems import quoted
 from farm.ticketing.branches import branch_name
-from farm.ticketing.choice import CURRENT_USER
+from farm.ticketing.choice import CURRENT_USER, Offer
 from farm.ticketing.trackers import Connected, Trackers
 from farm.tickets.model import START, Terms, Ticket, Workflow
 from farm.tickets.task_config import Filters, task_config
@@ -35,6 +35,13 @@ def terms_of(repo: Connected, workflow: Workflow, ticket: Ticket) -> Terms:
         workflow=_bound(workflow, repo),
         branch=branch_name(workflow, ticket),
     )
+
+
+def offers_in(repo: Connected, added: Mapping[str, Workflow]) -> dict[str, Offer]:
+    own = {name: it for name, it in added.items() if repo.name in it.repos}
+    filters = {name: task_config(repo.task_config, it).filters for name, it in own.items()}
+    user = repo.tracker.current_user() if any(it.assignees for it in filters.values()) else ""
+    return {name: Offer(it, filters[name], user) for name, it in own.items()}
 
 
 def check(workflow: Workflow, trackers: Trackers) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from farm.flows.problems import printable, quoted
-from farm.journal.workflows import Indexed
+from farm.journal.walk_index import Indexed
 from farm.tickets.model import Ticket, Workflow
 from farm.tickets.task_config import Filters
 from farm.walks.rules import entry_for, is_move_to_an_entry

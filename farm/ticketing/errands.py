@@ -1,8 +1,6 @@
 """The outbox's destination for walks' chores. A result is in the walk's journal before its parcel is settled."""
 
-import logging
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -13,11 +11,11 @@ from farm.adapters.trackers.tracker import TrackerError, storable
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import NotLeading, SteerWalk
 from farm.engine.decision import Refusal
-from farm.errors import FarmError
 from farm.journal import hearing, outbox
 from farm.journal.outbox import Parcel, Undelivered
 from farm.links import ticket_page
 from farm.ticketing.branches import Branches
+from farm.ticketing.causes import cause_to_show
 from farm.ticketing.outages import Outage
 from farm.ticketing.pulls import Pulls
 from farm.ticketing.tracker_chores import carry_out
@@ -25,8 +23,6 @@ from farm.ticketing.trackers import Trackers
 from farm.walks import chores
 from farm.walks.chores import Errand, ForgeChore, Narrate, Sync
 from farm.walks.events import Done, Troubled
-
-logger = logging.getLogger(__name__)
 
 
 class Errands:
@@ -114,14 +110,3 @@ class Errands:
         with suppress(SQLAlchemyError), self._coordinator.database.connect() as connection:
             if outbox.hurry(connection, [kind], chores.lane(kind, repo, walk)):
                 self._coordinator.stir_outbox()
-
-
-def cause_to_show(error: Exception) -> str:
-    """The text of an error that is not farm's own might hold a secret."""
-    if isinstance(error, FarmError):
-        return storable(str(error))
-    if isinstance(error, SQLAlchemyError):
-        return "Postgres was out of reach"
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    logger.error("an unexpected %s at %s:%s", type(error).__name__, place.filename, place.lineno)
-    return f"farm met an error of its own ({type(error).__name__})"

@@ -22,7 +22,7 @@ from farm.ids import id_from
 from farm.journal import hearing, outbox, repositories
 from farm.journal.outbox import Parcel, Undelivered
 from farm.records import Record
-from farm.ticketing.errands import cause_to_show
+from farm.ticketing.causes import cause_to_show
 from farm.ticketing.listener import Listener
 from farm.ticketing.trackers import Connected, Trackers
 from farm.tickets.signals import Delivery, Signal

@@ -9,14 +9,12 @@ from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import SteerWalk
 from farm.coordinator.runs import now_ms
 from farm.engine.decision import Refusal
-from farm.flows.problems import printable
 from farm.ids import walk_id
-from farm.journal import feed, hearing, walks, workflows
+from farm.journal import feed, hearing, walk_index, walks
 from farm.ticketing import responses
-from farm.ticketing.catalog import BadWorkflow, terms_of
-from farm.ticketing.choice import Begin, choose
+from farm.ticketing.catalog import BadWorkflow, offers_in, terms_of
+from farm.ticketing.choice import Begin, Follow, choose
 from farm.ticketing.poll import hand_over_words
-from farm.ticketing.recovery import offers_in
 from farm.ticketing.responses import Await, Decline, Launch, Steer
 from farm.ticketing.trackers import Connected
 from farm.ticketing.untaken import why_untaken
@@ -53,8 +51,9 @@ class Listener:
 
     def _would_count(self, repo: Connected, signal: Signal) -> bool:
         """Most comments are no business of farm's, and cost no request."""
-        last, offers = self._last_walk(repo, signal.key), offers_in(repo, self._catalog()).values()
-        return bool(last and not last.ending) or any(it.filters.is_called_by(signal.text) for it in offers)
+        if self._live_walk(repo, signal.key):
+            return True
+        return any(it.filters.is_called_by(signal.text) for it in offers_in(repo, self._catalog()).values())
 
     def _act(self, repo: Connected, signal: Signal, words: events.Tell) -> Narration | None:
         if signal.kind == "comment" and not self._would_count(repo, signal):
@@ -75,7 +74,7 @@ class Listener:
                 said = responses.words_of(signal, [signal.kind])  # what starts a walk is its task, whatever `steering`
                 self._launch(repo, ticket, response, said)
             case Await():
-                return self._await(repo, signal, ticket, words)
+                return self._await(repo, signal, ticket, words, last)
             case Decline():
                 return self._decline(repo, signal, response.why)
         return None
@@ -85,32 +84,36 @@ class Listener:
         messages = (replace(words, id=f"{words.id} text"),) if words.text else ()
         self._tell(id, events.Start(terms, ticket, launch.node, words.by, words.id, messages))
 
-    def _await(self, repo: Connected, signal: Signal, ticket: Ticket, words: events.Tell) -> Narration | None:
+    def _await(
+        self, repo: Connected, signal: Signal, ticket: Ticket, words: events.Tell, last: Walk | None
+    ) -> Narration | None:
         """The poll reads the held words again after it has started a walk, so one of the two hands them over."""
-        added = self._catalog()
-        with self._database.connect() as connection:
-            had = workflows.walks_of(connection, repo.name, [ticket.key]).get(ticket.key, [])
-            live = workflows.count_live_walks(connection)
-        last, notice = self._last_walk(repo, ticket.key), None
-        if last is None:
+        added, notice = self._catalog(), None
+        with self._database.connect() as connection:  # afresh, since a poll may have begun one meanwhile
+            had, live = walk_index.of_ticket(connection, repo.name, ticket.key), walk_index.count_live(connection)
+        if not had:
             if not (untaken := why_untaken(repo, ticket, added, live)).soon:
                 return self._decline(repo, signal, f"No workflow takes this ticket: {untaken.why}.")
             notice = Narration(kind="thought", text=inert(f"Accepted: {untaken.why}."))
-        elif last.ending and not isinstance(choose(ticket, offers_in(repo, added), had), Begin):
+        elif last and not isinstance(choose(ticket, offers_in(repo, added), had), Begin | Follow):
             return self._decline(repo, signal, responses.advice_after(last))
         if words.text:
             with self._database.connect() as connection:
                 hearing.hold_words(connection, repo.name, ticket.key, words, signal.at, limits.MESSAGES_PER_STEP)
-        if (last := self._last_walk(repo, ticket.key)) and not last.ending:
-            hand_over_words(self._coordinator, repo.name, ticket.key, last.id)
+        if begun := self._live_walk(repo, ticket.key):
+            hand_over_words(self._coordinator, repo.name, ticket.key, begun)
             return None
         self._poll(repo.name)
         return notice
 
+    def _live_walk(self, repo: Connected, key: str) -> str | None:
+        with self._database.connect() as connection:
+            return next((it.id for it in walk_index.of_ticket(connection, repo.name, key) if it.ended_at is None), None)
+
     def _last_walk(self, repo: Connected, key: str) -> Walk | None:
         with self._database.connect() as connection:
-            last = workflows.last_walk_of(connection, repo.name, key)
-            return walks.load(connection, last) if last else None
+            last = walk_index.last_of(walk_index.of_ticket(connection, repo.name, key))
+            return walks.load(connection, last.id) if last else None
 
     def _tell(self, id: str, event: events.Event) -> None:
         self._coordinator.ask(SteerWalk(id, event)).result()
@@ -126,9 +129,8 @@ class Listener:
             )
 
     def _remark(self, repo: Connected, signal: Signal, text: str) -> None:
-        about = {"repo": repo.name, "ticket": signal.key}
+        event = FeedEvent(
+            at=now_ms(), level="warn", kind="person.ignored", summary=text, repo=repo.name, ticket=signal.key
+        )
         with self._database.connect() as connection:
-            feed.add(
-                connection,
-                [FeedEvent(at=now_ms(), level="warn", kind="person.ignored", summary=printable(text), **about)],
-            )
+            feed.add(connection, [event])

@@ -10,10 +10,10 @@ from farm.coordinator.requests import NotLeading, SteerWalk
 from farm.engine.decision import Refusal
 from farm.errors import FarmError
 from farm.ids import walk_id
-from farm.journal import hearing, workflows
-from farm.journal.workflows import Indexed
+from farm.journal import hearing, walk_index
+from farm.journal.walk_index import Indexed
 from farm.ticketing.branches import Branches
-from farm.ticketing.catalog import terms_of
+from farm.ticketing.catalog import offers_in, terms_of
 from farm.ticketing.choice import (
     Begin,
     Choice,
@@ -25,7 +25,7 @@ from farm.ticketing.choice import (
     is_wanted,
     was_moved_to_an_entry,
 )
-from farm.ticketing.recovery import WAS_CANCELED, Past, offers_in, past_of
+from farm.ticketing.recovery import WAS_CANCELED, Past, past_of
 from farm.ticketing.remarks import Remarks
 from farm.ticketing.trackers import Connected
 from farm.tickets.model import Ticket, Workflow
@@ -156,7 +156,7 @@ class Poll:
         if not keys:
             return {}
         with self._coordinator.database.connect() as connection:
-            return workflows.walks_of(connection, repo.name, keys)
+            return walk_index.of_tickets(connection, repo.name, keys)
 
     def _tell(self, id: str, event: events.Event) -> str:
         return self._coordinator.ask(SteerWalk(id, event)).result()

@@ -7,15 +7,14 @@ from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import NotLeading, SteerWalk
 from farm.errors import FarmError
 from farm.ids import walk_id
-from farm.journal import workflows
+from farm.journal import walk_index
 from farm.ticketing.branches import Branches
-from farm.ticketing.catalog import terms_of
+from farm.ticketing.catalog import offers_in, terms_of
 from farm.ticketing.choice import LeaveAlone, Offer, Orphan, choose
 from farm.ticketing.records import Recovered
 from farm.ticketing.tracker_chores import mailbox_title, markers_on
 from farm.ticketing.trackers import Connected, Trackers
 from farm.tickets.model import Terms, Workflow
-from farm.tickets.task_config import task_config
 from farm.walks.events import Start
 
 Past = Literal["untouched", "worked on", "canceled"]
@@ -33,13 +32,6 @@ def past_of(repo: Connected, branches: Branches, terms: Terms, key: str) -> Past
     titles = repo.tracker.mailboxes(key) if repo.tracker.has_mailboxes else {}
     has_mailbox = any(title.startswith(mailbox_title(key, "")) for title in titles)
     return "worked on" if markers or has_mailbox or branches.exists(repo.name, terms.branch) else "untouched"
-
-
-def offers_in(repo: Connected, added: Mapping[str, Workflow]) -> dict[str, Offer]:
-    own = {name: it for name, it in added.items() if repo.name in it.repos}
-    filters = {name: task_config(repo.task_config, it).filters for name, it in own.items()}
-    user = repo.tracker.current_user() if any(it.assignees for it in filters.values()) else ""
-    return {name: Offer(it, filters[name], user) for name, it in own.items()}
 
 
 class Recovery:
@@ -69,7 +61,7 @@ class Recovery:
         self, repo: Connected, offers: Mapping[str, Offer], key: str, by: str, dry_run: bool
     ) -> Recovered | None:
         with self._coordinator.database.connect() as connection:
-            if workflows.walks_of(connection, repo.name, [key]):
+            if walk_index.of_ticket(connection, repo.name, key):
                 return None
         ticket = repo.tracker.ticket(key)
         if ticket.status.casefold() == repo.tracker.statuses.done.casefold():

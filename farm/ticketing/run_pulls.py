@@ -14,7 +14,7 @@ from farm.engine.entries import Pull
 from farm.journal import repositories
 from farm.journal.outbox import Parcel, Undelivered
 from farm.ticketing.branches import commit_subject
-from farm.ticketing.errands import cause_to_show
+from farm.ticketing.causes import cause_to_show
 from farm.ticketing.trackers import Connected, Trackers
 from farm.tickets.pulls import Proposal
 from farm.tickets.texts import inert

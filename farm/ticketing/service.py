@@ -4,8 +4,8 @@ from farm.checkouts.store import Store
 from farm.coordinator import proposals
 from farm.coordinator.leadership import Coordinator
 from farm.flows.problems import quoted
-from farm.journal import workflows
 from farm.ticketing import inbox
+from farm.ticketing.added import Added
 from farm.ticketing.branches import Branches
 from farm.ticketing.catalog import BadWorkflow, terms_of
 from farm.ticketing.errands import Errands
@@ -22,16 +22,21 @@ from farm.walks.chores import KINDS, Errand, ForgeChore
 class Ticketing:
     def __init__(self, coordinator: Coordinator, public_url: str | None) -> None:
         """Before the coordinator runs."""
-        self._database = coordinator.database
         self.trackers = Trackers(coordinator.database)
         store = Store(coordinator.home)
         branches, pulls = Branches(store, self.trackers), Pulls(store, self.trackers)
         self.watching = Watching(coordinator, self.trackers, pulls)
         self._errands = Errands(coordinator, self.trackers, branches, pulls, self._after_errand, public_url)
+        self.added: Added = Added(coordinator.database, lambda: self.polling.poke_all())
         self.polling: Polling = Polling(
-            coordinator, self.trackers, branches, self._errands.hurry, lambda repo: self.inbox.catch_up(repo)
+            coordinator,
+            self.added,
+            self.trackers,
+            branches,
+            self._errands.hurry,
+            lambda repo: self.inbox.catch_up(repo),
         )
-        listener = Listener(coordinator, self.polling.read_catalog, self.polling.poke)
+        listener = Listener(coordinator, self.added.read, self.polling.poke)
         self.inbox: inbox.Inbox = inbox.Inbox(
             coordinator, self.trackers, listener, self.polling.poke, self.watching.poke
         )
@@ -43,8 +48,7 @@ class Ticketing:
 
     def terms_for(self, repo: str, workflow_name: str, ticket: Ticket) -> Terms:
         """With the workflow as it is defined now. Raises `BadWorkflow`."""
-        with self._database.connect() as connection:
-            workflow = workflows.named(connection, workflow_name)
+        workflow = self.added.read().get(workflow_name)
         if workflow is None or repo not in workflow.repos:
             raise BadWorkflow(
                 f"the repository {repo} has no workflow {quoted(workflow_name)} any more; `farm workflow add` it again"

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from farm.flows.problems import either, quoted
 from farm.ticket_report import Untaken
+from farm.ticketing.catalog import offers_in
 from farm.ticketing.choice import Begin, LeaveAlone, Offer, Orphan, choose
 from farm.ticketing.local_tracker import LocalTracker
-from farm.ticketing.recovery import offers_in
 from farm.ticketing.trackers import Connected
 from farm.tickets.model import START, Ticket, Workflow
 

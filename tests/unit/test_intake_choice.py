@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from farm.journal.workflows import Indexed
+from farm.journal.walk_index import Indexed
 from farm.ticketing.choice import Begin, Follow, LeaveAlone, Offer, Orphan, choose
 from farm.tickets.model import Node, Route, Ticket, Workflow
 from farm.tickets.task_config import Filters

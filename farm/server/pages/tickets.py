@@ -7,7 +7,7 @@ from sqlalchemy import Engine
 
 from farm.flows.problems import printable
 from farm.ids import walk_id
-from farm.journal import ticket_queries, walks, workflows
+from farm.journal import ticket_queries, walk_index, walks, workflows
 from farm.server.access import Viewer
 from farm.server.pages.rendering import page
 from farm.server.tickets import Repo, Tickets, Workflow
@@ -52,14 +52,15 @@ class TicketPages:
     def story(self, caller: Viewer, request: Request, repo: str, key: str, workflow: Workflow) -> Response:
         repo = printable(repo)
         with self._database.connect() as connection:
-            had = [it for it in ticket_queries.walks_with_key(connection, printable(key)) if it["repo"] == repo]
-        if not workflow and len(had) > 1:
-            workflow = max(had, key=lambda it: it["ended_at"] or float("inf"))["workflow"]
+            spellings = {it["key"] for it in ticket_queries.walks_with_key(connection, printable(key))}
+            had = [it for walked in walk_index.of_tickets(connection, repo, spellings).values() for it in walked]
+        if not workflow and (last := walk_index.last_of(had)):
+            workflow = last.workflow
         ticket = self._tickets.show(caller, key, repo, workflow or None)
         with self._database.connect() as connection:
             walk = ticket.workflow and walks.load(connection, walk_id(repo, ticket.workflow, ticket.key))
         nodes = [it for it in walk.terms.workflow.nodes if it != START] if walk else []
-        others = [it["workflow"] for it in had if it["workflow"] != ticket.workflow]
+        others = sorted(it.workflow for it in had if it.workflow != ticket.workflow)
         return page(request, "ticket", ticket=ticket, nodes=nodes, others=others)
 
 
