@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -50,6 +51,7 @@ def prepare(path: Path, *, probe: bool, params: Given | None = None, sends_tree:
     family = _judge(read_draft(path, report), report, "error")
     flow = None if report.failed else resolve(next(iter(family)), family, is_wrapper)
     values = {} if flow is None or params is None else values_for(flow, params)
+    _check_cli_names(family, report)
     if probe:
         _probe(family, report)
     elif sends_tree:
@@ -69,8 +71,8 @@ def examine(path: Path, *, probe: bool) -> Examined:
 
 def examine_draft(draft: Draft | None, report: Report, *, probe: bool) -> Examined:
     family = _judge(draft, report, "error" if probe else "warning")
-    for root in list(family)[:1]:
-        check_defaults_for_triggers(root.top, report)
+    if draft:
+        check_defaults_for_triggers(draft.top, report)
     problems = check_surroundings(family, report, probe=probe)
     return Examined(problems, None if report.failed else plan_of(next(iter(family))))
 
@@ -99,8 +101,8 @@ def check_prices(family: Family, report: Report) -> None:
             if "child" in step:
                 visit(step["child"], step.get("id") in ids)
 
-    for root in list(family)[:1]:
-        visit(root, False)
+    if family:
+        visit(next(iter(family)), False)
     for choice in _distinct(limited):
         if cause := _why_unmetered(choice):
             report.warn(choice.model_place, f"{cause}; limit tokens too", "budget_unmetered")
@@ -148,6 +150,15 @@ def _check_protected(draft: Draft, report: Report, *, from_top: bool = False) ->
         if idle.issuperset(globs):
             message = f"{quoted(place.text)} matches no file {where}, so it protects none yet"
             report.warn(place, message, "glob_unmatched")
+
+
+def _check_cli_names(family: Family, report: Report) -> None:
+    """A run would wait for a worker that has a wrapper called `Claude`. `farm check` finds that missing here."""
+    for choice in _distinct(_choices(family)):
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", choice.cli).casefold()))
+        if letters in KNOWN_CLIS and is_wrapper(choice.cli) and "/" not in choice.cli:
+            message = f"the CLI {quoted(choice.cli)} is taken for a wrapper; did you mean {quoted(letters)}?"
+            report.warn(choice.cli_place, message, "cli_missing")
 
 
 def _look_around(family: Family, report: Report) -> None:

@@ -16,7 +16,7 @@ from farm.flows.problems import Place, shortened
 _REMEMBERED_BYTES = 2048
 _NEARBY_CHARACTERS = 400
 _ADVICE_BY_NEARBY_TEXT = {
-    "[\x85\xa0\u200b\u2028\u2029]": "there is an invisible character ({}) here or on the line above; retype it",
+    "[\x85\xa0\u200b\u2028\u2029]": "there is an invisible character ({}) here or in the text just above; retype it",
     "^```": "remove the Markdown fence around the file",
     r"\$\{\{.?\Z": "put quotes around text with ${{{{ }}}} in it, if it stands in [brackets] or {{braces}}",
     r"^\s*//": 'a comment starts with "#", not "//"',
@@ -82,7 +82,9 @@ def _events(data: bytes, file: str) -> Iterator[Any]:
 
 def _advice(complaint: str, mark: Any) -> str | None:
     before = mark.buffer[max(mark.pointer - _NEARBY_CHARACTERS, 0) : mark.pointer]
-    nearby = "\n".join(before.split("\n")[-2:]) + mark.buffer[mark.pointer : mark.pointer + len("```")]
+    *above, line = before.split("\n")
+    last_above = next((it for it in reversed(above) if it.strip(" \t\r")), "")
+    nearby = f"{last_above}\n{line}" + mark.buffer[mark.pointer : mark.pointer + len("```")]
     for pattern, advice in _ADVICE_BY_NEARBY_TEXT.items():
         if found := re.search(pattern, nearby, re.MULTILINE):
             return advice.format(f"U+{ord(found[0][0]):04X}")

@@ -191,3 +191,10 @@ def test_a_bare_command_that_is_not_on_the_steps_path_is_a_warning(tmp_path):
 )
 def test_the_first_word_is_found_only_where_that_is_certain(command, word):
     assert first_word(command) == word
+
+
+@pytest.mark.parametrize("cli", ["Claude", "claude.", "\uff43laude", "claude", "my-claude", "./Claude"])
+def test_a_submitted_flow_is_warned_of_a_known_cli_in_another_spelling(tmp_path, cli):
+    warnings = prepare(write_flow(tmp_path, f"cli: {cli}\n{ASK}"), probe=False).warnings
+    is_meant = cli in ("claude", "my-claude", "./Claude")
+    assert [it.message.rpartition("; ")[2] for it in warnings] == ([] if is_meant else ['did you mean "claude"?'])

@@ -224,6 +224,7 @@ def test_a_pull_request_is_a_step_of_its_own(tmp_path):
         (b'steps:\n- id: "a\n', 3, "starts on line 2"),
         (b"```yaml\nsteps: []\n```\n", 1, "Markdown fence"),
         ("name:\xa0x\nsteps: []\n".encode(), 2, "U+00A0"),
+        ("name:\xa0x\r\n\r\nsteps: []\r\n".encode(), 3, "U+00A0"),
         (b"steps: []\nname: caf\xe9\n", 2, "0xE9 is not valid UTF-8"),
         (b"steps: []\nname: \x1b[0m\n", 2, "U+001B"),
     ],
