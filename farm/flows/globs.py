@@ -1,4 +1,4 @@
-"""How the globs of `protect` and `fileGlobs` are written."""
+"""How the globs of `keep`, `protect` and `fileGlobs` are written."""
 
 import re
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _MOST_CHOICES = 256
 
 
 @dataclass(frozen=True)
-class GuardGlob:
+class Glob:
     """Read as the globs that it stands for, with each `{a,b}` written out."""
 
     upstream: bool = False  # Relayflows takes any text here, so in its files a glob that does no harm only warns

@@ -8,7 +8,7 @@ from farm.flows.budgets import BudgetShape
 from farm.flows.document import Node
 from farm.flows.expression_format import Condition, Items
 from farm.flows.gate_format import SchemaShape, Verification
-from farm.flows.globs import GuardGlob
+from farm.flows.globs import Glob
 from farm.flows.param_format import GIVEN
 from farm.flows.pull_format import PULL_REQUEST
 from farm.flows.shapes import Entry, Json, Key, Keys, ListOf, MapOf, Reading, Refused, Writing
@@ -68,7 +68,7 @@ _SURFACES = Keys(
 _PERMISSIONS = Keys(
     "permissions map",
     {
-        "fileGlobs": Key(ListOf(GuardGlob(upstream=True)), "Globs of all that the agent may change."),
+        "fileGlobs": Key(ListOf(Glob(upstream=True)), "Globs of all that the agent may change."),
         "networkAllowlist": Key(
             ListOf(Text()),
             "Not enforced.",
@@ -113,7 +113,7 @@ _SHARED_KEYS = {
         "shared: takes its turn in the run's checkout. read: runs beside other readers."
         " own: a private copy, merged back. none: an empty directory.",
     ),
-    "keep": Key(ListOf(values.GLOB), "Globs of ignored files, such as builds, that follow the run."),
+    "keep": Key(ListOf(Glob()), "Globs of ignored files, such as builds, that follow the run."),
     "budget": Key(BudgetShape(), "What the step may spend, over all its attempts.", code="budget_syntax_invalid"),
     "requirements": Key(_REQUIREMENTS, "No effect.", no_effect='in farm; choose workers with "labels"'),
     "retry": Key(_RETRY, "The back-off between attempts, which is fixed.", snake_only=True),
@@ -143,7 +143,7 @@ OPTIONAL_KEYS: dict[str, Mapping[str, Key]] = {
         ),
         "surfaces": Key(_SURFACES, "What the step works on. Steps that declare the same surface never overlap."),
         "permissions": Key(_PERMISSIONS, "What the agent may change."),
-        "protect": Key(ListOf(GuardGlob()), "Globs of files that the agent must leave as they were."),
+        "protect": Key(ListOf(Glob()), "Globs of files that the agent must leave as they were."),
     },
     "approval": _ORDER_KEYS | _time_limit("How long to wait for the answer"),
     "pullRequest": {name: key for name, key in _ORDER_KEYS.items() if name not in _FANNING_OUT}

@@ -277,4 +277,3 @@ VALUE_PATH = ListOf(Scalar({"type": ["string", "integer"], "minimum": 0}, _path_
 ENVIRONMENT = _Environment(Scalar({"pattern": _VARIABLE}, _variable_name), _TypedText())
 ARGUMENTS = ListOf(_Argument())
 SECRETS = ListOf(Scalar({"type": "string", "pattern": _VARIABLE}, _secret_name), distinct=True)
-GLOB = RelativePath(directory=False)

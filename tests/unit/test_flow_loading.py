@@ -256,3 +256,9 @@ def test_submitting_a_plain_flow_imports_nothing_heavy(tmp_path):
         "print([name for name in ('jsonschema', 're2', 'farm.steps') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", program, write_flow(tmp_path, THREE_KINDS)]) == b"[]\n"
+
+
+def test_keep_reads_its_globs_as_protect_does(tmp_path):
+    globs = "['./dist/*.{js,css}', build/]"
+    (step,) = load(tmp_path, f"steps: [{{id: a, cli: claude, instruction: x, keep: {globs}, protect: {globs}}}]").steps
+    assert step.keep == step.protect == ("dist/*.js", "dist/*.css", "build")
