@@ -63,13 +63,8 @@ def prepare(path: Path, *, probe: bool, params: Given | None = None, sends_tree:
     return Prepared(flow, problems, values)
 
 
-def examine(path: Path, *, probe: bool) -> Examined:
-    """For `farm check`. Without `probe` no process starts, and only the format can be an error."""
-    report = Report()
-    return examine_draft(read_draft(path, report), report, probe=probe)
-
-
 def examine_draft(draft: Draft | None, report: Report, *, probe: bool) -> Examined:
+    """For `farm check`. Without `probe` no process starts, and only the format can be an error."""
     family = _judge(draft, report, "error" if probe else "warning")
     if draft:
         check_defaults_for_triggers(draft.top, report)

@@ -106,7 +106,10 @@ def _replayed(remote: "Remote", run_id: str) -> "RunState":
 def _last_conversation(report: "RunReport", name: str) -> "tuple[AgentReport, str]":
     from farm.hints import as_argument
 
-    attempts = next((step.attempts for step in report.steps if step.id == name), [])
+    step = next((step for step in report.steps if step.id == name), None)
+    if step and (source := step.reused_from):
+        raise FarmError(f"step {name!r} was reused from run {source}; use `farm open {source} {as_argument(name)}`")
+    attempts = step.attempts if step else []
     if attempts and attempts[-1].ended_at is None:
         raise FarmError(
             f"the agent of step {name!r} is still at work, and two cannot write one conversation; "

@@ -1,8 +1,10 @@
 """How runs, steps and times read in a terminal. Users' text is made printable here."""
 
+import re
 from datetime import UTC, datetime
 
 from farm.flows.problems import printable
+from farm.ids import RUN_ID
 from farm.report import DecisionReport, RunReport, RunSummary, SpendReport, StepReport, WaitingFor
 
 _GIST_CHARACTERS = 200
@@ -74,7 +76,8 @@ def decision_note(decision: DecisionReport, what: str) -> str:
 
 
 def on_worker(name: str) -> str:
-    return "" if name.startswith("run-") else f" on {printable(name)}"
+    """The worker of a `farm run` goes unnamed."""
+    return "" if re.fullmatch(f"run-{RUN_ID}", name) else f" on {printable(name)}"
 
 
 def gist(text: str) -> str:

@@ -132,6 +132,8 @@ def test_an_item_and_a_step_of_a_child_flow_open_by_their_whole_ids(cluster):
         assert (Path(directory).parent, arguments) == (cluster.root / "home/opened" / run, f"--resume={step[:3]}")
     assert "such as 'fix[0]'" in cluster.command("open", run, "fix", status=2).stderr
     assert "is a child flow" in cluster.command("open", run, "sub", status=2).stderr
+    retried = cluster.command("retry", cluster.wait(run).id).stdout.strip()
+    assert f"farm open {run} sub/fix" in cluster.command("open", retried, "sub/fix", status=2).stderr
 
 
 def test_what_cannot_be_opened_is_refused_with_the_way_forward(cluster):

@@ -3,10 +3,11 @@
 import pytest
 
 from farm.flows.programs import first_word
-from farm.preflight import examine, prepare
+from farm.preflight import prepare
 from tests.support.flow_files import (
     RELAYFLOWS,
     errors_of,
+    examine,
     load,
     one_step,
     warnings_of,

@@ -8,8 +8,9 @@ import typer
 from typer.testing import CliRunner
 
 from farm.cli import authoring
-from farm.flows.problems import FlowError
-from farm.preflight import prepare
+from farm.flows.draft import read_draft
+from farm.flows.problems import FlowError, Report
+from farm.preflight import examine_draft, prepare
 
 RELAYFLOWS = "version: '0.1.0'\n"
 
@@ -35,6 +36,11 @@ def write_wrapper(path, on_auth_status="exit 0"):
 
 def write_project(folder, **settings):
     return write_flow(folder, json.dumps(settings, indent=1), "flows.json")
+
+
+def examine(path, *, probe):
+    """What `farm check` finds in a flow."""
+    return examine_draft(read_draft(path, report := Report()), report, probe=probe)
 
 
 def load(folder, text):

@@ -8,10 +8,10 @@ from ruamel.yaml import YAML
 
 from farm.flows.format import json_schema
 from farm.flows.model import Budget, Review
-from farm.preflight import examine
 from tests.support.flow_files import (
     RELAYFLOWS,
     errors_of,
+    examine,
     load,
     one_step,
     warnings_of,

@@ -7,11 +7,12 @@ import pytest
 from farm import limits
 from farm.flows import draft
 from farm.flows.model import Flow
-from farm.preflight import examine, prepare
+from farm.preflight import prepare
 from farm.submitting import read_submission, with_files
 from tests.support.flow_files import (
     RELAYFLOWS,
     errors_of,
+    examine,
     load,
     one_step,
     warnings_of,

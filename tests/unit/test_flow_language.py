@@ -15,8 +15,7 @@ from farm.flows.expressions import analyse
 from farm.flows.format import json_schema
 from farm.flows.model import ApprovalStep, Concurrency, Flow, Trigger
 from farm.flows.templates import expressions_of, filled
-from farm.preflight import examine
-from tests.support.flow_files import RELAYFLOWS, load, one_step, warnings_of, write_flow, write_project
+from tests.support.flow_files import RELAYFLOWS, examine, load, one_step, warnings_of, write_flow, write_project
 
 EDITOR = Draft202012Validator(json_schema())
 EVERYTHING = """

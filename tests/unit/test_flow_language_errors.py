@@ -2,8 +2,7 @@
 
 import pytest
 
-from farm.preflight import examine
-from tests.support.flow_files import RELAYFLOWS, errors_of, one_step, warnings_of, write_flow, write_project
+from tests.support.flow_files import RELAYFLOWS, errors_of, examine, one_step, warnings_of, write_flow, write_project
 
 OTHER = "- {id: run-tests, command: x}\n"
 

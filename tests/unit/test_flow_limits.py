@@ -14,8 +14,7 @@ from farm import limits
 from farm.flows.format import json_schema
 from farm.flows.model import Flow
 from farm.flows.problems import FlowError
-from farm.preflight import examine
-from tests.support.flow_files import errors_of, load, one_step, write_flow
+from tests.support.flow_files import errors_of, examine, load, one_step, write_flow
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
