@@ -1,4 +1,4 @@
-"""The README's ticket walk-through, as typed: the local farm, the built-in tracker, and the real `claude`."""
+"""The manual's ticket walk-through, as typed: the local farm, the built-in tracker, and the real `claude`."""
 
 import os
 import re
@@ -11,18 +11,11 @@ from farm.settings import Settings
 from tests.support.agent_clis import clean_environment
 from tests.support.checkouts import shell
 from tests.support.local_farm import LocalShell
+from tests.support.manual import ROOT, shell_under
 from tests.support.model_server import TOKENS_IN, ModelServer, Run, Say
 from tests.support.reports import labelled
 
-ROOT = Path(__file__).parents[2]
 SHOP = "git init -q -b main; printf 'test:\\n\\tgrep -q Hello greeting\\n' > Makefile; git add .; git commit -qm Begin"
-
-
-def commands():
-    section = re.search(
-        r"^## Tickets\n.*?^```sh\n(.*?)^```", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL
-    )
-    return section[1].splitlines()
 
 
 def agents(request):
@@ -35,7 +28,7 @@ def agents(request):
     return Run("echo Hello > greeting")
 
 
-def test_the_readmes_commands_take_a_ticket_to_a_merged_branch_with_no_account(tmp_path, server_programs):
+def test_the_manuals_commands_take_a_ticket_to_a_merged_branch_with_no_account(tmp_path, server_programs):
     home, local, printed = tmp_path / "user", LocalShell(tmp_path / "farm", tmp_path), []
     with ModelServer(agents) as model:
         env = clean_environment(home, model)
@@ -43,7 +36,7 @@ def test_the_readmes_commands_take_a_ticket_to_a_merged_branch_with_no_account(t
         env["PATH"] += os.pathsep + str(Path(sys.executable).parent)
         shell(home / "shop", SHOP)
         try:
-            for command in commands():
+            for command in shell_under("tickets.md", "Your first ticket").splitlines():
                 done = subprocess.run(
                     ["sh", "-c", command], cwd=ROOT, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
                 )

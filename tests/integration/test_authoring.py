@@ -1,7 +1,6 @@
 """farm check, init and schema, and the flows that the project ships."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -98,10 +97,6 @@ def test_init_never_overwrites(tmp_path):
 def shipped_flows():
     for path in (ROOT / "farm/flows/starter.yaml", *sorted(ROOT.glob("examples/*.yaml"))):
         yield pytest.param(path.read_text(encoding="utf-8"), id=path.name)
-    for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
-        for number, block in enumerate(re.findall(r"```yaml\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)):
-            if re.search("^steps:", block, re.MULTILINE):
-                yield pytest.param(block, id=f"{path.name}-{number}")
 
 
 @pytest.mark.parametrize("text", list(shipped_flows()))

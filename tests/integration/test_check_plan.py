@@ -101,7 +101,7 @@ def test_a_users_text_can_neither_style_the_terminal_nor_add_a_line(tmp_path):
 
 def test_the_manuals_parent_and_child_have_the_plan_that_it_shows(tmp_path):
     manual = (Path(__file__).parents[2] / "docs/flows.md").read_text(encoding="utf-8")
-    for name, text in re.findall(r"```yml\n# (\S+)\n(.*?)```", manual, re.DOTALL):
+    for name, text in re.findall(r"```yaml\n# (\S+)\n(.*?)```", manual, re.DOTALL):
         write_flow(tmp_path, text, name)
     shown = re.search(r"\$ farm check release.yaml\n(.*?)```", manual, re.DOTALL)[1]
     assert farm("check", "release.yaml").stdout.splitlines()[1:] == shown.splitlines()[1:]

@@ -1,7 +1,6 @@
 """farm check and farm schema of workflows, and the workflows that the project ships."""
 
 import json
-import re
 import subprocess
 from pathlib import Path
 
@@ -103,10 +102,6 @@ def test_a_root_config_is_answered_with_commands_that_a_shell_reads_rightly(tmp_
 def shipped_workflows():
     for path in sorted(ROOT.glob("examples/workflows/*.yaml")):
         yield pytest.param(path.read_text(encoding="utf-8"), id=path.name)
-    for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
-        for number, block in enumerate(re.findall(r"```yaml\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)):
-            if re.search("^repos:.*^nodes:", block, re.MULTILINE | re.DOTALL):
-                yield pytest.param(block, id=f"{path.name}-{number}")
 
 
 @pytest.mark.parametrize("text", list(shipped_workflows()))
