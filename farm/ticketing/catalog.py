@@ -16,7 +16,7 @@ from farm.ticketing.trackers import Connected, Trackers
 from farm.tickets.model import START, Terms, Ticket, Workflow
 from farm.tickets.task_config import Filters, task_config
 from farm.workflows.binding import bound
-from farm.workflows.graph import objections
+from farm.workflows.objections import objections
 
 
 class BadWorkflow(FarmError):

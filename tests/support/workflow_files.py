@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from farm.cli import authoring, importing
 from farm.flows.problems import FlowError
-from farm.workflows.graph import objections
 from farm.workflows.loading import load_workflow
+from farm.workflows.objections import objections
 from tests.support.flow_files import write_flow
 
 ROUTES = "onSuccess: [{target: end}], onFailure: [{target: work}]"

@@ -9,7 +9,7 @@ from farm.flows.model import Budget, ModelStep
 from farm.tickets.model import Route, StateLabels
 from farm.tickets.task_config import task_config
 from farm.workflows.binding import bound
-from farm.workflows.graph import objections
+from farm.workflows.objections import objections
 from tests.support.flow_files import write_flow
 from tests.support.workflow_files import ROUTES, load, one_node
 
