@@ -1,10 +1,10 @@
 """A webhook's request: whether it is signed, and the event that it carries."""
 
-import hmac
 import secrets
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote_to_bytes
 
+from farm.adapters.trackers.hooks import is_signature_of
 from farm.triggers.events import Event, read_json
 
 PATH = "/webhooks/flows/"
@@ -20,9 +20,7 @@ def new_secret() -> str:
 
 def is_signed(body: bytes | bytearray, headers: Mapping[str, str], secret: str | None) -> bool:
     """With no secret it does the same work, so that an unknown flow looks like a bad signature."""
-    expected = hmac.digest((secret or new_secret()).encode(), body, "sha256").hex().encode()
-    given = (headers.get(name, "").strip().lower().removeprefix("sha256=") for name in _SIGNATURES)
-    return any(hmac.compare_digest(signature.encode(), expected) for signature in given)
+    return is_signature_of(body, secret or new_secret(), (headers.get(name, "") for name in _SIGNATURES))
 
 
 def event_in(body: bytes | bytearray, headers: Mapping[str, str]) -> Event:

@@ -1,7 +1,7 @@
 """How each sender's webhooks are told from forgeries. What one means is for a `Tracker` or a `Forge` to say."""
 
 import hmac
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from pydantic import JsonValue
@@ -20,17 +20,22 @@ class StaleDelivery(BadDelivery):
     pass
 
 
+def is_signature_of(body: bytes | bytearray, secret: str, given: Iterable[str]) -> bool:
+    """Whether one of those given is the hex HMAC-SHA256 of the body, with or without `sha256=`."""
+    expected = hmac.digest(secret.encode(), body, "sha256").hex().encode()
+    return any(hmac.compare_digest(it.strip().lower().removeprefix("sha256=").encode(), expected) for it in given)
+
+
 @dataclass(frozen=True)
 class Hook:
     """The names of its headers, in lower case."""
 
-    signature: str  # the hex HMAC-SHA256 of the body, with or without `sha256=`
+    signature: str
     delivery: str
     event: str
 
     def is_signed(self, body: bytes | bytearray, headers: Mapping[str, str], secret: str) -> bool:
-        given = headers.get(self.signature, "").strip().lower().removeprefix("sha256=")
-        return hmac.compare_digest(given.encode(), hmac.digest(secret.encode(), body, "sha256").hex().encode())
+        return is_signature_of(body, secret, [headers.get(self.signature, "")])
 
     def read(self, payload: dict[str, JsonValue], headers: Mapping[str, str], now: int) -> Delivery:
         """Raises `BadDelivery`."""
