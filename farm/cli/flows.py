@@ -10,6 +10,7 @@ import typer
 from farm.cli.options import AsJson, FlowFile, Params, Ref, connect
 from farm.cli.printing import print_document, print_table
 from farm.errors import FarmError
+from farm.wording import counted
 
 if TYPE_CHECKING:
     from farm.triggers.records import FlowReport, TriggerReport, Webhook
@@ -96,7 +97,7 @@ def remove(name: Name, as_json: AsJson = False) -> None:
         print_document(removed)
     else:
         count = removed["waiting_events"]
-        dropped = f", with {count:,} event{'' if count == 1 else 's'} that waited for a run" if count else ""
+        dropped = f", with {counted(count, 'event')} that waited for a run" if count else ""
         typer.echo(f"Removed {name}{dropped}.")
 
 

@@ -26,10 +26,8 @@ def advance(connection: Connection, repo: str, reached: int) -> None:
 def note_session(connection: Connection, repo: str, signal: Signal) -> None:
     """The one in which a person spoke last is the ticket's."""
     facts = {"session": signal.session, "stopped": signal.kind == "stop", "at": signal.at}
-    query, is_newer = (
-        insert(agent_sessions).values(repo=repo, key=signal.key, **facts),
-        agent_sessions.c.at <= signal.at,
-    )
+    query = insert(agent_sessions).values(repo=repo, key=signal.key, **facts)
+    is_newer = agent_sessions.c.at <= signal.at
     connection.execute(query.on_conflict_do_update(index_elements=["repo", "key"], set_=facts, where=is_newer))
 
 

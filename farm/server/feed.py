@@ -37,5 +37,6 @@ class Feed:
         events = [FeedLine.model_validate(dict(it) | {"id": id, "at": moment(it.at)}) for id, it in found]
         if after is None:
             return FeedPage(events=events, position=newest, gap=False)
-        reached = newest if len(events) < limit else events[-1].id if events else after
+        last_given = events[-1].id if events else after
+        reached = newest if len(events) < limit else last_given
         return FeedPage(events=events, position=reached, gap=after < newest - limits.FEED_EVENTS)

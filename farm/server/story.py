@@ -66,7 +66,9 @@ def _pull_request(sight: Sight) -> PullReport:
 
 
 def _spend_of(visit: VisitState, run: RunReport | None) -> Spend:
-    return visit.end.spend if visit.end else Spend.model_validate(dict(run.spend)) if run else Spend()
+    if visit.end:
+        return visit.end.spend
+    return Spend.model_validate(dict(run.spend)) if run else Spend()
 
 
 def _shown(spend: Spend) -> SpendReport:

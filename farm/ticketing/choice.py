@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from farm.flows.problems import printable, quoted
 from farm.journal.walk_index import Indexed
-from farm.tickets.model import Ticket, Workflow
+from farm.tickets.model import CLAIM, Ticket, Workflow
 from farm.tickets.task_config import Filters
 from farm.walks.rules import entry_for, is_move_to_an_entry
 
 CURRENT_USER = "currentUser()"
-_CLAIM = "wf:"
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,13 @@ def choose(ticket: Ticket, offers: Mapping[str, Offer], walks: Sequence[Indexed]
         return None  # the tracker has yet to hear how it ended
     claims = claims_of(ticket)
     if len(claims) > 1:
-        return LeaveAlone(f"it has several claims ({', '.join(quoted(_CLAIM + it) for it in claims)}); leave one")
+        return LeaveAlone(f"it has several claims ({', '.join(quoted(CLAIM + it) for it in claims)}); leave one")
     if claims and claims[0] not in offers:
-        label = quoted(_CLAIM + claims[0])
+        label = quoted(CLAIM + claims[0])
         return LeaveAlone(f"its label {label} names no workflow of this repository; add that, or remove the label")
     names = claims or [name for name, offer in offers.items() if _takes(offer, ticket)]
     if len(names) > 1:
-        return LeaveAlone(
-            f"it matches the workflows {' and '.join(names)}; label it {_CLAIM}{names[0]}, say, to choose"
-        )
+        return LeaveAlone(f"it matches the workflows {' and '.join(names)}; label it {CLAIM}{names[0]}, say, to choose")
     if not names:
         rivals = [name for name, it in offers.items() if it.filters.labels and _takes(it, ticket, heed_without=False)]
         why = f"its labels point to the workflows {' and '.join(rivals)}, which rule each other out; leave one"
@@ -94,7 +91,7 @@ def has_leave(offer: Offer, ticket: Ticket) -> bool:
 
 
 def claims_of(ticket: Ticket) -> list[str]:
-    return sorted({label.removeprefix(_CLAIM) for label in ticket.labels if label.startswith(_CLAIM)})
+    return sorted({label.removeprefix(CLAIM) for label in ticket.labels if label.startswith(CLAIM)})
 
 
 def was_moved_to_an_entry(ticket: Ticket, workflow: Workflow, walk: Indexed) -> bool:

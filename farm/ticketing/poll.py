@@ -28,7 +28,7 @@ from farm.ticketing.choice import (
 from farm.ticketing.recovery import WAS_CANCELED, Past, past_of
 from farm.ticketing.remarks import Remarks
 from farm.ticketing.trackers import Connected
-from farm.tickets.model import Ticket, Workflow
+from farm.tickets.model import Terms, Ticket, Workflow
 from farm.walks import events
 from farm.walks.rules import entry_for, is_edited, is_taken_back
 
@@ -125,14 +125,16 @@ class Poll:
                     self._remarks.about_ticket(ticket.key, _REMARKS[past])
                     return
             if entry_for(choice.workflow, ticket.status):
-                id = walk_id(repo.name, choice.workflow.name, ticket.key)
-                with self._coordinator.database.connect() as connection:
-                    words = hearing.held_words(connection, repo.name, ticket.key) if terms.has_sessions else ()
-                if self._tell(id, events.Start(terms, ticket, messages=words)):
-                    if terms.has_sessions:
-                        hand_over_words(self._coordinator, repo.name, ticket.key, id)
-                else:
-                    self._has_room_or_waits(choice.workflow)
+                self._begin(terms, ticket)
+
+    def _begin(self, terms: Terms, ticket: Ticket) -> None:
+        id = walk_id(terms.repo, terms.workflow.name, ticket.key)
+        with self._coordinator.database.connect() as connection:
+            words = hearing.held_words(connection, terms.repo, ticket.key) if terms.has_sessions else ()
+        if not self._tell(id, events.Start(terms, ticket, messages=words)):
+            self._has_room_or_waits(terms.workflow)
+        elif terms.has_sessions:
+            hand_over_words(self._coordinator, terms.repo, ticket.key, id)
 
     def _objection(self, repo: Connected, ticket: Ticket, *, is_new: bool) -> str | None:
         if is_new and not ticket.vouched_for:

@@ -84,7 +84,7 @@ class Pulls:
 
     def _is_merged(self, repo: Connected, walk: str, listing: Listing) -> bool:
         tip, base = self._fetched(repo, walk, listing)
-        return self._store.git.ask("merge-base", "--is-ancestor", tip, base).code == 0
+        return self._store.git.reaches(base, tip)
 
     def _compare(self, repo: str, walk: str, listing: Listing) -> tuple[str, ...]:
         return tuple(merge_commits(self._store.git, *self._fetched(self._trackers.of(repo), walk, listing))[1])

@@ -12,9 +12,10 @@ from farm.ticketing.branches import Branches
 from farm.ticketing.catalog import offers_in, terms_of
 from farm.ticketing.choice import LeaveAlone, Offer, Orphan, choose
 from farm.ticketing.records import Recovered
-from farm.ticketing.tracker_chores import mailbox_title, markers_on
+from farm.ticketing.tracker_chores import markers_on
 from farm.ticketing.trackers import Connected, Trackers
 from farm.tickets.model import Terms, Workflow
+from farm.tickets.names import mailbox_title
 from farm.walks.events import Start
 
 Past = Literal["untouched", "worked on", "canceled"]

@@ -4,6 +4,7 @@ from typing import assert_never
 
 from farm.adapters.trackers.tracker import NoTransition, Refused, Tracker, marker_of
 from farm.flows.problems import quoted
+from farm.tickets.names import mailbox_title
 from farm.walks.chores import (
     Assign,
     Comment,
@@ -34,10 +35,6 @@ def markers_on(tracker: Tracker, key: str) -> list[str]:
     comments = tracker.comments(key)
     user = tracker.current_user().casefold() if comments else ""
     return [marker for it in comments if it.author.casefold() == user and (marker := marker_of(it.text))]
-
-
-def mailbox_title(ticket: str, node: str) -> str:
-    return f"{ticket}:{node}"
 
 
 def _write(tracker: Tracker, errand: Errand, page: str | None) -> str | None:

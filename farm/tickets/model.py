@@ -9,6 +9,7 @@ from farm.records import Record
 from farm.tickets.pulls import PullTerms
 
 START, END = "start", "end"
+CLAIM = "wf:"  # and a workflow's name, as a ticket's label
 DEFAULT_ROUTE_LIMIT = 10
 
 Settings = dict[str, JsonValue]  # a `taskConfig`, in the keys of the file
@@ -63,7 +64,7 @@ class Workflow(Record):
     @property
     def claim(self) -> str:
         """The label of its tickets."""
-        return f"wf:{self.name}"
+        return CLAIM + self.name
 
 
 class Ticket(Record):

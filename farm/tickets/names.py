@@ -20,10 +20,14 @@ def run_id(situation: Situation) -> str:
     return logical_run_id(situation) + (f"~attempt~{situation.attempt}" if situation.attempt > 1 else "")
 
 
+def mailbox_title(ticket: str, node: str) -> str:
+    return f"{ticket}:{node}"
+
+
 def mailbox(situation: Situation, node: str) -> str:
     """The title of the node's mailbox, or the ticket's key where comments go on the ticket itself."""
     terms, key = situation.terms, situation.ticket.key
-    return f"{key}:{node}" if terms.has_mailboxes and terms.workflow.mailboxes else key
+    return mailbox_title(key, node) if terms.has_mailboxes and terms.workflow.mailboxes else key
 
 
 def values(situation: Situation) -> dict[str, str]:

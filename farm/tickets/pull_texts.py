@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from farm import limits
 from farm.tickets.model import Feedback, Ticket
 from farm.tickets.pulls import Check, Review, Sight
-from farm.tickets.readiness import some_of
 from farm.tickets.situation import PastVisit
 from farm.tickets.texts import bounded, cut, inert, shares_of
+from farm.wording import some_of
 
 _VISITS_TOLD = 20
 _FIELD_CHARACTERS = 1500
 _LINE_CHARACTERS = 200
 _PARTS_TOLD = 40
+_NAMES_TOLD = 5
 _TOLD = ("completed", "not_completed", "issues_discovered", "verification")
 
 
@@ -79,7 +80,7 @@ def _line(text: str, characters: int = _LINE_CHARACTERS) -> str:
 
 
 def _names(names: list[str]) -> str:
-    return some_of([_line(name) for name in names])
+    return some_of([_line(name) for name in names], _NAMES_TOLD)
 
 
 def _shared(parts: list[str]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from farm.tickets.pulls import Check, PullTerms, Sight
+from farm.wording import some_of
 
 _NAMED = 5
 
@@ -25,11 +26,11 @@ def awaited(terms: PullTerms, sight: Sight, were_red: Collection[str]) -> Awaite
     passed = {it.name for it in checks if it.state == "passed"}
     proven = {it.name for it in checks if not it.skipped} & passed
     if unpassed := sorted(({*(it.name for it in checks), *(terms.checks or ())} - passed) | (set(were_red) - proven)):
-        return Awaited("checks", f"{some_of(unpassed)} to pass on {commit}")
+        return Awaited("checks", f"{some_of(unpassed, _NAMED)} to pass on {commit}")
     if sight.pull.draft:
         return Awaited("review", "a person to mark it ready")
     if objectors := [it.by for it in sight.reviews if not it.approves]:
-        return Awaited("review", f"another review by {some_of(objectors)}, who asked for changes")
+        return Awaited("review", f"another review by {some_of(objectors, _NAMED)}, who asked for changes")
     if not terms.merge:
         return Awaited("review", "a person to merge it")
     if not sight.approvers:
@@ -38,7 +39,3 @@ def awaited(terms: PullTerms, sight: Sight, were_red: Collection[str]) -> Awaite
         remedy = 'where there are none, merge it yourself, and give the node "checks: []" for later tickets'
         return Awaited("checks", f"a check to report on {commit}; {remedy}")
     return None
-
-
-def some_of(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")

@@ -78,11 +78,9 @@ def is_edited(walk: Walk, ticket: Ticket) -> bool:
 
 
 def _as_vouched_for(walk: Walk, ticket: Ticket) -> Ticket:
-    return (
-        ticket
-        if ticket.edits_count
-        else ticket.model_copy(update={"title": walk.ticket.title, "body": walk.ticket.body})
-    )
+    if ticket.edits_count:
+        return ticket
+    return ticket.model_copy(update={"title": walk.ticket.title, "body": walk.ticket.body})
 
 
 def is_taken_back(walk: Walk, ticket: Ticket) -> bool:
@@ -145,11 +143,9 @@ def _on_chore(decision: Decision, event: events.Done | events.Troubled) -> None:
 
 def _on_visit_ended(decision: Decision, end: VisitEnded) -> None:
     walk = decision.walk
-    decision.record(
-        end.model_copy(update={"at": decision.now, "report": end.report or _report_in_its_place(walk, end)})
-    )
+    report = end.report or _report_in_its_place(walk, end)
+    decision.record(end.model_copy(update={"at": decision.now, "report": report}))
     moves.sync(decision)
-    report = walk.visits[-1].end and walk.visits[-1].end.report
     over = (it := visits.standing(walk)) and it.excess
     if walk.stop or (end.reason == "budget_exceeded" and over):
         return

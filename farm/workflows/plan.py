@@ -8,6 +8,7 @@ from farm.flows.model import FlowStep
 from farm.flows.plan import PlannedStep, plan_of
 from farm.flows.problems import printable, shortened
 from farm.tickets.model import DEFAULT_ROUTE_LIMIT, END, START, Route, Workflow
+from farm.wording import some_of
 
 _MOST_NODES = 200
 _MOST_ROUTES = 8
@@ -77,8 +78,7 @@ def _facts(node: PlannedNode) -> Iterator[str]:
 
 
 def _routes(routes: list[dict[str, object]]) -> str:
-    rest = f" and {len(routes) - _MOST_ROUTES:,} more" if len(routes) > _MOST_ROUTES else ""
-    return "→ " + ", ".join(_route(Route.model_validate(it)) for it in routes[:_MOST_ROUTES]) + rest
+    return "→ " + some_of([_route(Route.model_validate(it)) for it in routes], _MOST_ROUTES)
 
 
 def _route(route: Route) -> str:

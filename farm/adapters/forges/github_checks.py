@@ -2,7 +2,6 @@
 
 from contextlib import closing, suppress
 from functools import lru_cache
-from typing import Literal
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
@@ -101,8 +100,7 @@ class Checks:
 
 def _check(name: str, result: str | None, url: str | None, output: str | None) -> Check:
     """A job that Actions stops at its time limit is `cancelled`. One that waits for a person is pending."""
-    state: Literal["passed", "pending"] = "passed" if result in _PASSED else "pending"
-    check = Check(name=storable(name), state=state, url=url and storable(url), skipped=result == "skipped")
-    return (
-        check.model_copy(update={"state": "failed", "output": storable(output or "")}) if result in _FAILED else check
-    )
+    name, url = storable(name), url and storable(url)
+    if result in _FAILED:
+        return Check(name=name, state="failed", url=url, output=storable(output or ""))
+    return Check(name=name, state="passed" if result in _PASSED else "pending", url=url, skipped=result == "skipped")

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from farm.flows.problems import either, quoted
-from farm.tickets.model import Statuses
+from farm.tickets.model import CLAIM, Statuses
 
 USUAL = Statuses(open="open", working="in_progress", done="closed")
 BEADS = ("open", "in_progress", "blocked", "deferred", "hooked", "closed")
@@ -19,4 +19,4 @@ def unknown(status: str, known: Collection[str]) -> str:
 
 
 def is_claimed(labels: Collection[str]) -> bool:
-    return any(label.startswith("wf:") for label in labels)
+    return any(label.startswith(CLAIM) for label in labels)

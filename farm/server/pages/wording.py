@@ -7,6 +7,7 @@ from decimal import Decimal
 from pydantic import JsonValue
 
 from farm.flows.problems import printable
+from farm.wording import counted
 
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"))
 
@@ -42,10 +43,6 @@ def dollars(amount: Decimal) -> str:
 
 def number(amount: int | Decimal) -> str:
     return f"{int(amount):,}"
-
-
-def counted(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
 
 
 def spaced(name: str) -> str:

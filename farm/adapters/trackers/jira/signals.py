@@ -7,6 +7,7 @@ from farm.adapters.trackers.jira.api import Comment, Issue, JiraApi
 from farm.adapters.trackers.jira.reading import from_adf
 from farm.adapters.trackers.tracker import Refused, comment_id, marker_of, milliseconds, storable
 from farm.adapters.trackers.trust import Trust
+from farm.tickets.names import mailbox_title
 from farm.tickets.signals import Actor, Delivery, Signal
 
 
@@ -44,10 +45,12 @@ class Signals:
         return sorted(found, key=lambda it: it.at)
 
     def _of_comments(self, issue: Issue, comments: Iterable[Comment]) -> list[Signal]:
-        parent, found = issue.fields.parent, []
-        if issue.fields.issuetype.subtask and not (parent and issue.fields.summary.startswith(f"{parent.key}:")):
-            return []  # a person's own sub-task
-        key = parent.key if parent and issue.fields.issuetype.subtask else issue.key
+        key, found = issue.key, []
+        if issue.fields.issuetype.subtask:
+            parent = issue.fields.parent
+            if not (parent and issue.fields.summary.startswith(mailbox_title(parent.key, ""))):
+                return []  # a person's own sub-task
+            key = parent.key
         for comment in comments:
             user, text = comment.update_author or comment.author, storable(from_adf(comment.body))
             actor = Actor(id=user.account_id, name=user.display_name, email=user.email_address or "")

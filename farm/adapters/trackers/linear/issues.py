@@ -30,9 +30,6 @@ _CREATOR = f"query($id: String!) {{ it: issue(id: $id) {{ createdAt creator {USE
 _SESSIONS = f"""query($after: String) {{ it: agentSessions(first: 100, after: $after) {{
     nodes {{ createdAt creator {USER} issue {{ id }} comment {{ user {{ id }} }} }} {PAGE} }} }}"""
 _NOBODY = User(id="")  # as when an automation did it
-_PART = "query($id: String!, $after: String) {{ issue(id: $id) {{ it: {}(after: $after) {{ nodes {} " + (
-    "pageInfo {{ hasNextPage endCursor }} }} }} }}"
-)
 
 
 class _State(Shape):
@@ -97,7 +94,8 @@ class _Origin(Shape):
 
 
 def part_of_issue(connection: str, fields: str) -> str:
-    return _PART.format(connection, fields)
+    page = f"{connection}(after: $after) {{ nodes {fields} {PAGE} }}"
+    return f"query($id: String!, $after: String) {{ issue(id: $id) {{ it: {page} }} }}"
 
 
 class Issues:
