@@ -199,3 +199,8 @@ def test_a_submitted_flow_is_warned_of_a_known_cli_in_another_spelling(tmp_path,
     warnings = prepare(write_flow(tmp_path, f"cli: {cli}\n{ASK}"), probe=False).warnings
     is_meant = cli in ("claude", "my-claude", "./Claude")
     assert [it.message.rpartition("; ")[2] for it in warnings] == ([] if is_meant else ['did you mean "claude"?'])
+
+
+def test_a_step_that_a_gate_waits_for_may_build_the_program(tmp_path):
+    text = "steps: [{id: a, command: 'true'}, {id: b, command: ./built, verification: {type: steps_green, ids: [a]}}]"
+    assert codes(warnings_of(tmp_path, text, probe=True)) == ["command_missing"]
