@@ -12,7 +12,10 @@ from farm.journal.database import migrate, open_database
 from farm.server.repositories import Repositories
 from farm.ticketing.admission import Wanted, row_for
 from farm.ticketing.inbox import Inbox
+from farm.ticketing.posts import Post
+from farm.ticketing.remarks import Remarks
 from farm.ticketing.trackers import Trackers
+from farm.ticketing.watching import Watching
 
 PROGRAM = "from farm import startup; startup.begin(); import sys, farm.server.serve; print(*sys.modules)"
 
@@ -51,6 +54,10 @@ def test_a_repository_whose_server_is_no_longer_named_is_listed_and_keeps_no_oth
     assert [ear.repo.name for ear in inbox.ears("linear")] == ["web"]
     with pytest.raises(TrackerError, match=r"api relied on .* or say where jira is"):
         trackers.of("api")
+    rounds = iter([[SimpleNamespace(terms=SimpleNamespace(repo="api"))], []])
+    post = Post("api", Remarks(database, "api"))
+    Watching(SimpleNamespace(database=database, watched_walks=lambda: next(rounds)), trackers, None)._work(post)
+    assert "its pull requests: api relied on" in post.remarks.failure
     listed = Repositories(None, database).listed(None)
     assert [(it["project"], it["forge"]) for it in listed] == [("SHOP/api", None), ("ENG,OPS", "github")]
     database.dispose()
