@@ -23,8 +23,7 @@ def pack(root, names, path):
 
 
 def unpack(release, root):
-    with tarfile.open(release / "files.tar.gz") as archive:
-        archive.extractall(root, filter="data")
+    subprocess.run(["tar", "--no-same-owner", "-xzf", release / "files.tar.gz", "-C", root], check=True)
 
 
 def traces_of_this_machine(release):

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from tests.releases.stage import ORIGIN
 from tests.support.browser import signed_in
 from tests.support.cluster import TOKEN
-from tests.support.gitea import WRITER, gitea
+from tests.support.gitea import USER, WRITER, gitea
+from tests.support.http_relay import HttpRelay
 from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
 
@@ -15,15 +16,17 @@ def play(stage):
     stage.home.mkdir(mode=0o700)
     (stage.home / "token").write_text(f"{TOKEN}\n")
     _make_repository(stage)
-    with Receiver() as receiver:
+    with Receiver() as receiver, HttpRelay(gitea().url) as relay:
         forge = {"FARM_GITEA_TOKEN": gitea().token, "FARM_GITEA_URL": gitea().url}
+        forge |= {"FARM_GITEA_RELAYED_TOKEN": gitea().token, "FARM_GITEA_RELAYED_URL": relay.url}
         stage.start_coordinator(FARM_NOTIFY_URL=receiver.url, **forge)
         tokens = _grant(stage)
         stage.start_worker("w1", tokens["worker"])
         stage.json("repo", "add", "shop", ORIGIN, "--base", "main", "--set", "pollIntervalSeconds=0.5")
-        for scene in (_end_runs, _interrupt_runs, _run_here, _trigger, _end_tickets, _merge, _leave_live_work):
-            print(scene.__name__.strip("_").replace("_", " "), flush=True)
+        for scene in (_end_runs, _interrupt_runs, _run_here, _trigger, _end_tickets, _merge):
             scene(stage)
+        _propose(stage, relay)
+        _leave_live_work(stage)
         wait_for(lambda: not stage.sql("SELECT 1 FROM farm_outbox WHERE settled_at IS NULL"), "an empty outbox")
     return tokens
 
@@ -147,12 +150,24 @@ def _end_tickets(stage):
     stage.json("ticket", "new", "For later", "--repo", "shop")
 
 
+def _propose(stage, relay):
+    """On a real Gitea, at first out of reach. The repository is then removed, so the stored farm needs no server."""
+    url = gitea().new_repository({"README": "A relayed shop.\n"}).url.replace("://", f"://{USER}:{gitea().token}@")
+    forge = ("forge=gitea", f"forge.serverUrl={relay.url}", "forge.tokenVariable=FARM_GITEA_RELAYED_TOKEN")
+    stage.json("repo", "add", "relayed", url, *(f"--set={it}" for it in forge))
+    relay.down = True
+    run = _submit(stage, "propose", "--repo", "relayed")
+    wait_for(lambda: stage.entries(run, "pull.delayed"), "the forge to fail")
+    relay.down = False
+    _end(stage, run, "succeeded")
+    stage.json("repo", "remove", "relayed")
+
+
 def _merge(stage):
-    """Pull requests on a real Gitea. Its repository is then removed, so that the stored farm needs no server."""
+    """From an issue on Gitea, through a red check, to a merge."""
     project = gitea().new_repository({"README": "A hosted shop.\n"})
     project.let_write(WRITER)
     stage.json("repo", "add", "hosted", project.url, "--tracker", "gitea", "--set", "pollIntervalSeconds=0.5")
-    _end(stage, _submit(stage, "propose", "--repo", "hosted"), "succeeded")
     stage.json("workflow", "add", "../written/deliver.yaml")
     key = f"hosted-{project.new_issue('Mend the total', labels=['farm'])}"
     wait_for(lambda: stage.json("tickets", "--repo", "hosted"), "the issue to be taken")
