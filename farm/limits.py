@@ -1,4 +1,4 @@
-"""Every stated limit. docs/limits.md lists them for users."""
+"""Every stated limit. The manual gives them, most in docs/limits.md."""
 
 KIB = 1024
 MIB = 1024 * KIB

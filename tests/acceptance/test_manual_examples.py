@@ -26,7 +26,7 @@ PROJECT = r"""
 # It stands in for every CLI: as a workflow's node, as a reviewer, and as any other agent.
 AGENT = f"""
 echo relayflows-agent-cli-v1; read -r request; echo relayflows-agent-cli-v1-execute
-next=$(echo "$RELAY_FLOW_NEXT_STEPS_JSON" | jq -r '.[0].target')
+next=$(echo "$RELAY_FLOW_NEXT_STEPS_JSON" | cut -d '"' -f 4)  # the first route's target
 case "$next $request" in
     [a-z]*) echo "{labelled("success", "$next")}" ;;
     *verdict*) echo '{{"verdict": "approve", "reasons": "It is small."}}' ;;
