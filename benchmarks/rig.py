@@ -10,20 +10,25 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.workloads import SLOTS
+from farm.home import cache_of
 from farm.local import control
+from farm.local.builds import ensure_builds
 from farm.local.layout import Layout
 from farm.local.shutdown import stop_farm
 from farm.remote import Remote
 from farm.settings import Settings
-
-SLOTS = 8
 
 
 @dataclass(frozen=True)
 class Rig:
     directory: Path
     layout: Layout
-    worker_pid: int
+    worker_pids: list[int]
+
+
+def server_programs() -> Path:
+    return ensure_builds(cache_of(Settings()))
 
 
 @contextmanager
@@ -54,7 +59,7 @@ def throw_away_farm(workers: int = 1, slots: int = SLOTS) -> Iterator[Rig]:
                     if any(worker.poll() is not None for worker in started):
                         raise SystemExit("a worker did not start")
                     time.sleep(0.1)
-                yield Rig(Path(directory), layout, started[0].pid)
+                yield Rig(Path(directory), layout, [it.pid for it in started])
                 if len(remote.workers()) != workers:
                     raise SystemExit("another worker joined, so the figures are not those of the stated slots")
         finally:

@@ -1,0 +1,25 @@
+"""DBOS and Temporal poll while idle, which would slow whatever else is timed. So each lives for one trial only."""
+
+import json
+import subprocess
+import sys
+from dataclasses import asdict
+
+from benchmarks.workloads import System, Workload
+
+_WARM_UP = 0.2  # of the workload
+
+
+def apart(module: str) -> System:
+    def seconds_for(workload: Workload) -> float:
+        command = [sys.executable, "-m", module, json.dumps(asdict(workload))]
+        return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+    return seconds_for
+
+
+def answer(system: System) -> None:
+    """In the trial's own process."""
+    workload = Workload(**json.loads(sys.argv[1]))
+    system(workload.times(_WARM_UP))
+    print(system(workload))
