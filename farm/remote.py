@@ -49,11 +49,13 @@ class Remote:
     def wait(self, run: str, timeout: float | None = None) -> RunReport:
         """The report once the run has ended or waits for a person, or after `timeout`. It outlasts any outage."""
         until = time.monotonic() + (float("inf") if timeout is None else timeout)
-        first = self.link.request("GET", f"{path_of(run)}?wait={_span(until, 1)}")
+        brief = "&brief=true" if timeout is None else ""  # then no report of a running run is returned
+        first = self.link.request("GET", f"{path_of(run)}?wait={_span(until, 1)}{brief}")
         report = RunReport.model_validate_json(first.content)
         while report.status == "running" and time.monotonic() < until:
             try:
-                report = self.changes(report.id, since=0, wait=_span(until, _LONG_POLL_SECONDS))
+                path = f"{path_of(report.id)}?wait={_span(until, _LONG_POLL_SECONDS)}{brief}"
+                report = RunReport.model_validate_json(self.link.request_once("GET", path).content)
             except Unreachable:
                 self.link.pause()
         return report

@@ -14,21 +14,19 @@ from farm.engine.decision import Send
 from farm.engine.orders import order_for
 from farm.engine.state import RunState
 from farm.leases import Grantor
-from farm.tasks.chords import Call, Join, publish_chord, publish_task
+from farm.tasks.chords import Call, Join, Wave, publish
 
 logger = logging.getLogger(__name__)
 
 _SLICE_SIZE = 100
 _PORTION_BYTES = 4 * limits.MIB  # Redis serves no heartbeat while it takes one
 
-_Wave = tuple[list[Call], Join | None]
-
 
 class Dispatcher:
     def __init__(self, app: Celery, grantor: Grantor, reaper: Reaper) -> None:
         self._app, self._grantor, self._reaper = app, grantor, reaper
         self.backlog: deque[Send] = deque()
-        self._to_publish: SimpleQueue[_Wave | None] = SimpleQueue()
+        self._to_publish: SimpleQueue[list[Wave] | None] = SimpleQueue()
         self._handed_over = self._published = 0  # attempts; each count has one writer
 
     def start(self) -> None:
@@ -53,13 +51,12 @@ class Dispatcher:
         for wave, tokens in waves:
             self.backlog.popleft()
             self._reaper.watch(wave.run, tokens, epoch)
-        for wave, tokens in wanted:
-            self._hand_over(wave.run, tokens, wave.join)
+        self._hand_over([_messages(wave.run, tokens, wave.join) for wave, tokens in wanted])
 
     def repeat(self, run: RunState, token: str) -> None:
         """Only the message: the grant is still there."""
         logger.info("repeating the message for attempt %s", token)
-        self._hand_over(run, [token], None)
+        self._hand_over([_messages(run, [token], None)])
 
     def _next_slice(self) -> Iterator[Send]:
         size = 0
@@ -69,22 +66,27 @@ class Dispatcher:
             yield wave
             size += len(wave.tokens)
 
-    def _hand_over(self, run: RunState, tokens: list[str], join: int | None) -> None:
-        attempts = [run.open[token] for token in tokens]
-        calls = [Call(run.start.flow.name, run.id, run.steps[it.step].id, it.token, it.lane) for it in attempts]
-        self._handed_over += len(calls)
-        self._to_publish.put((calls, None if join is None else Join(run.id, join)))
+    def _hand_over(self, waves: list[Wave]) -> None:
+        self._handed_over += _size(waves)
+        self._to_publish.put(waves)
 
     def _publish_all(self) -> None:
-        for calls, join in iter(self._to_publish.get, None):
+        for waves in iter(self._to_publish.get, None):
             try:
-                if join:
-                    publish_chord(self._app, calls, join)
-                else:
-                    publish_task(self._app, calls[0])
+                publish(self._app, waves)
             except Exception as error:  # whatever it was, the reaper finds the grants that nobody claims
-                logger.warning("could not publish %d attempts, which will be sent again: %r", len(calls), error)
-            self._published += len(calls)
+                logger.warning("could not publish %d attempts, which will be sent again: %r", _size(waves), error)
+            self._published += _size(waves)
+
+
+def _messages(run: RunState, tokens: list[str], join: int | None) -> Wave:
+    attempts = (run.open[token] for token in tokens)
+    calls = [Call(run.start.flow.name, run.id, run.steps[it.step].id, it.token, it.lane) for it in attempts]
+    return Wave(calls, None if join is None else Join(run.id, join))
+
+
+def _size(waves: list[Wave]) -> int:
+    return sum(len(wave.calls) for wave in waves)
 
 
 def _that_may_start(run: RunState, tokens: list[str]) -> list[str]:

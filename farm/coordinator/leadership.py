@@ -119,6 +119,14 @@ class Coordinator:
         """As `open_walk`'s, it is only to be glanced at."""
         return self._require_lead().runs.live.get(id)
 
+    def just_ended(self, id: str) -> RunState | None:
+        """As the journal has it. None says nothing: a standby knows of no run."""
+        return loop.runs.aftermath.get(id) if (loop := self._loop) else None
+
+    def is_running(self, id: str) -> bool:
+        """False says nothing, as with `just_ended`."""
+        return (loop := self._loop) is not None and loop.runs.is_running(id)
+
     def walks_in(self, workflow: str) -> int:
         """Those that count against its `maxTickets`."""
         return self._require_lead().walks.in_progress[workflow]

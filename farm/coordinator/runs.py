@@ -9,6 +9,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from farm.coordinator.aftermath import Aftermath
 from farm.coordinator.proposals import Proposals
 from farm.coordinator.requests import Conflict
 from farm.coordinator.turnstile import Turnstile
@@ -47,6 +48,7 @@ class Runs:
         self.live: dict[str, RunState] = {}
         self.resting: set[str] = set()  # live runs that nothing but a person's word can move
         self.visits_over: list[RunState] = []  # whose walks must hear of it before the next commit
+        self.aftermath = Aftermath()
         self.roster = Roster()
         self.daybook = spending.daybook_since(writer.connection, now_ms() // DAY_MS)
         self.needs: Counter[Needs] = Counter()  # how many live runs have a step with these
@@ -71,9 +73,14 @@ class Runs:
         """An ended run is read back from the journal: a late report about it must still be judged."""
         if run := self.live.get(run_id) or self._ended.get(run_id):
             return run
+        self.aftermath.forget(run_id)
         if run := queries.load_run(self._writer.connection, run_id):
             self._ended[run_id] = run
         return run
+
+    def is_running(self, run_id: str) -> bool:
+        """From any thread. A run that asks a person nothing can stop running only by ending."""
+        return (run := self.live.get(run_id)) is not None and not run.asking
 
     def submit(self, run_id: str, start: entries.RunStarted, carried: Sequence[Carried] = ()) -> str:
         """Returns the id of an earlier run instead, if that has the same id or key."""
@@ -99,6 +106,8 @@ class Runs:
 
     def remove(self, run_ids: list[str]) -> None:
         """It spares an ended run that a late report has just touched, whose new entries are not committed yet."""
+        for run_id in run_ids:
+            self.aftermath.forget(run_id)
         retention.remove_ended(self._writer.connection, [id for id in run_ids if id not in self._ended])
 
     def tell(self, run: RunState, event: Event) -> None:
@@ -151,6 +160,7 @@ class Runs:
         if withdrawn := self._proposals.take_ended():
             also = partial(_withdraw, withdrawn, also)
         self._writer.append(self._additions, self._restated.values(), self._bookings, parcels, also)
+        self.aftermath.note_commit(run for run in self._restated.values() if run.reason)
         halted = [id for id, run in self._restated.items() if run.status != "running"]
         committed = Committed(self._commands, halted, bool(parcels or also), self._additions)
         self._restated, self._bookings = {}, []

@@ -1,9 +1,10 @@
 """The routes under /api."""
 
 import asyncio
+import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ from farm.coordinator.proposals import require_forge
 from farm.coordinator.requests import Conflict, SubmitRun
 from farm.coordinator.starting import first_entry
 from farm.engine.state import RunState
+from farm.ids import RUN_ID
 from farm.journal import queries
 from farm.presence import Presence
 from farm.report import RunReport, RunStatus, RunSummary, WorkerReport
@@ -73,18 +75,24 @@ class Api:
             return [RunSummary.model_validate(dict(row)) for row in queries.recent_runs(connection, limit, status)]
 
     async def status(
-        self, caller: Viewer, run: str, wait: Annotated[float, Query(ge=0, le=60)] = 0, since: Count = 0
+        self,
+        caller: Viewer,
+        run: str,
+        wait: Annotated[float, Query(ge=0, le=60)] = 0,
+        since: Count = 0,
+        brief: Annotated[bool, Query(include_in_schema=False)] = False,  # leaves out a running run's idle steps
     ) -> Response:
         """Answers once the run has ended or waits for a person, or after `wait` seconds."""
         until = time.monotonic() + wait
-        run_id, report = await run_in_threadpool(self._look, run, caller.name, since, until)
+        run_id = run if re.fullmatch(RUN_ID, run) else await run_in_threadpool(self._reader.find, run, caller.name)
         with self._endings.watch(run_id) as ending:
-            # It looks again once the watch is set, or an ending in between would be missed.
-            while not (report := report or (await run_in_threadpool(self._look, run_id, caller.name, since, until))[1]):
+            while True:
+                must_wait = self._coordinator.is_running(run_id) and time.monotonic() < until
+                if not must_wait and (report := await run_in_threadpool(self._look, run_id, since, until, brief)):
+                    return _json(report)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(ending.wait(), min(until - time.monotonic(), _RECHECK_SECONDS))
                 ending.clear()
-        return _json(report)
 
     def journal(self, caller: Viewer, run: str) -> Response:
         run_id = self._reader.find(run, caller.name)
@@ -137,13 +145,15 @@ class Api:
         if starter != asker:
             raise Conflict(f"that key belongs to run {run_id}, which {starter} started; choose another key")
 
-    def _look(self, name: str, asker: str, since: int, until: float) -> tuple[str, str | None]:
-        """The run's id and, if it is not running or the time is up, its report."""
-        with self._reader.current(name, asker) as run:
+    def _look(self, run_id: str, since: int, until: float, brief: bool) -> str | None:
+        """The run's report, if it is not running or the time is up."""
+        ended = self._coordinator.just_ended(run_id)
+        with nullcontext(ended) if ended else self._reader.current(run_id, "") as run:
             if run.status == "running" and time.monotonic() < until:
-                return run.id, None
+                return None
+            since = run.size if brief and run.status == "running" else since
             roster = Roster() if run.reason else self.roster()
-            return run.id, describe_run(run, roster, self._coordinator.logs, since, self.holders(run)).model_dump_json()
+            return describe_run(run, roster, self._coordinator.logs, since, self.holders(run)).model_dump_json()
 
     def holders(self, run: RunState) -> Sequence[str]:
         if run.reason or run.start.slot is None:

@@ -77,6 +77,8 @@ def make_http_app(
     app = FastAPI(title="farm", openapi_url=None)
     reader = RunReader(coordinator.database)
     store = Store(coordinator.home)
+    api = Api(coordinator, reader)
+    app.include_router(api.router)  # first, since routes are tried in order and these are the busy ones
     app.include_router(Snapshots(store, coordinator.database, reader).router)
     changes = Changes(store, reader)
     app.include_router(changes.router)
@@ -87,8 +89,6 @@ def make_http_app(
     app.include_router(Events(coordinator, on_event, arrivals).router)
     app.include_router(TrackerWebhooks(ticketing.inbox, arrivals).router)
     app.include_router(Connecting(coordinator.database, public_url, ticketing.poke).router)
-    api = Api(coordinator, reader)
-    app.include_router(api.router)
     app.include_router(Retrying(coordinator, store, reader).router)
     app.include_router(Steering(coordinator, reader).router)
     tickets = Tickets(coordinator, ticketing, api.report_of)

@@ -41,6 +41,7 @@ def run_attempt(
 ) -> Outcome:
     """Do the step's work in the checkout at `directory`, and judge it. Raises `Interrupted` if the watch ends first.
 
+    `directory` is a real path, with no link in it.
     `before_gates` is called once the step's processes have ended and any breach is undone, whether or not it failed.
     """
     started = time.monotonic()

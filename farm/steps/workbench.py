@@ -60,7 +60,7 @@ class Workbench:
         order, step = self.order, self.order.step
         if order.input_error:
             raise Failure(order.input_error, retryable=False)
-        self.top, self.directory = _directory(checkout, None), _directory(checkout, step.cwd)
+        self.top, self.directory = checkout, checkout if step.cwd is None else _inside(checkout, step.cwd)
         self._input = compact(order.input)
         own = step.env | {
             "PWD": str(self.directory),
@@ -152,10 +152,7 @@ class Workbench:
         return f"`{first[:120]}{' ...' if rest or first[120:] else ''}`"
 
 
-def _directory(checkout: Path, cwd: str | None) -> Path:
-    root = Path(os.path.realpath(checkout))
-    if cwd is None:
-        return root
+def _inside(root: Path, cwd: str) -> Path:
     if "\0" in cwd or not os.path.isdir(root / cwd):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise LaunchFailure(f"cwd {cwd} is not a directory in the checkout")
     if not (directory := (root / cwd).resolve()).is_relative_to(root):

@@ -1,20 +1,21 @@
 """The attempt task: claim a lease, run the step under it, and say what came of it."""
 
 import logging
-import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import LifoQueue
+from secrets import token_hex
 
 from celery.exceptions import Ignore
 from redis import RedisError
 
 from farm.attempts import Order, Outcome
+from farm.checkouts.folders import remove_tree
 from farm.checkouts.shelf import Shelf
 from farm.leases import Claimant
 from farm.logbook import about
@@ -40,7 +41,7 @@ class Workplace:
     """Where, and with what environment, a worker's steps run."""
 
     files: UsersDirectory | Shelf | None  # the directory of `farm run`, or checkouts, or none without a coordinator
-    scratch: Path
+    scratch: Path  # with no link in it
     inheritance: Inheritance
 
     @contextmanager
@@ -49,14 +50,25 @@ class Workplace:
         if order.step.checkout != "none" and isinstance(self.files, UsersDirectory):
             yield self.files.path, self.files.oversight(order, watch, encore)
             return
-        with ExitStack() as stack:
-            folder = partial(tempfile.TemporaryDirectory, dir=self.scratch, prefix="", ignore_cleanup_errors=True)
-            empty, user = Path(stack.enter_context(folder())), self.inheritance.user
-            hand_over(empty, user)
+        with self._passing_folder() as empty:
+            hand_over(empty, self.inheritance.user)
             if duties_for(order.step):
-                yield empty, oversight_of_empty(order, empty, Path(stack.enter_context(folder())), user, watch, encore)
+                with self._passing_folder() as records:
+                    yield empty, oversight_of_empty(order, empty, records, self.inheritance.user, watch, encore)
             else:
                 yield empty, Oversight()
+
+    @contextmanager
+    def _passing_folder(self) -> Iterator[Path]:
+        folder = self.scratch / token_hex(6)
+        folder.mkdir(mode=0o700)
+        try:
+            yield folder
+        finally:
+            try:
+                folder.rmdir()  # most steps leave it empty, and then one call does the work of a dozen
+            except OSError:
+                remove_tree(folder)
 
 
 class Slots:

@@ -1,11 +1,12 @@
 """Attempts go out as Celery tasks and chords, and chords' bodies come back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from celery import Celery, chord
+from celery import Celery, uuid
+from kombu import Producer
 
 from farm.tasks.app import ATTEMPT_TASK, JOIN_TASK, JOINS_QUEUE
 
@@ -20,19 +21,6 @@ class Call:
     token: str
     queue: str
 
-    @property
-    def options(self) -> dict[str, Any]:
-        names = {"flow": self.flow, "run": self.run, "step": self.step}
-        return {
-            "kwargs": names | {"token": self.token},
-            "argsrepr": "()",
-            "kwargsrepr": repr(names),
-            "task_id": self.token,
-            "queue": self.queue,
-            "declare": [],  # a Redis queue is a list, which needs no declaring
-            "ignore_result": True,
-        }
-
 
 @dataclass(frozen=True)
 class Join:
@@ -42,14 +30,45 @@ class Join:
     join: int
 
 
-def publish_task(app: Celery, call: Call) -> None:
-    app.send_task(ATTEMPT_TASK, **call.options)
+@dataclass(frozen=True)
+class Wave:
+    """A chord's header and body, or a lone attempt."""
+
+    calls: Sequence[Call]
+    join: Join | None = None
 
 
-def publish_chord(app: Celery, calls: Sequence[Call], join: Join) -> None:
-    header = [app.signature(ATTEMPT_TASK, **call.options) for call in calls]
+def publish(app: Celery, waves: Iterable[Wave]) -> None:
+    """All the messages go to Redis in one round trip."""
+    with app.producer_or_acquire() as producer, producer.batch():
+        for wave in waves:
+            membership = _open_chord(app, len(wave.calls), wave.join) if wave.join else {}
+            for index, call in enumerate(wave.calls):
+                place = {"group_index": index} if membership else {}
+                _send(app, producer, call, **membership, **place)
+
+
+def _open_chord(app: Celery, size: int, join: Join) -> dict[str, Any]:
+    """What `celery.chord` does, but for copying and freezing every signature, which costs more than sending it."""
+    group_id = uuid()
+    app.backend.set_chord_size(group_id, size)
     body = app.signature(JOIN_TASK, kwargs={"run": join.run, "join": join.join}, queue=JOINS_QUEUE, immutable=True)
-    chord(header, body, app=app).apply_async()
+    return {"group_id": group_id, "chord": dict(body)}
+
+
+def _send(app: Celery, producer: Producer, call: Call, **membership: Any) -> None:
+    names = {"flow": call.flow, "run": call.run, "step": call.step}
+    message = app.amqp.create_task_message(
+        call.token,
+        ATTEMPT_TASK,
+        kwargs=names | {"token": call.token},
+        argsrepr="()",
+        kwargsrepr=repr(names),
+        ignore_result=True,
+        **membership,
+    )
+    # A Redis queue is a list, which needs no declaring. What is lost is the reaper's to repeat.
+    producer.publish(message.body, routing_key=call.queue, headers=message.headers, **message.properties)
 
 
 def consume_joins(app: Celery, on_join: Callable[[Join], None], keep_going: Callable[[], bool]) -> None:

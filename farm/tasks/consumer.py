@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from celery import Celery, bootsteps
+from celery.app.trace import setup_worker_optimizations
 from celery.worker import state as celery_state
 from celery.worker.consumer import Consumer as CeleryConsumer
 from kombu.transport.redis import Channel as RedisChannel
@@ -14,6 +15,7 @@ from farm.tasks.app import ATTEMPT_TASK
 from farm.tasks.attempt import Slots
 
 _EVENT_BATCH_SECONDS = 0.25
+_EVENT_BATCH_SIZE = 1000
 _PROBATION_SECONDS = 1.5  # longer than one wait for a message
 
 
@@ -25,6 +27,8 @@ class _BatchingConsumer(CeleryConsumer):  # type: ignore[misc]
 
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
+        if self.event_dispatcher:
+            self.event_dispatcher.buffer_limit = _EVENT_BATCH_SIZE
         hub.call_repeatedly(_EVENT_BATCH_SECONDS, self.flush_events)
 
     def flush_events(self) -> None:
@@ -62,7 +66,7 @@ class Consumer:
         RedisChannel.do_restore = False
         app.task(name=ATTEMPT_TASK, shared=False, typing=False)(attempt)
         app.steps["consumer"].add(ConnectionWatch)
-        app.set_default()
+        setup_worker_optimizations(app, node_name)  # as `celery worker` does
         self._controller = app.WorkController(
             hostname=node_name,
             concurrency=slots.count,

@@ -114,5 +114,5 @@ def oversight_of_empty(
     from farm.guards.post import Post
     from farm.guards.site import Site
 
-    post, root = Post(records, user), directory.resolve()
-    return Overseer(order, Keeper(order.step.id, Site(root, root, post.store, watch), post), encore)
+    post = Post(records, user)
+    return Overseer(order, Keeper(order.step.id, Site(directory, directory, post.store, watch), post), encore)

@@ -222,7 +222,7 @@ class AttemptWithFiles:
         return run_attempt(
             self._order,
             watch=self._watch,
-            directory=checkout.directory,
+            directory=checkout.directory.resolve(),
             inheritance=self._inheritance,
             log=self._log,
             liaison=self._liaison,

@@ -59,9 +59,8 @@ def serve_farm(
             labels=tuple(sorted(set(labels))),
             checkouts=str(shelf.directory) if shelf else None,
         )
-        workplace = Workplace(
-            shelf, directory / "scratch", Inheritance(whole=False, pass_env=tuple(pass_env), user=user)
-        )
+        inheritance = Inheritance(whole=False, pass_env=tuple(pass_env), user=user)
+        workplace = Workplace(shelf, (directory / "scratch").resolve(), inheritance)
         return _serve(WorkerProcess(identity, workplace, redis_url, task_events=task_events))
 
 
@@ -70,9 +69,9 @@ def serve_one_run(run: str, directory: Path, redis_url: str, *, slots: int, task
     identity = Worker(
         id=secrets.token_hex(8), name=f"run-{run}", host=socket.gethostname(), pid=os.getpid(), slots=slots, run=run
     )
-    here = UsersDirectory(directory, run, home_of(read_settings()), command=os.getppid())
+    here = UsersDirectory(directory.resolve(), run, home_of(read_settings()), command=os.getppid())
     with tempfile.TemporaryDirectory(prefix="farm-", ignore_cleanup_errors=True) as scratch, closing(here):
-        workplace = Workplace(here, Path(scratch), Inheritance(whole=True))
+        workplace = Workplace(here, Path(scratch).resolve(), Inheritance(whole=True))
         worker = WorkerProcess(identity, workplace, redis_url, task_events=task_events)
 
         def quit_with_parent() -> None:

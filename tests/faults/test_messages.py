@@ -10,7 +10,7 @@ from farm.attempts import Spend
 from farm.messages import LogPart
 from farm.roster import Needs
 from farm.tasks.app import JOIN_TASK, JOINS_QUEUE, make_app
-from farm.tasks.chords import Call, publish_task
+from farm.tasks.chords import Call, Wave, publish
 from tests.support.cluster import reasons
 from tests.support.puppet import Puppet
 from tests.support.waiting import wait_for
@@ -37,11 +37,11 @@ def test_a_message_delivered_three_times_runs_its_step_once(cluster):
     token = cluster.entries(run, "attempt.issued")[0]["token"]
     app, copy = make_app(cluster.redis_server.url), Call("flow", run, "only", token, QUEUE)
 
-    publish_task(app, copy)
+    publish(app, [Wave([copy])])
     cluster.outlast(2.2)
     cluster.release("only")
     cluster.wait(run)
-    publish_task(app, copy)
+    publish(app, [Wave([copy])])
     wait_for(lambda: not cluster.redis.llen(QUEUE), "the copy to be consumed")
     cluster.finish([cluster.marking("later")])
 
