@@ -3,11 +3,9 @@
 import re
 from pathlib import Path
 
-import psutil
-
+from benchmarks.processes import parts_of
 from benchmarks.rig import throw_away_farm
 from farm import Client
-from farm.local.processes import RecordedProcess
 
 GIGABYTE = 10**9
 
@@ -29,13 +27,9 @@ def run(client: Client, path: Path, command: str) -> int:
 def main() -> None:
     with throw_away_farm() as rig, Client() as client:
         run(client, rig.directory / "small.yaml", "echo warm")
-        guardians = [child.pid for child in psutil.Process(rig.worker_pid).children()]
-        parts = {"worker, with its guardian": [rig.worker_pid, *guardians]}
-        for name, record in (
-            ("Redis", rig.layout.redis / "process"),
-            ("coordinator", rig.layout.record("coordinator")),
-        ):
-            parts[name] = [pid] if (pid := RecordedProcess(record).pid) else []
+        found = {name: [it.pid for it in processes] for name, processes in parts_of(rig).items()}
+        parts = {"worker, with its guardian": found["worker"] + found["guardians and steps"]}
+        parts |= {name: found[name] for name in ("Redis", "coordinator")}
         before = {name: kilobytes(pids, "VmRSS") for name, pids in parts.items()}
         stored = run(client, rig.directory / "large.yaml", f"yes a line of a very long log | head -c {GIGABYTE}")
         peaks = {name: kilobytes(pids, "VmHWM") for name, pids in parts.items()}

@@ -9,13 +9,13 @@ from farm import Client
 _SUBMITTERS = 8  # a submit returns only after its commit, so it takes threads to submit at once
 
 
-def write_flow(workload: Workload, directory: Path) -> Path:
+def write_flow(workload: Workload, directory: Path, command: str = "true") -> Path:
     if workload.shape == "chain":
         dependencies = [[], *([n] for n in range(workload.steps - 1))]
     else:
         dependencies = [*[[]] * workload.steps, list(range(workload.steps))]
     steps = (
-        f"  - {{id: s{n}, command: 'true', dependsOn: [{', '.join(f's{m}' for m in before)}]}}\n"
+        f"  - {{id: s{n}, command: '{command}', dependsOn: [{', '.join(f's{m}' for m in before)}]}}\n"
         for n, before in enumerate(dependencies)
     )
     path = directory / f"{workload.shape}-{workload.steps}.yaml"
@@ -23,7 +23,7 @@ def write_flow(workload: Workload, directory: Path) -> Path:
     return path
 
 
-def on_farm(client: Client, directory: Path) -> System:
+def on_farm(client: Client, directory: Path, command: str = "true") -> System:
     def run(path: Path, times: int) -> None:
         with ThreadPoolExecutor(_SUBMITTERS) as pool:
             for report in pool.map(client.wait, list(pool.map(client.submit, [path] * times))):
@@ -31,7 +31,7 @@ def on_farm(client: Client, directory: Path) -> System:
                     raise SystemExit(f"run {report.id} did not succeed: {report.error}")
 
     def seconds_for(workload: Workload) -> float:
-        path = write_flow(workload, directory)
+        path = write_flow(workload, directory, command)
         return timed(lambda: run(path, workload.runs))
 
     return seconds_for

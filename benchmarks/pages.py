@@ -12,6 +12,7 @@ import psycopg
 
 import farm
 from benchmarks.rig import Rig, throw_away_farm
+from benchmarks.stored import store_copies
 from farm.local import control
 from farm.settings import Settings
 
@@ -19,18 +20,6 @@ FEW, MANY, STEPS, LOG_BYTES = 1000, 100_000, 5000, 50_000_000
 ROUNDS = 41
 FREE = {"checkout": "none"}
 
-# Copies of real runs, journals and all. One in ten has failed.
-_COPY = """
-    WITH copies AS (
-        SELECT lpad(CAST(n AS text), 12, '0') AS id, CASE WHEN mod(n, 10) = 0 THEN %(bad)s ELSE %(good)s END AS source
-        FROM generate_series(1, %(count)s) AS n
-    ), listed AS (
-        INSERT INTO farm_runs (id, flow, started_by, started_at, status, reason, ended_at)
-        SELECT copies.id, flow, started_by, started_at, status, reason, ended_at
-        FROM copies JOIN farm_runs ON farm_runs.id = source ORDER BY copies.id
-    )
-    INSERT INTO farm_journal SELECT copies.id, seq, kind, entry FROM copies JOIN farm_journal ON run_id = source
-"""
 # A walk that has ended for every fourth run. No page reads their journals.
 _WALKS = """
     INSERT INTO farm_walks (
@@ -53,9 +42,8 @@ def browser_of_a_farm_with(stack: ExitStack, runs: int) -> tuple[Rig, httpx.Clie
     commands = {"good": "true", "bad": "false"}
     sources = {name: finish(rig, name, [{"id": "a", "command": it, **FREE}]) for name, it in commands.items()}
     with psycopg.connect(local.database_url, autocommit=True) as connection:
-        connection.execute(_COPY, sources | {"count": runs - len(sources)})
         connection.execute(_WALKS, {"count": runs // 4})
-        connection.execute("ANALYZE")
+    store_copies(local.database_url, [sources["bad"], *[sources["good"]] * 9], runs - len(sources))
     browser = httpx.Client(base_url=local.url, trust_env=False, timeout=120, follow_redirects=True)
     browser.post("/login", data={"token": local.token}).raise_for_status()
     return rig, browser

@@ -6,22 +6,28 @@ from contextlib import suppress
 import psutil
 
 from benchmarks.rig import Rig
+from farm.local.layout import Layout
 from farm.local.processes import RecordedProcess
+
+_NAMES = {"local-1": "worker", "flower": "Flower"}
 
 
 def parts_of(rig: Rig) -> dict[str, list[psutil.Process]]:
-    records = {
-        "coordinator": rig.layout.record("coordinator"),
-        "Redis": rig.layout.redis / "process",
-        "Postgres": rig.layout.postgres / "process",
-    }
-    found = {name: psutil.Process(RecordedProcess(record).pid) for name, record in records.items()}
-    workers = [psutil.Process(pid) for pid in rig.worker_pids]
+    workers, local = [psutil.Process(pid) for pid in rig.worker_pids], everything_in(rig.layout)
     return {
         "worker": workers,
         "guardians and steps": [child for worker in workers for child in worker.children()],
-        **{name: [process, *process.children()] for name, process in found.items()},
+        **{name: local[name] for name in ("coordinator", "Redis", "Postgres")},
     }
+
+
+def everything_in(layout: Layout) -> dict[str, list[psutil.Process]]:
+    """The local farm's own parts, each with its children."""
+    records = {_NAMES.get(record.name, record.name): record for record in sorted(layout.records.iterdir())}
+    records |= {"Redis": layout.redis / "process", "Postgres": layout.postgres / "process"}
+    found = {name: psutil.Process(RecordedProcess(record).pid) for name, record in records.items()}
+    # The supervisor's children are the other parts.
+    return {name: [it] if name == "supervisor" else [it, *it.children()] for name, it in found.items()}
 
 
 def cpu_seconds(processes: Iterable[psutil.Process]) -> float:

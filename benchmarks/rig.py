@@ -24,6 +24,7 @@ from farm.settings import Settings
 class Rig:
     directory: Path
     layout: Layout
+    database_url: str
     worker_pids: list[int]
 
 
@@ -32,8 +33,11 @@ def server_programs() -> Path:
 
 
 @contextmanager
-def running(*command: str, env: dict[str, str] | None = None) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen([sys.executable, "-m", *command], env=os.environ | (env or {})) as process:
+def running(*command: str, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    with (
+        log.open("ab") as output,
+        subprocess.Popen([sys.executable, "-m", *command], stdout=output, stderr=output) as process,
+    ):
         try:
             yield process
         finally:
@@ -41,26 +45,34 @@ def running(*command: str, env: dict[str, str] | None = None) -> Iterator[subpro
 
 
 @contextmanager
-def throw_away_farm(workers: int = 1, slots: int = SLOTS) -> Iterator[Rig]:
-    """Default settings: fsync, leases, logs and task events are on. `farm.Client()` reaches it."""
+def throw_away_home() -> Iterator[Layout]:
+    """Default settings: fsync, leases, logs and task events are on."""
     for name in [name for name in os.environ if name.startswith("FARM_") and name != "FARM_CACHE"]:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="farm-bench-") as directory:
         layout = Layout(Path(directory, "home"))
         os.environ["FARM_HOME"] = str(layout.home)
         try:
-            farm = control.ensure_running(Settings())
-            # With these set, a submit starts no worker of the local farm's own.
-            os.environ.update(FARM_URL=farm.url, FARM_TOKEN=farm.token, FARM_REDIS_URL=farm.redis_url)
-            with control.holding(Settings()), ExitStack() as stack:
-                started = [stack.enter_context(running("farm", "worker", f"--slots={slots}")) for _ in range(workers)]
-                remote = Remote(Settings())
-                while sum(it.state == "serving" for it in remote.workers()) < workers:
-                    if any(worker.poll() is not None for worker in started):
-                        raise SystemExit("a worker did not start")
-                    time.sleep(0.1)
-                yield Rig(Path(directory), layout, [it.pid for it in started])
-                if len(remote.workers()) != workers:
-                    raise SystemExit("another worker joined, so the figures are not those of the stated slots")
+            yield layout
         finally:
             stop_farm(layout)
+
+
+@contextmanager
+def throw_away_farm(workers: int = 1, slots: int = SLOTS) -> Iterator[Rig]:
+    """`farm.Client()` reaches it."""
+    with throw_away_home() as layout, ExitStack() as stack:
+        farm, directory = control.ensure_running(Settings()), layout.home.parent
+        # With these set, a submit starts no worker of the local farm's own.
+        os.environ.update(FARM_URL=farm.url, FARM_TOKEN=farm.token, FARM_REDIS_URL=farm.redis_url)
+        stack.enter_context(control.holding(Settings()))
+        log = directory / "workers.log"
+        started = [stack.enter_context(running("farm", "worker", f"--slots={slots}", log=log)) for _ in range(workers)]
+        remote = Remote(Settings())
+        while sum(it.state == "serving" for it in remote.workers()) < workers:
+            if any(worker.poll() is not None for worker in started):
+                raise SystemExit(f"a worker did not start: {log.read_text()}")
+            time.sleep(0.1)
+        yield Rig(directory, layout, farm.database_url, [it.pid for it in started])
+        if any(layout.records.glob("local-*")):
+            raise SystemExit("the local farm added a worker, so the figures are not those of the stated slots")

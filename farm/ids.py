@@ -9,14 +9,18 @@ RUN_ID = f"[{_LETTERS}]{{{_LENGTH}}}"
 
 
 def new_run_id() -> str:
-    return "".join(secrets.choice(_LETTERS) for _ in range(_LENGTH))
+    return _spell(secrets.token_bytes(_LENGTH))
 
 
 def id_from(name: str) -> str:
     """The same name always gives the same id."""
-    return "".join(_LETTERS[byte % len(_LETTERS)] for byte in hashlib.sha256(name.encode()).digest()[:_LENGTH])
+    return _spell(hashlib.sha256(name.encode()).digest()[:_LENGTH])
 
 
 def walk_id(repo: str, workflow: str, ticket: str) -> str:
     """So there cannot be two walks for one repository, workflow and ticket."""
     return id_from(f"{repo}\0{workflow}\0{ticket}")
+
+
+def _spell(data: bytes) -> str:
+    return "".join(_LETTERS[byte % len(_LETTERS)] for byte in data)

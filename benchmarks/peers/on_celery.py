@@ -30,7 +30,7 @@ def broker(directory: Path) -> Iterator[None]:
 
 @contextmanager
 def on_celery(directory: Path) -> Iterator[System]:
-    with broker(directory), running(*WORKER):
+    with broker(directory), running(*WORKER, log=directory / "celery.log"):
         from benchmarks.peers.celery_app import step
 
         def submit(workload: Workload) -> object:

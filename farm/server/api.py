@@ -26,7 +26,7 @@ from farm.presence import Presence
 from farm.report import RunReport, RunStatus, RunSummary, WorkerReport
 from farm.roster import Roster
 from farm.server.access import Operator, Viewer
-from farm.server.bodies import read_record, takes
+from farm.server.bodies import read_record
 from farm.server.describe import describe_run, moment
 from farm.server.endings import Endings
 from farm.server.reading import NotFound, RunReader
@@ -55,7 +55,6 @@ class Api:
         router.get("/workers")(self.workers)
         router.get("/activity")(self.activity)
 
-    @takes(Submission)
     async def submit(self, caller: Operator, request: Request) -> dict[str, str]:
         too_large = f"the flow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON"
         submission = await read_record(request, Submission, limits.REQUEST_BYTES, too_large)

@@ -106,7 +106,7 @@ class _Process:
 
 
 class Guardian:
-    """One for each slot. Its process starts when first needed, and again if it has died."""
+    """One for each slot. Its process starts when first needed, and again if it has died or been retired."""
 
     def __init__(self, user: StepUser | None = None) -> None:
         self.user = user
@@ -114,6 +114,7 @@ class Guardian:
         self._watch: Watch | None = None
         self._in_use = threading.Lock()
         self._serial = 0
+        self._used_at = 0.0
 
     @contextmanager
     def watch(self, deadline: float) -> Iterator["Watch"]:
@@ -122,8 +123,17 @@ class Guardian:
         try:
             yield watch
         finally:
-            self._watch = None
+            self._watch, self._used_at = None, time.monotonic()
             watch.remove_files()
+
+    def retire_if_idle_for(self, seconds: float) -> None:
+        """From any thread. It never waits for a program."""
+        if self._process and time.monotonic() - self._used_at >= seconds and self._in_use.acquire(blocking=False):
+            try:
+                if self._watch is None:
+                    self._retire()
+            finally:
+                self._in_use.release()
 
     def close(self) -> None:
         if watch := self._watch:

@@ -29,11 +29,12 @@ from farm.steps.oversight import Oversight, duties_for
 from farm.steps.user import hand_over
 from farm.tasks.courier import Courier
 from farm.tasks.directories import Encore, UsersDirectory, oversight_of_empty
-from farm.tasks.files import AttemptWithFiles
 from farm.tasks.heartbeat import Heartbeat
 from farm.tasks.lease import Lease
 
 logger = logging.getLogger(__name__)
+
+GUARDIAN_IDLE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,11 @@ class Slots:
         for guardian in self._guardians:
             guardian.close()
 
+    def retire_idle_guardians(self) -> None:
+        """Gives back the memory that a burst of work took."""
+        for guardian in self._guardians:
+            guardian.retire_if_idle_for(GUARDIAN_IDLE_SECONDS)
+
     @property
     def busy(self) -> int:
         return self.count - self._free.qsize()
@@ -139,6 +145,8 @@ class Slots:
                 if not isinstance(shelf, Shelf):
                     cause = f"worker {self._holder.name} cannot fetch the run's files; give it FARM_URL and FARM_TOKEN"
                     return Outcome(reason="worker_error", error=cause)
+                from farm.tasks.files import AttemptWithFiles  # not at the top, so that `farm run` starts sooner
+
                 return AttemptWithFiles(order, order.files, shelf, lease, watch, inheritance, log, liaison).run()
             place = self._workplace.place_for(order, watch, lambda: watch.encore(lease.tidying_deadline))
             with place as (directory, oversight):

@@ -11,11 +11,11 @@ import threading
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from farm import startup
 from farm.checkouts.git import find_git
 from farm.checkouts.shelf import Shelf
-from farm.checkouts.supply import Supply
 from farm.home import home_of
 from farm.roster import Worker
 from farm.settings import read_settings
@@ -26,13 +26,16 @@ from farm.tasks.directories import UsersDirectory
 from farm.tasks.premises import lasting_id, own_directory
 from farm.tasks.worker import WorkerProcess
 
+if TYPE_CHECKING:
+    from farm.checkouts.supply import Supply
+
 logger = logging.getLogger(__name__)
 
 
 def serve_farm(
     home: Path,
     redis_url: str,
-    supply: Supply | None,
+    supply: "Supply | None",
     *,
     user: StepUser | None,
     name: str | None,

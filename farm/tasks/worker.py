@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 _QUIT_SECONDS = 3
 _GLANCE_SECONDS = 0.1
+_HOUSEKEEPING_SECONDS = 3
 
 
 class WorkerProcess:
@@ -73,7 +74,7 @@ class WorkerProcess:
     def serve(self) -> int:
         """Returns the process's exit code."""
         consuming = self._start(self._consumer.run)
-        for duty in (self._heartbeat.run, self._courier.run, self._listen):
+        for duty in (self._heartbeat.run, self._courier.run, self._listen, self._keep_house):
             self._start(duty)
         if self._shelf:
             self._start(self._shelf.tidy)
@@ -135,6 +136,12 @@ class WorkerProcess:
             if not wanted <= self._wanted:
                 self._nudge()
             self._wanted = wanted
+
+    def _keep_house(self) -> None:
+        """On a thread of its own, since a frozen guardian takes long to end."""
+        while True:
+            time.sleep(_HOUSEKEEPING_SECONDS)
+            self._slots.retire_idle_guardians()
 
     def _listen(self) -> None:
         while True:
