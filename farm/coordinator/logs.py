@@ -56,4 +56,4 @@ class LogStore:
             shutil.rmtree(self._directory / run)
 
     def _path(self, run: str, token: str) -> Path:
-        return self._directory / run / f"{token}.log"
+        return self._directory / f"{run}/{token}.log"

@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 _PATROL_SECONDS = 0.5
 _REDIS_RETRY_SECONDS = 0.1
 _PUBLISHER_SECONDS = 0.01
+_CROWD, _GATHER_SECONDS = 3, 0.008
 
 _Item = Request | list[Letter] | tuple[str, Evaluated] | Join | None
 
@@ -82,8 +83,11 @@ class Loop:
             while not self._stopping:
                 self._drain()
                 self.runs.fire_timers()
+                is_crowded = len(self._promised) >= _CROWD
                 committed = self._commit() if self._commit_is_due() else None
                 self._with_redis(*committed or ([], None))
+                if is_crowded:  # many ask at once, and larger commits save more than this wait costs
+                    time.sleep(_GATHER_SECONDS)
         finally:
             self._deliverer.close()
             self._listeners.close()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import LifoQueue
-from secrets import token_hex
+from random import getrandbits
 
 from celery.exceptions import Ignore
 from redis import RedisError
@@ -61,7 +61,7 @@ class Workplace:
 
     @contextmanager
     def _passing_folder(self) -> Iterator[Path]:
-        folder = self.scratch / token_hex(6)
+        folder = self.scratch / f"{getrandbits(64):x}"
         folder.mkdir(mode=0o700)
         try:
             yield folder

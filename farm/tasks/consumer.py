@@ -1,5 +1,6 @@
 """Celery's worker, run inside farm's: it consumes the queues and calls the attempt task on a thread for each slot."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,6 +17,7 @@ from farm.tasks.attempt import Slots
 
 _EVENT_BATCH_SECONDS = 0.25
 _EVENT_BATCH_SIZE = 1000
+_LEAVING_SECONDS = 1
 _PROBATION_SECONDS = 1.5  # longer than one wait for a message
 
 
@@ -95,12 +97,19 @@ class Consumer:
                 consumer.call_soon(consumer.cancel_task_queue, queue)
 
     def stop(self) -> None:
-        def flush_and_stop(consumer: _BatchingConsumer) -> None:
+        """Waits only until Flower has been told. Celery's own shutdown would sit out a last wait for a message."""
+        told = threading.Event()
+
+        def take_leave(consumer: _BatchingConsumer) -> None:
             celery_state.should_stop = 0  # the exit code that Celery's loop looks for
             consumer.flush_events()
+            if consumer.heart:
+                consumer.heart.stop()  # which says that the worker is offline
+            told.set()
 
         if consumer := self._connected:
-            consumer.call_soon(flush_and_stop, consumer)
+            consumer.call_soon(take_leave, consumer)
+            told.wait(_LEAVING_SECONDS)
 
 
 def _with_backlogs(queues: Iterable[str]) -> set[str]:

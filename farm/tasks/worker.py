@@ -73,8 +73,7 @@ class WorkerProcess:
 
     def serve(self) -> int:
         """Returns the process's exit code."""
-        consuming = self._start(self._consumer.run)
-        for duty in (self._heartbeat.run, self._courier.run, self._listen, self._keep_house):
+        for duty in (self._consumer.run, self._heartbeat.run, self._courier.run, self._listen, self._keep_house):
             self._start(duty)
         if self._shelf:
             self._start(self._shelf.tidy)
@@ -86,7 +85,6 @@ class WorkerProcess:
         self._announce(stopped=True)
         self._consumer.stop()
         self._slots.close()
-        consuming.join(timeout=1)
         if self._refusal:
             raise FarmError(self._refusal)
         return int(self._broken)
@@ -98,7 +96,7 @@ class WorkerProcess:
     def _nudge(self) -> None:
         self._nudges.put(None)
 
-    def _start(self, duty: Callable[[], object]) -> threading.Thread:
+    def _start(self, duty: Callable[[], object]) -> None:
         def vital() -> None:
             try:
                 duty()
@@ -107,9 +105,7 @@ class WorkerProcess:
                 self._broken |= self._announced.state != "stopped"
                 self.quit()
 
-        thread = threading.Thread(target=vital, name=duty.__qualname__, daemon=True)
-        thread.start()
-        return thread
+        threading.Thread(target=vital, name=duty.__qualname__, daemon=True).start()
 
     def _finished(self) -> bool:
         if self._quit_by:
