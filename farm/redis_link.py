@@ -87,6 +87,7 @@ def connect(url: str, timeout: float = 5) -> Redis:
         ssl="ssl_cert_reqs" in options,
         socket_timeout=timeout,
         socket_connect_timeout=timeout,
+        max_connections=2**31,  # the threads are the limit, and a worker may have more than redis-py's 100
         retry=Retry(NoBackoff(), 0),  # each caller knows whether its call may be repeated, and how soon
         **options,
     )

@@ -273,6 +273,9 @@ class Flow(Record):
             generated_id_clashes({it.id for it in self.steps if it.for_each or it.type == "flow"}, graph), None
         ):
             raise ValueError(f"the id {clash[0]!r} could also be that of a part of step {clash[1]!r}")
+        places = {id: place for place, id in enumerate(graph)}
+        if all(places[it] < places[id] for id, ids in graph.items() for it in ids):
+            return self  # as most flows are written, and much quicker to see
         try:
             TopologicalSorter(graph).prepare()
         except CycleError as error:

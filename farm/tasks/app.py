@@ -9,6 +9,7 @@ from celery.backends.redis import RedisBackend
 from redis import RedisError
 
 from farm.redis_link import read_url
+from farm.tasks.sticky_pool import StickyPool
 
 ATTEMPT_TASK = "farm.attempt"
 JOIN_TASK = "farm.join"
@@ -26,6 +27,9 @@ class ChordCounter(RedisBackend):  # type: ignore[misc]
 
     def remove_pending_result(self, result: Any) -> Any:
         return result
+
+    def _get_pool(self, **options: Any) -> StickyPool:
+        return StickyPool(super()._get_pool(**options))
 
     def on_chord_part_return(self, *arguments: Any, **options: Any) -> None:
         with suppress(RedisError):  # then the body never comes, which changes no outcome

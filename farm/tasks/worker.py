@@ -24,6 +24,7 @@ from farm.tasks.attempt import Slots, Workplace
 from farm.tasks.consumer import Consumer
 from farm.tasks.courier import Courier
 from farm.tasks.heartbeat import Heartbeat
+from farm.tasks.sticky_pool import StickyPool
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class WorkerProcess:
     def __init__(self, identity: Worker, workplace: Workplace, redis_url: str, *, task_events: bool) -> None:
         self._announced = identity.model_copy(update={"state": "connecting"})
         self._redis = connect(redis_url)
+        self._redis.connection_pool = StickyPool(self._redis.connection_pool)  # type: ignore[assignment]
         self._presence = Presence(self._redis)
         self._courier = Courier(self._redis, workplace.scratch)
         # A hung connection must be given up while there is still time to renew through another.
