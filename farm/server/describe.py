@@ -75,7 +75,7 @@ def describe_step(run: RunState, step: StepState, roster: Roster, logs: LogStore
         ],
         error=step.error,
         excerpt=outcome.excerpt if outcome else "",
-        gates=[report.GateReport(**dict(verdict)) for verdict in (outcome.verdicts if outcome else ())],
+        gates=[report.GateReport(**vars(verdict)) for verdict in (outcome.verdicts if outcome else ())],
         spend=_spend(step.used),
         messages=[
             report.MessageReport(by=it.by, text=it.text, at=moment(it.at), delivered=position < heard)

@@ -198,10 +198,13 @@ class Watch:
         """Make a private temporary file, which goes with the attempt even if the worker is killed."""
         fd, path = tempfile.mkstemp(suffix, "farm-")
         self._files.append(path)
-        with os.fdopen(fd, "wb") as file:
-            file.write(data)
+        try:
+            while data:  # every step writes one, and a file object would double the system calls
+                data = data[os.write(fd, data) :]
             if (user := self._guardian.user) and not trusted:
                 os.fchown(fd, user.uid, user.gid)
+        finally:
+            os.close(fd)
         return path
 
     def remove_files(self) -> None:

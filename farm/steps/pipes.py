@@ -91,10 +91,10 @@ class Pipes:
         """Move what can be moved within `timeout` seconds, and say whether the report has come."""
         if self._stdin is not None:
             self._write(self._stdin)
-        ready = [fd for fd, _ in self._events.poll(timeout * 1000)]
-        for fd in ready:
+        ready = dict(self._events.poll(timeout * 1000))
+        for fd, events in ready.items():
             if fd in self._readers:
-                self._read(fd)
+                self._pass_on(fd, b"" if events == select.POLLHUP else os.read(fd, _CHUNK_BYTES))
             elif (doorbell := self._listener.doorbell) and fd == doorbell.fd:
                 os.read(fd, _CHUNK_BYTES)
         return self._report in ready
@@ -105,7 +105,7 @@ class Pipes:
             os.set_blocking(fd, False)
             with suppress(BlockingIOError):
                 for _ in range(_LAST_CHUNKS):
-                    if not self._read(fd):
+                    if not self._pass_on(fd, os.read(fd, _CHUNK_BYTES)):
                         break
             if fd in self._readers:
                 self._readers[fd](b"")
@@ -120,8 +120,7 @@ class Pipes:
             if fd is not None:
                 os.close(fd)
 
-    def _read(self, fd: int) -> bool:
-        data = os.read(fd, _CHUNK_BYTES)
+    def _pass_on(self, fd: int, data: bytes) -> bool:
         self._readers[fd](data)
         if not data:
             self._events.unregister(fd)
