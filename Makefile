@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS ?= speed costs growth starts leases ceiling soak idle memory snapshots submits scaling for_each pages
 
 .PHONY: demo test test-programs lint bench drill
 
@@ -23,14 +24,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy --strict farm drill
 	$(BIN)/lint-imports
 
-bench: .venv/installed
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.memory
-	$(BIN)/python -m benchmarks.snapshots
-	$(BIN)/python -m benchmarks.submits
-	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/python -m benchmarks.for_each
-	$(BIN)/python -m benchmarks.pages
+# All of them take half an hour. For fewer: make bench BENCHMARKS='speed starts'
+bench: .venv/installed-bench
+	$(BIN)/python -m compileall -q farm benchmarks
+	@set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
 # For example: make drill ARGS='--seed 7 --runs 100 --faults 20'
 drill: .venv/installed
@@ -43,6 +40,10 @@ drill: .venv/installed
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv/installed-bench: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	touch $@ .venv/installed .venv/installed-dev
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("farm needs Python 3.11 or later: make PYTHON=...")'
