@@ -116,9 +116,14 @@ def journal(run: Run, as_json: AsJson = False) -> None:
 
     entries = connect().journal(run)
     if as_json:
-        print_document(entries)
+        print_document([_with_private_keys_apart(entry) for entry in entries])
         return
     print_table(HEADER, [row_of(entry) for entry in entries])
+
+
+def _with_private_keys_apart(entry: dict[str, object]) -> dict[str, object]:
+    promised = {key: entry.get(key) for key in ("seq", "at", "kind", "step")}
+    return promised | {"private": {key: value for key, value in entry.items() if key not in promised}}
 
 
 def workers(as_json: AsJson = False) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from celery import Celery, uuid
-from kombu import Producer
 
 from farm.tasks.app import ATTEMPT_TASK, JOIN_TASK, JOINS_QUEUE
 
@@ -56,7 +55,7 @@ def _open_chord(app: Celery, size: int, join: Join) -> dict[str, Any]:
     return {"group_id": group_id, "chord": dict(body)}
 
 
-def _send(app: Celery, producer: Producer, call: Call, **membership: Any) -> None:
+def _send(app: Celery, producer: Any, call: Call, **membership: Any) -> None:
     names = {"flow": call.flow, "run": call.run, "step": call.step}
     message = app.amqp.create_task_message(
         call.token,

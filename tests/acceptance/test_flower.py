@@ -24,8 +24,14 @@ def test_flower_asks_for_a_password_and_shows_the_workers_and_each_attempt_by_na
             tasks = flower.get("/api/tasks").json().values()
             return sorted(task["kwargs"] for task in tasks if task["state"] == "SUCCESS" and task["kwargs"])
 
+        def listed():
+            return flower.get("/workers", params={"json": 1}).json()["data"]
+
         named = [str({"flow": "watched", "run": run, "step": id}) for id in ("join", "left", "right")]
         wait_for(lambda: succeeded() == named, "the attempts")
-        workers = flower.get("/workers", params={"json": 1}).json()["data"]
+        workers = listed()
         assert sorted(worker["hostname"].partition("@")[0] for worker in workers) == ["w1", "w2"]
         assert flower.post(f"/api/worker/shutdown/{workers[0]['hostname']}").status_code == 403
+
+        cluster.workers["w1"].terminate()
+        wait_for(lambda: [it["worker-offline"] for it in listed() if "worker-offline" in it] == [1], "its leave")

@@ -50,7 +50,10 @@ def test_submit_prints_the_id_and_every_verb_gives_the_promised_report(farm):
     assert farm.json("runs", "--limit", 1, "--status", "succeeded")[0]["id"] == run
     assert farm.json("logs", run) == [{"step": "greet", "attempt": 1, "text": "hello\n"}]
     kinds = "run.started checkout.placed attempt.issued attempt.started attempt.finished run.ended"
-    assert [entry["kind"] for entry in farm.json("journal", run)] == kinds.split()
+    entries = farm.json("journal", run)
+    assert [entry["kind"] for entry in entries] == kinds.split()
+    assert {tuple(entry) for entry in entries} == {("seq", "at", "kind", "step", "private")}
+    assert (entries[0]["step"], entries[-1]["private"]) == (None, {"reason": "success"})
     for verb, expected in (("status", "greet  succeeded"), ("journal", "reason=success"), ("logs", "greet | hello")):
         assert expected in farm.command(verb, run).stdout
     assert run in farm.command("runs").stdout

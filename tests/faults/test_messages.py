@@ -190,3 +190,18 @@ def test_a_chords_body_changes_no_outcome(cluster, puppet, body):
 
     assert [reasons(step) for step in cluster.wait(run).steps] == [["success"]] * 4
     assert len(cluster.entries(run, "attempt.issued")) == 4
+
+
+def test_a_worker_sends_the_body_of_a_chord_once_all_its_members_have_run(cluster):
+    cluster.start_coordinator()
+    run = cluster.submit(FAN)
+    with Puppet(cluster):  # so that the chord goes out, though nobody takes it
+        wait_for(lambda: cluster.redis.llen(QUEUE) == 3, "the chord")
+    join = cluster.entries(run, "attempt.issued")[0]["join"]
+    cluster.kill_coordinator()  # or it would consume the body
+
+    cluster.start_logged("w1", "worker", "--name", "w1")
+
+    body = json.loads(wait_for(lambda: cluster.redis.rpop(JOINS_QUEUE), "the body"))
+    arguments, names, _ = json.loads(base64.b64decode(body["body"]))
+    assert (body["headers"]["task"], arguments, names) == (JOIN_TASK, [], {"run": run, "join": join})

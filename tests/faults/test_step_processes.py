@@ -207,6 +207,21 @@ def test_one_guardian_serves_every_attempt_and_leaks_no_descriptor(slot):
     assert not is_alive(pid)
 
 
+def test_an_idle_guardian_is_retired_and_a_busy_or_lately_used_one_is_not(slot):
+    with slot.running(command(f"echo $PPID > guardian; {CHILD}")) as (watch, _):
+        pids = [*slot.pids(), *slot.pids(name="guardian")]
+        slot.guardian.retire_if_idle_for(0)
+        assert survivors(pids) == pids
+        watch.abort()
+    slot.guardian.retire_if_idle_for(3600)
+    assert survivors(pids) == pids[1:]
+
+    slot.guardian.retire_if_idle_for(0)
+
+    assert survivors(pids) == []
+    assert slot.run(command("true")).reason == "success"
+
+
 def test_closing_the_guardian_ends_a_running_attempt(slot):
     with slot.running(command(CHILD)) as (_, outcome):
         pids = slot.pids()
