@@ -30,8 +30,8 @@ def farm_with(stack: ExitStack, stored: int) -> System:
 
 def main() -> None:
     with ExitStack() as stack:
-        new, full = farm_with(stack, 0), farm_with(stack, STORED)
-        ways = {"new": new, "tenfold": lambda workload: new(workload.times(10)), "full": full}
+        new, other, full = farm_with(stack, 0), farm_with(stack, 0), farm_with(stack, STORED)
+        ways = {"new": new, "tenfold": lambda workload: other(workload.times(10)), "full": full}
         times = interleaved({(way, it): partial(ways[way], it) for way in ways for it in WORKLOADS}, ROUNDS)
     seconds = {way: [median(times[way, it]) for it in WORKLOADS] for way in ways}
 

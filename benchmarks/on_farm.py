@@ -3,10 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.workloads import System, Workload, timed
+from benchmarks.workloads import SUBMITTERS, System, Workload, timed
 from farm import Client
-
-_SUBMITTERS = 8  # a submit returns only after its commit, so it takes threads to submit at once
 
 
 def write_flow(workload: Workload, directory: Path, command: str = "true") -> Path:
@@ -23,9 +21,9 @@ def write_flow(workload: Workload, directory: Path, command: str = "true") -> Pa
     return path
 
 
-def on_farm(client: Client, directory: Path, command: str = "true") -> System:
+def on_farm(client: Client, directory: Path, command: str = "true", submitters: int = SUBMITTERS) -> System:
     def run(path: Path, times: int) -> None:
-        with ThreadPoolExecutor(_SUBMITTERS) as pool:
+        with ThreadPoolExecutor(submitters) as pool:
             for report in pool.map(client.wait, list(pool.map(client.submit, [path] * times))):
                 if report.status != "succeeded":
                     raise SystemExit(f"run {report.id} did not succeed: {report.error}")

@@ -15,6 +15,7 @@ from farm import Client
 
 PEERS_OVER_FARM = {CHAIN: 2, FAN_OUT: 2.5, MANY_RUNS: 5}
 FARM_OVER_CELERY = {CHAIN: 2, FAN_OUT: 1.3, MANY_RUNS: 1.5}
+IN_TURN = "farm, submitted one by one"
 
 
 def main() -> None:
@@ -27,7 +28,9 @@ def main() -> None:
             for workload in WORKLOADS:
                 system(workload)  # warms up, as the other two do within each trial
         systems |= {"DBOS": apart("benchmarks.peers.on_dbos"), "Temporal": apart("benchmarks.peers.on_temporal")}
-        times = interleaved({(name, it): partial(systems[name], it) for name in systems for it in WORKLOADS}, rounds)
+        trials = {(name, it): partial(systems[name], it) for name in systems for it in WORKLOADS}
+        trials[IN_TURN, MANY_RUNS] = partial(on_farm(client, rig.directory, submitters=1), MANY_RUNS)
+        times = interleaved(trials, rounds)
     middle = {trial: median(seconds) for trial, seconds in times.items()}
     peer = {it: min(middle["DBOS", it], middle["Temporal", it]) for it in WORKLOADS}
     print_table(
@@ -35,6 +38,7 @@ def main() -> None:
         ["", *map(str, WORKLOADS)],
         [
             *([name, *(spread(times[name, it]) for it in WORKLOADS)] for name in systems),
+            [IN_TURN, "", "", spread(times[IN_TURN, MANY_RUNS])],
             [
                 "the faster of DBOS and Temporal ÷ farm",
                 *(at_least(peer[it] / middle["farm", it], PEERS_OVER_FARM[it]) for it in WORKLOADS),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 SLOTS = 8
+SUBMITTERS = 8  # where a submit returns only after its commit, it takes threads to submit at once
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,10 @@ class Workload:
     def all_steps(self) -> int:
         return self.runs * (self.steps + (self.shape == "fan-out"))
 
-    def times(self, factor: float) -> "Workload":
+    def times(self, factor: int) -> "Workload":
         if self.runs > 1:
-            return replace(self, runs=round(self.runs * factor))
-        return replace(self, steps=round(self.steps * factor))
+            return replace(self, runs=self.runs * factor)
+        return replace(self, steps=self.steps * factor)
 
 
 WORKLOADS = CHAIN, FAN_OUT, MANY_RUNS = Workload("chain", 100), Workload("fan-out", 500), Workload("chain", 3, runs=200)

@@ -1,11 +1,17 @@
 """The ids of runs and walks."""
 
 import hashlib
+import re
 import secrets
 
 _LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # without those that are easily misread
 _LENGTH = 12
 RUN_ID = f"[{_LETTERS}]{{{_LENGTH}}}"
+
+
+def is_whole_id(name: str) -> bool:
+    """Not the start of one, nor `last`."""
+    return re.fullmatch(RUN_ID, name) is not None
 
 
 def new_run_id() -> str:

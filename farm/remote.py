@@ -6,6 +6,7 @@ from urllib.parse import quote
 from uuid import uuid4
 
 from farm.errors import FarmError
+from farm.ids import is_whole_id
 from farm.link import Link, Unreachable
 from farm.local import control
 from farm.report import RunReport, RunSummary, WorkerReport
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from farm.submission import Retry, Submission
 
 _LONG_POLL_SECONDS = 30
-_ID_LENGTH = 12
 
 
 class Remote:
@@ -62,7 +62,7 @@ class Remote:
 
     def cancel(self, run: str) -> str:
         """By its id, since `last` may be another run by the time of a second try."""
-        run_id = run if len(run) == _ID_LENGTH else self.status(run).id
+        run_id = run if is_whole_id(run) else self.status(run).id
         self.link.request("POST", f"{path_of(run_id)}/cancel", params={"id": uuid4().hex})
         return run_id
 

@@ -1,16 +1,13 @@
 """From a flow file and a user's arguments to a submission. Nothing is journaled until all of it is good."""
 
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-
-from pydantic import JsonValue
 
 from farm import limits
 from farm.engine.entries import Attachment
 from farm.errors import FarmError
-from farm.flows.arguments import Given, from_texts
-from farm.flows.model import Flow
+from farm.flows.arguments import Given
 from farm.flows.problems import Problem, quoted
 from farm.link import Link
 from farm.preflight import prepare
@@ -32,11 +29,6 @@ def read_submission(
             f"and `farm run` makes none; use `farm submit {shlex.quote(str(path))} --wait`"
         )
     return Submission(flow=prepared.flow, key=key, attachment=attachment, params=prepared.params), prepared.warnings
-
-
-def read_params(flow: Flow, texts: Iterable[str]) -> dict[str, JsonValue]:
-    """The values of `-p NAME=VALUE` arguments. Whether any is missing is for `check_params` to say."""
-    return from_texts(flow, texts)
 
 
 def with_files(

@@ -7,13 +7,11 @@ from dataclasses import asdict
 
 from benchmarks.workloads import System, Workload
 
-_WARM_UP = 0.2  # of the workload
-
 
 def apart(module: str) -> System:
     def seconds_for(workload: Workload) -> float:
         command = [sys.executable, "-m", module, json.dumps(asdict(workload))]
-        return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
 
     return seconds_for
 
@@ -21,5 +19,5 @@ def apart(module: str) -> System:
 def answer(system: System) -> None:
     """In the trial's own process."""
     workload = Workload(**json.loads(sys.argv[1]))
-    system(workload.times(_WARM_UP))
+    system(workload)  # warms up
     print(system(workload))

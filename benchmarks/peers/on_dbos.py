@@ -2,13 +2,14 @@
 
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dbos import DBOS
 
 from benchmarks.peers.apart import answer
 from benchmarks.rig import server_programs
-from benchmarks.workloads import SLOTS, Workload, run_step, timed
+from benchmarks.workloads import SLOTS, SUBMITTERS, Workload, run_step, timed
 from farm.local.servers import Postgres
 
 _POLL_SECONDS = float(os.environ.get("QP", 0.01))
@@ -33,7 +34,11 @@ def flow(shape: str, steps: int) -> None:
 
 
 def run(workload: Workload) -> None:
-    for handle in [DBOS.start_workflow(flow, workload.shape, workload.steps) for _ in range(workload.runs)]:
+    with ThreadPoolExecutor(int(os.environ.get("SU", SUBMITTERS))) as pool:
+        handles = list(
+            pool.map(lambda _: DBOS.start_workflow(flow, workload.shape, workload.steps), range(workload.runs))
+        )
+    for handle in handles:
         handle.get_result(polling_interval_sec=_RP)
 
 

@@ -68,9 +68,9 @@ def _own_directory(old: "RunReport") -> Path | None:
 
 
 def _read(path: Path | None, params: list[str], from_step: str | None, *, probe: bool) -> "Retry":
+    from farm.flows.arguments import from_texts
     from farm.preflight import prepare
     from farm.submission import Retry
-    from farm.submitting import read_params
 
     from_step = from_step and from_step.encode(errors="replace").decode()
     if path is None:
@@ -79,7 +79,7 @@ def _read(path: Path | None, params: list[str], from_step: str | None, *, probe:
         return Retry(from_step=from_step)
     prepared = prepare(path, probe=probe)
     print_warnings(prepared.warnings)
-    return Retry(flow=prepared.flow, params=read_params(prepared.flow, params), from_step=from_step)
+    return Retry(flow=prepared.flow, params=from_texts(prepared.flow, params), from_step=from_step)
 
 
 def _start(remote: "Remote", old: "RunReport", wanted: "Retry") -> "RunReport":

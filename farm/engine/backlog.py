@@ -8,7 +8,7 @@ from farm.engine.state import RunState
 from farm.roster import Needs
 
 
-def backlog_of(runs: Iterable[RunState]) -> Counter[Needs]:
+def steps_wanting_workers(runs: Iterable[RunState]) -> Counter[Needs]:
     """Another thread may be changing the runs. `farm run` has a worker of its own, so its steps don't count."""
     backlog: Counter[Needs] = Counter()
     for run in (run for run in runs if not run.start.attachment):

@@ -7,6 +7,7 @@ from farm.engine.placement import explain_detached, explain_no_route, route_of
 from farm.engine.state import RunState
 from farm.engine.steps import StepState
 from farm.roster import Roster
+from farm.wording import some_of
 
 _NAMES_SHOWN = 3
 
@@ -42,9 +43,7 @@ def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
     if step.phase == "blocked":
         before = (run.sibling(step, id) for id in step.definition.dependencies)
         unmet = sorted(it.index for it in before if not it.has_ended) or [step.parent or 0]
-        names = ", ".join(run.steps[index].id for index in unmet[:_NAMES_SHOWN])
-        more = f" and {len(unmet) - _NAMES_SHOWN} more" if len(unmet) > _NAMES_SHOWN else ""
-        return Wait("dependency", f"after {names}{more}", step.since)
+        return Wait("dependency", f"after {some_of([run.steps[it].id for it in unmet], _NAMES_SHOWN)}", step.since)
     if step.phase == "preparing":
         return Wait("expression", "its expressions are being evaluated", step.since)
     if step.proposal:

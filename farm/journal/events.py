@@ -5,10 +5,9 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from farm.journal.flows import Stored
-from farm.journal.tables import events, flows, runs
+from farm.journal.tables import RUN_IS_LIVE, events, flows, runs
 
 _WAITING = events.c.event.is_not(None)
-_LIVE = runs.c.status.in_(("running", "waiting"))
 _FLOWS_WITH_WAITING = select(flows.c.name).where(exists().where(events.c.flow == flows.c.name, _WAITING))
 
 
@@ -78,4 +77,4 @@ def forget_keys(connection: Connection, received_before: int) -> None:
 def live_runs(connection: Connection, flow: str, starter: str, *, exactly: bool) -> Sequence[str]:
     """Of that flow, whose `started_by` is `starter`, or begins so."""
     by = runs.c.started_by == starter if exactly else runs.c.started_by.startswith(starter, autoescape=True)
-    return connection.scalars(select(runs.c.id).where(_LIVE, runs.c.flow == flow, by)).all()
+    return connection.scalars(select(runs.c.id).where(RUN_IS_LIVE, runs.c.flow == flow, by)).all()

@@ -5,7 +5,7 @@ from datetime import date
 
 from sqlalchemy import Connection, RowMapping, ScalarSelect, func, select
 
-from farm.journal.tables import journal, runs, spend
+from farm.journal.tables import RUN_IS_LIVE, journal, runs, spend
 
 
 def runs_before(connection: Connection, position: int | None, limit: int, **wanted: str) -> Sequence[RowMapping]:
@@ -33,7 +33,7 @@ def with_questions(connection: Connection, limit: int) -> Sequence[str]:
         return select(func.count()).where(journal.c.run_id == runs.c.id, journal.c.kind == kind).scalar_subquery()
 
     asked = entries("person.asked") > entries("person.answered")
-    live = select(runs.c.id).where(runs.c.status.in_(("running", "waiting")), asked)
+    live = select(runs.c.id).where(RUN_IS_LIVE, asked)
     return connection.scalars(live.order_by(runs.c.position.desc()).limit(limit)).all()
 
 

@@ -9,11 +9,10 @@ from sqlalchemy import Connection, RowMapping, Text, bindparam, cast, or_, selec
 from farm.engine.entries import Entry
 from farm.engine.state import RunState
 from farm.engine.transitions import replay
-from farm.journal.tables import journal, runs
+from farm.journal.tables import RUN_IS_LIVE, journal, runs
 
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
 
-_LIVE = runs.c.status.in_(("running", "waiting"))
 _ENTRIES = (
     select(cast(journal.c.entry, Text))
     .where(journal.c.run_id == bindparam("run"), journal.c.seq >= bindparam("first"))
@@ -39,7 +38,7 @@ def load_run(connection: Connection, run_id: str) -> RunState | None:
 
 
 def live_run_ids(connection: Connection) -> Sequence[str]:
-    return connection.scalars(select(runs.c.id).where(_LIVE).order_by(runs.c.position)).all()
+    return connection.scalars(select(runs.c.id).where(RUN_IS_LIVE).order_by(runs.c.position)).all()
 
 
 def holders_of(connection: Connection, slot: str) -> Sequence[str]:
@@ -47,7 +46,7 @@ def holders_of(connection: Connection, slot: str) -> Sequence[str]:
 
 
 def ended_among(connection: Connection, run_ids: Collection[str]) -> set[str]:
-    return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), ~_LIVE)))
+    return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), ~RUN_IS_LIVE)))
 
 
 def same_submission(connection: Connection, run_id: str, key: str | None) -> str | None:

@@ -48,6 +48,7 @@ runs = Table(
     Index("farm_runs_retries", "retry_of", postgresql_where=text("retry_of IS NOT NULL")),
     Index("farm_runs_by_slot", "holds_slot", postgresql_where=text("holds_slot IS NOT NULL")),
 )
+RUN_IS_LIVE = runs.c.status.in_(("running", "waiting"))
 
 journal = Table(
     "farm_journal",

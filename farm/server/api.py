@@ -1,7 +1,6 @@
 """The routes under /api."""
 
 import asyncio
-import re
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -20,7 +19,7 @@ from farm.coordinator.proposals import require_forge
 from farm.coordinator.requests import Conflict, SubmitRun
 from farm.coordinator.starting import first_entry
 from farm.engine.state import RunState
-from farm.ids import RUN_ID
+from farm.ids import is_whole_id
 from farm.journal import queries
 from farm.presence import Presence
 from farm.report import RunReport, RunStatus, RunSummary, WorkerReport
@@ -83,7 +82,7 @@ class Api:
     ) -> Response:
         """Answers once the run has ended or waits for a person, or after `wait` seconds."""
         until = time.monotonic() + wait
-        run_id = run if re.fullmatch(RUN_ID, run) else await run_in_threadpool(self._reader.find, run, caller.name)
+        run_id = run if is_whole_id(run) else await run_in_threadpool(self._reader.find, run, caller.name)
         with self._endings.watch(run_id) as ending:
             while True:
                 must_wait = self._coordinator.is_running(run_id) and time.monotonic() < until

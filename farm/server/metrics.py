@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import NotLeading
-from farm.engine.backlog import backlog_of
+from farm.engine.backlog import steps_wanting_workers
 from farm.journal import gauges
 from farm.presence import Presence
 from farm.roster import Roster, Worker
@@ -50,7 +50,7 @@ class Metrics(Collector):
         runs = self._coordinator.live_runs()
         yield _gauge("farm_runs", "Live runs.", "status", Counter(it.status for it in runs), ("running", "waiting"))
         backlog, unserved, roster = Counter[str](), Counter[str](), Roster(workers or {})
-        for needs, steps in backlog_of(runs).items():
+        for needs, steps in steps_wanting_workers(runs).items():
             backlog[_joined(needs.labels)] += steps
             unserved[_joined(needs.labels)] += 0 if roster.able(needs) else steps
         known = self._label_sets = set(sorted(self._label_sets | backlog.keys(), key=len)[:_LABEL_SETS])

@@ -13,7 +13,7 @@ from sqlalchemy import Engine
 from farm.engine.state import RunState
 from farm.engine.transitions import apply, replay
 from farm.errors import FarmError
-from farm.ids import RUN_ID
+from farm.ids import is_whole_id
 from farm.journal import queries
 
 _RUNS_KEPT = 16
@@ -57,7 +57,7 @@ class RunReader:
 
     @contextmanager
     def current(self, name: str, asker: str) -> Iterator[RunState]:
-        run_id = name if re.fullmatch(RUN_ID, name) else self.find(name, asker)
+        run_id = name if is_whole_id(name) else self.find(name, asker)
         with self._lock:
             replica = self._replicas.setdefault(run_id, _Replica())
             self._replicas.move_to_end(run_id)

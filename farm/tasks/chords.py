@@ -1,11 +1,13 @@
 """Attempts go out as Celery tasks and chords, and chords' bodies come back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from celery import Celery, uuid
+from kombu.exceptions import BatchPublishError
+from redis import RedisError
 
 from farm.tasks.app import ATTEMPT_TASK, JOIN_TASK, JOINS_QUEUE
 
@@ -37,8 +39,15 @@ class Wave:
     join: Join | None = None
 
 
-def publish(app: Celery, waves: Iterable[Wave]) -> None:
-    """All the messages go to Redis in one round trip."""
+def publish(app: Celery, waves: Sequence[Wave]) -> None:
+    """It tries twice, since a connection may have died unnoticed. Without its grant, a second copy does nothing."""
+    try:
+        _publish_batch(app, waves)
+    except (BatchPublishError, RedisError):
+        _publish_batch(app, waves)
+
+
+def _publish_batch(app: Celery, waves: Sequence[Wave]) -> None:
     with app.producer_or_acquire() as producer, producer.batch():
         for wave in waves:
             membership = _open_chord(app, len(wave.calls), wave.join) if wave.join else {}
@@ -66,7 +75,7 @@ def _send(app: Celery, producer: Any, call: Call, **membership: Any) -> None:
         ignore_result=True,
         **membership,
     )
-    # A Redis queue is a list, which needs no declaring. What is lost is the reaper's to repeat.
+    # A Redis queue is a list, which needs no declaring.
     producer.publish(message.body, routing_key=call.queue, headers=message.headers, **message.properties)
 
 

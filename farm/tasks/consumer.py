@@ -17,7 +17,7 @@ from farm.tasks.attempt import Slots
 
 _EVENT_BATCH_SECONDS = 0.25
 _EVENT_BATCH_SIZE = 1000
-_LEAVING_SECONDS = 1
+_LEAVING_SECONDS = 3
 _PROBATION_SECONDS = 1.5  # longer than one wait for a message
 
 
@@ -45,6 +45,7 @@ class Consumer:
         self._app = app
         self._connected: Any = None  # Celery's consumer, while it has a connection
         self._proven_at = 0.0
+        self._ended = threading.Event()
 
         def attempt(*, run: str, token: str, **_for_flower: str) -> str:
             return slots.attempt(run, token)
@@ -83,8 +84,16 @@ class Consumer:
         """A connection that replaces a lost one counts only once it has lasted, or a flapping one would."""
         return self._connected is not None and time.monotonic() >= self._proven_at
 
+    @property
+    def takes_nothing(self) -> bool:
+        """It consumes no queue, and holds no message that has yet to reach a slot."""
+        return not (self._connected and self._app.amqp.queues.consume_from) and not celery_state.reserved_requests
+
     def run(self) -> None:
-        self._controller.start()
+        try:
+            self._controller.start()
+        finally:
+            self._ended.set()
 
     def consume_only(self, queues: set[str]) -> None:
         """Takes effect soon, or not at all if the connection is lost: call it again."""
@@ -96,8 +105,8 @@ class Consumer:
             for queue in consumed - queues:
                 consumer.call_soon(consumer.cancel_task_queue, queue)
 
-    def stop(self) -> None:
-        """Waits only until Flower has been told. Celery's own shutdown would sit out a last wait for a message."""
+    def stop(self, *, hastily: bool) -> None:
+        """Celery sits out its last wait for a message, and puts back what that brings. Haste would lose it."""
         told = threading.Event()
 
         def take_leave(consumer: _BatchingConsumer) -> None:
@@ -109,7 +118,7 @@ class Consumer:
 
         if consumer := self._connected:
             consumer.call_soon(take_leave, consumer)
-            told.wait(_LEAVING_SECONDS)
+            (told if hastily else self._ended).wait(_LEAVING_SECONDS)
 
 
 def _with_backlogs(queues: Iterable[str]) -> set[str]:

@@ -26,6 +26,7 @@ from farm.steps.oversight import Oversight, duties_for
 from farm.steps.setup import run_setup
 from farm.steps.streams import last_bytes
 from farm.tasks.lease import Lease
+from farm.wording import some_of
 
 logger = logging.getLogger(__name__)
 
@@ -280,8 +281,7 @@ class AttemptWithFiles:
                 scratch.make()
                 return Outcome(reason="success", snapshot=self._porter.merge(merge, scratch))
         except Conflict as conflict:
-            names, more = conflict.names[:_NAMED_CONFLICTS], conflict.names[_NAMED_CONFLICTS:]
-            listed = ", ".join(names) + (f" and {len(more):,} more" if more else "")
+            listed = some_of(conflict.names, _NAMED_CONFLICTS)
             excerpt = last_bytes(self._masked("\n".join(conflict.names)).encode(), limits.DIAGNOSTIC_BYTES)
             cause = f"its changes conflict with another step's in {self._masked(listed)}"
             raise Failure(cause, "verification_failed", excerpt=excerpt) from None

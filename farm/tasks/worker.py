@@ -85,7 +85,8 @@ class WorkerProcess:
                 self._nudges.get(timeout=_GLANCE_SECONDS if self._draining else ANNOUNCE_SECONDS)
             self._announce()
         self._announce(stopped=True)
-        self._consumer.stop()
+        # Nobody else consumes the queue of a `farm run`, and its user is waiting.
+        self._consumer.stop(hastily=self._announced.run is not None)
         self._slots.close()
         if self._refusal:
             raise FarmError(self._refusal)
@@ -113,7 +114,8 @@ class WorkerProcess:
         if self._quit_by:
             self._heartbeat.give_up_all("worker_stopped")
             return time.monotonic() > self._quit_by or (not self._slots.busy and self._courier.all_posted())
-        return self._announced.state == "draining" and not self._slots.busy and self._courier.all_acknowledged()
+        is_idle = self._consumer.takes_nothing and not self._slots.busy
+        return self._announced.state == "draining" and is_idle and self._courier.all_acknowledged()
 
     def _announce(self, *, stopped: bool = False) -> None:
         before = self._announced

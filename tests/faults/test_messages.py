@@ -2,6 +2,7 @@
 
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -123,6 +124,19 @@ def test_a_lost_message_is_repeated_behind_a_backlog_once_a_later_one_was_claime
     wait_for(lambda: cluster.redis.llen(QUEUE) == 4, "the repeat")
 
     assert json.loads(cluster.redis.lindex(QUEUE, 0))["headers"]["id"] == lost
+
+
+def test_a_message_is_published_though_its_connection_dies_under_it(cluster):
+    app, wave = make_app(cluster.redis_server.url), Wave([Call("flow", "run", "step", "token", QUEUE)])
+    cluster.redis.client_pause(60_000, all=False)  # holds every write
+    with ThreadPoolExecutor(1) as thread:
+        publishing = thread.submit(publish, app, [wave])
+        [held] = wait_for(lambda: [it for it in cluster.redis.client_list() if it["cmd"] == "lpush"], "the write")
+        cluster.redis.client_kill_filter(_id=held["id"])
+        cluster.redis.client_unpause()
+        publishing.result()
+
+    assert cluster.redis.llen(QUEUE) == 1
 
 
 def test_a_step_that_five_workers_die_under_fails_as_crashed(cluster, puppet):

@@ -6,6 +6,9 @@ import time
 import psutil
 import pytest
 
+from farm.roster import Needs
+from farm.tasks.app import make_app
+from farm.tasks.chords import Call, Wave, publish
 from tests.support.cluster import is_alive, reasons
 from tests.support.waiting import wait_for
 
@@ -129,6 +132,21 @@ def test_sigterm_lets_the_running_step_finish_and_takes_no_other(cluster):
     assert [step.status for step in cluster.remote.status(run).steps] == ["succeeded", "pending"]
     cluster.start_workers("w2")
     assert [step.attempts[0].worker for step in cluster.wait(run).steps] == ["w1", "w2"]
+
+
+def test_a_message_that_comes_as_a_worker_leaves_stays_for_another(cluster):
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+    app, queue = make_app(cluster.redis_server.url), Needs().queue
+    publish(app, [Wave([Call("flow", "run", "step", "first", queue)])])
+    wait_for(lambda: not cluster.redis.llen(queue), "the worker to begin a new wait for a message")
+
+    cluster.workers["w1"].terminate()
+    wait_for(lambda: "is stopped" in cluster.log_of("w1"), "the worker to take its leave")
+    publish(app, [Wave([Call("flow", "run", "step", "late", queue)])])
+
+    assert cluster.workers["w1"].wait() == 0
+    assert cluster.redis.llen(queue) == 1
 
 
 def test_cancel_ends_the_run_only_once_a_dead_workers_lease_has_lapsed(cluster):

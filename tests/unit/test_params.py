@@ -8,10 +8,11 @@ from types import MappingProxyType
 import pytest
 
 from farm import limits
+from farm.flows.arguments import from_texts
 from farm.flows.params import BadParams, check_params, with_defaults
 from farm.preflight import prepare
 from farm.submission import Submission
-from farm.submitting import read_params, read_submission
+from farm.submitting import read_submission
 from tests.support.flow_files import load, one_step, write_flow, write_wrapper
 
 DECLARED = """params:
@@ -152,7 +153,7 @@ def test_the_check_that_the_server_makes_holds_the_limits_too(tmp_path):
 
 
 def test_texts_can_be_read_without_the_required_ones(tmp_path):
-    assert read_params(load(tmp_path, FLOW), ["n=2"]) == {"n": 2}
+    assert from_texts(load(tmp_path, FLOW), ["n=2"]) == {"n": 2}
 
 
 def test_a_bad_parameter_is_refused_before_any_cli_is_tried(tmp_path):

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import NotLeading
-from farm.engine.backlog import backlog_of
+from farm.engine.backlog import steps_wanting_workers
 from farm.engine.state import RunState
 from farm.server.access import Viewer
 from farm.server.api import Api
@@ -41,7 +41,7 @@ class WorkersPage:
             leases=dict(leases),
             backlog=[
                 (needs, steps, None if roster.able(needs) else roster.explain_lack(needs))
-                for needs, steps in backlog_of(runs or ()).most_common(_NEEDS_SHOWN)
+                for needs, steps in steps_wanting_workers(runs or ()).most_common(_NEEDS_SHOWN)
             ],
             leads=runs is not None,
             lease_seconds=self._coordinator.lease_ms / 1000,
