@@ -34,7 +34,7 @@ def find_coordinator(settings: Settings) -> Address:
             )
         return Address((url_file(settings).read_text(),), token_of(settings))
     farm = control.ensure_running(settings)
-    return Address((farm.url,), farm.token, local=True)
+    return Address((farm.url,), settings.token or farm.token, local=True)
 
 
 def find_redis(settings: Settings) -> str:

@@ -52,6 +52,10 @@ def token_of(settings: "Settings") -> str:
     return settings.token or _secret_in(home_of(settings) / "token", "token")
 
 
+def owners_token_of(settings: "Settings") -> str:
+    return token_of(settings.model_copy(update={"token": None}) if settings.has_granted_token else settings)
+
+
 def encryption_key_of(settings: "Settings") -> str:
     return settings.encryption_key or _secret_in(home_of(settings) / "encryption-key", "key")
 

@@ -37,6 +37,13 @@ class Settings(BaseSettings):
     task_events: bool = True
     log_format: Annotated[Literal["text", "json"], BeforeValidator(lambda it: it.strip().lower())] = "text"
 
+    @property
+    def has_granted_token(self) -> bool:
+        """One from `farm token create`. No farm may start with it, since that would make it the owner's."""
+        from farm.tokens import could_be_granted
+
+        return could_be_granted(self.token or "")
+
 
 def read_settings() -> Settings:
     try:

@@ -42,6 +42,8 @@ def serve(
     database_url, redis_url = settings.database_url, settings.redis_url
     if bool(database_url) != bool(redis_url):
         raise FarmError("set both FARM_DATABASE_URL and FARM_REDIS_URL for your own servers, or neither for local ones")
+    if settings.has_granted_token:
+        raise FarmError("FARM_TOKEN is from `farm token create`, and here it would become the owner's; unset it")
     start_logging(settings.log_format)
     with ExitStack() as stack:
         if fd is None:

@@ -88,10 +88,20 @@ class Loop:
                 self._with_redis(*committed or ([], None))
                 if is_crowded:  # many ask at once, and larger commits save more than this wait costs
                     time.sleep(_GATHER_SECONDS)
+            self._wind_up()
         finally:
             self._deliverer.close()
             self._listeners.close()
             self._dispatcher.close()
+
+    def _wind_up(self) -> None:
+        """Leaves nothing out with workers that have gone. If Redis goes too, that would wait for a whole lease."""
+        with suppress(RedisError):
+            self._call_the_roll()
+            self._read_waiting_reports()
+            self._patrol_at = 0
+            self._with_redis(*self._commit())
+        self._commit()
 
     def _drain(self) -> None:
         with suppress(Empty):

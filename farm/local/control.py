@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from farm.errors import FarmError
-from farm.home import cache_of, home_of, token_of
+from farm.home import cache_of, home_of, owners_token_of
 from farm.local import sockets
 from farm.local.builds import ensure_builds
 from farm.local.files import end_of_log, try_lock
@@ -96,7 +96,7 @@ def _ask(settings: "Settings", request: dict[str, Any]) -> LocalFarm:
     if "error" in reply:
         raise FarmError(reply["error"])
     farm = LocalFarm(**reply)
-    if settings.token and settings.token != farm.token:
+    if settings.token and settings.token != farm.token and not settings.has_granted_token:
         raise FarmError(
             "the local farm is running with another token than FARM_TOKEN. "
             "Unset FARM_TOKEN, or run `farm down` so that the farm starts again with it."
@@ -148,7 +148,7 @@ def _start_supervisor(settings: "Settings", layout: Layout, bin: Path, lock: IO[
     launch = {
         "home": str(layout.home),
         "bin": str(bin),
-        "token": token_of(settings),
+        "token": owners_token_of(settings),
         "lease_seconds": settings.lease_seconds,
         "task_events": settings.task_events,
         "idle_seconds": IDLE_SECONDS,

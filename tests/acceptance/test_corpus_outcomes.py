@@ -26,7 +26,7 @@ echo '{reply}'"""
 @pytest.fixture
 def run(farm):
     def run(name, status=0):
-        shutil.copy(CORPUS / name, farm.directory)
+        shutil.copyfile(CORPUS / name, farm.directory / name)
         report = farm.json("run", name, status=status)
         return report, {step["id"]: step for step in report["steps"]}
 

@@ -61,7 +61,7 @@ def errors_in(document):
 
 
 def check(name, *options):
-    result = farm("check", "--json", *options, shutil.copy(CORPUS / name, name))
+    result = farm("check", "--json", *options, shutil.copyfile(CORPUS / name, name))
     errors = errors_in(result.stdout)
     assert result.exit_code == (2 if errors else 0)
     return errors
@@ -145,7 +145,7 @@ def test_a_file_gets_the_verdict_listed_for_its_stub(words, arrange, expected):
 
 
 def refusals_with_claude(name, environment):
-    shutil.copy(CORPUS / name, name)
+    shutil.copyfile(CORPUS / name, name)
     program = "import sys; from tests.support.flow_files import farm; print(farm(*sys.argv[1:]).stdout)"
     argv = [sys.executable, "-c", program, "check", "--probe", "--json", name]
     document = subprocess.check_output(argv, env=environment | {"PYTHONPATH": str(ROOT)})

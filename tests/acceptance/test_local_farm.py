@@ -131,7 +131,7 @@ def test_the_next_command_and_down_both_clear_up_after_a_killed_supervisor(shell
 
 
 def test_a_step_that_down_cut_short_runs_again_after_the_next_start(shell, tmp_path, monkeypatch):
-    monkeypatch.setenv("FARM_LEASE_SECONDS", "3")
+    monkeypatch.setenv("FARM_LEASE_SECONDS", "3600")  # so it cannot have waited for one
     began = tmp_path / "began"
     run = submit(shell, f"test -e {began} || {{ touch {began}; sleep 300; }}")
     wait_for(began.exists, "the step")
@@ -139,6 +139,19 @@ def test_a_step_that_down_cut_short_runs_again_after_the_next_start(shell, tmp_p
     shell.run("down")
     wait_for(lambda: not shell.survivors(), "the step's processes to end")
     assert shell.json("wait", run)["status"] == "succeeded"
+
+
+def test_a_viewers_token_stays_a_viewers_even_if_the_farm_starts_under_it(shell):
+    viewer = {"FARM_TOKEN": shell.json("token", "create", "reader", "--role", "viewer")["token"]}
+    shell.run("runs", env=viewer)
+    shell.run("down")
+
+    refusal = shell.run("token", "list", env=viewer, status=2)
+
+    assert "the viewer token reader may not do this" in refusal.stderr
+    assert "would become the owner's" in shell.run("serve", env=viewer, status=2).stderr
+    shell.run("token", "revoke", "reader")
+    assert "revoked" in shell.run("runs", env=viewer, status=2).stderr
 
 
 def test_the_farm_stops_only_once_it_has_neither_a_hold_nor_a_run(shell, tmp_path, monkeypatch):
