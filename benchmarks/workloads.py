@@ -22,8 +22,13 @@ class Workload:
         return f"{self.runs:,} runs of {self.steps}" if self.runs > 1 else f"{self.shape} of {self.steps:,}"
 
     @property
+    def waves(self) -> list[int]:
+        """How many of a run's steps go at once, and how many after those, and so on."""
+        return [1] * self.steps if self.shape == "chain" else [self.steps, 1]
+
+    @property
     def all_steps(self) -> int:
-        return self.runs * (self.steps + (self.shape == "fan-out"))
+        return self.runs * sum(self.waves)
 
     def times(self, factor: int) -> "Workload":
         if self.runs > 1:

@@ -16,8 +16,11 @@ def apart(module: str) -> System:
     return seconds_for
 
 
-def answer(system: System) -> None:
+def asked_for() -> Workload:
     """In the trial's own process."""
-    workload = Workload(**json.loads(sys.argv[1]))
-    system(workload)  # warms up
-    print(system(workload))
+    return Workload(**json.loads(sys.argv[1]))
+
+
+def answer(system: System) -> None:
+    system(asked_for())  # warms up
+    print(system(asked_for()))

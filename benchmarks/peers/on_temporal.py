@@ -1,7 +1,6 @@
 """The workloads on Temporal's development server, which keeps its state in a SQLite file."""
 
 import asyncio
-import os
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from benchmarks.workloads import SLOTS, Workload, run_step
 from tests.support.tools import installed
 
 _QUEUE = "steps"
+_LIMIT = timedelta(minutes=1)
 _TUNING = {
     "system.enableActivityEagerExecution": "true",
     "system.enableEagerWorkflowStart": "true",
@@ -25,7 +25,7 @@ _TUNING = {
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
 }
-_SQLITE = os.environ.get("PR", "journal_mode=WAL synchronous=FULL").split()
+_SQLITE = ("journal_mode=WAL", "synchronous=FULL")  # its fastest way that still syncs each commit
 
 
 @activity.defn
@@ -36,15 +36,14 @@ def step() -> int:
 @workflow.defn
 class Flow:
     @workflow.run
-    async def run(self, shape: str, steps: int) -> None:
-        for count in [1] * steps if shape == "chain" else [steps, 1]:
-            limit = timedelta(minutes=1)
-            await asyncio.gather(*(workflow.execute_activity(step, start_to_close_timeout=limit) for _ in range(count)))
+    async def run(self, waves: list[int]) -> None:
+        for size in waves:
+            await asyncio.gather(*(workflow.execute_activity(step, start_to_close_timeout=_LIMIT) for _ in range(size)))
 
 
 async def seconds_for(client: Client, workload: Workload) -> float:
     began = time.perf_counter()
-    options = {"args": (workload.shape, workload.steps), "task_queue": _QUEUE, "request_eager_start": True}
+    options = {"args": [workload.waves], "task_queue": _QUEUE, "request_eager_start": True}
     await asyncio.gather(*(client.execute_workflow(Flow.run, id=uuid4().hex, **options) for _ in range(workload.runs)))
     return time.perf_counter() - began
 

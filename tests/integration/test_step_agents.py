@@ -81,8 +81,9 @@ def test_codex_may_renew_its_login_more_than_once_in_a_turn(slot, model):
 def test_codex_logs_a_command_that_its_sandbox_denies(slot, model):
     model.script = in_turn(Run("echo x > out.txt"), Run("echo second"), Say("Done."))
     assert slot.run(agent("codex", may_change=())).error is None
-    denied, complaint, *rest = slot.log.splitlines()[-6:]
-    assert (denied, rest) == ("$ echo x > out.txt", ["Exit code 1", "$ echo second", "second", "Done."])
+    denied, complaint, ending, *rest = slot.log.splitlines()[-6:]
+    assert (denied, rest) == ("$ echo x > out.txt", ["$ echo second", "second", "Done."])
+    assert ending in ("Exit code 1", "Exit code 2")  # by the user's login shell: bash, or dash
     assert "out.txt" in complaint
 
 
