@@ -10,7 +10,7 @@ from benchmarks.on_farm import on_farm, write_flow
 from benchmarks.rig import throw_away_farm
 from benchmarks.stored import store_copies
 from benchmarks.tables import at_most, print_table
-from benchmarks.workloads import MANY_RUNS, WORKLOADS, System, interleaved
+from benchmarks.workloads import MANY_RUNS, WORKLOADS, System, interleaved, warm
 from farm import Client
 
 ROUNDS, STORED = 5, 100_000
@@ -22,16 +22,13 @@ def farm_with(stack: ExitStack, stored: int) -> System:
     rig, client = stack.enter_context(throw_away_farm()), stack.enter_context(Client())
     if stored:
         store_copies(rig.database_url, [client.wait(client.submit(write_flow(MANY_RUNS, rig.directory))).id], stored)
-    system = on_farm(client, rig.directory)
-    for workload in WORKLOADS:
-        system(workload)  # warms up
-    return system
+    return on_farm(client, rig.directory)
 
 
 def main() -> None:
     with ExitStack() as stack:
         new, other, full = farm_with(stack, 0), farm_with(stack, 0), farm_with(stack, STORED)
-        ways = {"new": new, "tenfold": lambda workload: other(workload.times(10)), "full": full}
+        ways = {"new": partial(warm, new), "tenfold": partial(warm, other, factor=10), "full": partial(warm, full)}
         times = interleaved({(way, it): partial(ways[way], it) for way in ways for it in WORKLOADS}, ROUNDS)
     seconds = {way: [median(times[way, it]) for it in WORKLOADS] for way in ways}
 

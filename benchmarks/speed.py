@@ -10,7 +10,7 @@ from benchmarks.peers.apart import apart
 from benchmarks.peers.on_celery import on_celery
 from benchmarks.rig import throw_away_farm
 from benchmarks.tables import at_least, at_most, print_table
-from benchmarks.workloads import CHAIN, FAN_OUT, MANY_RUNS, WORKLOADS, interleaved, spread
+from benchmarks.workloads import CHAIN, FAN_OUT, MANY_RUNS, WORKLOADS, interleaved, spread, warm
 from farm import Client
 
 PEERS_OVER_FARM = {CHAIN: 2, FAN_OUT: 2.5, MANY_RUNS: 5}
@@ -23,13 +23,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     with throw_away_farm() as rig, Client() as client, on_celery(rig.directory) as celery:
-        systems = {"farm": on_farm(client, rig.directory), "bare Celery": celery}
-        for system in systems.values():
-            for workload in WORKLOADS:
-                system(workload)  # warms up, as the other two do within each trial
-        systems |= {"DBOS": apart("benchmarks.peers.on_dbos"), "Temporal": apart("benchmarks.peers.on_temporal")}
+        systems = {
+            "farm": partial(warm, on_farm(client, rig.directory)),
+            "bare Celery": partial(warm, celery),
+            "DBOS": apart("benchmarks.peers.on_dbos"),
+            "Temporal": apart("benchmarks.peers.on_temporal"),
+        }
         trials = {(name, it): partial(systems[name], it) for name in systems for it in WORKLOADS}
-        trials[IN_TURN, MANY_RUNS] = partial(on_farm(client, rig.directory, submitters=1), MANY_RUNS)
+        trials[IN_TURN, MANY_RUNS] = partial(warm, on_farm(client, rig.directory, submitters=1), MANY_RUNS)
         times = interleaved(trials, rounds)
     middle = {trial: median(seconds) for trial, seconds in times.items()}
     peer = {it: min(middle["DBOS", it], middle["Temporal", it]) for it in WORKLOADS}

@@ -52,6 +52,12 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def warm(system: System, workload: Workload, factor: int = 1) -> float:
+    """The seconds for `factor` times the workload, straight after an untimed run of it."""
+    system(workload)
+    return system(workload.times(factor))
+
+
 def interleaved(trials: Mapping[_Name, Callable[[], float]], rounds: int) -> dict[_Name, list[float]]:
     """Each round tries all of them once, in a new order, so that the machine's drift falls on all alike."""
     times: dict[_Name, list[float]] = {name: [] for name in trials}

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from dataclasses import asdict
 
-from benchmarks.workloads import System, Workload
+from benchmarks.workloads import System, Workload, warm
 
 
 def apart(module: str) -> System:
@@ -22,5 +22,4 @@ def asked_for() -> Workload:
 
 
 def answer(system: System) -> None:
-    system(asked_for())  # warms up
-    print(system(asked_for()))
+    print(warm(system, asked_for()))
