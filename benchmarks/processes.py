@@ -41,3 +41,9 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
 
 def resident_mb(processes: Iterable[psutil.Process]) -> float:
     return sum(process.memory_info().rss for process in processes) / 1e6
+
+
+def busy_and_stolen() -> tuple[float, float]:
+    """Seconds that all cores have worked, and that a virtual machine's host has kept them waiting."""
+    times = psutil.cpu_times()
+    return times.user + times.system, getattr(times, "steal", 0)

@@ -8,6 +8,7 @@ from statistics import median
 from benchmarks.on_farm import on_farm
 from benchmarks.peers.apart import apart
 from benchmarks.peers.on_celery import on_celery
+from benchmarks.processes import busy_and_stolen
 from benchmarks.rig import throw_away_farm
 from benchmarks.tables import at_least, at_most, print_table
 from benchmarks.workloads import CHAIN, FAN_OUT, MANY_RUNS, WORKLOADS, interleaved, spread, warm
@@ -31,11 +32,14 @@ def main() -> None:
         }
         trials = {(name, it): partial(systems[name], it) for name in systems for it in WORKLOADS}
         trials[IN_TURN, MANY_RUNS] = partial(warm, on_farm(client, rig.directory, submitters=1), MANY_RUNS)
+        before = busy_and_stolen()
         times = interleaved(trials, rounds)
+        busy, stolen = (now - then for now, then in zip(busy_and_stolen(), before, strict=True))
     middle = {trial: median(seconds) for trial, seconds in times.items()}
     peer = {it: min(middle["DBOS", it], middle["Temporal", it]) for it in WORKLOADS}
     print_table(
-        f"Seconds from submit to result: median (least to most) of {rounds} rounds, on {os.cpu_count()} cores",
+        f"Seconds from submit to result: median (least to most) of {rounds} rounds, on {os.cpu_count()} cores, "
+        f"with {stolen / (busy + stolen):.1%} of their working time stolen",
         ["", *map(str, WORKLOADS)],
         [
             *([name, *(spread(times[name, it]) for it in WORKLOADS)] for name in systems),
