@@ -24,7 +24,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy --strict farm drill
 	$(BIN)/lint-imports
 
-# All of them take about 45 minutes. For fewer: make bench BENCHMARKS='speed starts'
+# All of them take about 50 minutes. For fewer: make bench BENCHMARKS='speed starts'
 bench: .venv/installed-bench
 	$(BIN)/python -m compileall -q farm benchmarks
 	@set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
