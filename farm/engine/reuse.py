@@ -9,7 +9,7 @@ from farm.engine import entries
 from farm.engine.state import RunState
 from farm.engine.steps import Group, StepState
 from farm.evaluations import Evaluation
-from farm.flows.model import AnyStep, Flow, FlowStep
+from farm.flows.model import AnyStep, CommandStep, Flow, FlowStep, ModelStep
 from farm.flows.params import with_defaults
 from farm.flows.templates import expressions_of
 
@@ -35,6 +35,8 @@ def plan_reuse(old: RunState, flow: Flow, params: Mapping[str, JsonValue], redo:
     plan.compare(
         old.top, old.start.flow, flow, with_defaults(old.start.flow, old.start.params) != with_defaults(flow, params)
     )
+    if flow.setup != old.start.flow.setup and not old.start.attachment:
+        plan.invalidate(step for step in old.steps if step.checkout != "none")
     plan.invalidate([redo] if redo else [])
     plan.rerun([step for step in old.steps if step.phase not in ("succeeded", "skipped")])
     snapshot = old.snapshot if old.start.attachment else plan.roll_back()
@@ -49,9 +51,11 @@ class _Plan:
 
     def compare(self, group: Group, before: Flow, after: Flow, params_differ: bool) -> None:
         now_defined = {step.id: step for step in after.steps} if before.form == after.form else {}
+        secrets_differ = set(before.secrets) != set(after.secrets)
         for step in (self._old.steps[index] for index in group.members):
             was, now = step.definition, now_defined.get(step.definition.id)
-            if not now or _bare(was) != _bare(now) or (params_differ and _reads_params(was)):
+            is_affected = (params_differ and _reads_params(was)) or (secrets_differ and _gets_secrets(was))
+            if not now or _bare(was) != _bare(now) or is_affected:
                 self.invalidate([step])
             elif isinstance(was, FlowStep) and isinstance(now, FlowStep) and was.flow != now.flow:
                 self._compare_children(step, was.flow, now.flow)
@@ -129,8 +133,13 @@ class _Plan:
 
 
 def _has_seen_files(step: StepState) -> bool:
-    """A pull request holds the work of writers that it does not depend on, too."""
-    return step.definition.type == "pullRequest" and (step.phase == "succeeded" or step.found_no_changes)
+    """A reader, a person and a pull request take the files as they stand, whichever steps they depend on."""
+    sees = step.definition.type in ("pullRequest", "approval") or step.checkout == "read"
+    return sees and (step.phase == "succeeded" or step.found_no_changes)
+
+
+def _gets_secrets(step: AnyStep) -> bool:
+    return isinstance(step, CommandStep | ModelStep)
 
 
 def _bare(step: AnyStep) -> dict[str, object]:

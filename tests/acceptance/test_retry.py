@@ -82,3 +82,15 @@ def test_an_edited_flow_is_retried_here_on_the_files_as_they_stand(farm):
 
     assert (farm.directory / "notes").read_text().split() == ["first", "broken", "given", "other"]
     assert "Nothing is left to run" in farm.command("retry", "last").stderr
+
+
+def test_with_another_setup_the_steps_in_a_checkout_run_again(farm):
+    def flow(setup):
+        steps = [{"id": "test", "command": "grep -x sound installed"}, farm.marking("apart")]
+        return farm.write({"setup": setup, "steps": steps})
+
+    old = farm.json("submit", flow("echo sound > installed"), "--wait")
+
+    new = farm.json("retry", old["id"], flow("echo broken > installed"), "--wait", status=1)
+
+    assert [(it["status"], it["reused_from"]) for it in new["steps"]] == [("failed", None), ("succeeded", old["id"])]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from farm.engine.decision import SlotOffered
+from farm.engine.decision import Answer, SlotOffered
 from farm.engine.reuse import plan_reuse
 from farm.flows.model import Flow
 from tests.support.engine import Driver, child, step
@@ -135,3 +135,21 @@ def test_what_followed_from_a_childs_own_timeout_is_judged_again():
     old.finish("sub/x")
     old.evaluate("ship", skipped=True)
     assert retry(old).run.by_id["ship"].phase == "preparing"
+
+
+def test_a_step_that_gets_other_secrets_runs_again():
+    old = Driver([step("a"), step("ask", question="Well?")])
+    old.finish("a")
+    old.tell(Answer("ask", "1", "ada", "", approved=True))
+    flow = old.run.start.flow.model_copy(update={"secrets": ("KEY",)})
+    assert [it.step for it in plan_reuse(old.run, flow, {}, None).entries] == ["ask"]
+
+
+def test_readers_and_people_who_saw_files_that_go_look_again_whatever_they_depend_on():
+    early = step("early", question="Well?")
+    old = Driver([early, writer("a"), step("lint", checkout="read"), step("late", question="Well?")])
+    old.tell(Answer("early", "1", "ada", "", approved=True))
+    old.finish("a", snapshot=A)
+    old.finish("lint")
+    old.tell(Answer("late", "2", "ada", "", approved=True))
+    assert reused(retry(old, redo="a")) == ["early"]
