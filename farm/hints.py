@@ -9,5 +9,8 @@ def as_argument(step: str) -> str:
     return f"{'-- ' if step.startswith('-') else ''}{printable(shlex.quote(step))}"
 
 
-def ways_to_answer(run_id: str, step: str) -> list[str]:
-    return [f"farm {verb} {run_id} {as_argument(step)}" for verb in ("approve", "reject")]
+def ways_to_answer(run_id: str, step: str, question: str | None) -> list[str]:
+    """They name the question, since they may be typed long after they were read."""
+    which = f"--question {question}"
+    words = f"{which} {as_argument(step)}" if step.startswith("-") else f"{as_argument(step)} {which}"
+    return [f"farm {verb} {run_id} {words}" for verb in ("approve", "reject")]

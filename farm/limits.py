@@ -37,6 +37,7 @@ SCHEMA_CHECK_SECONDS = 30
 SETUP_SECONDS = 3600
 
 DEATHS_PER_STEP = 5
+HAND_BACKS_PER_STEP = 20  # with no outcome between them
 REVISITS = 2  # after a visit that broke, before a person is asked
 FEED_EVENTS = 5000
 REPORT_CORRECTIONS = 3  # within one attempt

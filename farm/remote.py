@@ -33,10 +33,12 @@ class Remote:
         return run_id
 
     def retry(self, old: RunReport, retry: "Retry") -> str:
-        self.link.request("POST", f"{path_of(old.id)}/retry", content=retry.model_dump_json(exclude_none=True))
+        """The id is not the one that was asked for if the same retry is live already."""
+        body = retry.model_dump_json(exclude_none=True)
+        run_id: str = self.link.request("POST", f"{path_of(old.id)}/retry", content=body).json()["id"]
         if self.link.local and not (old.checkout and not old.checkout.worker):
             control.ensure_worker(self.link.settings)
-        return retry.id
+        return run_id
 
     def status(self, run: str) -> RunReport:
         return RunReport.model_validate_json(self.link.request("GET", path_of(run)).content)
@@ -60,14 +62,17 @@ class Remote:
                 self.link.pause()
         return report
 
-    def cancel(self, run: str) -> str:
-        """By its id, since `last` may be another run by the time of a second try."""
+    def cancel(self, run: str, after: int = 0) -> str:
+        """`after` is how many cancels the caller knows of. It goes by the id, since `last` may move on meanwhile."""
         run_id = run if is_whole_id(run) else self.status(run).id
-        self.link.request("POST", f"{path_of(run_id)}/cancel", params={"id": uuid4().hex})
+        self.link.request("POST", f"{path_of(run_id)}/cancel", params={"after": after})
         return run_id
 
-    def say(self, verb: Literal["tell", "approve", "reject"], run_id: str, step: str, text: str) -> None:
-        self.link.request("POST", f"{path_of(run_id)}/{verb}", json={"step": step, "text": text, "id": uuid4().hex})
+    def say(
+        self, verb: Literal["tell", "approve", "reject"], run_id: str, step: str, text: str, question: str | None = None
+    ) -> None:
+        body = {"step": step, "text": text, "id": uuid4().hex, "question": question}
+        self.link.request("POST", f"{path_of(run_id)}/{verb}", json=body)
 
     def runs(self, limit: int, status: str | None) -> list[RunSummary]:
         params = {"limit": limit} | ({"status": status} if status else {})

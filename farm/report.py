@@ -17,6 +17,7 @@ class WaitingFor(Record):
     detail: str
     since: datetime
     until: datetime | None = None
+    question: str | None = None  # its id, where a person is to answer
 
 
 class SpendReport(Record):
@@ -94,6 +95,7 @@ class CheckoutReport(Record):
     worker: str | None  # None for the user's own directory, under `farm run`
     host: str
     directory: str
+    base: str | None = None  # under `farm run` in a repository: what `git diff` takes to show all since it began
 
 
 class ConcurrencyReport(Record):

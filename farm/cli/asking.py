@@ -9,7 +9,7 @@ from datetime import datetime
 
 import typer
 
-from farm.cli.explaining import explain_question, is_asking
+from farm.cli.explaining import explain_question, is_asking, question_id
 from farm.cli.follow import View
 from farm.cli.steering import Verb, say
 from farm.cli.wording import step_note
@@ -43,7 +43,8 @@ class Asker:
     def __init__(self, remote: Remote, view: View) -> None:
         self._remote, self._view = remote, view
         self._open: dict[str, StepReport] = {}  # those that wait, and have not been put yet
-        self._put: set[_Question] = set()
+        self._put: set[str | None] = set()  # by id, so that one is put again once the files have changed
+        self._left: set[_Question | None] = set()  # for later, whatever happens to the files
         self._current: StepReport | None = None
         self._verb: Verb | None = None  # chosen, with the reason still to come
         self._has_answered = False  # since the last report
@@ -80,14 +81,14 @@ class Asker:
     def _note(self, step: StepReport) -> None:
         if self._current and step.id == self._current.id and _question(step) != _question(self._current):
             self._withdraw(f'Step "{printable(step.id)}" no longer waits: {step_note(step) or step.status}.')
-        if (question := _question(step)) and question not in self._put:
+        if is_asking(step) and _question(step) not in self._left and question_id(step) not in self._put:
             self._open[step.id] = step
         else:
             self._open.pop(step.id, None)
 
     def _ask(self, run: RunReport, step: StepReport) -> None:
         assert step.waiting_for
-        self._put.add((step.id, step.waiting_for.since))
+        self._put.add(step.waiting_for.question)
         self._view.stand_still()
         typer.echo(f"\n{explain_question(step)}", err=True)
         self._show_changes(run, as_patch=False)
@@ -109,6 +110,8 @@ class Asker:
             self._answer(run, step, self._verb, line)
         elif line.lower() in ("l", "later"):
             self._current = None
+            self._left.add(_question(step))
+            self._open.pop(step.id, None)
         else:
             if line.lower() in ("d", "diff"):
                 self._show_changes(run, as_patch=True)
@@ -118,7 +121,7 @@ class Asker:
     def _answer(self, run: RunReport, step: StepReport, verb: Verb, reason: str) -> None:
         self._current, self._has_answered = None, True
         try:
-            say(self._remote, run, verb, step.id, reason)
+            say(self._remote, run, verb, step.id, reason, question_id(step))
         except FarmError as error:
             typer.echo(printable(f"That answer was not taken: {error}"), err=True)
 

@@ -48,8 +48,8 @@ class AttachedWorker:
         def keep_going() -> bool:
             nonlocal cancels
             while cancels < self._interrupts:
+                remote.cancel(run_id, after=cancels)
                 cancels += 1
-                remote.cancel(run_id)
                 if spared := explain_cancel(remote.status(run_id), "press Ctrl-C again"):
                     print(f"\n{spared}", file=sys.stderr)  # the live tree makes room for what goes to `sys.stderr`
             return cancels > 0 or self._process.poll() is None

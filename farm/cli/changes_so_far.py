@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from shlex import quote
@@ -33,6 +34,18 @@ def changes_so_far(link: Link, run: RunReport, *, as_patch: bool = False) -> lis
         return [printable(f"The changes so far cannot be shown: {error}")]
 
 
+def base_of(directory: Path) -> str | None:
+    """What a run that begins there is compared with, so that what its steps commit is shown too."""
+    with suppress(FarmError, OSError):  # a run needs neither git nor a sound repository
+        if root := find_root(directory):
+            return _head(UsersGit(root / ".git", root))
+    return None
+
+
+def _head(git: Git) -> str:
+    return git.id_of("HEAD") or git.text("hash-object", "-t", "tree", "--stdin")
+
+
 def _of_snapshots(link: Link, run_id: str, as_patch: bool) -> list[str]:
     span = span_of(link, run_id, patiently=False)
     if not span.changed:
@@ -50,12 +63,12 @@ def _of_working_tree(place: CheckoutReport, as_patch: bool) -> list[str]:
         return [printable(f"{place.directory} is in no git repository, so there is no diff to show.")]
     # Only plumbing is used, since `git diff` and `git status` rewrite the index.
     git = UsersGit(root / ".git", root, config={"core.fsmonitor": "false", "core.quotePath": "false"}, may_omit=True)
-    base = "HEAD" if git.id_of("HEAD") else git.text("hash-object", "-t", "tree", "--stdin")
+    base = place.base or _head(git)
     changed = git.run("diff-index", "--find-renames", "--patch" if as_patch else "--stat=100", base, "--")
     new = records(git.run("ls-files", "-z", "--others", "--exclude-standard"))
     if not changed and not new:
-        return ["Git finds no uncommitted change here. Any commits that steps made are in `git log`."]
-    lines = ["Uncommitted changes in the working tree, by the run or by anyone else:"]
+        return ["Git finds no change here since the commit at which the run began."]
+    lines = ["Changes since the commit at which the run began, by the run or by anyone else:"]
     if as_patch:
         lines += _patch(line for text in (changed, *_additions(git, new)) for line in text.splitlines())
     else:
@@ -63,7 +76,7 @@ def _of_working_tree(place: CheckoutReport, as_patch: bool) -> list[str]:
     if new:
         lines.append(f" untracked: {some_of([shown(path) for path in new], _FILES_LISTED)}")
     git_there = "git" if root == Path.cwd() else f"git -C {quote(str(root))}"
-    return [*lines, printable(f"All of them: {git_there} diff {base}; {git_there} status")]
+    return [*lines, printable(f"All of them: {git_there} diff {base[:12]}; {git_there} status")]
 
 
 def _additions(git: Git, paths: list[bytes]) -> Iterator[bytes]:

@@ -19,6 +19,10 @@ def is_asking(step: StepReport) -> bool:
     return step.status == "waiting" and step.waiting_for is not None
 
 
+def question_id(step: StepReport) -> str | None:
+    return step.waiting_for.question if step.waiting_for else None
+
+
 def is_here(run: RunReport) -> bool:
     """Whether `farm run` started it, in the user's own directory."""
     return run.checkout is not None and run.checkout.worker is None
@@ -54,7 +58,8 @@ def explain_questions(run: RunReport) -> str:
     asked = list(filter(is_asking, run.steps))
     lines = []
     for step in asked[:_NAMED]:
-        lines += [explain_question(step), *(f"    {command}" for command in ways_to_answer(run.id, step.id))]
+        commands = ways_to_answer(run.id, step.id, question_id(step))
+        lines += [explain_question(step), *(f"    {command}" for command in commands)]
     if len(asked) > _NAMED:
         lines.append(f"And {len(asked) - _NAMED:,} more; `farm resume {run.id}` on a terminal asks each in turn.")
     if asked and is_here(run) and run.status == "waiting":

@@ -84,6 +84,9 @@ def _read(path: Path | None, params: list[str], from_step: str | None, *, probe:
 
 def _start(remote: "Remote", old: "RunReport", wanted: "Retry") -> "RunReport":
     report = remote.status(remote.retry(old, wanted))
+    if report.id != wanted.id:
+        typer.echo(f"The same retry of run {old.id} is live already, so no new run was started.", err=True)
+        return report
     reused = sum(step.reused_from is not None for step in report.steps)
     line = f"Reusing {counted(reused, 'finished step')} of run {old.id}."
     if report.status == "succeeded" and not any(step.attempts for step in report.steps):

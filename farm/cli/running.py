@@ -24,6 +24,7 @@ def run(flow: FlowFile, params: Params = None, slots: Slots = DEFAULT_SLOTS, as_
     directory = _this_directory()
     with attached_worker(directory, slots) as worker:
         from farm.addresses import find_redis
+        from farm.cli.changes_so_far import base_of
         from farm.cli.own_worker import cautions_about
         from farm.engine.entries import Attachment
         from farm.remote import Remote
@@ -31,7 +32,7 @@ def run(flow: FlowFile, params: Params = None, slots: Slots = DEFAULT_SLOTS, as_
         from farm.submitting import read_submission
 
         settings = read_settings()
-        attachment = Attachment(host=this_host(), directory=str(directory))
+        attachment = Attachment(host=this_host(), directory=str(directory), base=base_of(directory))
         submission, warnings = read_submission(flow, params or (), attachment=attachment)
         print_warnings(warnings)
         for caution in cautions_about(submission.flow):
@@ -120,7 +121,8 @@ def cancel(run: Run, as_json: AsJson = False) -> None:
     from farm.local import control
 
     remote = connect()
-    report = remote.status(remote.cancel(run))
+    seen = remote.status(run)
+    report = remote.status(remote.cancel(seen.id, after=seen.cancels))
     if spared := explain_cancel(report, f"type `farm cancel {report.id}` again"):
         typer.echo(spared, err=True)
         if remote.link.local and not is_here(report):

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 Verb = Literal["tell", "approve", "reject"]
 Step = Annotated[str, typer.Argument(metavar="STEP", help="The step's id.")]
 Why = Annotated[str, typer.Option("-m", "--message", metavar="TEXT", help="Why; it is kept with the decision.")]
+Question = Annotated[
+    str | None,
+    typer.Option("--question", metavar="ID", help="Answer only this question, and refuse if it has changed."),
+]
 
 
 def tell(
@@ -33,33 +37,34 @@ def tell(
     _conclude(report, f"Stored. The agent gets it {when}; `farm status {report.id}` shows whether it has.", as_json)
 
 
-def approve(run: Run, step: Step, message: Why = "", as_json: AsJson = False) -> None:
+def approve(run: Run, step: Step, message: Why = "", question: Question = None, as_json: AsJson = False) -> None:
     """Say yes to a step that waits for a person."""
-    report = _say("approve", run, step, message)
+    report = _say("approve", run, step, message, question)
     _conclude(report, f"Approved. {_what_next(report)}", as_json)
 
 
-def reject(run: Run, step: Step, message: Why = "", as_json: AsJson = False) -> None:
+def reject(run: Run, step: Step, message: Why = "", question: Question = None, as_json: AsJson = False) -> None:
     """Say no to a step that waits for a person. The step fails."""
-    report = _say("reject", run, step, message)
+    report = _say("reject", run, step, message, question)
     _conclude(report, f"Rejected. {_what_next(report)}", as_json)
 
 
-def say(remote: "Remote", report: "RunReport", verb: Verb, step: str, text: str) -> None:
+def say(remote: "Remote", report: "RunReport", verb: Verb, step: str, text: str, question: str | None) -> None:
     from farm.cli.explaining import is_here
     from farm.local import control
 
-    remote.say(verb, report.id, *(it.encode(errors="replace").decode() for it in (step, text)))
+    step, text = (it.encode(errors="replace").decode() for it in (step, text))
+    remote.say(verb, report.id, step, text, question and question.encode(errors="replace").decode())
     if remote.link.local and not is_here(report):
         control.ensure_worker(remote.link.settings)  # the farm may have stopped while the run waited
 
 
-def _say(verb: Verb, run: str, step: str, text: str) -> "RunReport":
+def _say(verb: Verb, run: str, step: str, text: str, question: str | None = None) -> "RunReport":
     if len(text) > limits.MESSAGE_CHARACTERS:
         raise FarmError(f"the text is over the limit of {limits.MESSAGE_CHARACTERS:,} characters; put it in a file")
     remote = connect()
     report = remote.status(run)
-    say(remote, report, verb, step, text)
+    say(remote, report, verb, step, text, question)
     return remote.status(report.id)
 
 

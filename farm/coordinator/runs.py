@@ -83,7 +83,7 @@ class Runs:
         return (run := self.live.get(run_id)) is not None and not run.asking
 
     def submit(self, run_id: str, start: entries.RunStarted, carried: Sequence[Carried] = ()) -> str:
-        """Returns the id of an earlier run instead, if that has the same id or key."""
+        """Returns the id of an earlier run instead, if that has the same id or key, or is the same retry and live."""
         if run_id in self.live or run_id in self._ended:
             return run_id
         if start.key in self._new_keys:
@@ -92,6 +92,8 @@ class Runs:
             return earlier
         if start.attachment:
             self._refuse_if_in_use(start.attachment)
+        if start.retry_of and (same := next((it for it in self.live.values() if _is_same_retry(it, start)), None)):
+            return same.id
         now = now_ms()
         start = start.model_copy(update={"carried": len(carried)})
         first: list[entries.Entry] = [entry.model_copy(update={"at": now}) for entry in (start, *carried)]
@@ -177,7 +179,10 @@ class Runs:
 
     def _refuse_if_in_use(self, attachment: entries.Attachment) -> None:
         for run in self.live.values():
-            if run.start.attachment == attachment:
+            if (other := run.start.attachment) and (other.host, other.directory) == (
+                attachment.host,
+                attachment.directory,
+            ):
                 raise Conflict(
                     f"run {run.id} is still live in {attachment.directory}; "
                     f"go on with `farm resume {run.id}`, or end it with `farm cancel {run.id}`"
@@ -205,6 +210,12 @@ def _withdraw(keys: list[str], also: Callable[[Connection], None] | None, connec
     outbox.withdraw(connection, keys)
     if also:
         also(connection)
+
+
+def _is_same_retry(run: RunState, start: entries.RunStarted) -> bool:
+    """One that is being canceled will not do the work, so it does not stand in for another."""
+    keys = ("retry_of", "redo", "params", "flow")
+    return not run.cancels and all(getattr(run.start, key) == getattr(start, key) for key in keys)
 
 
 def _home(run: RunState) -> str | None:

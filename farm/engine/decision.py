@@ -25,6 +25,7 @@ class Vanished:
 class Cancel:
     id: str = ""
     by: str = ""
+    after: int | None = None  # how many cancels its sender knew of; with more, it is only a repeat of one of them
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Answer:
     by: str
     text: str
     approved: bool
+    question: str | None = None  # without one, it answers whichever is open
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class Attachment(Record):
 
     host: Name
     directory: Name
+    base: str | None = Field(default=None, pattern="^[0-9a-f]{40,64}$")  # git's `HEAD` there as the run began
 
 
 class Visit(Record):
@@ -50,6 +51,7 @@ class RunStarted(_Entry):
     repo: str | None = None  # the added repository that its files are of, where that is known
     ref: str | None = None
     retry_of: str | None = None
+    redo: str | None = None  # the step from which a retry was told to run again
     first_run: str | None = None  # of a chain of retries
     resumes_from: Snapshot | None = None  # a retry's files, where reused steps have changed them
     carried: int = 0  # how many of the next entries a retry has taken over; nothing starts before them

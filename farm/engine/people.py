@@ -1,8 +1,9 @@
-"""A person's part in a run: messages to agents, and answers to questions."""
+"""A person's part in a run: messages to agents, answers to questions, and cancels."""
 
 from farm import limits
 from farm.engine import entries
-from farm.engine.decision import Answer, Decision, Refusal, Revisit, Tell
+from farm.engine.decision import Answer, Cancel, Decision, Refusal, Revisit, Tell
+from farm.engine.questions import question_of
 from farm.engine.state import RunState
 from farm.engine.steps import StepState
 from farm.flows.model import ModelStep
@@ -32,10 +33,22 @@ def on_answer(decision: Decision, event: Answer) -> None:
         return
     if step.phase != "asking":
         raise Refusal(_why_no_answer_is_wanted(run, step))
+    if event.question not in (None, question_of(run, step)):
+        raise Refusal(
+            f"the question has changed, or the run's files have, so nothing was answered; "
+            f"`farm status {run.id}` shows what step {step.id!r} asks now"
+        )
     about = {"at": now, "step": step.id, "id": event.id, "by": event.by, "text": event.text}
     decision.record(entries.PersonAnswered.model_validate(about | {"approved": event.approved}))
     if event.approved and event.text and isinstance(step.definition, ModelStep):
         decision.record(entries.MessageLeft.model_validate(about))
+
+
+def on_cancel(decision: Decision, event: Cancel) -> None:
+    run = decision.run
+    is_repeat = event.id in run.cancels or (event.after is not None and event.after < len(run.cancels))
+    if run.reason is None and len(run.cancels) < 2 and not is_repeat:
+        decision.record(entries.CancelRequested(at=decision.now, id=event.id, by=event.by))
 
 
 def _why_no_answer_is_wanted(run: RunState, step: StepState) -> str:

@@ -129,6 +129,9 @@ def _on_handed_back(decision: Decision, step: StepState, report: HandedBack) -> 
     decision.record_spending(step, entry)
     if step.recovery == "manual":
         _ask_what_next(decision, step, entry.cause)
+    elif step.hand_backs >= limits.HAND_BACKS_PER_STEP and not step.has_ended:
+        error = f"{step.hand_backs} attempts were cut short, with no outcome between them; at the last, {entry.cause}"
+        decision.record(entries.StepFailed(at=decision.now, step=step.id, reason="crashed", error=error))
 
 
 def _ask_what_next(decision: Decision, step: StepState, cause: str) -> None:

@@ -48,8 +48,8 @@ def decide(run: RunState, event: Event, now: int, roster: Roster, daybook: Daybo
             proposing.on_news(decision, event)
         case SlotOffered() if run.reason is None and not run.has_slot:
             decision.record(entries.SlotTaken(at=now))
-        case Cancel() if run.reason is None and len(run.cancels) < 2 and event.id not in run.cancels:
-            decision.record(entries.CancelRequested(at=now, id=event.id, by=event.by))
+        case Cancel():
+            people.on_cancel(decision, event)
     if run.reason is None:
         _advance(decision)
         if run.open and run.dooms != dooms:

@@ -53,6 +53,7 @@ class RunState:
     surfaces: Surfaces = field(default_factory=Surfaces)
 
     snapshot: str | None = None  # the run's files as they stand; it began with `start.snapshot`
+    files_changed: int = 0  # its `size` when they last did
     checkout: entries.CheckoutPlaced | None = None
     checkout_needs: Needs = field(default_factory=Needs)
     checkout_used: bool = False

@@ -95,6 +95,7 @@ class StepState:
     used: Used = NOTHING
     iterations: int = 0
     deaths: int = 0
+    hand_backs: int = 0  # since its last outcome
     refusals: int = 0  # rate limits in a row
     retry_at: int = 0
     reason: str | None = None

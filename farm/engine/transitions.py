@@ -59,7 +59,7 @@ def replay(id: str, journal: Iterable[Entry]) -> RunState:
 
 def apply(run: RunState, entry: Entry) -> None:
     run.size += 1
-    cascade = Cascade(run, entry.at)
+    cascade, snapshot = Cascade(run, entry.at), run.snapshot
     match entry:
         case entries.AttemptIssued():
             _issue(run, entry)
@@ -120,6 +120,8 @@ def apply(run: RunState, entry: Entry) -> None:
             raise ValueError("a run starts once")
         case _:
             assert_never(entry)
+    if run.snapshot != snapshot:
+        run.files_changed = run.size
     cascade.finish()
     _begin_when_due(run, entry.at)
 
@@ -162,6 +164,7 @@ def _note_progress(run: RunState, entry: entries.AttemptProgressed) -> None:
 def _finish(run: RunState, entry: entries.AttemptFinished, cascade: Cascade) -> None:
     outcome, attempt = entry.outcome, run.open[entry.token]
     step = _close(run, attempt, outcome.reason, outcome.error, entry.at, heard_out=True)
+    step.hand_backs = 0
     if step.merging:
         _note_merge(run, step, outcome)
     else:
@@ -218,6 +221,7 @@ def _lose(run: RunState, entry: entries.AttemptLost, cascade: Cascade) -> None:
     step = _close(run, attempt, entry.reason, entry.cause, entry.at, heard_out=entry.handed_back)
     step.lost_merges += step.merging and entry.reason == "crashed"
     step.deaths += attempt.worker is not None and not entry.handed_back
+    step.hand_backs += entry.handed_back
     _charge(run, attempt, entry.spend)
     _note_files(run, step, entry.snapshot)
     if attempt.worker is not None and not step.merging:
@@ -234,6 +238,8 @@ def _close(
     step = run.steps[attempt.step]
     step.current = None
     run.in_checkout -= step.takes_turn
+    if run.start.attachment and step.checkout == "shared" and attempt.worker:
+        run.files_changed = run.size  # they may have: `farm run` takes no snapshot that would tell
     return step
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from farm.engine.placement import explain_detached, explain_no_route, route_of
+from farm.engine.questions import question_of
 from farm.engine.state import RunState
 from farm.engine.steps import StepState
 from farm.roster import Roster
@@ -31,6 +32,7 @@ class Wait:
     detail: str
     since: int
     until: int | None = None
+    question: str | None = None
 
 
 def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
@@ -58,7 +60,7 @@ def step_wait(run: RunState, step: StepState, roster: Roster) -> Wait | None:
     if step.phase == "claiming" and (obstacle := run.surfaces.obstacle(step.surfaces)):
         return Wait("surface", f"{run.steps[obstacle[0]].id} holds the surface {obstacle[1]}", step.since)
     if step.phase == "asking" and step.question:
-        return Wait("person", step.question.question, step.since, step.deadline)
+        return Wait("person", step.question.question, step.since, step.deadline, question_of(run, step))
     if step.phase == "sleeping" and step.outcome and step.outcome.reason == "rate_limited":
         return Wait("quota", step.outcome.error or "the model's provider refuses for now", step.since, step.retry_at)
     if step.phase == "sleeping":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from farm.engine import entries
+from farm.engine.questions import question_of
 from farm.engine.state import RunState
 from farm.engine.steps import StepState
 from farm.hints import as_argument, ways_to_answer
@@ -63,7 +64,7 @@ def _question(run: RunState, seq: int, steps: list[StepState]) -> Notice:
         flow=run.start.flow.name,
         news=f"run {run.id} has {'a question' if len(steps) == 1 else f'{len(steps):,} questions'} for a person",
         detail=first.question.question,
-        commands=[*before, *ways_to_answer(run.id, first.id), *after],
+        commands=[*before, *ways_to_answer(run.id, first.id, question_of(run, first)), *after],
         run=run.id,
         step=first.id,
         count=len(steps),

@@ -23,7 +23,12 @@ def describe_run(
 ) -> report.RunReport:
     """With `since`, a number of entries, it leaves out the steps that are neither being worked on nor changed."""
     failed = None if run.reason == "budget_exceeded" else run.failed_step
-    shown = (step for step in run.steps if step.changed > since or (step.current and step.current.worker))
+    asked_anew = set(run.asking if run.files_changed > since else ())
+    shown = (
+        step
+        for step in run.steps
+        if step.changed > since or (step.current and step.current.worker) or step.index in asked_anew
+    )
     wait, concurrency = run_wait(run, roster), run.start.flow.concurrency
     if wait and wait.kind == "concurrency" and holders:
         wait = replace(wait, detail=f"{wait.detail}, held by {', '.join(holders)}")
@@ -111,12 +116,16 @@ def _waiting_for(wait: Wait | None) -> report.WaitingFor | None:
     if wait is None:
         return None
     until = None if wait.until is None else moment(wait.until)
-    return report.WaitingFor(kind=wait.kind, detail=wait.detail, since=moment(wait.since), until=until)
+    return report.WaitingFor(
+        kind=wait.kind, detail=wait.detail, since=moment(wait.since), until=until, question=wait.question
+    )
 
 
 def _checkout(run: RunState) -> report.CheckoutReport | None:
     if attachment := run.start.attachment:
-        return report.CheckoutReport(worker=None, host=attachment.host, directory=attachment.directory)
+        return report.CheckoutReport(
+            worker=None, host=attachment.host, directory=attachment.directory, base=attachment.base
+        )
     if placed := run.checkout:
         return report.CheckoutReport(worker=placed.worker, host=placed.host, directory=placed.directory)
     return None

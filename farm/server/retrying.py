@@ -55,7 +55,6 @@ class Retrying:
         start = first_entry(same, asker, self._coordinator.evaluator, began.event)
         if snapshots := reuse.snapshots.union(filter(None, [began.snapshot])):
             self._store.share(old.id, wanted.id, snapshots)
-        start = start.model_copy(
-            update={"retry_of": old.id, "first_run": began.first_run or old.id, "resumes_from": reuse.snapshot}
-        )
+        lineage = {"retry_of": old.id, "first_run": began.first_run or old.id, "redo": wanted.from_step}
+        start = start.model_copy(update=lineage | {"resumes_from": reuse.snapshot})
         return SubmitRun(wanted.id, start, reuse.entries)

@@ -1,9 +1,11 @@
 import signal
+from contextlib import closing
 from datetime import UTC, datetime
 
 import psycopg
 
 from farm.local import control
+from tests.support.browser import form_on, signed_in
 from tests.support.checkouts import shell
 from tests.support.local_farm import LocalShell, get
 from tests.support.projects import Project
@@ -15,6 +17,12 @@ CHOICE = "[a]pprove, [r]eject, see the [d]iff, or leave it for [l]ater?"
 COMMITTED = (
     "git init -q; echo one > old; echo same > same; git add .; git -c user.name=a -c user.email=a@b.c commit -qm first"
 )
+NEVER_DONE = """#!/bin/sh
+echo relayflows-agent-cli-v1
+read -r request || exit 0
+echo relayflows-agent-cli-v1-execute
+exec sleep 600
+"""
 CHANGE_THEN_ASK = [
     {"id": "edit", "command": "echo two >> old; echo fresh > new; touch -t 203001010000 same"},
     {"id": "ask", "dependsOn": ["edit"], "approval": "Ship it?"},
@@ -47,13 +55,98 @@ def test_a_run_that_waits_for_approval_survives_farm_down_and_ends_after_farm_ap
         finally:
             local.run("down")
 
-    assert f'Step "ask" waits for a person: Ship it?\n    farm approve {run} ask\n' in asked.stderr
+    assert f'Step "ask" waits for a person: Ship it?\n    farm approve {run} ask --question ' in asked.stderr
     assert f" old | 1 +\n 2 files changed, 2 insertions(+)\nAll of them: farm diff {run}\n" in asked.stderr
     assert activity["live_runs"] == 0  # so it would have stopped by itself
     edit, ask, ship = report["steps"]
     assert (len(edit["attempts"]), ask["output"]) == (1, {"approved": True, "by": "owner", "message": "read it all"})
     assert ship["output"]["stdout_tail"].startswith("one\ntwo\n")
     assert SECRET not in ship["output"]["stdout_tail"]
+
+
+def answer_form(client, run):
+    return form_on(client.get(f"/runs/{run}").text, r"answer-\w+")
+
+
+def test_an_old_tab_and_an_old_id_answer_nothing_once_the_files_have_changed(farm):
+    project = Project(farm, COMMITTED)
+    late = farm.held("late", "echo unseen > late") | {"checkout": "shared"}
+    idle = farm.held("idle", dependsOn=["late"]) | {"checkout": "shared"}
+    run = project.submit([{"id": "ask", "approval": "Ship it?"}, late, idle]).stdout.strip()
+    farm.started("late")
+    with closing(signed_in(farm)) as client:
+        url, old_tab = answer_form(client, run)
+        farm.release("late")
+        farm.started("idle")
+
+        assert client.post(url, data=old_tab).status_code == 409
+        assert client.post(url, data={key: it for key, it in old_tab.items() if key != "question"}).status_code == 409
+        for verb, question in (("approve", old_tab["question"]), ("reject", old_tab["question"]), ("approve", "")):
+            refused = farm.command(verb, run, "ask", "--question", question, status=2)
+            assert "the question has changed" in refused.stderr
+        assert decisions(farm, run) == {}
+
+        assert "files have changed since it first asked" in client.get(f"/runs/{run}").text
+        seen = farm.json("status", run)["steps"][0]["waiting_for"]["question"]
+        assert answer_form(client, run)[1]["question"] == seen
+    farm.release("idle")
+    assert farm.remote.wait(run).status == "waiting"
+    farm.command("approve", run, "ask", "--question", seen)  # a step that changed nothing leaves the question as it was
+    assert farm.wait(run).status == "succeeded"
+
+
+def test_an_old_tab_does_not_answer_when_the_same_step_asks_anew(cluster):
+    (agent := cluster.directory / "agent").write_text(NEVER_DONE)
+    agent.chmod(0o755)
+    cluster.start_coordinator()
+    step = {"id": "fix", "instruction": "Fix it.", "cli": str(agent), "recoveryMode": "manual", "checkout": "none"}
+    run = cluster.submit([step])
+
+    def lose_attempt(number):
+        cluster.start_workers(f"w{number}")
+        cluster.taken(run, "fix", number)
+        cluster.workers[f"w{number}"].send_signal(signal.SIGQUIT)
+        assert cluster.remote.wait(run).status == "waiting"
+
+    with closing(signed_in(cluster)) as client:
+        lose_attempt(1)
+        url, old_tab = answer_form(client, run)
+        cluster.command("approve", run, "fix")
+        lose_attempt(2)
+
+        assert client.post(url, data=old_tab).status_code == 409
+        assert len(cluster.step(run, "fix").decisions) == 1
+        assert client.post(url, data=answer_form(client, run)[1]).is_success
+
+
+def test_a_prompt_shows_what_steps_committed_and_asks_again_once_a_step_has_written(farm):
+    project = Project(farm, COMMITTED)
+    base = project.shell("git rev-parse HEAD")
+    commit = "echo two >> old; git -c user.name=a -c user.email=a@b.c commit -qm second old"
+    steps = [
+        {"id": "edit", "command": commit},
+        {"id": "ask", "dependsOn": ["edit"], "approval": "Ship it?"},
+        farm.held("late", "echo unseen >> same") | {"checkout": "shared"},
+    ]
+    with Terminal() as terminal:
+        process = farm.start("run", farm.write(steps), cwd=project.directory, **terminal.streams)
+        terminal.await_text("old | 1 + 1 file changed")
+        terminal.await_text(CHOICE)
+        run = farm.remote.status("last").id
+        terminal.type("approve")
+        terminal.await_text("Why do you approve it?")
+        farm.release("late")
+        wait_for(lambda: farm.step(run, "late").status == "succeeded")
+        terminal.type("too early")
+
+        terminal.await_text("That answer was not taken: the question has changed")
+        terminal.await_text("same | 1 + 2 files changed")
+        terminal.await_text(f"2 insertions(+) All of them: git diff {base[:12]}; git status {CHOICE}")
+        terminal.type("yes")
+        terminal.type("seen it")
+        assert wait_for(lambda: terminal.shows("") and process.poll() is not None)
+
+    assert (process.returncode, decisions(farm, run)) == (0, {"ask": (True, "seen it")})
 
 
 def test_an_approval_needs_no_worker_and_its_time_runs_out_across_a_restart(cluster):

@@ -56,6 +56,7 @@ def test_questions_and_failures_are_told_once_each_though_the_leader_dies_in_mid
         each = {"id": "ask", "forEach": "['a', 'b', 'c', 'd']", "maxParallel": 3, "approval": "Ship ${{ item }}?"}
         run = cluster.submit({"name": "ship", "steps": [each]})
         receiver.awaits(1)
+        which = f"'ask[0]' --question {cluster.step(run, 'ask[0]').waiting_for.question}"
         cluster.remote.say("approve", run, "ask[1]", "")  # so ask[3] joins two that wait already
         cluster.remote.cancel(cluster.submit([{"id": "quiet", "command": "true"}]))
 
@@ -78,7 +79,7 @@ def test_questions_and_failures_are_told_once_each_though_the_leader_dies_in_mid
         "step": "ask[0]",
         "count": 3,
         "detail": "Ship a?",
-        "next": f"farm status {run}\nfarm approve {run} 'ask[0]'\nfarm reject {run} 'ask[0]'",
+        "next": f"farm status {run}\nfarm approve {run} {which}\nfarm reject {run} {which}",
     }
     assert (failure.event, failure.facts["reason"]) == ("run_failed", "verification_failed")
     assert failure.facts["detail"].endswith("rejected it: too soon")

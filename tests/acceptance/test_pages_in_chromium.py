@@ -123,8 +123,8 @@ def test_words_whose_answer_was_lost_count_once_and_other_words_count_too(farm, 
 def test_a_page_on_another_port_cannot_act_even_with_the_forms_own_fields(farm, page):
     run = farm.submit([{"id": "ask", "approval": "Well?"}])
     open_page(page, farm, f"/runs/{run}")
-    expect(page.locator("#answer-ask")).to_be_visible()
-    url, fields = form_on(page.content(), "answer-ask")
+    expect(page.locator("#question-ask form")).to_be_visible()
+    url, fields = form_on(page.content(), r"answer-\w+")
     inputs = "".join(f'<input name="{name}" value="{value}">' for name, value in fields.items())
 
     class Neighbour(BaseHTTPRequestHandler):

@@ -100,7 +100,7 @@ def test_a_viewer_sees_no_action_and_a_form_counts_only_from_this_site_and_sign_
     viewer, operator = signed_in(farm, grant(farm, "viewer")), signed_in(farm, grant(farm, "operator"))
     seen = viewer.get(f"/runs/{run}").text
     assert ("Well?" in seen, 'class="action"' in seen) == (True, False)
-    url, fields = form_on(operator.get(f"/runs/{run}").text, "answer-ask")
+    url, fields = form_on(operator.get(f"/runs/{run}").text, r"answer-\w+")
 
     refused = [
         viewer.post(url, data=fields),

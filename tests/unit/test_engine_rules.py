@@ -240,3 +240,15 @@ def test_steps_green_waits_for_the_steps_it_names_and_gets_their_exit_codes():
     assert farm.out == ["a"]
     farm.finish("a", output={"exit_code": 0}, exit_code=3)
     assert order_for(farm.run, farm.token("green")).exit_codes == {"a": 3}
+
+
+def test_hand_backs_without_end_fail_the_step_but_an_outcome_begins_the_count_afresh():
+    farm = Driver([step("a", max_iterations=2)])
+    for _ in range(19):
+        farm.hand_back("a", "renewal_expired")
+    farm.finish("a", "verification_failed")
+    farm.pass_time(100_000)
+    for _ in range(20):
+        farm.hand_back("a", "renewal_expired")
+    assert (farm.run.status, farm.run.steps[0].reason) == ("failed", "crashed")
+    assert "20 attempts were cut short" in farm.run.steps[0].error

@@ -25,13 +25,16 @@ class Actions:
     async def on_run(self, caller: Operator, request: Request, run: str, verb: RunVerb) -> Response:
         form = await read_form(request)
         body = _only(form, "id", "from_step") if verb == "retry" else _only(form, "id", "step", "text")
-        answer = await self._call(caller, f"/runs/{quote(run, safe='')}/{verb}", _only(form, "id"), body)
+        body["question"] = form.get("question", "")  # a page never answers whichever question happens to be open
+        answer = await self._call(
+            caller, f"/runs/{quote(run, safe='')}/{verb}", {"after": form.get("after", "0")}, body
+        )
         return RedirectResponse(run_url(answer["id"], step=form.get("step") if verb == "tell" else None), 303)
 
     async def on_ticket(self, caller: Operator, request: Request, repo: str, key: str, verb: TicketVerb) -> Response:
         form = await read_form(request)
         which = {"repo": repo, **_only(form, "workflow")}
-        body = _only(form, "id", "text", *(["node"] if verb == "move" else []))
+        body = _only(form, "id", "text", "question", *(["node"] if verb == "move" else []))
         ticket = await self._call(caller, f"/tickets/{quote(key, safe='')}/{verb}", which, body)
         return RedirectResponse(ticket_url(ticket["repo"], ticket["key"], ticket["workflow"]), 303)
 

@@ -6,6 +6,7 @@ const notice = document.getElementById("notice");
 let timer;
 let latest = 0; // the number of the last request, so that a slow answer cannot undo a newer one
 let refusal = ""; // of the last action; it stays until the next
+const answered = new Set(); // the ids of the questions that this page has answered
 
 function say(text) {
   if (notice.textContent !== text) notice.textContent = text;
@@ -15,6 +16,7 @@ function say(text) {
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 8;
 const holdsWords = (node) => [...(node.querySelectorAll?.("textarea") ?? [])].some((it) => it.value);
 const idOf = (node) => node.getAttribute?.("id") ?? ""; // a form's `id` property is its field of that name
+const questions = () => [...main.querySelectorAll("input[name=question]")].map((it) => it.value);
 const isLike = (old, fresh) => old.nodeName === fresh.nodeName && idOf(old) === idOf(fresh);
 
 // Blank text between blocks would be taken for a node that has come or gone.
@@ -91,7 +93,12 @@ function show(text, afresh) {
   trim(page.getElementById("main"));
   const before = document.getElementById("log");
   const stays = !afresh && before && !isAtEnd(before);
+  const asked = questions().filter((it) => !answered.has(it));
   morph(main, page.getElementById("main"));
+  const asking = questions();
+  if (asked.some((it) => !asking.includes(it)) && asking.some((it) => !asked.includes(it))) {
+    refusal ||= "The question has changed, or the files that it is about. Look again before you answer.";
+  }
   document.title = page.title;
   const log = document.getElementById("log");
   if (log && !stays && (afresh || "follows" in log.dataset)) placeLog(log);
@@ -152,6 +159,7 @@ document.addEventListener("submit", async (event) => {
     form.elements.id.value = crypto.getRandomValues(new Uint32Array(3)).join("");
   }
   form.unanswered = deed;
+  answered.add(form.elements.question?.value);
   try {
     const reply = await fetch(url, { method: "POST", body: new URLSearchParams(new FormData(form)) });
     if (reply.status < 500) form.unanswered = null;
