@@ -6,9 +6,10 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl git openssh-client \
     && rm -rf /var/lib/apt/lists/*
 
-# Add what your steps need here: compilers, test tools and agent CLIs. For the four that farm drives:
-# RUN apt-get update && apt-get install --yes --no-install-recommends nodejs npm \
-#     && npm install --global @anthropic-ai/claude-code @openai/codex opencode-ai @mariozechner/pi-coding-agent
+# Add what your steps need here: compilers, test tools and agent CLIs. For the four that farm drives, of which pi
+# needs a newer Node than Debian 12 has:
+# COPY --from=node:22-bookworm-slim /usr/local /usr/local
+# RUN npm install --global @anthropic-ai/claude-code @openai/codex opencode-ai @earendil-works/pi-coding-agent
 
 RUN useradd --system --create-home --home-dir /var/lib/farm farm \
     && useradd --create-home farm-step \

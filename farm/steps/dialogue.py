@@ -77,6 +77,8 @@ class Dialogue(Capture):
         trouble = conversation.trouble if conversation.error is not None else None
         if trouble == "key":
             return Failure(f"{self.name} {cause} ({conversation.how_to_log_in})", retryable=False)
+        if trouble == "final":
+            return Failure(f"{self.name} {cause}", retryable=False)
         if trouble == "model":
             model = conversation.request.model or conversation.model
             remedy = f"set `model` to one that this account can use{f', in place of {model}' if model else ''}"

@@ -61,7 +61,7 @@ class _Probe:
     def identity(self) -> ProbeFailure | None:
         ending, capture = self._ask(self._adapter.identify, CHECK_SECONDS)
         if not is_wrapper(self._cli):
-            cause = f"{self._account(ending, capture)}; upgrade {self._cli}"
+            cause = f"{self._account(ending, capture)}; {self._adapter.how_to_upgrade or f'upgrade {self._cli}'}"
             return ProbeFailure("cli_unsupported", cause) if ending.code else None
         if ending.code == 0 and capture.stdout.tail().partition("\n")[0].strip() == wrapper.PROTOCOL:
             return None

@@ -10,7 +10,7 @@ import pytest
 from farm.adapters.agents.registry import adapter_for, variables_of
 from farm.steps.probes import probe_cli
 from tests.support import attempts, dialogues
-from tests.support.agent_clis import KEY_NAMES, UNPRICED_MODEL
+from tests.support.agent_clis import KEY_NAMES, PRICED_MODEL, UNPRICED_MODEL
 from tests.support.attempts import agent
 from tests.support.dialogues import by_call
 from tests.support.model_server import TOKENS_IN, Call, Refuse, Run, Say
@@ -101,10 +101,33 @@ def test_pi_does_not_sit_out_an_outage_whose_end_is_stated(slot, model):
 
 def test_pi_fails_on_an_error_that_it_does_not_retry_although_it_would_exit_with_0(slot, model):
     models = slot.directory.parent / "home/.pi/agent/models.json"
-    models.write_text(models.read_text().replace(KEY_NAMES["pi"], WRITTEN_KEY))
+    models.write_text(models.read_text().replace(f"${KEY_NAMES['pi']}", WRITTEN_KEY))
     model.script = by_call(Refuse(400, f"{WRITTEN_KEY} may not ask that"))
     outcome = slot.run(agent("pi"))
     assert (outcome.error, outcome.retryable) == ("pi failed: 400 *** may not ask that", True)
+
+
+def test_pi_gets_the_repositorys_extensions_and_does_not_wait_for_a_prompt_that_one_of_them_takes(slot, model):
+    (folder := slot.directory / ".pi/extensions").mkdir(parents=True)
+    (folder / "own.js").write_text('export default (pi) => pi.registerCommand("own", { handler: async () => {} });')
+    outcome = slot.run(agent("pi", "/own", timeout_ms=120_000))
+    assert (outcome.reason, "no model was asked" in outcome.error, model.requests) == ("worker_error", True, [])
+
+
+def test_what_pi_spends_on_summing_up_a_long_conversation_counts(slot, model):
+    settings = slot.directory.parent / "home/.pi/agent/settings.json"
+    settings.write_text(json.dumps({"compaction": {"reserveTokens": 127_950, "keepRecentTokens": 1}}))
+    outcome = slot.run(agent("pi", model=PRICED_MODEL))
+    assert (outcome.output["stdout_tail"], len(model.requests) > 1) == ("Done.", True)
+    assert outcome.spend.tokens_in == len(model.requests) * TOKENS_IN
+
+
+def test_the_pi_of_the_old_package_is_refused_with_the_name_of_the_new_one(slot):
+    answers = 'case "$*" in -na*) o=-na;; *--no-approve*) o=--no-approve;; *) o=--approve;; esac'
+    old = slot.program(f'{answers}; echo "Error: Unknown option: $o" >&2; exit 1', "pi")  # as 0.73.1 does
+    outcome, failure = slot.run(agent(old)), probe_cli(str(old), None)
+    assert (outcome.retryable, failure.code) == (False, "cli_unsupported")
+    assert all("@earendil-works/pi-coding-agent" in text for text in (outcome.error, failure.message))
 
 
 def test_pi_with_no_key_at_all_is_found_out_before_a_run(tmp_path):
@@ -125,7 +148,12 @@ def test_pi_with_no_key_at_all_is_found_out_before_a_run(tmp_path):
             '{"a": "{env:MINE}", "env": ["ALSO"], "b": "{env:MY_HOST}"}',
             {"MY_HOST"},
         ),
-        ("pi", "models.json", '{"apiKey": "MINE", "headers": {"x-extra": "ALSO"}, "id": "GITHUB_TOKEN"}', set()),
+        (
+            "pi",
+            "models.json",
+            '{"apiKey": "$MINE", "headers": {"x": "Bearer ${ALSO}$$MY_HOST"}, "key": "GITHUB_TOKEN"}',
+            set(),
+        ),
     ],
 )
 def test_a_cli_gets_the_providers_keys_and_those_that_its_settings_name(tmp_path, cli, path, settings, plain):

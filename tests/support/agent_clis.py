@@ -13,11 +13,13 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from tests.support import tools
+
 PACKAGES = {
     "@anthropic-ai/claude-code": "2.1.358",
     "@openai/codex": "0.177.3",
     "opencode-ai": "1.19.5",
-    "@mariozechner/pi-coding-agent": "0.73.1",
+    "@earendil-works/pi-coding-agent": "1.11.0",
 }
 KEYS = {
     "claude": "sk-ant-dummy-0123456789",
@@ -33,8 +35,8 @@ KEY_NAMES = {
 }
 # For opencode and pi. The first is their default, at $1 in, $0.1 cached and $2 out a million: $0.000078 an answer.
 PRICED_MODEL, UNPRICED_MODEL = "scripted/scripted-model", "scripted/unpriced-model"
-NO_NPM = "npm is not installed, and the agent CLIs come from it"
 
+_OLDEST_NODE = [22, 19]  # pi's
 _TOOLS = Path(__file__).parents[2] / ".tools"
 _HOME = _TOOLS / "agent-clis"
 # The platforms' own binaries need no install scripts. Without `rg`, opencode would download one.
@@ -42,7 +44,7 @@ _PROGRAMS = {
     "claude": "@anthropic-ai/claude-code-*/claude",
     "codex": "@openai/codex-*/vendor/*/bin/codex",
     "opencode": "opencode-*/bin/opencode",
-    "pi": "@mariozechner/pi-coding-agent/dist/cli.js",
+    "pi": "@earendil-works/pi-coding-agent/dist/bundle/cli.js",
     "rg": "@openai/codex-*/vendor/*/codex-path/rg",
 }
 
@@ -72,19 +74,19 @@ stream_max_retries = 0
 
 
 def install():
-    """Return the directory that holds the CLIs and what they run, or None where there is no npm."""
+    """Return the directory that holds the CLIs and what they run."""
     programs, stamp, wanted = _HOME / "bin", _HOME / "installed.json", json.dumps(PACKAGES)
     _HOME.mkdir(parents=True, exist_ok=True)
     with FileLock(_TOOLS / "agent-clis.lock"):
         if stamp.exists() and stamp.read_text() == wanted:
             return programs
-        if not (npm := shutil.which("npm")):
-            return None
+        node = _node()
         (_HOME / "package.json").write_text(json.dumps({"private": True, "dependencies": PACKAGES}))
         options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock"]
-        subprocess.run([npm, "install", *options], cwd=_HOME, check=True, stdin=subprocess.DEVNULL)
+        env = os.environ | {"PATH": os.pathsep.join((str(node.parent), *os.get_exec_path()))}
+        subprocess.run(["npm", "install", *options], cwd=_HOME, env=env, check=True, stdin=subprocess.DEVNULL)
         programs.mkdir(exist_ok=True)
-        targets = {"node": shutil.which("node")}
+        targets = {"node": node}
         for name, pattern in _PROGRAMS.items():
             binary = min(_HOME.glob(f"node_modules/{pattern}"), key=lambda path: len(str(path)))
             targets[name] = os.path.relpath(binary, programs)
@@ -95,13 +97,21 @@ def install():
     return programs
 
 
+def _node():
+    """The system's, if that is new enough and has npm."""
+    if (node := shutil.which("node")) and shutil.which("npm"):
+        version = subprocess.check_output([node, "--print", "process.versions.node"], text=True)
+        if list(map(int, version.split(".")[:2])) >= _OLDEST_NODE:
+            return Path(node)
+    return tools.installed("nodejs") / "node"
+
+
 def clean_environment(home, server):
     """The whole environment in which every CLI talks to `server` alone. It sets up `home`, which should be new.
 
     A worker hands all of it on to a step of any CLI, with no `--pass-env`.
     """
-    if not (programs := install()):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(NO_NPM)
+    programs = install()
     files = {
         ".codex/config.toml": _CODEX_CONFIG.format(url=server.url),
         ".gitconfig": "[user]\nname = farm tests\nemail = tests@example.invalid\n",
@@ -151,7 +161,7 @@ def _pi_files(server):
     provider = {
         "api": "openai-completions",
         "baseUrl": f"{server.url}/v1",
-        "apiKey": KEY_NAMES["pi"],
+        "apiKey": f"${KEY_NAMES['pi']}",
         "models": [{"id": "scripted-model", "cost": cost}, {"id": "unpriced-model"}],
     }
     return {
@@ -161,6 +171,7 @@ def _pi_files(server):
 
 
 if __name__ == "__main__":
-    if not install():
-        print(f"{NO_NPM}; their tests will not run", file=sys.stderr)
-        sys.exit(os.environ.get("CI") == "true")
+    try:
+        install()
+    except pytest.skip.Exception as reason:
+        print(f"The agent CLIs need Node, so their tests will not run: {reason}", file=sys.stderr)

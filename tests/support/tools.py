@@ -14,8 +14,14 @@ import pytest
 from filelock import FileLock
 
 ROOT = Path(__file__).parents[2]
-VERSIONS = {"docker-compose": "5.5.1", "gitea": "1.25.5", "beads": "0.62.0", "temporalio-cli": "1.7.0"}
-FOR_BENCHMARKS_ONLY = {"temporalio-cli"}
+VERSIONS = {
+    "docker-compose": "5.5.1",
+    "gitea": "1.25.5",
+    "beads": "0.62.0",
+    "temporalio-cli": "1.7.0",
+    "nodejs": "22.22.3",
+}
+ON_DEMAND = {"temporalio-cli", "nodejs"}  # for the benchmarks, and where the system's Node is too old
 
 
 def do_without(reason):
@@ -63,7 +69,7 @@ async def _install(name):
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or [name for name in VERSIONS if name not in FOR_BENCHMARKS_ONLY]
+    names = sys.argv[1:] or [name for name in VERSIONS if name not in ON_DEMAND]
     for name in names:
         try:
             asyncio.run(_install(name))

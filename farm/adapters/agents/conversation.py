@@ -80,6 +80,7 @@ class Conversation(ABC):
     identify: ClassVar[tuple[str, ...]]
     check_login: ClassVar[tuple[str, ...]]
     how_to_log_in: ClassVar[str]
+    how_to_upgrade: ClassVar[str] = ""  # where there is more to say than "upgrade it"
     tell_version: ClassVar[tuple[str, ...]] = ("--version",)  # none if it has no way to
     announces_version: ClassVar[bool] = False  # its events set `version`, so it need not be asked
 

@@ -23,7 +23,8 @@ from farm.adapters.agents.troubles import Trouble, trouble_of
 PLUGINS = Path(__file__).with_name("plugins")
 
 _WRITTEN_KEY = re.compile(
-    r'"(?:[\w-]*(?:key|token|secret|password|authorization)|access|refresh)"\s*:\s*"(?:Bearer )?([^"\\\s{!]{8,})"',
+    r'"(?:[\w-]*(?:key|token|secret|password|authorization)|access|refresh)"\s*:\s*'
+    r'"(?:Bearer )?(?!\$\w)([^"\\\s{!]{8,})"',
     re.IGNORECASE,
 )
 

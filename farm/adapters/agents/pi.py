@@ -13,11 +13,14 @@ from farm.adapters.agents.settings import home, text_of
 _TOOLS = {"none": ("--no-tools", "--no-session"), "read": ("--tools", "read,bash,grep,find,ls"), "write": ()}
 _QUESTIONS = ("select", "confirm", "input", "editor")
 _STARTUP_BYTES = 4096
+_REFUSAL = re.compile(r"(?:[\w ]+ \()?([45]\d\d)\b\)?:? ?(.*)", re.DOTALL)
+_VARIABLE = re.compile(r"\$(?:\$|\{(\w+)\}|(\w+))")  # `$$` is a plain dollar sign
 
 
 class Pi(Gateway):
     variables: ClassVar = {"NO_COLOR": "1", "PI_SKIP_VERSION_CHECK": "1"}
-    identify = ("--mode", "rpc", "--version")
+    identify = ("-na", "--version")  # of the options that it does not know, the old package minds only short ones
+    how_to_upgrade = "install the npm package @earendil-works/pi-coding-agent, which needs Node 22.19 or later"
     check_login = ("--no-session", "--no-tools", "--print", "Hello")
     how_to_log_in = "run `pi` and type /login, or set its provider's variable to a valid key"
 
@@ -26,7 +29,7 @@ class Pi(Gateway):
         self._session: str | None = None
         self._messages: list[str] = []
         self._failure: str | None = None  # of the last call
-        self._recovering = False
+        self._refusal: Event = {}  # the provider's answer, as far as that failure tells it
         self._steers: list[str] = []  # sent, and not yet in the conversation
         self._joined = 0
         self._stderr = b""
@@ -38,11 +41,7 @@ class Pi(Gateway):
 
     @classmethod
     def provider_keys(cls, environ: Mapping[str, str]) -> set[str]:
-        # A key or a header's value is the name of a variable, if there is such a variable.
-        text = cls.configuration(environ)
-        headers = " ".join(re.findall(r'"headers"\s*:\s*\{([^{}]*)', text))
-        names = {*re.findall(r'"(?:apiKey|key)"\s*:\s*"(\w+)"', text), *re.findall(r':\s*"(\w+)"', headers)}
-        return names & environ.keys()
+        return {braced or bare for braced, bare in _VARIABLE.findall(cls.configuration(environ))} & environ.keys()
 
     @classmethod
     def needs_login(cls, environ: Mapping[str, str]) -> bool:
@@ -61,6 +60,8 @@ class Pi(Gateway):
         self.say({"type": "get_state", "id": "start"})
         self.say({"type": "prompt", "message": request.prompt})
         arguments = ["--mode", "rpc", "--extension", str(PLUGINS / "pi.mjs")]
+        if request.access == "write":
+            arguments.append("--approve")  # with nobody to ask, it would skip the repository's settings
         if request.model:
             arguments += ["--model", request.model]
         if request.resume:
@@ -78,6 +79,8 @@ class Pi(Gateway):
         self._stderr += data[: _STARTUP_BYTES - len(self._stderr)]
         if unknown := re.search(rb'Error: (Model ".*" not found).*\n', self._stderr):
             self.fail(unknown[1].decode(errors="replace"))
+        elif re.search(rb"Unknown options?: --(no-)?approve|SyntaxError: The requested module 'node:", self._stderr):
+            self.fail(f"it is too old, or its Node is ({self.how_to_upgrade})", otherwise="final")
 
     def on_event(self, event: Event) -> None:
         match event.get("type"):
@@ -94,49 +97,49 @@ class Pi(Gateway):
                 self.tell_line(_text(event["result"]))
             case "extension_ui_request":
                 self._on_extension(event)
-            case "agent_end" if self._failure is None and not self.finished:
+            case "entry_appended" if event["entry"]["type"] == "usage":  # such as a call that keeps the cache warm
+                self._count(event["entry"]["usage"])
+            case "agent_settled" if self._failure:
+                self.fail(self._failure, self._refusal)
+            case "agent_settled" if not self.finished:
                 self.reply = "\n".join(self._messages)
-            case "agent_end" if not self.finished:
-                # If pi means to recover, it says so before it answers this.
-                self._recovering = False
-                self.say({"type": "get_state", "id": "end"})
             case "auto_retry_start" if self._failure:
-                self._recovering = True
-                self.on_retry(self._failure, _refusal_in(self._failure), event["attempt"])
+                self.on_retry(self._failure, self._refusal, event["attempt"])
             case "compaction_start" if self._failure and not self.finished:
-                self._recovering = True
                 self.tell_line(f"retrying after {self._failure}")
-            case "compaction_end" if self._recovering and self._failure and not event.get("willRetry"):
-                self.fail(self._failure, _refusal_in(self._failure))
+            case "compaction_end" if usage := (event.get("result") or {}).get("usage"):
+                self._count(usage)
 
     def _on_response(self, event: Event) -> None:
         if event["command"] == "prompt" and not event["success"]:
             self.fail(event["error"].partition("\n")[0])
+        elif event["command"] == "prompt" and (event.get("data") or {}).get("disposition") == "handled":
+            self.fail("an extension took the prompt for a command of its own, so no model was asked")
         elif event.get("id") == "start":
             self._session = event["data"]["sessionId"]
             self.id = self._session if self.request.resume else None
             if (model := event["data"].get("model")) and model["id"] != "unknown":
                 self.model = f"{model['provider']}/{model['id']}"
-        elif event.get("id") == "end" and self._failure and not self._recovering:
-            self.fail(self._failure, _refusal_in(self._failure))
 
     def _on_answer(self, message: Event) -> None:
         if self.request.access != "none":
             self.id = self._session  # pi stores a conversation from its first answer on
-        usage = message["usage"]
-        # To a model that it does not know, pi lends the price of another.
-        cost = 0 if b"Using custom model id" in self._stderr else usage["cost"]["total"]
-        self.count_call(usage["input"], usage["cacheRead"], usage["cacheWrite"], usage["output"], cost)
+        self._count(message["usage"])
         self.tell_line(text := _text(message))
         asks_for_tool = any(block["type"] == "toolCall" for block in message["content"])
-        if message["stopReason"] in ("error", "aborted") or (message["stopReason"] == "length" and not asks_for_tool):
-            self._failure = str(message.get("errorMessage") or f"its turn ended as {message['stopReason']}")
-            if kind_of(self._failure, refusal := _refusal_in(self._failure)) not in (None, "outage"):
-                self.fail(self._failure, refusal)
+        if (stop := message["stopReason"]) in ("error", "aborted") or (stop == "length" and not asks_for_tool):
+            self._failure, self._refusal = _read(message.get("errorMessage") or f"its turn ended as {stop}")
+            if kind_of(self._failure, self._refusal) not in (None, "outage"):
+                self.fail(self._failure, self._refusal)
             return
         self._failure, self.steered = None, self._joined
         self.goes_on = asks_for_tool or bool(self._steers)
         self._messages = [*filter(None, (*(self._messages if self.request.with_narration else ()), text))]
+
+    def _count(self, usage: Event) -> None:
+        # To a model that it does not know, pi lends the price of another.
+        cost = 0 if b"Using custom model id" in self._stderr else usage["cost"]["total"]
+        self.count_call(usage["input"], usage["cacheRead"], usage["cacheWrite"], usage["output"], cost)
 
     def _on_extension(self, event: Event) -> None:
         if event["method"] in _QUESTIONS:
@@ -147,9 +150,13 @@ class Pi(Gateway):
                 self.fail(str(error_in(refusal).get("message") or refusal["body"]), refusal)
 
 
-def _refusal_in(failure: str) -> Event:
-    status = re.match(r"[45]\d\d\b", failure)
-    return {"status": status and int(status[0])}
+def _read(failure: str) -> tuple[str, Event]:
+    """Its readable form, and the refusal in it. pi quotes a body whole, or only the `error` of that."""
+    if not (found := _REFUSAL.fullmatch(failure)):
+        return failure, {}
+    status, body = found.groups()
+    error = error_in({"body": body}) or error_in({"body": f'{{"error":{body}}}'})
+    return f"{status} {error.get('message') or body}", {"status": int(status), "body": body}
 
 
 def _text(message: Event) -> str:

@@ -5,8 +5,13 @@ from typing import Literal
 
 from farm.adapters.agents import notices
 
-# A bad key or login; an unknown model; a rate limit, a usage limit or spent credit; a provider failing or out of reach.
-Trouble = Literal["key", "model", "limit", "outage"]
+Trouble = Literal[
+    "key",  # a bad key or login
+    "model",  # an unknown one
+    "limit",  # a rate limit, a usage limit or spent credit
+    "outage",  # the provider is failing, or out of reach
+    "final",  # anything else that neither a wait nor another iteration can mend
+]
 
 _BY_STATUS: dict[int | None, Trouble] = {
     **dict.fromkeys((408, *range(500, 600)), "outage"),
