@@ -4,6 +4,7 @@ import os
 import secrets
 import stat
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from farm.settings import Settings
 
 SYSTEM_CACHE = Path("/var/cache/farm")
+_KEY_FILE = "encryption-key"
 
 
 def home_of(settings: "Settings") -> Path:
@@ -57,12 +59,21 @@ def owners_token_of(settings: "Settings") -> str:
 
 
 def encryption_key_of(settings: "Settings") -> str:
-    return settings.encryption_key or _secret_in(home_of(settings) / "encryption-key", "key")
+    return settings.encryption_key or _secret_in(home_of(settings) / _KEY_FILE, "key")
 
 
-def _secret_in(path: Path, what: str) -> str:
+def known_encryption_keys(settings: "Settings") -> Iterator[str]:
+    """The one that encrypts, and earlier ones in files such as `encryption-key.old`. It makes none."""
+    if settings.encryption_key:
+        yield settings.encryption_key
+    for path in sorted(home_of(settings).glob(f"{_KEY_FILE}*")):
+        with suppress(FarmError):  # one that cannot be read must not hide the others
+            yield _secret_in(path, "key", create=False)
+
+
+def _secret_in(path: Path, what: str, *, create: bool = True) -> str:
     try:
-        if not path.exists():
+        if create and not path.exists():
             _create_token(path)
         secret = path.read_text(encoding="utf-8-sig").strip()
     except (OSError, UnicodeError) as error:

@@ -17,10 +17,6 @@ app = typer.Typer(help="Add, list and remove the repositories of runs and ticket
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="What `--repo` calls it.")]
 _PLACE = "A git URL, or a path on the coordinator's host. With -, it is read from stdin, as suits one with a password."
-_STORED_PASSWORD = (
-    "the URL's password is stored in the coordinator's database as plain text. To store none, use an SSH key, "
-    "a git credential helper, or the forge's token, such as FARM_GITEA_TOKEN"
-)
 
 
 @app.command()
@@ -51,7 +47,7 @@ def add(
     url = sys.stdin.readline().strip() if place == "-" else place
     if url and (":" not in url.partition("/")[0] or os.path.lexists(url)):
         url = os.path.abspath(url)  # noqa: PTH100 - it drops `..` without following links
-    has_login = Source.of(url).login is not None
+    Source.of(url)  # refuses what is no URL before it is sent
     base = base and checked_ref(base)
     wanted = {"url": url, "base": base, "tracker": tracker, "cli": cli, "settings": _settings(pairs or [])}
     path = f"/repositories/{checked_name(name)}"
@@ -59,7 +55,7 @@ def add(
         raise FarmError("an option has bytes that are not UTF-8")
     added = connect().link.request("PUT", path, json=wanted, timeout=PATIENCE).json()
     is_new, warnings = added.pop("new"), added.pop("warnings")
-    for warning in [*warnings, *([_STORED_PASSWORD] if has_login else [])]:
+    for warning in warnings:
         typer.echo(f"warning: {printable(warning)}.", err=True)
     if as_json:
         print_document(added)

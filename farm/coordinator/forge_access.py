@@ -6,14 +6,17 @@ from typing import Any
 from farm.adapters.forges.settings import forge_of
 from farm.adapters.trackers.address import Address
 from farm.adapters.trackers.settings import FORGE, GITHUB, Unsaid
+from farm.checkouts.git import GitError
 from farm.checkouts.repositories import Source
+from farm.journal.repositories import login_of
+from farm.journal.vault import KeyMissing
 
 Row = Mapping[Any, Any]  # of the repositories' table, as it is or is about to be stored
 
 
 def forge_settings(row: Row) -> tuple[str, dict[str, str]] | None:
     """With its kind."""
-    return forge_of(row["tracker"], Source.of(row["url"]).url, row["settings"])
+    return forge_of(row["tracker"], row["url"], row["settings"])
 
 
 def forge_address(row: Row) -> Address | None:
@@ -21,14 +24,17 @@ def forge_address(row: Row) -> Address | None:
         return None
     kind, settings = forge
     try:
-        return Address.of(kind, Source.of(row["url"]).url, settings)
+        return Address.of(kind, row["url"], settings)
     except Unsaid as lack:
         raise Unsaid(lack.what, f"{FORGE}.{lack.setting}") from None
 
 
 def source_of(row: Row) -> Source:
-    """With the login in its URL, or else its forge's token."""
-    source = Source.of(row["url"])
+    """With the login that its URL was given with, or else its forge's token."""
+    try:
+        source = Source(row["url"], login_of(row))
+    except KeyMissing as error:
+        raise GitError(str(error)) from None
     if source.login or not (address := forge_address(row)):
         return source
     if address.kind != GITHUB:

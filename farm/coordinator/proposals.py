@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from sqlalchemy import Connection
 
 from farm.adapters.trackers.settings import FORGES
-from farm.checkouts.repositories import Source
 from farm.coordinator.forge_access import forge_settings
 from farm.coordinator.requests import Conflict
 from farm.engine import entries
@@ -70,10 +69,9 @@ def require_forge(connection: Connection, flow: Flow, repo: str | None, remedy: 
     if (row := repositories.named(connection, repo)) is None:
         raise Conflict(f"{opens}, but no repository is named {quoted(repo)}; `farm repo add` adds one")
     if not forge_settings(row):
-        url = Source.of(row["url"]).url
         raise Conflict(
             f"{opens}, but farm does not know where those of {repo} are; add it again with its other options, as in "
-            f"`farm repo add {repo} {url} --set forge=KIND`, where KIND is {either(FORGES)}"
+            f"`farm repo add {repo} {row['url']} --set forge=KIND`, where KIND is {either(FORGES)}"
         )
 
 

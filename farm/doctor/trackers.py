@@ -1,8 +1,20 @@
-"""Checks of the trackers and forges that the coordinator polls."""
+"""Checks of the repositories: their logins, and the trackers and forges that the coordinator polls."""
 
 from collections.abc import Iterable, Iterator
 
-from farm.doctor.findings import Finding, warning
+from sqlalchemy import Connection
+
+from farm.doctor.findings import Finding, broken, warning
+from farm.journal import repositories
+from farm.journal.vault import KeyMissing
+
+
+def check_logins(connection: Connection) -> Iterator[Finding]:
+    for row in repositories.listed(connection):
+        try:
+            repositories.login_of(row)
+        except KeyMissing as error:
+            yield broken("repositories", str(error), "mend that, and farm goes on by itself")
 
 
 def check_polls(failures: Iterable[tuple[str, str]]) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Every query about added flows and their triggers. They stand beside the journal, since a flow has a secret."""
 
+import shlex
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,7 @@ from sqlalchemy import Connection, Engine, Row, bindparam, delete, or_, select, 
 from sqlalchemy.dialects.postgresql import insert
 
 from farm.journal.tables import flows, triggers
+from farm.journal.vault import KeyMissing, seal, unseal
 
 Stored = Row[*tuple[Any, ...]]
 
@@ -34,7 +36,7 @@ def changing(database: Engine, name: str) -> Iterator[Connection]:
 
 def put(connection: Connection, name: str, secret: str, **values: object) -> None:
     """A flow that is replaced keeps its secret."""
-    query = insert(flows).values(name=name, secret=secret, **values)
+    query = insert(flows).values(name=name, sealed_secret=sealed_secret(name, secret), **values)
     connection.execute(query.on_conflict_do_update(index_elements=[flows.c.name], set_=values))
 
 
@@ -52,13 +54,21 @@ def definition_of(connection: Connection, name: str) -> str | None:
     return found
 
 
+def sealed_secret(name: str, secret: str) -> bytes:
+    return seal(secret.encode(), f"webhook {name}")
+
+
 def secret_of(connection: Connection, name: str) -> str | None:
-    found: str | None = connection.scalar(select(flows.c.secret).where(flows.c.name == name))
-    return found
+    """Raises `KeyMissing`."""
+    if (sealed := connection.scalar(select(flows.c.sealed_secret).where(flows.c.name == name))) is None:
+        return None
+    if (secret := unseal(sealed, f"webhook {name}")) is None:
+        raise KeyMissing(f"the webhook secret of flow {name}", f"farm flow webhook {shlex.quote(name)} --rotate")
+    return secret.decode()
 
 
 def set_secret(connection: Connection, name: str, secret: str) -> None:
-    connection.execute(update(flows).where(flows.c.name == name).values(secret=secret))
+    connection.execute(update(flows).where(flows.c.name == name).values(sealed_secret=sealed_secret(name, secret)))
 
 
 def triggers_of(connection: Connection, flow: str | None = None) -> Sequence[Stored]:

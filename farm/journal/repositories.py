@@ -1,5 +1,6 @@
-"""Every query about repositories. They stand beside the journal, since a URL may hold a password."""
+"""Every query about repositories. They stand beside the journal, since one may have a password."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,24 @@ from sqlalchemy import Connection, RowMapping, any_, delete, literal, select, up
 from sqlalchemy.dialects.postgresql import insert
 
 from farm.journal.tables import repositories, walks, workflows
+from farm.journal.vault import KeyMissing, seal, unseal
 from farm.journal.walks import IS_OPEN
+
+
+def sealed_login(url: str, login: tuple[str, str]) -> bytes | None:
+    """A user and a password, which open only for that URL. An empty login is none."""
+    return seal(json.dumps(login).encode(), f"git {url}") if any(login) else None
+
+
+def login_of(row: Mapping[Any, Any]) -> tuple[str, str] | None:
+    """Raises `KeyMissing`."""
+    if not (sealed := row.get("sealed_login")):
+        return None
+    if (opened := unseal(sealed, f"git {row['url']}")) is None:
+        url = row["url"].replace("://", "://USER:PASSWORD@", 1)
+        raise KeyMissing(f"the login of the repository {row['name']}", f"farm repo add {row['name']} {url}")
+    user, password = json.loads(opened)
+    return user, password
 
 
 def add_unless_taken(connection: Connection, row: Mapping[str, Any]) -> None:

@@ -146,7 +146,8 @@ repositories = Table(
     "farm_repositories",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("url", Text, nullable=False),
+    Column("url", Text, nullable=False),  # without its login
+    Column("sealed_login", LargeBinary),
     Column("base", Text),  # the branch that runs start from; the repository's default if null
     Column("tracker", Text, nullable=False, server_default="local"),
     Column("cli", Text),
@@ -256,7 +257,7 @@ flows = Table(
     Column("definition", Text, nullable=False),  # as JSON, with its parameters
     Column("repository", Text),
     Column("ref", Text),
-    Column("secret", Text, nullable=False),  # of its webhook; an HMAC needs it whole
+    Column("sealed_secret", LargeBinary, nullable=False),  # of its webhook; an HMAC needs it whole
     Column("added_by", Text, nullable=False),
     Column("added_at", BigInteger, nullable=False),
 )

@@ -17,6 +17,7 @@ from farm.engine.decision import Refusal
 from farm.engine.state import NoSuchStep
 from farm.flows.params import BadParams
 from farm.journal.database import cause_of
+from farm.journal.vault import KeyMissing
 from farm.server.access import RequireToken
 from farm.server.api import Api
 from farm.server.arrivals import Arrivals
@@ -50,6 +51,7 @@ _STATUS_OF = {
     NoSuchStep: 404,
     Conflict: 409,
     Refusal: 409,
+    KeyMissing: 409,
     BadName: 422,
     BadParams: 422,
     BadKey: 422,

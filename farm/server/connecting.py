@@ -20,10 +20,10 @@ from farm.coordinator.runs import now_ms
 from farm.errors import FarmError
 from farm.flows.problems import printable
 from farm.journal import installations, repositories
+from farm.journal.vault import derived
 from farm.server.access import Operator
 from farm.ticketing.installations import app_of
 from farm.ticketing.trackers import NoSuchRepository
-from farm.ticketing.vault import derived
 
 _PRIVATE = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store", "Referrer-Policy": "no-referrer"}
 _LAPSED = "the link is used or has lapsed; type `farm repo connect` again"

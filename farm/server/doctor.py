@@ -13,7 +13,7 @@ from farm.coordinator.leadership import Coordinator
 from farm.doctor.findings import Examination, Finding, run_checks
 from farm.doctor.outbox import check_outbox
 from farm.doctor.servers import check_disk, check_postgres, check_redis, identity_of
-from farm.doctor.trackers import check_polls
+from farm.doctor.trackers import check_logins, check_polls
 from farm.doctor.triggers import check_triggers
 from farm.doctor.work import check_runs, check_workers
 from farm.journal import queries
@@ -49,6 +49,7 @@ class Doctor:
             "runs": self._work,
             "outbox": self._outbox,
             "triggers": self._triggers,
+            "repositories": self._repositories,
             "trackers": self._trackers,
         }
         return Examination(findings=run_checks(checks, _PATIENCE_SECONDS), redis=next(iter(identities), None))
@@ -60,6 +61,10 @@ class Doctor:
     def _triggers(self) -> Iterator[Finding]:
         with suppress(DBAPIError), self._coordinator.database.connect() as connection:
             yield from check_triggers(catalog.describe(connection))
+
+    def _repositories(self) -> Iterator[Finding]:
+        with suppress(DBAPIError), self._coordinator.database.connect() as connection:
+            yield from check_logins(connection)
 
     def _trackers(self) -> Iterator[Finding]:
         if self._coordinator.leads:

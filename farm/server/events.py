@@ -13,6 +13,7 @@ from starlette.datastructures import Headers
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.runs import now_ms
 from farm.journal import events, flows
+from farm.journal.vault import KeyMissing
 from farm.server.access import Operator
 from farm.server.arrivals import LATER, Arrivals
 from farm.server.bodies import takes
@@ -57,6 +58,8 @@ class Events:
         except SQLAlchemyError:
             # The caller may be a stranger, so it is not told the database's address.
             raise HTTPException(503, "the event could not be stored; send it again", LATER) from None
+        except KeyMissing:
+            raise HTTPException(503, "the signature cannot be checked; `farm doctor` says why", LATER) from None
         if reply.error:
             response.status_code = 429 if reply.error == intake.FULL else 422
         elif reply.matched and not reply.deduped:

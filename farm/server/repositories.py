@@ -73,13 +73,16 @@ class Repositories:
 
     def _add(self, name: str, wanted: Wanted) -> _Report:
         old = self._named(name)
-        if old and Source.of(old["url"]).url != Source.of(wanted.url).url:
+        if old and old["url"] != Source.of(wanted.url).url:
             raise _taken(name)
         row = row_for(name, wanted, old)
         self._require_own_tickets(row, old)
         # A repository that was added with no word of a tracker may be meant for flows alone.
         must_push = wanted.tracker is not None or row["tracker"] != LOCAL
         warnings = try_access(self._store, self._database, row, must_push=must_push)
+        if row["sealed_login"] and row["url"] == wanted.url:
+            emptied = row["url"].replace("//", "//@", 1)
+            warnings.append(f"its stored login stays; to drop that, write the URL as {emptied}")
         self._require_own_tickets(row, old)  # again, since the tries may have taken minutes
         with self._database.connect() as connection:
             (repositories.change if old else repositories.add_unless_taken)(connection, row)
@@ -120,8 +123,8 @@ class Repositories:
 
 def _report(row: RowMapping) -> _Report:
     shown = {key: row[key] for key in ("name", "url", "base", "tracker", "cli", "settings")}
-    url, forge = Source.of(row["url"]).url, forge_settings(row)
-    return shown | {"url": url, "project": _project(row["tracker"], url, row["settings"]), "forge": forge and forge[0]}
+    forge = forge_settings(row)
+    return shown | {"project": _project(row["tracker"], row["url"], row["settings"]), "forge": forge and forge[0]}
 
 
 def _project(tracker: str, url: str, settings: dict[str, str]) -> str | None:

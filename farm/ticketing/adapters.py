@@ -7,13 +7,12 @@ from farm.adapters.trackers import settings
 from farm.adapters.trackers.address import Address
 from farm.adapters.trackers.tracker import Tracker
 from farm.adapters.trackers.trust import Trust
-from farm.checkouts.repositories import Source
 from farm.coordinator.forge_access import Row, forge_address
 from farm.ticketing.local_tracker import LocalTracker
 
 
 def tracker_for(database: Engine, row: Row) -> Tracker:
-    name, kind, given, url = row["name"], row["tracker"], row["settings"], Source.of(row["url"]).url
+    name, kind, given, url = row["name"], row["tracker"], row["settings"], row["url"]
     if kind == settings.GITHUB:
         from farm.adapters.trackers.github.tracker import GitHubTracker
 

@@ -21,6 +21,7 @@ from farm.checkouts.repositories import Repository, Source, checked_ref, git_for
 from farm.checkouts.store import Store
 from farm.coordinator.forge_access import Row, forge_address
 from farm.flows.problems import either
+from farm.journal.repositories import sealed_login
 from farm.records import Record
 from farm.ticketing.installations import NotConnected
 from farm.ticketing.trackers import Connected, connect
@@ -53,8 +54,10 @@ def row_for(name: str, wanted: Wanted, old: RowMapping | None) -> dict[str, Any]
     given = {key: value for key, value in (kept | wanted.settings).items() if value.strip()}
     if kind == settings.BEADS:
         given["beadsDir"] = _beads_directory(given)
-    scope = _scope_of(kind, Source.of(wanted.url).url, given)
-    return row | {"url": wanted.url, "tracker": kind, "settings": given, "scope": scope}
+    source = Source.of(wanted.url)
+    scope = _scope_of(kind, source.url, given)
+    login = sealed_login(source.url, source.login) if source.login else row.get("sealed_login")
+    return row | {"url": source.url, "sealed_login": login, "tracker": kind, "settings": given, "scope": scope}
 
 
 def _scope_of(kind: str, url: str, given: Mapping[str, str]) -> str | None:

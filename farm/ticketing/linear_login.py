@@ -11,13 +11,14 @@ from farm.adapters.trackers.linear.api import ApiKey, Login
 from farm.adapters.trackers.linear.oauth import GrantRefused, Tokens
 from farm.adapters.trackers.linear.settings import account_of
 from farm.adapters.trackers.linear.tracker import LinearTracker
+from farm.adapters.trackers.tracker import TrackerError
 from farm.coordinator.forge_access import Row
 from farm.coordinator.runs import now_ms
 from farm.errors import FarmError
 from farm.flows.problems import printable
 from farm.journal import installations, repositories
+from farm.journal.vault import KeyMissing, seal, unseal
 from farm.ticketing.installations import NotConnected, app_of, name_of
-from farm.ticketing.vault import seal, unseal
 
 _RENEWED_AFTER = 0.9  # of a token's life
 
@@ -72,7 +73,9 @@ class AppLogin:
         with self._database.execution_options(isolation_level="READ COMMITTED").begin() as connection:
             if (row := installations.named(connection, name, lock=True)) is None:
                 raise NotConnected(self._repo)
-            tokens = Tokens.model_validate_json(unseal(row["sealed"], name))
+            if (opened := unseal(row["sealed"], name)) is None:
+                raise TrackerError(str(KeyMissing("the tokens of Linear's app", f"farm repo connect {self._repo}")))
+            tokens = Tokens.model_validate_json(opened)
             if tokens.refresh_token and (now_ms() >= row["renew_at"] or refused == f"Bearer {tokens.access_token}"):
                 try:
                     fresh = oauth.refresh(self._account, tokens.refresh_token)

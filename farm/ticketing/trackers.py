@@ -108,7 +108,7 @@ def connect(database: Engine, row: Row) -> Connected:
         cli=row["cli"],
         task_config=settings.task_config_of(row["settings"]),
         poll_seconds=settings.poll_seconds(row["tracker"], row["settings"]),
-        url=Source.of(row["url"]).url,
+        url=row["url"],
         get_source=partial(source_of, row),
         base=row["base"],
         forge=forge_for(row),

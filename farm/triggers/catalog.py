@@ -15,6 +15,7 @@ from farm.flows.problems import quoted
 from farm.flows.schedules import fire_times, next_fire, objection_to_cron, objection_to_timezone
 from farm.journal import events, flows
 from farm.journal.flows import Stored
+from farm.journal.vault import KeyMissing
 from farm.triggers.events import is_name, objection_to_template
 from farm.triggers.records import Definition, FlowReport, NewFlow, TriggerReport
 from farm.triggers.webhooks import new_secret
@@ -137,7 +138,7 @@ def describe(connection: Connection, name: str | None = None) -> list[FlowReport
     """That flow if it is there, or all of them."""
     triggers = defaultdict(list)
     for row in flows.triggers_of(connection, name):
-        triggers[row.flow].append(_describe_trigger(row))
+        triggers[row.flow].append(_describe_trigger(connection, row))
     busy = set(events.flows_with_waiting(connection))
     return [
         FlowReport(
@@ -154,7 +155,7 @@ def describe(connection: Connection, name: str | None = None) -> list[FlowReport
     ]
 
 
-def _describe_trigger(row: Stored) -> TriggerReport:
+def _describe_trigger(connection: Connection, row: Stored) -> TriggerReport:
     trigger = Trigger.model_validate_json(row.definition)
     times = []
     if trigger.cron and row.due_at:
@@ -171,8 +172,16 @@ def _describe_trigger(row: Stored) -> TriggerReport:
         last_event_at=row.heard_at and moment(row.heard_at),
         stale_since=row.stale_since and moment(row.stale_since),
         last_run=row.last_run,
-        error=row.error,
+        error=row.error or (_webhook_fault(connection, row.flow) if trigger.event_type else None),
     )
+
+
+def _webhook_fault(connection: Connection, name: str) -> str | None:
+    try:
+        flows.secret_of(connection, name)
+    except KeyMissing as error:
+        return str(error)
+    return None
 
 
 def moment(ms: int) -> datetime:

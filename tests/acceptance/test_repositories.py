@@ -137,7 +137,6 @@ def test_a_password_opens_the_repository_and_is_seen_nowhere(farm, name):
 
     assert "terminal prompts disabled" in without.stderr
     assert "Authentication failed" in wrong.stderr
-    assert "stored in the coordinator's database as plain text" in added.stderr
     assert "cannot push" in added.stderr
     assert run.status == "succeeded"
     assert f"http://{place}" in arguments

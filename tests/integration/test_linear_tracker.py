@@ -211,7 +211,7 @@ def app(linear, new_database, monkeypatch, tmp_path):
 
 
 def test_an_app_is_connected_once_by_its_link_and_its_tokens_are_sealed_and_renewed_once_for_all(
-    linear, app, monkeypatch
+    linear, app, monkeypatch, tmp_path
 ):
     key = linear.new_issue("Mend it")
 
@@ -242,7 +242,7 @@ def test_an_app_is_connected_once_by_its_link_and_its_tokens_are_sealed_and_rene
         assert linear.count("refresh_token") == before + 1
 
     with monkeypatch.context() as patched:
-        patched.setenv("FARM_ENCRYPTION_KEY", "another" * 5)
+        patched.setenv("FARM_HOME", str(tmp_path / "without the key"))
         with pytest.raises(TrackerError, match="another key"):
             read()
     linear.logins.clear()

@@ -71,7 +71,8 @@ def database(new_database):
 
 
 @pytest.fixture
-def clock(database):
+def clock(database, monkeypatch, tmp_path):
+    monkeypatch.setenv("FARM_HOME", str(tmp_path))  # for the key of the webhooks' secrets
     with database.connect() as connection:
         connection.execute(text("DELETE FROM farm_flows"))
     return Clockwork(database)

@@ -17,10 +17,10 @@ from unittest.mock import patch
 from farm.engine.entries import Entry as RunEntry
 from farm.home import cache_of
 from farm.journal.tables import metadata
+from farm.journal.vault import seal
 from farm.local.builds import ensure_builds
 from farm.local.servers import Postgres
 from farm.settings import Settings
-from farm.ticketing.vault import seal
 from farm.walks.entries import Entry as WalkEntry
 from tests.releases import archive, history, surface
 from tests.releases.promises import HERE

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 import farm
 from farm.engine.entries import Entry as RunEntry
-from farm.ticketing.vault import unseal
+from farm.journal.vault import unseal
 from farm.walks.entries import Entry as WalkEntry
 from tests.releases import archive
 from tests.releases.promises import read, releases

@@ -83,7 +83,9 @@ def test_what_is_not_given_stays_and_what_is_empty_or_another_trackers_goes():
         "ssh://git@git.example.com:2222/team/shop",
     ],
 )
-def test_every_way_to_write_a_gitea_repository_is_one_scope(url):
+def test_every_way_to_write_a_gitea_repository_is_one_scope(url, monkeypatch, tmp_path):
+    monkeypatch.setenv("FARM_HOME", str(tmp_path))  # for the key of the password
+
     assert row("forgejo", url=url)["scope"] == row("gitea")["scope"] == "issues git.example.com/team/shop"
 
 
