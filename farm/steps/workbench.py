@@ -73,6 +73,7 @@ class Workbench:
         for name, value in own.items():
             if cause := misfit(name, value):
                 raise LaunchFailure(f"could not be started: {cause}", retryable=False)
+        self.inheritance = inheritance
         self.environment = Environment(inheritance, own, step.clis, order.secrets)
         self.secrets = self.environment.secrets
 
