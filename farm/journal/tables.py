@@ -298,3 +298,12 @@ events = Table(
     Index("farm_events_by_age", "received_at"),
     Index("farm_events_waiting", "flow", "position", postgresql_where=text("event IS NOT NULL")),
 )
+
+webhook_bodies = Table(
+    "farm_webhook_bodies",
+    metadata,
+    Column("flow", Text, ForeignKey(flows.c.name, ondelete="CASCADE"), primary_key=True),
+    Column("digest", LargeBinary, primary_key=True),
+    Column("forge_type", Text),  # the type that a header gave it when it first came
+    Column("run_id", Text),  # once it has started one, or has been a duplicate of one
+)

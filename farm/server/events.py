@@ -61,7 +61,7 @@ class Events:
         except KeyMissing:
             raise HTTPException(503, "the signature cannot be checked; `farm doctor` says why", LATER) from None
         if reply.error:
-            response.status_code = 429 if reply.error == intake.FULL else 422
+            response.status_code = 409 if reply.deduped else 429 if reply.error == intake.FULL else 422
         elif reply.matched and not reply.deduped:
             response.status_code = 202
         return reply
@@ -80,10 +80,13 @@ class Events:
             secret = flows.secret_of(connection, name) if catalog.can_name_a_flow(name) else None
         if not webhooks.is_signed(body, headers, secret):
             raise HTTPException(401, "the signature is missing or wrong, or there is no such flow")
-        return self._take(name, webhooks.event_in(body, headers))
+        signed = webhooks.Body.of(body, headers)
+        return self._woken(intake.take_webhook(self._database, self._coordinator.evaluator, name, signed, now_ms()))
 
     def _take(self, name: str, event: Event) -> Reply:
-        reply = intake.take(self._database, self._coordinator.evaluator, name, event, now_ms())
+        return self._woken(intake.take(self._database, self._coordinator.evaluator, name, event, now_ms()))
+
+    def _woken(self, reply: Reply) -> Reply:
         if reply.queued:
             self._wake()
         return reply

@@ -12,36 +12,58 @@ from farm.coordinator.starting import BadKey, KeyNotEvaluated, first_entry
 from farm.expressions.evaluator import Evaluator
 from farm.flows.model import Trigger
 from farm.ids import new_run_id
-from farm.journal import events, flows
+from farm.journal import events, flows, webhook_bodies
 from farm.outputs import compact
 from farm.submission import Submission
 from farm.triggers import catalog
 from farm.triggers.events import BadEvent, Event, dedupe_key, matches
 from farm.triggers.records import Reply
+from farm.triggers.webhooks import Body
 
 FULL = f"{limits.WAITING_EVENTS:,} events of this flow wait already, which is the limit; `farm flow list` says why"
+_RETYPED = "this body has come before as another type of event, and a signature does not cover the type"
+_REPEATED = 'this body has started a run already, and might be a replay; give each event its own "key"'
 
 
-def take(database: Engine, evaluator: Evaluator, name: str, event: Event, now: int) -> Reply:
+def take_webhook(database: Engine, evaluator: Evaluator, name: str, body: Body, now: int) -> Reply:
+    # Even if it is refused or matches nothing, since under other headers it might match.
+    with database.connect() as connection:
+        webhook_bodies.note(connection, name, body.digest, body.forge_type)
+    return take(database, evaluator, name, body.event(), now, body)
+
+
+def take(database: Engine, evaluator: Evaluator, name: str, event: Event, now: int, body: Body | None = None) -> Reply:
     objection = _objection_to_run(database, evaluator, name, event)
     with flows.changing(database, name) as connection:
         if (trigger := _first_match(connection, name, event)) is None:
             return Reply(flow=name)
-        flows.update_trigger(connection, name, trigger.id, heard_at=now, **catalog.silence_from(trigger, now))
         reply = Reply(flow=name, matched=True, subscription_id=trigger.id)
+        seen = webhook_bodies.find(connection, name, body.digest) if body else None
+        if body and seen and seen.forge_type != body.forge_type:
+            return _duplicate(connection, reply, seen.run_id, _RETYPED)
+        flows.update_trigger(connection, name, trigger.id, heard_at=now, **catalog.silence_from(trigger, now))
         try:
             key = dedupe_key(trigger.dedupe_key_template, event)
         except BadEvent as error:
             return reply.model_copy(update={"error": str(error)})
+        if seen and seen.run_id:  # a sender with no key may have meant a second run, and must learn that it gets none
+            return _duplicate(connection, reply, seen.run_id, _REPEATED if key is None else None)
         run_id = new_run_id()
         digest = digest_of(trigger, "run", run_id) if key is None else digest_of(trigger, "key", key)
-        if earlier := events.run_for_key(connection, name, digest):
-            queued = bool(events.waiting_among(connection, [earlier]))
-            return reply.model_copy(update={"deduped": True, "run": earlier, "queued": queued})
-        if objection or events.count_waiting(connection, name) >= limits.WAITING_EVENTS:
+        earlier = events.run_for_key(connection, name, digest)
+        if not earlier and (objection or events.count_waiting(connection, name) >= limits.WAITING_EVENTS):
             return reply.model_copy(update={"error": objection or FULL})
+        if body:
+            webhook_bodies.set_run(connection, name, body.digest, earlier or run_id)
+        if earlier:
+            return _duplicate(connection, reply, earlier)
         events.add(connection, run_id, name, trigger.id, digest, compact(event.document), now)
         return reply.model_copy(update={"run": run_id, "queued": True})
+
+
+def _duplicate(connection: Connection, reply: Reply, run_id: str | None, error: str | None = None) -> Reply:
+    queued = bool(run_id and events.waiting_among(connection, [run_id]))
+    return reply.model_copy(update={"deduped": True, "run": run_id, "queued": queued, "error": error})
 
 
 def digest_of(trigger: Trigger, kind: str, key: str) -> str:

@@ -16,7 +16,7 @@ from farm.coordinator.runs import now_ms
 from farm.coordinator.starting import BadKey, first_entry
 from farm.errors import FarmError
 from farm.flows.problems import printable
-from farm.journal import events, flows, queries, repositories
+from farm.journal import events, flows, queries, repositories, webhook_bodies
 from farm.journal.flows import Stored
 from farm.submission import Submission
 from farm.triggers import catalog
@@ -103,6 +103,7 @@ class Starter:
         """Or it would hold up the flow's other events for ever. A schedule that keeps failing raises one alarm."""
         logger.warning("run %s of flow %s is given up: %s", waiting.run_id, name, cause)
         events.drop(connection, waiting.run_id)
+        webhook_bodies.forget_run(connection, name, waiting.run_id)
         cause = f"its last run was given up: {cause}"
         if (trigger := flows.trigger(connection, name, waiting.trigger)) is None or trigger.error != cause:
             flows.update_trigger(connection, name, waiting.trigger, error=cause)

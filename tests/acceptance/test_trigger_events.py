@@ -127,13 +127,13 @@ def test_a_relayflows_file_runs_from_an_event_and_its_agent_gets_the_wake_contex
 )
 def test_a_forges_delivery_starts_one_run_however_often_it_comes(farm, name, forge, header, prefix, wrap):
     webhook = add_flow(farm, f"{name} é/x", {"id": "t", "eventType": "push"})["webhook"]
-    body = wrap('{"ref": "a+b é"}').encode()
 
-    def delivered(id, type="push"):
+    def delivered(id, type="push", ref="a+b é"):
+        body = wrap(f'{{"ref": "{ref}"}}').encode()
         signed = {header: prefix + signature(webhook["secret"], body)}
         return post(webhook["url"], body, signed | {f"X-{forge}-Event": type, f"X-{forge}-Delivery": id})
 
-    first, again, other, ping = delivered("1"), delivered("1"), delivered("2"), delivered("3", "ping")
+    first, again, other, ping = delivered("1"), delivered("1"), delivered("2", ref="b"), delivered("3", "ping")
 
     assert [it.status_code for it in (first, again, other, ping)] == [202, 200, 202, 200]
     assert (again.json()["run"], ping.json()["matched"]) == (first.json()["run"], False)

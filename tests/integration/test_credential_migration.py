@@ -1,16 +1,21 @@
 """What 0.1.0 stored of credentials and of webhooks, put into its own farm and then opened."""
 
+import json
 import subprocess
+import time
 
 import psycopg
 import pytest
 
 from farm.errors import FarmError
+from farm.flows.model import Trigger
 from farm.journal.database import open_database
 from farm.journal.writer import Writer
+from farm.triggers.intake import digest_of
 from tests.releases.promises import HERE
 from tests.support.git_host import GitHost
 from tests.support.intake import new_origin
+from tests.support.triggers import add_flow, deliver, from_forge
 
 
 @pytest.fixture
@@ -63,3 +68,23 @@ def test_a_key_that_cannot_be_used_leaves_the_database_as_it_was(cluster, old, m
 
     database.dispose()
     assert old.execute("SELECT * FROM farm_flows").fetchall() == before
+
+
+def test_a_webhook_that_was_captured_before_the_upgrade_starts_nothing_after_it(cluster, old):
+    add = "INSERT INTO farm_events (run_id, flow, trigger, digest, received_at, event) VALUES (%s, %s, 't', %s, %s, %s)"
+    waiting, now = json.dumps({"type": "deploy", "payload": {}}), round(1000 * time.time())
+    old.execute(add, ["waitingevent", "on-deploy", "", now, waiting])
+    old.execute(add, ["removedrun00", "on-deploy", digest_of(Trigger(id="t"), "key", "old"), now, None])
+    ((started,),) = old.execute("SELECT id FROM farm_runs WHERE flow = 'on-deploy'")
+
+    cluster.start_coordinator()
+
+    webhook = add_flow(cluster, "on-deploy", {"id": "t", "eventType": "deploy"})["webhook"]
+    replies = [
+        from_forge(webhook, {"id": 42}, "deploy", "new"),
+        deliver(webhook, {"payload": {"id": 42}, "type": "deploy"}),
+        deliver(webhook, {"type": "deploy"}),
+        from_forge(webhook, {"id": 1}, "deploy", "old"),  # of which only the key is left
+    ]
+    assert [it.json()["run"] for it in replies] == [started, started, "waitingevent", "removedrun00"]
+    assert all(it.json()["deduped"] for it in replies)

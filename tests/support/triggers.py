@@ -51,3 +51,10 @@ def post(url, body, headers):
 def deliver(webhook, event):
     body = event if isinstance(event, bytes) else json.dumps(event).encode()
     return post(webhook["url"], body, {"X-Farm-Signature": f"sha256={signature(webhook['secret'], body)}"})
+
+
+def from_forge(webhook, payload, type, id=None, forge="GitHub"):
+    body = json.dumps(payload).encode()
+    header = "X-Hub-Signature-256" if forge == "GitHub" else "X-Gitea-Signature"
+    headers = {header: signature(webhook["secret"], body), f"X-{forge}-Event": type}
+    return post(webhook["url"], body, headers | ({f"X-{forge}-Delivery": id} if id else {}))
