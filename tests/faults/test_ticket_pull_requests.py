@@ -102,7 +102,10 @@ def test_an_issue_goes_through_a_red_check_a_review_and_a_conflict_to_a_merge_of
     assert project.issue(issue)["state"] == "open"
 
     project.review(number, WRITER, updated, True)
-    wait_for(lambda: (it := story())["status"] == "succeeded" and not it["unsent_writes"], "the ticket to end")
+    try:
+        wait_for(lambda: (it := story())["status"] == "succeeded" and not it["unsent_writes"], "the ticket to end")
+    finally:
+        print(shown := cluster.command("ticket", "show", f"shop-{issue}").stdout)  # a refused merge is in no log
 
     (pull,) = project.ask("GET", "/pulls?state=all")
     assert (pull["merged"], pull["head"]["sha"], project.issue(issue)["state"]) == (True, updated, "closed")
@@ -115,5 +118,5 @@ def test_an_issue_goes_through_a_red_check_a_review_and_a_conflict_to_a_merge_of
         "update",
     ]
     assert sum(comment.startswith("Its pull request is") for comment in project.comments(issue)) == 1
-    assert pull["html_url"] in cluster.command("ticket", "show", f"shop-{issue}").stdout
+    assert pull["html_url"] in shown
     assert gitea().token not in cluster.log_of("coordinator") + cluster.log_of("only")

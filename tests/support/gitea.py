@@ -7,9 +7,11 @@ import os
 import pwd
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
 from base64 import b64decode, b64encode
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -20,6 +22,7 @@ from tests.support.waiting import wait_for
 USER, READER, WRITER = "team", "reader", "writer"  # the first owns every repository; the others have no rights at first
 PAGE_SIZE = 7  # the most that the server gives, so that few issues make several pages
 _PASSWORD = "the-tests-password"
+_COMPARISON_FAILED = 4  # a status in its table of pull requests
 _CONFIG = """
 RUN_USER = {user}
 WORK_PATH = {home}
@@ -48,6 +51,10 @@ DISABLE_GRAVATAR = true
 ISSUE_INDEXER_TYPE = db
 [queue]
 TYPE = channel
+; A channel queue that refuses duplicates notes an item only after sending it. If the item is taken in between, it
+; counts as queued for ever, and that pull request never becomes mergeable. The slower default has no such race.
+[queue.pr_patch_checker]
+TYPE = level
 [log]
 LEVEL = warn
 [openid]
@@ -113,6 +120,10 @@ class Gitea:
         reply = self._client.request(method, path, json=body or None)
         assert reply.is_success, reply.text
         return reply.json() if reply.content else None
+
+    def change_database(self, statement, *values):
+        with closing(sqlite3.connect(self._home / "data/gitea.db", timeout=60)) as database, database:
+            assert database.execute(statement, values).rowcount
 
     def new_token(self, user, *scopes):
         wanted = {"name": f"token{next(self._names)}", "scopes": scopes}
@@ -195,6 +206,11 @@ class GiteaRepository:
         remarks = [{"path": "a.txt", "new_position": 1, "body": remark}] if remark else []
         verdict = {"event": "APPROVED" if approves else "REQUEST_CHANGES", "body": text, "comments": remarks}
         return self.ask("POST", f"/pulls/{number}/reviews?sudo={by}", commit_id=commit, **verdict)["id"]
+
+    def fail_to_compare(self, number):
+        """As when its comparison with the base breaks: it is not mergeable until the next push to either."""
+        pull = wait_for(lambda: (it := self.ask("GET", f"/pulls/{number}"))["mergeable"] and it, "Gitea to compare")
+        self.server.change_database("UPDATE pull_request SET status = ? WHERE id = ?", _COMPARISON_FAILED, pull["id"])
 
     def branches(self):
         refs = self.ask("GET", "/git/refs/heads")  # the list of branches lags behind a push
