@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from functools import lru_cache
 
+from farm.adapters.forges.forge import NotMerged
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.checkouts.merging import merge_commits
 from farm.checkouts.origin import Listing, Origin
@@ -21,6 +22,7 @@ class Pulls:
     def __init__(self, store: Store, trackers: Trackers) -> None:
         self._store, self._trackers = store, trackers
         self._conflicts = lru_cache(_COMPARISONS_KEPT)(self._compare)
+        self._doubted: set[str] = set()  # by URL: refused a merge, and not found mergeable by the forge since
 
     def carry_out(self, errand: Errand, chore: ForgeChore) -> Done:
         """Safe to repeat. Raises `FarmError` for what may pass."""
@@ -37,6 +39,8 @@ class Pulls:
         """None while the forge lags behind a push, and would tell of an older commit's checks."""
         forge = repo.require_forge()
         pull = forge.get(known.number)
+        if pull.mergeable or pull.state != "open":
+            self._doubted.discard(pull.url)
         if pull.state != "open":
             return Sight(pull=pull, checks=forge.checks(pull.head), reviews=forge.reviews(pull.number))
         conflicts: tuple[str, ...] = ()
@@ -49,8 +53,9 @@ class Pulls:
         reviews = forge.reviews(pull.number)
         new = (it for it in reviews if not it.approves and it.id not in answered)
         remarks = {it.id: tuple(forge.remarks(pull.number, it)) for it in new}
-        # Whether it is mergeable comes and goes while the forge thinks, and would fill the journal.
-        steady = pull.model_copy(update={"mergeable": not conflicts})
+        # Whether it is mergeable comes and goes while the forge thinks, and would fill the journal. Once that has
+        # cost a merge it is told, so that the forge's change of mind is news, which ends the pause before the next try.
+        steady = pull.model_copy(update={"mergeable": not conflicts and pull.url not in self._doubted})
         return Sight(pull=steady, checks=forge.checks(pull.head), reviews=reviews, remarks=remarks, conflicts=conflicts)
 
     def _open(self, repo: Connected, errand: Errand, chore: OpenPull) -> PullRequest:
@@ -77,7 +82,14 @@ class Pulls:
         sight = Sight(pull=pull, checks=forge.checks(chore.commit), reviews=reviews)
         if lack := awaited(chore.terms, sight, chore.were_red):
             raise Refused(f"it now waits for {lack.what}")
-        forge.merge(chore.number, chore.commit, chore.terms.merge_method)
+        try:
+            forge.merge(chore.number, chore.commit, chore.terms.merge_method)
+        except NotMerged as refusal:
+            if pull.mergeable and forge.get(chore.number).mergeable:
+                raise
+            self._doubted.add(pull.url)
+            remedy = f"if that lasts, a push to {pull.base} makes it compare again"
+            raise Refused(f"it has yet to find it mergeable, and says: {refusal}; {remedy}") from None
         if (pull := forge.get(chore.number)).state == "open":
             raise TrackerError(f"the forge has taken the merge of {pull.url}, but does not show it yet")
         return pull

@@ -5,6 +5,7 @@ Its threads are not those that poll, so that neither a tracker's outage nor a fo
 
 import random
 import time
+from collections import Counter
 
 from farm.adapters.trackers.tracker import TrackerError
 from farm.coordinator.leadership import Coordinator
@@ -17,12 +18,14 @@ from farm.walks.events import Sighted
 from farm.walks.state import Walk
 
 _FAILURES_BORNE = 3  # in a row, so that one bad pull request holds up no other, and a dead forge is left in peace
+_LAGS_BORNE = 10  # looks in a row at a forge that is behind a push, as it always is for a moment
 
 
 class Watching(Posts):
     def __init__(self, coordinator: Coordinator, trackers: Trackers, pulls: Pulls) -> None:
         super().__init__(coordinator.database, "watching")
         self._coordinator, self._trackers, self._pulls = coordinator, trackers, pulls
+        self._lags: Counter[str] = Counter()  # by walk
 
     def _repos_with_work(self) -> set[str]:
         return {walk.terms.repo for walk in self._coordinator.watched_walks()}
@@ -52,11 +55,23 @@ class Watching(Posts):
                 failure, in_a_row = error, in_a_row + 1
                 if in_a_row == _FAILURES_BORNE or seconds_asked_by(error):
                     break
-        return failure
+        return failure or self._lasting_lag(walks)
+
+    def _lasting_lag(self, walks: list[Walk]) -> TrackerError | None:
+        for walk in walks:
+            if walk.pull and self._lags[walk.id] >= _LAGS_BORNE:
+                return TrackerError(
+                    f"{walk.pull.sight.pull.url} does not show the newest commit of {walk.terms.branch}; "
+                    "check that the branch exists, and that the repository's git URL is the forge's"
+                )
+        return None
 
     def _look(self, repo: Connected, walk: Walk) -> None:
         if not (state := walk.pull):
             return
         began = state.began  # before the look, so that one which a push has overtaken is known for that
         if sight := self._pulls.look(repo, walk.id, walk.terms.branch, state.sight.pull, set(state.answered)):
+            del self._lags[walk.id]
             self._coordinator.ask(SteerWalk(walk.id, Sighted(sight, began))).result()
+        else:
+            self._lags[walk.id] += 1
