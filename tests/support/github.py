@@ -38,6 +38,7 @@ class GitHub(HeldStandIn):
         self.began = datetime(2026, 1, 1, tzinfo=UTC)
         self.issues, self.events, self.comments, self.blockers = {}, {}, [], {}
         self.pulls, self.tips, self.reviews, self.remarks, self.runs, self.statuses = {}, {}, [], [], [], []
+        self.pushes = []  # the newest first
         self._ids, self._clock = itertools.count(1), itertools.count(0, 10)
         super().__init__(_document())
         self.git_url = f"{self.url}/team/shop.git"
@@ -55,9 +56,11 @@ class GitHub(HeldStandIn):
         return number
 
     def edit(self, number, **changes):
+        self.issues[number] |= {**changes, "updated_at": self._tick()}
+
+    def _tick(self):
         """Ten seconds after whatever came before."""
-        at = self.began + timedelta(seconds=next(self._clock))
-        self.issues[number] |= {**changes, "updated_at": f"{at:%FT%TZ}"}
+        return f"{self.began + timedelta(seconds=next(self._clock)):%FT%TZ}"
 
     def put_label(self, number, name, by):
         if {"name": name} not in (labels := self.issues[number]["labels"]):
@@ -76,6 +79,7 @@ class GitHub(HeldStandIn):
 
     def push(self, branch, path):
         self.tips[branch] = hashlib.sha1(f"{branch} {path}".encode()).hexdigest()
+        self.pushes.insert(0, {"ref": f"refs/heads/{branch}", "after": self.tips[branch], "timestamp": self._tick()})
         return self.tips[branch]
 
     def report(self, commit, name, state, output="", **more):
@@ -91,7 +95,8 @@ class GitHub(HeldStandIn):
 
     def review(self, number, by, commit, approves, text="", remark=None):
         id, state = next(self._ids), "APPROVED" if approves else "CHANGES_REQUESTED"
-        self.reviews.append({"id": id, "user": user(by), "state": state, "body": text, "commit_id": commit})
+        verdict = {"state": state, "body": text, "commit_id": commit, "submitted_at": self._tick()}
+        self.reviews.append({"id": id, "user": user(by), **verdict})
         self.remarks += [{"pull_request_review_id": id, "path": "a.txt", "line": 1, "body": remark}] * bool(remark)
         return id
 
@@ -256,6 +261,10 @@ class GitHub(HeldStandIn):
     @route("GET", f"{_PULL}/reviews")
     def _reviews(self, request, *_):
         return self._page(request, self.reviews)
+
+    @route("GET", f"{_REPO}/activity")
+    def _activity(self, request, *_):
+        return [it for it in self.pushes if it["ref"] == request.query["ref"]]
 
     @route("GET", f"{_PULL}/comments")
     def _remarks(self, request, *_):

@@ -59,8 +59,14 @@ class _Remark(Record):
     pull_request_review_id: int | None = None
 
 
+class _Push(Record):
+    after: str
+    timestamp: datetime
+
+
 _PULL, _PULLS = TypeAdapter(_Pull), TypeAdapter(list[_Pull])
 _REVIEWS, _REMARKS = TypeAdapter(list[_Review]), TypeAdapter(list[_Remark])
+_PUSHES = TypeAdapter(list[_Push])
 
 
 class GitHubForge(Forge):
@@ -97,12 +103,13 @@ class GitHubForge(Forge):
     def reviews(self, number: int) -> list[Review]:
         verdicts = (it for it in self._api.listed(f"/pulls/{number}/reviews", _REVIEWS) if it.state in _VERDICTS)
         latest = {it.user.login: it for it in verdicts if it.user and it.user.type != "Bot"}
+        pushes = self._pushes(number) if any(it.state == "APPROVED" for it in latest.values()) else []
         return [
             Review(
                 id=str(it.id),
                 by=by,
                 approves=it.state == "APPROVED",
-                commit=it.commit_id or "",
+                commit=_reviewed_commit(it, pushes),
                 text=storable(it.body or ""),
                 at=milliseconds(it.submitted_at) if it.submitted_at else None,
             )
@@ -129,6 +136,20 @@ class GitHubForge(Forge):
 
     def close(self) -> None:
         self._api.close()
+
+    def _pushes(self, number: int) -> list[_Push]:
+        """To its branch, the newest first. An old Enterprise Server tells of none."""
+        branch = self._api.get(f"/pulls/{number}").read(_PULL).head.ref
+        pages = self._api.pages("/activity", f"ref={quote(f'refs/heads/{branch}', safe='')}", expecting=(404,))
+        return [it for page in pages if page.status == 200 for it in page.read(_PUSHES)]
+
+
+def _reviewed_commit(review: _Review, pushes: list[_Push]) -> str:
+    """GitHub moves an approval to a later commit with the same diff. Its times of pushes show that, by one clock."""
+    named, at = review.commit_id or "", review.submitted_at
+    earlier = [it.after for it in pushes if at and it.timestamp < at]
+    is_moved = named not in earlier and any(it.after == named for it in pushes)
+    return next(iter(earlier), "") if is_moved else named
 
 
 def _texts(proposal: Proposal) -> dict[str, str]:
