@@ -71,10 +71,10 @@ def ticket_on_branch(connection: Connection, name: str, branch: str) -> str | No
     return key
 
 
-def latest_walk(connection: Connection, name: str) -> str | None:
-    query = select(walks.c.id).where(walks.c.repo == name)
-    id: str | None = connection.scalar(query.order_by(walks.c.started_at.desc()).limit(1))
-    return id
+def walked_keys(connection: Connection, name: str) -> list[tuple[str, str]]:
+    """Each walk's id and its ticket's key, the latest first."""
+    query = select(walks.c.id, walks.c.key).where(walks.c.repo == name).order_by(walks.c.started_at.desc())
+    return [(row.id, row.key) for row in connection.execute(query)]
 
 
 def remove(connection: Connection, name: str) -> RowMapping | None:

@@ -8,18 +8,19 @@ from pydantic import Field
 from sqlalchemy import Connection, Engine, RowMapping
 
 from farm.adapters.trackers.address import project_of
-from farm.adapters.trackers.settings import FORGES, GITEAS, JIRA, LOCAL
+from farm.adapters.trackers.settings import FORGES, JIRA, LOCAL
 from farm.checkouts.repositories import Repository, Source, checked_name, checked_ref, forget
 from farm.checkouts.store import Store
 from farm.coordinator.forge_access import forge_settings, source_of
 from farm.coordinator.requests import Conflict
 from farm.ids import RUN_ID
-from farm.journal import hearing, installations, repositories, walks
+from farm.journal import hearing, installations, repositories
 from farm.records import Record
-from farm.server.access import Operator, Viewer
+from farm.server.access import Caller, Operator, Viewer
 from farm.server.reading import NotFound
 from farm.server.snapshots import require_new_run
-from farm.ticketing.admission import Wanted, row_for, try_access
+from farm.ticketing.admission import Wanted, require_named_site, row_for, try_access
+from farm.ticketing.earlier_tickets import require_same_tickets
 from farm.ticketing.installations import app_of, name_of
 from farm.ticketing.trackers import NoSuchRepository
 
@@ -46,8 +47,8 @@ class Repositories:
         with self._database.connect() as connection:
             return [_report(row) | _connection(connection, row) for row in repositories.listed(connection)]
 
-    async def add(self, _: Operator, name: str, wanted: Wanted) -> _Report:
-        return await to_thread.run_sync(self._add, checked_name(name), wanted, limiter=self._threads)
+    async def add(self, caller: Operator, name: str, wanted: Wanted) -> _Report:
+        return await to_thread.run_sync(self._add, checked_name(name), wanted, caller, limiter=self._threads)
 
     def remove(self, _: Operator, name: str) -> _Report:
         with self._database.connect() as connection:
@@ -71,12 +72,16 @@ class Repositories:
         repository, ref = self._opened(checked_name(name), ref)
         repository.try_fetching(ref)
 
-    def _add(self, name: str, wanted: Wanted) -> _Report:
+    def _add(self, name: str, wanted: Wanted, caller: Caller) -> _Report:
         old = self._named(name)
         if old and old["url"] != Source.of(wanted.url).url:
             raise _taken(name)
         row = row_for(name, wanted, old)
+        if caller.role != "owner":
+            require_named_site(self._database, row)
         self._require_own_tickets(row, old)
+        if not old or old["scope"] != row["scope"]:
+            require_same_tickets(self._database, row)
         # A repository that was added with no word of a tracker may be meant for flows alone.
         must_push = wanted.tracker is not None or row["tracker"] != LOCAL
         warnings = try_access(self._store, self._database, row, must_push=must_push)
@@ -91,19 +96,12 @@ class Repositories:
         return _report(stored) | {"new": old is None, "warnings": warnings}
 
     def _require_own_tickets(self, row: dict[str, Any], old: RowMapping | None) -> None:
-        name, kind = row["name"], row["tracker"]
+        name = row["name"]
         with self._database.connect() as connection:
             if row["scope"] and (other := repositories.other_with_scope(connection, row["scope"], name)):
                 raise Conflict(f"the repository {other} has these tickets already, and each would be walked twice")
             if old and old["scope"] != row["scope"]:
                 _require_no_walk(connection, name, "change its tracker")
-            latest = repositories.latest_walk(connection, name)
-            earlier = walk.terms.tracker if latest and (walk := walks.load(connection, latest)) else kind
-        if earlier != kind and {earlier, kind} <= {LOCAL, *FORGES} and {earlier, kind} != set(GITEAS):
-            raise Conflict(
-                f"{name} has walked tickets of the tracker {earlier}, and those of {kind} would have the same keys; "
-                "add it under another name"
-            )
 
     def _start(self, name: str, wanted: _Start) -> _Report:
         require_new_run(self._database, wanted.run)

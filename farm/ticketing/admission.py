@@ -21,7 +21,7 @@ from farm.checkouts.repositories import Repository, Source, checked_ref, git_for
 from farm.checkouts.store import Store
 from farm.coordinator.forge_access import Row, forge_address
 from farm.flows.problems import either
-from farm.journal.repositories import sealed_login
+from farm.journal import repositories
 from farm.records import Record
 from farm.ticketing.installations import NotConnected
 from farm.ticketing.trackers import Connected, connect
@@ -56,7 +56,7 @@ def row_for(name: str, wanted: Wanted, old: RowMapping | None) -> dict[str, Any]
         given["beadsDir"] = _beads_directory(given)
     source = Source.of(wanted.url)
     scope = _scope_of(kind, source.url, given)
-    login = sealed_login(source.url, source.login) if source.login else row.get("sealed_login")
+    login = repositories.sealed_login(source.url, source.login) if source.login else row.get("sealed_login")
     return row | {"url": source.url, "sealed_login": login, "tracker": kind, "settings": given, "scope": scope}
 
 
@@ -89,6 +89,19 @@ def _checked_out_in(url: str) -> str | None:
     said = Git(own).ask("rev-parse", "--symbolic-full-name", "HEAD", codes=(0, 128)).stdout.decode(errors="replace")
     _, is_branch, name = said.strip().partition("refs/heads/")  # a detached or unborn one is not
     return checked_ref(name) if is_branch else None
+
+
+def require_named_site(database: Engine, row: Row) -> None:
+    """Anybody can have a site on Jira Cloud, so that it is hosted there does not show that the owner meant it."""
+    if row["tracker"] != settings.JIRA or (account := Site.of(row["settings"]).account).has("URL"):
+        return
+    with database.connect() as connection:
+        added = [it["settings"] for it in repositories.listed(connection) if it["tracker"] == settings.JIRA]
+    if account not in (Site.of(it).account for it in added if "serverUrl" in it):
+        raise BadSetting(
+            f"only the owner may name a new site for {account.variable}; "
+            f"add the repository with the owner's token, or start the coordinator with {account.name_of('URL')}"
+        )
 
 
 def try_access(store: Store, database: Engine, row: Row, *, must_push: bool) -> list[str]:

@@ -9,6 +9,7 @@ from farm.adapters.trackers.http import JsonApi
 from farm.adapters.trackers.settings import GITHUB, Unsaid
 from farm.adapters.trackers.tracker import TrackerError
 
+_GITHUB_COM = "https://github.com"
 _PROJECT = r"\w[\w.-]*/(?!\.\.?(?:/|$))[\w.-]+?"
 _OVER_HTTP = re.compile(rf"(https?://.+)/({_PROJECT})(?:\.git)?/*", re.IGNORECASE | re.ASCII)
 _OVER_SSH = re.compile(
@@ -28,7 +29,10 @@ class Address:
         """`git_url` is without its login."""
         server, project = _server_and_project(git_url)[0], project_of(git_url, settings)
         if kind == GITHUB:
-            account = Account.of(kind, settings, server or "https://github.com", r"https://github\.com", "/api/v3")
+            # Not its namesake on the server of FARM_GITHUB_URL. Any other host over SSH may be an alias of that.
+            if "repository" not in settings and (_OVER_HTTP.fullmatch(git_url) or normal(server) == _GITHUB_COM):
+                settings = {"serverUrl": server, **settings}
+            account = Account.of(kind, settings, server or _GITHUB_COM, r"https://github\.com", "/api/v3")
         else:
             account = Account.of(kind, settings, server, api="/api/v1")
         if not re.fullmatch(_PROJECT, project, re.ASCII):
