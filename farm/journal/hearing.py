@@ -19,6 +19,11 @@ def cursor_of(connection: Connection, repo: str, now: int) -> tuple[int, int]:
     return row.began, row.reached
 
 
+def began(connection: Connection, repo: str) -> int | None:
+    at: int | None = connection.scalar(select(cursors.c.began).where(cursors.c.repo == repo))
+    return at
+
+
 def advance(connection: Connection, repo: str, reached: int) -> None:
     connection.execute(update(cursors).where(cursors.c.repo == repo).values(reached=reached))
 

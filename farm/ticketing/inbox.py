@@ -128,7 +128,11 @@ class Inbox:
         if item.signal:
             self._listener.respond(repo, item.signal)
         elif item.delivery:
-            self._hear(repo, repo.tracker.signals_in(item.delivery))
+            with self._database.connect() as connection:
+                began = hearing.began(connection, repo.name) or 0
+            # Farm has no record of what was said earlier, and so would not know a replay of it.
+            signals = repo.tracker.signals_in(item.delivery)
+            self._hear(repo, [it for it in signals if it.kind == "change" or it.at >= began])
         else:
             self._watch(repo.name)
 

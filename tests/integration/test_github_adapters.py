@@ -10,6 +10,7 @@ from farm.adapters.forges.github import EVENTS, GitHubForge
 from farm.adapters.trackers.address import Address
 from farm.adapters.trackers.github.login import api_of, login_at
 from farm.adapters.trackers.github.tracker import GitHubTracker
+from farm.adapters.trackers.issue_signals import IssueComment
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.adapters.trackers.trust import Trust
 from farm.coordinator.forge_access import source_of
@@ -175,12 +176,13 @@ def test_each_published_example_of_an_issue_or_a_comment_is_read_rightly(github)
         signals = it.signals_in(delivery) if it.is_concerned_by(delivery) else []
         kinds += [signal.kind for signal in signals]
         key = f"shop-{payload['issue']['number']}"
-        if delivery.event == "issues":
-            assert [(it.kind, it.key) for it in signals] == [("change", key)] * ("pull_request" not in payload["issue"])
-        else:
-            said = [("comment", key, payload["comment"]["body"], "Codertocat", True)] * (payload["action"] != "deleted")
-            assert [(it.kind, it.key, it.text, it.actor.name, it.trusted) for it in signals] == said
-    assert (kinds.count("change"), kinds.count("comment")) == (25, 7)
+        assert [(it.kind, it.key) for it in signals] == [("change", key)] * ("pull_request" not in payload["issue"])
+        if delivery.event == "issue_comment":  # as a poll would list it
+            (said,) = it._signals().of_comments([IssueComment.model_validate(payload["comment"])])
+            kinds.append(said.kind)
+            assert (said.key, said.text, said.actor.name) == (key, payload["comment"]["body"], "Codertocat")
+            assert said.trusted
+    assert (kinds.count("change"), kinds.count("comment")) == (34, 9)
 
 
 def test_each_published_example_that_may_change_a_pull_request_concerns_its_own_repository_alone(github):

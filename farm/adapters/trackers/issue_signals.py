@@ -41,9 +41,7 @@ class _Issue(Record):
 
 
 class _Payload(Record):
-    action: str
     issue: _Issue
-    comment: IssueComment | None = None
 
 
 COMMENTS = TypeAdapter(list[IssueComment])
@@ -73,12 +71,11 @@ class IssueSignals:
         self._repo, self._is_trusted = repo, is_trusted
 
     def of_delivery(self, delivery: Delivery) -> list[Signal]:
+        """A comment is left to the poll that this brings on: the body may be of another server's `owner/name`."""
         try:
             it = _Payload.model_validate(delivery.payload)
         except ValidationError:
             return []
-        if it.comment:
-            return [] if it.action == "deleted" else self.of_comments([it.comment])
         key, at = f"{self._repo}-{it.issue.number}", milliseconds(it.issue.updated_at)
         return [Signal(kind="change", id=delivery.id, key=key, at=at, trusted=True)]
 
