@@ -1,6 +1,7 @@
 """Merging a flow's `defaults` into its steps."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from farm.flows.mentions import Mentions, Use
 from farm.flows.shapes import Entry
@@ -52,9 +53,33 @@ def apply_defaults(step: Entry, defaults: Entry, mentions: Mentions) -> None:
             step.nodes[key] = defaults.nodes[key]
             if key in defaults:
                 step[key] = defaults[key]
+    if "protect" in own and step.get("protect") and defaults.get("protect"):
+        _add_default_protect(step, defaults, mentions)
+    if (
+        "permissions" in own
+        and "permissions" in step.keys() & defaults.keys()
+        and _suits(step, "permissions", defaults)
+    ):
+        _keep_default_permissions(step, defaults, mentions)
     if "env" in keys and "env" in defaults:
         step.nodes.setdefault("env", defaults.nodes["env"])
         step["env"] = _merged_env(step, defaults["env"], mentions)
+
+
+def _add_default_protect(step: Entry, defaults: Entry, mentions: Mentions) -> None:
+    taken = [it for it in defaults.each("protect") if not _names(step, mentions.of_text("protect", it[1]))]
+    if taken:
+        globs, nodes = zip(*taken, *step.each("protect"), strict=True)
+        step["protect"], step.nodes["protect"] = list(globs), replace(step.nodes["protect"], value=list(nodes))
+
+
+def _keep_default_permissions(step: Entry, defaults: Entry, mentions: Mentions) -> None:
+    """A map that says nothing of files, such as one with only `networkAllowlist`, lifts no limit on them."""
+    own, default = step["permissions"], defaults["permissions"]
+    if set(own.nodes) == {"networkAllowlist"} and not _names(step, mentions.of_key(defaults, "permissions")):
+        step["permissions"] = merged = Entry(own.node)
+        merged.update(default | own)
+        merged.nodes = default.nodes | own.nodes
 
 
 def _merged_env(step: Entry, default: Entry, mentions: Mentions) -> Entry:
