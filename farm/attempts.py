@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from farm.flows.model import Form, Snapshot, Step
+from farm.flows.model import Form, Shell, Snapshot, Step
 from farm.records import Record
 
 # The last two judge nothing, and so use no iteration.
@@ -111,6 +111,7 @@ class Files(Record):
     origin: Snapshot | None = None  # what a writer's first attempt started from: its change is all since then
     place: str | None = None  # names the directory in place of the run's id, where several runs share one
     setup: str | None = None
+    setup_shell: Shell = "sh"
     past_setup: bool = False  # steps have worked on what `setup` wrote, so it may not write over the snapshot again
     keep: tuple[str, ...] = ()  # the globs of all the flow's steps, so that what one keeps, the next does not drop
     merge: Merge | None = None  # if set, the attempt only merges this into `snapshot`, and runs nothing

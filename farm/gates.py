@@ -1,8 +1,8 @@
 """The gates: each judges what an attempt produced, and says why if it is not good enough."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Protocol, assert_never
+from typing import assert_never
 
 from pydantic import JsonValue
 
@@ -35,12 +35,12 @@ class Evidence:
     made: Collection[str] = ()  # of the paths that gates name, those that the step has written
 
 
-class Examiner(Protocol):
+@dataclass(frozen=True)
+class Examiner:
     """The checks that need a process. Each returns what is wrong, or None."""
 
-    def run_gate_command(self, command: str, text: str, output: JsonValue) -> str | None: ...
-
-    def check_schema(self, schema: Schema, value: JsonValue) -> str | None: ...
+    run_gate_command: Callable[[str, str, JsonValue], str | None]  # the command, the text and the output
+    check_schema: Callable[[Schema, JsonValue], str | None]
 
 
 def objection(gate: Gate, evidence: Evidence, examiner: Examiner) -> str | None:

@@ -1,7 +1,7 @@
 """Which releases can work together. Upgrades go coordinator first, so it serves the one before it too."""
 
 # Raise it when a worker or client of the last release would misread what the coordinator now sends, or the reverse.
-PROTOCOL = 1
+PROTOCOL = 2
 OLDEST_SERVED = 1
 
 HEADER = "Farm-Protocol"

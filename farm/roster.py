@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-from farm.flows.model import AnyStep
+from farm.flows.model import AnyStep, ModelStep, Shell
 from farm.protocol import PROTOCOL
 from farm.records import Record
+from farm.wording import some_of
 
 
 @dataclass(frozen=True)
@@ -21,31 +22,43 @@ class Needs:
     clis: frozenset[str] = frozenset()
     store: bool = False  # a way to the snapshots
     secrets: frozenset[str] = frozenset()
+    protocol: int = PROTOCOL  # a worker with an earlier one would give the step another meaning
 
     @classmethod
-    def of(cls, steps: Iterable[AnyStep], secrets: Iterable[str] = ()) -> "Needs":
+    def of(cls, steps: Iterable[AnyStep], secrets: Iterable[str], setup_shell: Shell) -> "Needs":
         steps = tuple(steps)
         return cls(
             frozenset(label for step in steps for label in step.labels),
             frozenset(cli for step in steps for cli in step.clis),
             any(step.checkout != "none" for step in steps),
             frozenset(secrets),
+            2 if setup_shell == "bash" or any(map(_is_new_in_protocol_2, steps)) else 1,
         )
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Needs":
-        labels, clis, store, secrets, *_ = json.loads(text)
-        return cls(frozenset(labels), frozenset(clis), store, frozenset(secrets))
+        labels, clis, store, secrets, *later = json.loads(text)
+        return cls(frozenset(labels), frozenset(clis), store, frozenset(secrets), later[0] if later else 1)
 
     def to_json(self) -> str:
-        return json.dumps([sorted(self.labels), sorted(self.clis), self.store, sorted(self.secrets)])
+        """A worker of protocol 1 names a queue by the first four alone, and so finds none that has a fifth."""
+        later = [self.protocol] if self.protocol > 1 else []
+        return json.dumps([sorted(self.labels), sorted(self.clis), self.store, sorted(self.secrets), *later])
 
     @cached_property
     def queue(self) -> str:
         """Every worker that meets these needs consumes this queue."""
-        if self == Needs():
-            return "farm.any"
+        if self == Needs(protocol=self.protocol):
+            return f"farm.any.{self.protocol}" if self.protocol > 1 else "farm.any"
         return f"farm.needs.{hashlib.sha256(self.to_json().encode()).hexdigest()[:16]}"
+
+
+def _is_new_in_protocol_2(step: AnyStep) -> bool:
+    """Scripts stop at a failure, and models that only judge or answer take no settings from the checkout."""
+    only_reads = isinstance(step, ModelStep) and (
+        step.type == "llm" or step.checkout == "read" or step.may_change == ()
+    )
+    return step.shell == "bash" or only_reads or any(gate.type == "review" for gate in step.gates)
 
 
 def queue_of_worker(worker_id: str) -> str:
@@ -82,7 +95,8 @@ class Worker(Record):
     def meets(self, needs: Needs) -> bool:
         has_store = self.checkouts is not None
         equipped = needs.clis.issubset(self.clis) and needs.secrets.issubset(self.secrets)
-        return needs.labels.issubset(self.labels) and equipped and has_store >= needs.store
+        is_recent = self.protocol >= needs.protocol
+        return needs.labels.issubset(self.labels) and equipped and has_store >= needs.store and is_recent
 
 
 @dataclass(frozen=True)
@@ -129,6 +143,8 @@ class Roster:
             return f"no live worker has {_spell(Needs(labels, clis, secrets=secrets))}"
         if not workers:
             return "no worker is serving yet; `farm worker` starts one"
+        if old := [worker.name for worker in workers if worker.meets(replace(needs, protocol=worker.protocol))]:
+            return f"the workers that could take it are of an earlier release; upgrade farm on {some_of(old, 3)}"
         if needs.store and all(worker.checkouts is None for worker in workers):
             return "no live worker can fetch the run's files; start one with FARM_URL and FARM_TOKEN set"
         return f"no single live worker has {_spell(needs)}"

@@ -28,9 +28,7 @@ def check_workers(workers: Mapping[str, Worker]) -> Iterator[Finding]:
         if objection := protocol.objection(worker.protocol, "worker"):
             yield broken("workers", f"{who} is refused", objection)
         elif worker.protocol < protocol.PROTOCOL:
-            yield warning(
-                "workers", f"{who} is of an earlier release", "upgrade it before the coordinator's next upgrade"
-            )
+            yield warning("workers", f"{who} is of an earlier release, and gets only some steps", "upgrade farm there")
         if worker.state in ("silent", "connecting"):
             yield warning("workers", f"{who} is {worker.state}", "see its log, and whether it can reach Redis")
         elif worker.checkouts is None:

@@ -1,6 +1,6 @@
 """Adds steps to a run: a flow's, or the items of a `forEach`. Each is blocked until its group lets it go."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pydantic import JsonValue
 from pydantic_core import to_json
@@ -17,7 +17,7 @@ from farm.roster import Needs
 def add_steps(run: RunState, scope: Scope, parent: StepState | None, at: int) -> Group:
     first, distinct = len(run.steps), {needs: needs for needs in run.needs}
     for definition in scope.flow.steps:
-        needs = Needs() if run.start.attachment else Needs.of([definition], scope.flow.secrets)
+        needs = needs_of(run, [definition], scope.flow.secrets)
         step = _add(run, scope.prefix + definition.id, definition, scope, parent, distinct.get(needs, needs), at)
         has_templates = scope.flow.form == "farm" and bool(expressions_of(definition))
         step.plain = not (has_templates or definition.when or definition.for_each)
@@ -30,6 +30,11 @@ def add_steps(run: RunState, scope: Scope, parent: StepState | None, at: int) ->
     for index, waiting in dependents.items():
         run.steps[index].dependents = tuple(waiting)
     return Group(range(first, len(run.steps)), len(run.steps) - first)
+
+
+def needs_of(run: RunState, steps: Iterable[AnyStep], secrets: Iterable[str]) -> Needs:
+    needs = Needs.of(steps, secrets, run.start.flow.shell)
+    return Needs(protocol=needs.protocol) if run.start.attachment else needs
 
 
 def add_items(run: RunState, whole: StepState, items: Sequence[Item], at: int) -> Group:

@@ -74,6 +74,7 @@ def _files(run: RunState, step: StepState) -> Files | None:
         place=run.start.visit.walk if run.start.visit else None,
         origin=run.origin_of(step),
         setup=run.start.flow.setup,
+        setup_shell=run.start.flow.shell,
         past_setup=run.start.flow.setup is not None and (snapshot != run.start.snapshot or worked_on_before),
         keep=tuple(run.keep),
         merge=Merge(base=step.before, theirs=step.after) if step.merging and step.after else None,

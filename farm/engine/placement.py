@@ -20,7 +20,10 @@ class Route:
 def route_of(run: RunState, step: StepState, roster: Roster) -> Route | None:
     """None while no live worker can take the step."""
     if run.start.attachment:
-        queue, workers = queue_of_attached_run(run.id), roster.attached_to(run.id)
+        queue, workers = (
+            queue_of_attached_run(run.id),
+            [it for it in roster.attached_to(run.id) if it.meets(step.needs)],
+        )
     elif not step.takes_turn:
         queue, workers = step.needs.queue, roster.able(step.needs)
     elif run.checkout and (home := roster.serving(run.checkout.worker_id)) and home.meets(step.needs):
@@ -34,6 +37,8 @@ def explain_no_route(run: RunState, step: StepState, roster: Roster) -> str | No
     """None if a worker could take the step, once the checkout has come to it."""
     if roster.unreachable:
         return "the coordinator cannot reach Redis, and so no worker"
+    if run.start.attachment and roster.attached_to(run.id):
+        return f"the command that runs it is of an earlier release; end that, upgrade farm, and `farm resume {run.id}`"
     if run.start.attachment:
         return explain_detached(run)
     return None if roster.able(step.needs) else roster.explain_lack(step.needs)

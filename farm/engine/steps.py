@@ -19,7 +19,7 @@ Phase = (
 Fate = Literal["halted", "stopped"]  # nothing new of it starts; or what runs is ended too
 ENDINGS = frozenset(get_args(Ending))
 
-_TO_MERGE = Needs(store=True)
+_TO_MERGE = Needs(store=True, protocol=1)
 
 
 @dataclass(slots=True)

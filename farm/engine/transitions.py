@@ -12,22 +12,21 @@ from farm.engine import entries, recovery
 from farm.engine.cascade import Cascade
 from farm.engine.entries import Entry
 from farm.engine.lines import enter, start_clock
-from farm.engine.members import add_items, add_steps, note_values, scope_of_child
+from farm.engine.members import add_items, add_steps, needs_of, note_values, scope_of_child
 from farm.engine.state import RunState
 from farm.engine.steps import AttemptState, Scope, StepState
 from farm.flows.model import ApprovalStep, CommandStep, ModelStep
 from farm.flows.params import with_defaults
-from farm.roster import Needs
 
 
 def begin(id: str, start: entries.RunStarted) -> RunState:
     run, flow = RunState(id, start, snapshot=start.resumes_from or start.snapshot), start.flow
     everything = list(flow.walk())
     work = [(holder, step) for holder, step in everything if isinstance(step, CommandStep | ModelStep)]
-    run.needs = frozenset([Needs()] if start.attachment else (Needs.of([step], it.secrets) for it, step in work))
+    run.needs = frozenset(needs_of(run, [step], it.secrets) for it, step in work)
     in_checkout = [(holder, step) for holder, step in work if step.checkout in ("shared", "read")]
     secrets = {name for holder, _ in in_checkout for name in holder.secrets}
-    run.checkout_needs = replace(Needs.of((step for _, step in in_checkout), secrets), store=True)
+    run.checkout_needs = replace(needs_of(run, (step for _, step in in_checkout), secrets), store=True)
     run.secrets = tuple(dict.fromkeys(name for holder, _ in everything for name in holder.secrets))
     run.has_budgets = any(holder.budget or step.budget for holder, step in everything)
     run.has_slot = start.slot is None

@@ -13,12 +13,12 @@ from farm.flows.values import (
     ARGUMENTS,
     BODY,
     CLI,
-    COMMAND,
     COUNT,
     MODEL,
     NAME,
     VALUE_PATH,
     RelativePath,
+    Script,
     Text,
     choice,
     exactly,
@@ -96,7 +96,9 @@ _GATES = dict(
         _gate(
             "subprocess_gate",
             "A command exits with 0.",
-            command=Key(COMMAND, "Shell text; the output is in $INPUT.", required=True, code="gate_command_missing"),
+            command=Key(
+                Script(is_gate=True), "A script; the output is in $INPUT.", required=True, code="gate_command_missing"
+            ),
             from_output=_AT,
         ),
         _gate(

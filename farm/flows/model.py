@@ -17,6 +17,7 @@ Name = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 Schema = dict[str, JsonValue] | bool
 ValuePath = tuple[str | int, ...]
 Form = Literal["farm", "relayflows"]
+Shell = Literal["sh", "bash"]  # `/bin/sh -c` and no more; or bash that stops at a failure, or the script's `#!` line
 Checkout = Literal["shared", "read", "own", "none"]
 Recovery = Literal["reset", "inspect", "manual"]
 Snapshot = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]  # the id of a commit in the snapshot store
@@ -149,6 +150,7 @@ class _Step(Record):
     timeout_ms: int | None = Field(default=None, ge=1)
     cwd: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
+    shell: Shell = "sh"  # of its command and its gates'. All the steps of one file have the same.
     labels: tuple[str, ...] = ()
     checkout: Checkout = "shared"
     keep: tuple[str, ...] = ()
@@ -255,6 +257,11 @@ class Flow(Record):
             yield self, step
             if isinstance(step, FlowStep):
                 yield from step.flow.walk()
+
+    @property
+    def shell(self) -> Shell:
+        """Of its `setup`."""
+        return self.steps[0].shell
 
     @property
     def pull_request_step(self) -> PullRequestStep | None:

@@ -11,12 +11,14 @@ from farm.flows.defaults import checkout_of
 from farm.flows.draft import Draft
 from farm.flows.graph import dependencies_of
 from farm.flows.problems import Report, Severity, quoted
+from farm.flows.scripts import interpreter_of
 from farm.flows.shapes import Entry
 from farm.flows.templates import OPENING
 
 _SHELL_WORDS = frozenset(
     """! { ( . : [ alias break case cd command continue echo eval exec exit export false for getopts hash if kill local
     printf pwd read readonly return set shift test times trap true type ulimit umask unalias unset until wait while
+    [[ builtin declare function let mapfile popd pushd readarray select shopt source time typeset
     """.split()  # noqa: SIM905
 )
 # Atomic groups, since possessive quantifiers misread before Python 3.11.5.
@@ -80,7 +82,8 @@ def check_programs(family: list[Draft], report: Report, severity: Severity) -> N
                 check(step, draft, above.of(step, draft), own)
 
     def check(step: Entry, draft: Draft, start: _Start, severity: Severity) -> None:
-        place, word = step.nodes["command"], first_word(step["command"])
+        interpreter = interpreter_of(step["command"]) if draft.form == "farm" else []
+        place, word = step.nodes["command"], interpreter[0] if interpreter else first_word(step["command"])
         if word is None or not (start.cwd_is_known if "/" in word else start.search_path_is_known):
             report.add("note", place, "only the shell can tell which program this starts", "command_unprovable")
         elif "/" in word and (cause := _why_not_executable(word, step, start.cwd)):

@@ -13,6 +13,7 @@ from farm.flows.model import Flow, Form
 from farm.flows.project import Choice, Choices
 from farm.flows.shapes import Entry
 from farm.flows.step_format import TEXT_KEYS
+from farm.flows.templates import OPENING
 
 _FARM_TIMEOUT_MS = 3_600_000
 _RELAYFLOWS_COMMAND_TIMEOUT_MS = 30_000
@@ -30,18 +31,25 @@ def resolve_steps(
     """The fields of each step."""
 
     @cache
-    def child(draft: Draft, inherited: tuple[str, ...]) -> Flow:
+    def child(draft: Draft, inherited: tuple[str, ...], protected: tuple[str, ...]) -> Flow:
         secrets = _secrets(draft, inherited)
-        return _flow(draft, secrets, steps_of(draft, secrets), {})
+        return _flow(draft, secrets, steps_of(draft, secrets, protected), {})
 
-    def steps_of(draft: Draft, secrets: tuple[str, ...]) -> list[dict[str, Any]]:
+    def steps_of(draft: Draft, secrets: tuple[str, ...], protected: tuple[str, ...]) -> list[dict[str, Any]]:
+        """`protected` is the default `protect` of the flows above. An expression in one has no value in a child."""
+        own = _globs(draft.top["defaults"], "protect") if "defaults" in draft.top else ()
+        for_children = (*protected, *(glob for glob in own if OPENING not in glob))
         return [
-            _step(step, draft.form, choices[draft], is_wrapper)
-            | ({"flow": child(step["child"], secrets), "params": step["given"]} if "child" in step else {})
+            _step(step, draft.form, choices[draft], is_wrapper, protected)
+            | (
+                {"flow": child(step["child"], secrets, for_children), "params": step["given"]}
+                if "child" in step
+                else {}
+            )
             for step in draft.steps
         ]
 
-    return steps_of(root, _secrets(root, ()))
+    return steps_of(root, _secrets(root, ()), ())
 
 
 def _secrets(draft: Draft, inherited: tuple[str, ...]) -> tuple[str, ...]:
@@ -70,7 +78,9 @@ def _of_the_run(draft: Draft) -> dict[str, Any]:
     return {"setup": draft.top.get("setup"), "concurrency": draft.top.get("concurrency"), "triggers": triggers}
 
 
-def _step(step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str], bool]) -> dict[str, Any]:
+def _step(
+    step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str], bool], protected: tuple[str, ...]
+) -> dict[str, Any]:
     fields = {
         "id": step["id"],
         "type": step["type"],
@@ -84,6 +94,7 @@ def _step(step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str],
         "timeout_ms": _timeout_ms(step, form),
         "cwd": step.get("cwd") or None,
         "env": step.get("env", {}),
+        "shell": "bash" if form == "farm" else "sh",
         "labels": tuple(dict.fromkeys(step.get("labels", ()))),
         "checkout": checkout_of(step),
         "keep": _globs(step, "keep"),
@@ -105,6 +116,7 @@ def _step(step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str],
     if step["type"] == "deterministic":
         return fields | {"command": text, "on_non_zero": step.get("onNonZero", "fail")}
     choice = choices[step["id"], None]
+    inherits = step["type"] == "agent" and checkout_of(step) != "none" and step.get("protect") != []
     return fields | {
         "prompt": text,
         "cli": choice.cli,
@@ -112,7 +124,7 @@ def _step(step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str],
         "args": choice.args,
         # A wrapper may rightly be silent until it replies.
         "idle_ms": step.get("idleTimeout", None if is_wrapper(choice.cli) else IDLE_MS),
-        "protect": _globs(step, "protect"),
+        "protect": tuple(dict.fromkeys((*(protected if inherits else ()), *_globs(step, "protect")))),
         "may_change": _may_change(step["permissions"]) if "permissions" in step else None,
         "recovery": step.get("recoveryMode"),
         "surfaces": _surfaces(step.get("surfaces", {})),

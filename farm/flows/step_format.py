@@ -143,7 +143,9 @@ OPTIONAL_KEYS: dict[str, Mapping[str, Key]] = {
         ),
         "surfaces": Key(_SURFACES, "What the step works on. Steps that declare the same surface never overlap."),
         "permissions": Key(_PERMISSIONS, "What the agent may change."),
-        "protect": Key(ListOf(Glob()), "Globs of files that the agent must leave as they were."),
+        "protect": Key(
+            ListOf(Glob()), "Globs of files that the agent must leave as they were, besides the default ones."
+        ),
     },
     "approval": _ORDER_KEYS | _time_limit("How long to wait for the answer"),
     "pullRequest": {name: key for name, key in _ORDER_KEYS.items() if name not in _FANNING_OUT}
@@ -161,7 +163,7 @@ _ALL_OPTIONAL_KEYS = {
     name: _SHARED_KEYS.get(name, key) for keys in OPTIONAL_KEYS.values() for name, key in keys.items()
 }
 _TEXTS = {
-    "command": Key(values.COMMAND, "Shell text, run by /bin/sh."),
+    "command": Key(values.COMMAND, "A script, which stops at its first failure. A #! line chooses another language."),
     "instruction": Key(BODY, "The task for an agent, which has tools and may edit files."),
     "prompt": Key(BODY, "The question for a model that only answers."),
     "approval": Key(BODY, "A question that a person answers with farm approve or farm reject."),

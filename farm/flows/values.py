@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from farm import limits
 from farm.flows.document import Node
 from farm.flows.problems import either, quoted
+from farm.flows.scripts import Unreadable, hidden_failure, interpreter_of, needs_checks, statements_of
 from farm.flows.shapes import Entry, Invalid, Json, ListOf, MapOf, Reading, Scalar, Writing
 from farm.flows.spelling import Speller
 from farm.flows.template_format import Masked, Templates, judge_templates
@@ -19,6 +21,8 @@ SAFE_INTEGER = 2**53 - 1
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
 _DURATION = f"^(?:{_DURATION_PART} ?)+$"
+# Not `$5`, nor a hash such as `$2b$12$Abc`, nor jq's `$name`.
+_LOOKS_EXPANDED = re.compile(r"(?<![\w$])\$[A-Z_][A-Z0-9_]*\b|\$\{[A-Za-z_]\w*[:}-]|\$\([a-z]|(?:^|(?<=[:=]))~/")
 _VARIABLE = "^[A-Za-z_][A-Za-z0-9_]*$"
 
 
@@ -200,7 +204,13 @@ class _TypedText:
         if node.value is None:
             raise Invalid(f'has no value; put it in quotes: "{node.text}"')
         typed = replace(node, value=node.text) if node.text else node
-        return Text(empty=True, templates="filled").read(typed, name, reading)
+        text = Text(empty=True, templates="filled").read(typed, name, reading)
+        if found := _LOOKS_EXPANDED.search(Masked(text, reading).text if "$" in text else text):
+            remedy = 'write the value out, or set it in the command, as in export PATH="tools:$PATH"'
+            if reading.dialect.form == "farm":
+                remedy += f". For the characters themselves, write ${{{{ '{found[0][0]}' }}}}{found[0][1:]}"
+            raise Invalid(f"holds {quoted(found[0])}, which no shell expands here; {remedy}")
+        return text
 
     def schema(self, writing: Writing) -> Json:
         return {"type": ["string", "number", "boolean"]}
@@ -225,6 +235,33 @@ class _Environment(MapOf):
                 message = f"{quoted(variable)} takes {size:,} bytes, more than the limit of {limits.ARGUMENT_BYTES:,}"
                 reading.error(variables.nodes[variable], f"{message} for one variable; keep the value in a file")
         return variables
+
+
+@dataclass(frozen=True)
+class Script:
+    is_gate: bool = False
+
+    def read(self, node: Node, name: str, reading: Reading) -> str:
+        script = Text(templates="shell").read(node, name, reading)
+        interpreter, is_farm = interpreter_of(script), reading.dialect.form == "farm"
+        if is_farm and not interpreter:
+            try:
+                list(statements_of(script.encode()) if needs_checks(script) else ())
+            except Unreadable as cause:
+                raise Invalid(str(cause)) from None
+            return script
+        if interpreter and not is_farm and interpreter != ["/bin/sh"]:
+            message = f'the "#!" line of {name} has no effect: a Relayflows file runs every script with /bin/sh'
+            reading.report.warn(node, message, "no_effect")
+        with suppress(Unreadable):
+            if self.is_gate and (how := hidden_failure(script, interpreter if is_farm else ["sh"])):
+                remedy = 'remove its "#!" line' if is_farm else 'remove "version", for farm\'s own form'
+                message = f"this gate can pass though a part of it fails: {how}"
+                reading.report.warn(node, f'{message}; join the parts with "&&", or {remedy}', "gate_hides_failure")
+        return script
+
+    def schema(self, writing: Writing) -> Json:
+        return Text().schema(writing)
 
 
 def json_value(node: Node, reading: Reading) -> Any:
@@ -268,7 +305,7 @@ TRIMMED_NAME = replace(NAME, trimmed=True, templates="fixed")
 CLI = replace(TRIMMED_NAME, check=_check_cli)
 MODEL = replace(TRIMMED_NAME, check=_check_model)
 BODY = Text(templates="filled")
-COMMAND = Text(templates="shell")
+COMMAND = Script()
 SURFACE = Text(trimmed=True, check=_check_surface, templates="fixed")
 BOOLEAN = Scalar({"type": "boolean"}, _boolean)
 COUNT = whole_number(0)

@@ -11,9 +11,9 @@ from pydantic import JsonValue
 from farm import limits
 from farm.attempts import Order, Outcome, Verdict, Work
 from farm.flows.model import ArtifactExists, CommandStep, ExitCode, ModelStep, Review, StepsGreen, SubprocessGate
-from farm.gates import Evidence, objection
+from farm.gates import Evidence, Examiner, objection
 from farm.steps.artifacts import Baseline
-from farm.steps.commands import run_command
+from farm.steps.commands import run_command, run_gate_command
 from farm.steps.environment import Inheritance
 from farm.steps.failures import Failure, Interrupted, LaunchFailure, RateLimited
 from farm.steps.guardian import Watch
@@ -120,7 +120,7 @@ def _judge(evidence: Evidence, bench: Workbench, oversight: Oversight) -> None:
         if isinstance(gate, Review):
             _have_reviewed(gate, evidence, bench, oversight)
             continue
-        complaint = objection(gate, evidence, bench)
+        complaint = objection(gate, evidence, Examiner(partial(run_gate_command, bench), bench.check_schema))
         verdicts.append(_verdict(bench, gate.type, complaint))
         if complaint:
             cause = f"gate {gate.type} failed: {verdicts[-1].detail}"

@@ -8,6 +8,7 @@ from farm.attempts import Order
 from farm.steps.environment import Environment, Inheritance
 from farm.steps.failures import Failure, LaunchFailure
 from farm.steps.guardian import Watch
+from farm.steps.scripts import run_script
 from farm.steps.streams import Capture
 from farm.steps.workbench import Workbench
 
@@ -16,6 +17,7 @@ def run_setup(
     command: str, order: Order, *, watch: Watch, directory: Path, inheritance: Inheritance, log: Callable[[str], None]
 ) -> None:
     """It serves every step of the run, so it gets nothing of the one that happens to come first."""
+    assert order.files
     bench = Workbench(order, watch, log)
     bench.directory = directory
     bench.environment = Environment(inheritance, {"PWD": str(directory), "FARM_RUN_ID": order.run}, (), order.secrets)
@@ -23,9 +25,9 @@ def run_setup(
     capture = Capture(bench.log, bench.secrets)
     bench.note("[farm] Running setup.")
     try:
-        ending = bench.run_shell(command, {}, limits.SETUP_SECONDS, capture)
+        result = run_script(bench, command, order.files.setup_shell, {}, limits.SETUP_SECONDS, capture)
     except LaunchFailure as failure:
         raise Failure(f"setup {failure}") from None
-    if ending.code or ending.timed_out:
-        raise Failure(f"setup {ending.describe(limits.SETUP_SECONDS)}", excerpt=bench.secrets.clean(capture.excerpt()))
+    if result.ending.code or result.ending.timed_out:
+        raise Failure(f"setup {result.description}", excerpt=bench.secrets.clean(capture.excerpt()))
     bench.note("[farm] Setup is done.")

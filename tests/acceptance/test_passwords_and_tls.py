@@ -58,7 +58,7 @@ def test_every_process_works_over_tls_with_an_awkward_password_and_none_shows_it
         (worker,) = wait_for(inspected, "Flower to inspect the worker")
         paths = ("/workers", f"/worker/{worker}", "/broker", "/tasks", "/api/workers", "/api/queues/length")
         pages = {path: flower.get(path).raise_for_status().text for path in paths}
-    assert "farm.any" in pages["/api/queues/length"]
+    assert "farm.any.2" in pages["/api/queues/length"]
     logs = {name: secured.log_of(name) for name in ("coordinator", "w1", "flower")}
     told = {"run": here.stdout + here.stderr, "journal": str(secured.remote.journal(submitted.id))}
     assert [name for name, text in (pages | logs | told).items() if "Zq" in text] == []

@@ -4,6 +4,7 @@ import psutil
 import psycopg
 import pytest
 
+from farm.roster import Needs
 from tests.support.cluster import answers, is_alive, reasons, reserve_port
 from tests.support.waiting import wait_for
 
@@ -89,7 +90,7 @@ def test_losing_the_started_reports_starts_no_step_a_second_time(cluster):
     cluster.submit([cluster.held("blocker") | {"id": id} for id in IDS])
     cluster.started("blocker", times=3)
     run = cluster.submit([cluster.held(id) for id in IDS])
-    wait_for(lambda: cluster.redis.llen("farm.any") == len(IDS), "the messages")
+    wait_for(lambda: cluster.redis.llen(Needs().queue) == len(IDS), "the messages")
     cluster.kill_coordinator()
     cluster.release("blocker")
     for id in IDS:
@@ -110,7 +111,7 @@ def test_a_redis_restored_from_an_old_dump_repeats_no_finished_step(cluster):
     blocker = cluster.submit([cluster.held("blocker")])
     cluster.started("blocker")
     run = cluster.submit([cluster.marking(id) for id in IDS])
-    wait_for(lambda: cluster.redis.llen("farm.any") == len(IDS), "the messages")
+    wait_for(lambda: cluster.redis.llen(Needs().queue) == len(IDS), "the messages")
     cluster.redis.save()
     cluster.release("blocker")
     assert {cluster.wait(blocker).status, cluster.wait(run).status} == {"succeeded"}
@@ -118,7 +119,7 @@ def test_a_redis_restored_from_an_old_dump_repeats_no_finished_step(cluster):
     with cluster.frozen(cluster.workers["w1"]):
         cluster.restart_redis()
         assert len(cluster.redis.keys("farm:grant:*")) == len(IDS), "the used grants should have come back"
-    wait_for(lambda: not cluster.redis.llen("farm.any"), "the old messages to be consumed")
+    wait_for(lambda: not cluster.redis.llen(Needs().queue), "the old messages to be consumed")
 
     assert cluster.finish([cluster.marking("later")]).status == "succeeded"
     assert [len(cluster.marks(id)) for id in IDS] == [1] * 3
@@ -130,7 +131,7 @@ def test_queued_work_that_redis_forgets_is_sent_again_and_runs_once(cluster):
     cluster.submit([cluster.held("blocker")])
     cluster.started("blocker")
     run = cluster.submit([cluster.marking(id) for id in IDS])
-    wait_for(lambda: cluster.redis.llen("farm.any") == len(IDS), "the messages")
+    wait_for(lambda: cluster.redis.llen(Needs().queue) == len(IDS), "the messages")
 
     cluster.redis.flushall()
     cluster.release("blocker")

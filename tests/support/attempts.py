@@ -19,11 +19,11 @@ HANDSHAKE = "echo relayflows-agent-cli-v1; cat > request.json; echo relayflows-a
 
 
 def command(text, **keys):
-    return CommandStep(id="step", command=text, **keys)
+    return CommandStep(id="step", command=text, **{"shell": "bash"} | keys)
 
 
 def agent(cli, prompt="Do the work.", type="agent", **keys):
-    return ModelStep(id="step", type=type, cli=str(cli), prompt=prompt, **keys)
+    return ModelStep(id="step", type=type, cli=str(cli), prompt=prompt, **{"shell": "bash"} | keys)
 
 
 def llm(cli, prompt="Answer.", **keys):

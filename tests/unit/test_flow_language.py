@@ -46,7 +46,7 @@ def test_every_key_reaches_the_model_and_fits_the_editors_schema(tmp_path):
     fix, ask, tidy = flow.steps
     assert (fix.for_each, fix.max_parallel, fix.allow_failure, fix.always) == ("params.files", 2, True, False)
     question = "Ship ${{ size(steps.fix.output) }}?"
-    assert ask == ApprovalStep(id="ask", question=question, when="event != null", mentions={"fix": True})
+    assert ask == ApprovalStep(id="ask", question=question, shell="bash", when="event != null", mentions={"fix": True})
     assert (tidy.always, tidy.mentions, tidy.dependencies) == (True, {"ask": False}, {"ask"})
     assert flow.concurrency == Concurrency(key="for-${{ params.who }}", limit=2)
     assert flow.triggers == (

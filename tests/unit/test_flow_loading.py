@@ -24,9 +24,9 @@ steps:
 def test_farms_form_infers_types_gives_an_hour_and_leaves_the_model_to_the_cli(tmp_path):
     flow = load(tmp_path, THREE_KINDS)
     assert (flow.name, flow.form, flow.budget) == ("flow", "farm", None)
-    asked = {"cli": "claude", "timeout_ms": HOUR, "idle_ms": HOUR // 3}
+    asked = {"cli": "claude", "shell": "bash", "timeout_ms": HOUR, "idle_ms": HOUR // 3}
     assert flow.steps == (
-        model.CommandStep(id="run", command="make", timeout_ms=HOUR),
+        model.CommandStep(id="run", command="make", shell="bash", timeout_ms=HOUR),
         model.ModelStep(id="ask", type="llm", prompt="Why", checkout="read", **asked),
         model.ModelStep(id="fix", type="agent", prompt="Mend it", **asked),
     )

@@ -1,0 +1,125 @@
+"""Runs the script of a command, a gate or `setup`, and says where it failed."""
+
+import os
+import re
+import shlex
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from farm import limits
+from farm.flows.model import Shell
+from farm.flows.scripts import Unreadable, interpreter_of
+from farm.steps.failures import LaunchFailure
+from farm.steps.guardian import Ending, Program
+from farm.steps.pipes import Listener
+from farm.steps.script_checks import BROKEN_PIPE, with_checks
+from farm.steps.workbench import Workbench
+
+_SHOWN_CHARACTERS = 120
+_NEEDS_BASH = re.compile(r"\[\[|PIPESTATUS")
+_PIPE = re.compile(r"(?<!\|)\|(?!\|)")
+_ABOUT_A_BROKEN_PIPE = (
+    "; that is a broken pipe: a command such as `head` or `grep -q` stopped reading before the one that feeds it had "
+    "ended. Send the output to a file first or, if cutting it short is fine, write `{ COMMAND || true; } | head`"
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    ending: Ending
+    description: str  # such as "exited with code 1 at line 2, `make test`"
+
+
+def run_script(
+    bench: Workbench, script: str, shell: Shell, variables: dict[str, str], time_limit: float, listener: Listener
+) -> Result:
+    env = bench.environment.for_commands | variables
+
+    def run(*argv: str) -> Ending:
+        return bench.run(Program(argv, env, bench.directory, time_limit), listener)
+
+    line = None
+    if shell == "sh":
+        ending = run("/bin/sh", "-c", _as_argument(bench, script))
+    elif interpreter := interpreter_of(script):
+        program = shutil.which(interpreter[0], path=env.get("PATH")) if "/" not in interpreter[0] else None
+        path = bench.watch.write_file(script[script.index("#!") :].encode())
+        ending = run(program or interpreter[0], *interpreter[1:], path)
+    elif not (bash := _bash()):
+        ending = run(*_without_bash(bench, _checked(script)))
+    else:
+        text, start = _checked(script), (bash, "--norc", "-Eeo", "pipefail", "-c")
+        if "$(" in text or "`" in text:
+            text = f"shopt -s inherit_errexit 2> /dev/null || :; {text}"
+        if "\n" not in script.strip():
+            ending = run(*start, _as_argument(bench, text), "bash")
+        else:
+            # Opened first, since the script could put something else in its place.
+            with Path(bench.watch.write_file(b"")).open("rb") as record:
+                ending = run(*start, _as_argument(bench, _trap(record.name) + text), "bash")
+                line = _failed_line(script, record.read(limits.KIB))
+    description = ending.describe(time_limit)
+    if line and ending.code > 0:
+        description += f" at line {line[0]}, {quoted_line(bench, line[1])}"
+    if ending.code == BROKEN_PIPE and shell != "sh" and _PIPE.search(script):
+        description += _ABOUT_A_BROKEN_PIPE
+    return Result(ending, description)
+
+
+def quoted_line(bench: Workbench, script: str) -> str:
+    """The start of a script, by which a person knows it."""
+    first, _, rest = bench.secrets.clean(script).strip().partition("\n")
+    return f"`{first[:_SHOWN_CHARACTERS]}{' ...' if rest or first[_SHOWN_CHARACTERS:] else ''}`"
+
+
+def _bash() -> str | None:
+    return _found_on(os.environ.get("PATH", os.defpath))
+
+
+@cache
+def _found_on(path: str) -> str | None:
+    """By the worker's `PATH`, and never in a folder that is relative to the checkout."""
+    return shutil.which("bash", path=os.pathsep.join(it for it in path.split(os.pathsep) if it.startswith("/")))
+
+
+def _checked(script: str) -> str:
+    try:
+        return with_checks(script)
+    except Unreadable as cause:
+        raise LaunchFailure(f"could not be started: the script {cause}", retryable=False) from None
+
+
+def _without_bash(bench: Workbench, script: str) -> tuple[str, ...]:
+    """A script that another shell could pass by mistake does not run. One with no `pipefail` refuses the option."""
+    if _NEEDS_BASH.search(script):
+        remedy = "install it, or begin the script with a line such as #!/bin/sh -e"
+        raise LaunchFailure(f"could not be started: this worker has no bash, which the script needs; {remedy}")
+    shell = ("/bin/sh", "-eo", "pipefail") if _PIPE.search(script) else ("/bin/sh", "-e")
+    bench.note(f"[farm] This worker has no bash, so the script runs under `{' '.join(shell)}`.")
+    return (*shell, "-c", _as_argument(bench, script))
+
+
+def _as_argument(bench: Workbench, script: str) -> str:
+    if len(data := script.encode()) < limits.ARGUMENT_BYTES:
+        return script
+    return f'eval "$(command -p cat {shlex.quote(bench.watch.write_file(data, ".sh"))})"'
+
+
+def _trap(path: str) -> str:
+    """Notes the line of the failure that ends the script. It stands on the first line, so the rest keep their numbers.
+
+    Releases of bash count from different numbers, so it notes that line's too. The last number is the outermost call's.
+    """
+    note = (
+        f'case $BASH_SUBSHELL$- in 0*e*) echo "$farm_line $LINENO ${{BASH_LINENO[*]-}}" >| {shlex.quote(path)};; esac'
+    )
+    return f"farm_line=$LINENO; trap {shlex.quote(note)} ERR; "
+
+
+def _failed_line(script: str, record: bytes) -> tuple[int, str] | None:
+    numbers, lines = [int(it) for it in re.findall(rb"[0-9]{1,9}", record)], script.split("\n")
+    if len(numbers) < 2 or not 0 <= (index := numbers[-1] - numbers[0]) < len(lines):
+        return None
+    return index + 1, lines[index]

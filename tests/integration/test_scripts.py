@@ -1,0 +1,126 @@
+"""A script stops at its first failure, whatever shell trap it holds, and a `#!` line chooses its language."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from farm.flows.model import SubprocessGate
+from tests.support import attempts
+from tests.support.attempts import command
+
+slot = attempts.slot
+
+BIG = "{ echo TODO; seq 300000; }"  # more than a pipe holds, so grep's early exit breaks it
+
+
+@pytest.mark.parametrize(
+    ("script", "line"),
+    [
+        ("false\necho checked", 1),
+        ("\n# a comment\ntrue\nfalse | cat\necho checked", 4),
+        ("! true\necho checked", 1),
+        ("! { true; true; }\necho checked", 1),
+        ("! cat <<END\ntext\nEND\necho checked", None),
+        ("for word in a b; do\n  ! [ $word = a ]\ndone", 2),
+        (f"! {BIG} | grep -q TODO", None),
+        (f"! {BIG} | grep -q TODO || exit 1\necho checked", None),
+        (f"if {BIG} | grep -q TODO; then exit 1; fi", None),
+        (f"{BIG} | grep -q TODO && exit 1\necho checked", None),
+        ("! { echo TODO; exit 4; } | grep TODO", None),
+        ("! false | grep -q TODO", None),
+        ("! no-such-program\necho checked", 1),
+        ("! grep -q TODO no-such-file", None),
+        ("{ echo passed; false; } | grep -q passed || exit 1", None),
+        ("false && true\necho checked", 1),
+        ("[ -e a ] && [ -e b ]\necho checked", 1),
+        ("[ -d . ] && false && true\necho checked", 1),
+        ("true && { false; true; }\necho checked", 1),
+        ("value=$(false; echo b)\necho checked", 1),
+        ("check() {\n  false\n  true\n}\ncheck\necho checked", 5),
+        ("printf '\\n\\n\\nfalse\\n' > more\n. ./more\necho checked", 2),
+        ("set +e\nfalse\nexit 1", None),
+        ("false\r\necho checked", 1),
+        pytest.param(f"# {'x' * 200_000}\nfalse\necho checked", 2, id="too long for an argument"),
+    ],
+)
+def test_no_failure_is_lost_and_its_line_is_named(slot, script, line):
+    outcome = slot.run(command(script))
+
+    assert (outcome.reason, "checked" in outcome.output["stdout_tail"]) == ("verification_failed", False)
+    if line:
+        assert f" at line {line}, `{script.split(chr(10))[line - 1].strip()}`" in outcome.error
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "! false",
+        "! seq 3 | grep -q TODO",
+        "! grep -r TODO /dev/null | grep -v vendor",
+        f"if ! {BIG} | grep -q TODO; then exit 1; fi",
+        f"{BIG} | grep -q TODO || exit 1",
+        'text=$(seq 300000); echo "$text" | grep -q 1; echo "$text" | head -1 > /dev/null',
+        "{ yes || true; } | head -1 > /dev/null",
+        "[ -f .env ] && . ./.env",
+        "[ -d absent ] && cd absent && false",
+        "command -v no-such-program && false",
+        "((0)) && false",
+        "for try in 1 2; do sh -c 'exit $(($0 != 2))' $try && break; done",
+        "false && true || true",
+        "false && true &",
+        "set +e; (exit 3) && true; [ $? = 3 ] || exit 1",
+        "if false && true; then exit 1; fi",
+        "[ \"$(cat <<END\n$((1 && 2)) ! a && b\nEND\n)\" = '1 ! a && b' ]",
+        "[ 'é && ! b' = \"é && ! b\" ] && true",
+    ],
+)
+def test_what_only_asks_a_question_is_no_failure(slot, script):
+    outcome = slot.run(command(f"{script}\necho checked"))
+
+    assert (outcome.error, outcome.output["stdout_tail"], outcome.output["stderr_tail"]) == (None, "checked\n", "")
+
+
+def test_a_gate_names_its_line_and_a_broken_pipe_is_explained(slot):
+    def error_of(script):
+        return slot.run(command("true", gates=[SubprocessGate(command=script)])).error
+
+    assert error_of("true\nfalse\necho checked").endswith("`true ...` exited with code 1 at line 2, `false`")
+    assert "code 141; that is a broken pipe" in error_of("yes | head -1")
+    assert error_of("false || exit 3\necho checked").endswith("exited with code 3")
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "printed"),
+    [
+        ("#!/bin/bash\nif [[ 3 -gt 0 ]]; then exit 1; fi", 1, ""),
+        ("#!/bin/sh\nfalse\necho goes on", 0, "goes on\n"),
+        ("\ufeff\n#! /bin/bash -eo pipefail\r\nfalse | cat\necho goes on", 1, ""),
+        (f"#!{sys.executable}\nprint('a && b')\nraise SystemExit(3)", 3, "a && b\n"),
+        ("#!/usr/bin/env cat\n! no shell", 0, "#!/usr/bin/env cat\n! no shell"),
+    ],
+)
+def test_the_first_line_chooses_the_language(slot, script, code, printed):
+    outcome = slot.run(command(script))
+
+    assert (outcome.exit_code, outcome.output["stdout_tail"]) == (code, printed)
+
+
+def test_a_missing_interpreter_is_named(slot):
+    assert "no-such-python: No such file" in slot.run(command("#!no-such-python\npass")).error
+
+
+def test_the_plain_shell_goes_on_as_upstreams_does(slot):
+    assert slot.run(command("#!/bin/false\nfalse | cat\nfalse\ntrue", shell="sh")).reason == "success"
+
+
+def test_without_bash_the_log_says_what_runs_and_no_failure_is_lost(slot, monkeypatch):
+    (slot.programs / "cat").symlink_to(shutil.which("cat"))
+    monkeypatch.setitem(os.environ, "PATH", str(slot.programs))
+
+    assert slot.run(command("true && true\necho fine")).output["stdout_tail"] == "fine\n"
+    assert "no bash, so the script runs under `/bin/sh -e`" in slot.log
+    for script in ("false\ntrue", "false && true\ntrue", "false | cat"):
+        assert slot.run(command(script)).reason == "verification_failed"
+    assert "no bash, which the script needs" in slot.run(command("if [[ 1 ]]; then exit 1; fi")).error
