@@ -38,6 +38,7 @@ def open(run: Run, step: Annotated[str, typer.Argument(metavar="STEP", help="An 
     from farm.adapters.agents.registry import adapter_for
     from farm.cli.attaching import this_host
     from farm.flows.problems import printable
+    from farm.steps.prompts import access_of
 
     remote = connect()
     report = remote.status(run)
@@ -59,7 +60,8 @@ def open(run: Run, step: Annotated[str, typer.Argument(metavar="STEP", help="An 
         else:
             directory = _copy(remote, report, defined)
         env = {**os.environ, "PWD": str(directory)}
-        more = [] if in_place else move(cli, program, conversation, directory, env)
+        began_here = in_place and (cli != "opencode" or access_of(defined) == "write")  # see its adapter's `_project`
+        more = [] if began_here else move(cli, program, conversation, directory, env)
         remote.close()
         os.chdir(directory)
         os.execve(program, [program, *arguments, *more], env)

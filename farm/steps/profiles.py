@@ -3,19 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from farm.adapters.agents import profiles
 from farm.adapters.agents.conversation import Request
 from farm.flows.model import ModelStep
 from farm.steps.failures import Failure
 from farm.steps.guardian import Program
+from farm.steps.isolation import isolated_variables
 from farm.steps.prompts import access_of
 from farm.steps.supervision import StepDialogue
 from farm.steps.workbench import Workbench
 
 _STARTUP_BYTES = 8192
-_UNREAD = "; a read-only step does not load the repository's own opencode settings"
+_UNREAD = "a read-only step takes no profile from the repository"
 
 
 class ProfileRefused(Failure):
@@ -41,8 +42,11 @@ class ProfiledDialogue(StepDialogue):
         # claude ignores a profile that it does not know, and only its list of them shows that.
         if (wanted := self._unconfirmed) and (known := self.conversation.profiles):
             self._unconfirmed = None
-            if wanted not in known:
-                self._note(f"{self.name} runs without the profile {wanted}: it has only {', '.join(known)}")
+            cause = f"it has only {', '.join(known)}"
+            if wanted not in known and _is_withheld(self._bench):
+                self._stop(ProfileRefused(cause))
+            elif wanted not in known:
+                self._note(f"{self.name} runs without the profile {wanted}: {cause}")
 
     def on_stderr(self, data: bytes) -> None:
         if self.profile and len(self._startup) < _STARTUP_BYTES and not self._verdict:
@@ -59,14 +63,28 @@ def as_its_profile(
     if profile == "default":
         bench.note(f"[farm] the profile is default, so {name} runs with its own settings")
     elif profile:
-        up_to_the_top = (it for it in (bench.directory, *bench.directory.parents) if it.is_relative_to(bench.top))
+        writes, env = access_of(step) == "write", bench.environment.for_cli[step.cli]
+        places = (_up_to_the_top(bench), env) if writes else ((), isolated_variables(step.cli, env, bench))
         try:
-            return converse(step, bench, profiles.arguments_for(step.cli, profile, up_to_the_top))
+            return converse(step, bench, profiles.arguments_for(step.cli, profile, *places))
         except (profiles.NoSuchProfile, ProfileRefused) as cause:
-            if profiles.must_exist(step.cli, profile):
-                unread = _UNREAD if name == "opencode" and access_of(step) != "write" else ""
-                remedy = "add it, or set the node's `agent` to default"
-                refusal = f"{name} cannot run as the profile {profile}: {cause}{unread} ({remedy})"
-                raise Failure(refusal, retryable=False) from None
+            if profiles.must_exist(step.cli, profile) or _is_withheld(bench):
+                add = "add it" if writes else f"{_UNREAD}, so add it to the worker's {profiles.USERS_FOLDERS[name]}"
+                remedy = f"{add}, or set the node's `agent` to default"
+                raise Failure(
+                    f"{name} cannot run as the profile {profile}: {cause} ({remedy})", retryable=False
+                ) from None
             bench.note(f"[farm] {name} runs without the profile {profile}: {cause}")
     return converse(step, bench, ())
+
+
+def _is_withheld(bench: Workbench) -> bool:
+    """Whether the checkout has the step's profile, which a step that only reads may not take from there."""
+    step = bench.order.step
+    if not isinstance(step, ModelStep) or not step.profile or access_of(step) == "write":
+        return False
+    return bool(profiles.file_in_checkout(step.cli, step.profile, _up_to_the_top(bench)))
+
+
+def _up_to_the_top(bench: Workbench) -> list[Path]:
+    return [it for it in (bench.directory, *bench.directory.parents) if it.is_relative_to(bench.top)]

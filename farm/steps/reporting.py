@@ -13,6 +13,7 @@ from farm.steps import prompts
 from farm.steps.dialogue import Dialogue
 from farm.steps.failures import Failure
 from farm.steps.guardian import Program
+from farm.steps.isolation import isolated_arguments
 from farm.steps.profiles import ProfiledDialogue
 from farm.steps.supervision import SupervisedDialogue
 from farm.steps.workbench import Workbench
@@ -104,7 +105,8 @@ def _in_a_new_one(
     said = {"its reply": replies[0]} | ({"the last try at its report": replies[-1]} if replies[1:] else {})
     quoted = "\n\n".join(as_data(title, bounded(it, limits.PROMPT_PART_CHARACTERS)) for title, it in said.items())
     prompt = f"{_NEW.format(node=step.report.node, fault=fault, reply=quoted)}\n\n{layout.demand(step.report)}"
-    dialogue = _Turn(step.cli, replace(request, prompt=prompt, access="read", resume=None, totals={}), bench)
+    args = isolated_arguments(step.cli, request.args, bench)
+    dialogue = _Turn(step.cli, replace(request, prompt=prompt, access="read", args=args, resume=None, totals={}), bench)
     dialogue.deadline = deadline
     dialogue.hold()
     return dialogue

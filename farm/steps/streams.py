@@ -32,6 +32,9 @@ class Secrets:
         # Longest first, so that a secret which holds another is masked whole.
         self._values = sorted({form for value in set(values) for form in forms_of(value)}, key=len, reverse=True)
 
+    def add(self, others: "Secrets") -> None:
+        self._values = sorted({*self._values, *others._values}, key=len, reverse=True)
+
     def clean(self, text: str) -> str:
         """The text as it may leave the worker."""
         text = storable(text)

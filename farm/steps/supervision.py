@@ -12,6 +12,7 @@ from farm.steps import prompts
 from farm.steps.dialogue import Dialogue, find_cli
 from farm.steps.failures import Failure, Interrupted, LaunchFailure
 from farm.steps.guardian import Ending
+from farm.steps.isolation import isolated
 from farm.steps.meter import Meter
 from farm.steps.pipes import Doorbell
 from farm.steps.prices import is_priced
@@ -25,6 +26,7 @@ _HEADING_BYTES = 8192
 
 class SupervisedDialogue(Dialogue):
     def __init__(self, cli: str, request: Request, bench: Workbench, role: str = "agent") -> None:
+        request = isolated(cli, request, bench)
         self._bench = bench
         self._cli = cli
         self._role = role

@@ -102,6 +102,38 @@ def test_codex_goes_on_by_hand_without_daemons(tmp_path):
     assert not list((tmp_path / "home/.codex").glob("*daemon*"))
 
 
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_pi_goes_on_by_hand_in_the_same_directory_or_another(tmp_path, is_moved):
+    slot = attempts.Slot(tmp_path)
+    with ModelServer(script) as model, closing(slot.guardian), Terminal() as terminal:
+        env = clean_environment(tmp_path / "home", model)
+        with mock.patch.dict(os.environ, env, clear=True):
+            found = slot.run(attempts.agent("pi", "over to me", may_change=())).agent
+        argv = [shutil.which("pi", path=env["PATH"]), *adapter_for("pi").by_hand(found.conversation, found.model)]
+        directory = slot.programs if is_moved else slot.directory
+        pi = subprocess.Popen(argv, env=env | {"TERM": "xterm"}, cwd=directory, **terminal.streams)
+        try:
+            if is_moved:
+                terminal.await_text("[y/N]")
+                terminal.press("y\r")
+            terminal.await_text("Yours now.")
+        finally:
+            pi.kill()
+            pi.wait()
+
+
+def test_a_read_only_opencode_opens_in_the_steps_directory(farm, tmp_path_factory):
+    with ModelServer() as model:
+        env = clean_environment(tmp_path_factory.mktemp("home"), model)
+        flow = farm.write([FIX | {"cli": "opencode", "permissions": {"accessPreset": "readonly"}}])
+        report = farm.json("run", flow, base_env=env)
+        real = shutil.which("opencode", path=env["PATH"])
+        shows_it = f'case $1 in --session=*) set -- export "${{1#*=}}";; esac; exec "{real}" "$@"'
+        spy = write_script(tmp_path_factory.mktemp("bin") / "opencode", shows_it)
+        shown = farm.command("open", report["id"], "fix", base_env=env | {"PATH": f"{spy.parent}:{env['PATH']}"})
+    assert json.loads(shown.stdout)["info"]["directory"] == str(farm.directory)
+
+
 def test_after_farm_run_the_cli_starts_in_the_steps_directory_with_the_persons_environment(farm, tmp_path_factory):
     (farm.directory / "inner").mkdir()
     with ModelServer() as model:

@@ -148,7 +148,11 @@ def _opencode_files(server):
         "models": {"scripted-model": {"cost": {"input": 1, "output": 2, "cache_read": 0.1}}, "unpriced-model": {}},
     }
     return {
-        ".config/opencode/opencode.json": {"model": PRICED_MODEL, "provider": {"scripted": provider}},
+        ".config/opencode/opencode.json": {
+            "$schema": "https://opencode.ai/config.json",
+            "model": PRICED_MODEL,
+            "provider": {"scripted": provider},
+        },
         ".config/opencode/no-models.json": {},
         # With these two, opencode takes its plugin library to be installed.
         ".config/opencode/package-lock.json": {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}},

@@ -28,6 +28,8 @@ _SETTINGS = (
     *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER", "DISABLE_PROMPT_CACHING"),
     *("API_TIMEOUT_MS", "BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_", "MAX_THINKING_TOKENS", "MAX_MCP_", "MCP_T"),
 )
+# Its system prompt would hold the notes that it took as the author, and the author's commit messages.
+_ISOLATION = {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1"}
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 # These wait for a person, or for a later turn, and a step has neither.
 _UNUSABLE_TOOLS = ("AskUserQuestion", "Workflow", "Monitor", "ScheduleWakeup", "CronCreate")
@@ -45,11 +47,17 @@ class Claude(EventConversation):
     announces_version = True
     # Otherwise the result comes while subagents are still at work.
     variables: ClassVar = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"}
+    loading_flags = (
+        *("--settings", "--mcp-config", "--plugin-dir", "--add-dir", "--agents"),
+        *("--system-prompt-file", "--append-system-prompt-file"),
+    )
     identify = ("auth", "status", "--help")
     check_login = ("auth", "status")
     how_to_log_in = "run `claude auth login`, or set ANTHROPIC_API_KEY to a valid key"
 
     def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
+        if request.access != "write":
+            request = replace(request, environ={**request.environ, **_ISOLATION})
         super().__init__(request, tell)
         self._commands: set[str] = set()  # the ids of running shell calls
         self._call: Event | None = None  # the message that is streaming in
@@ -87,7 +95,7 @@ class Claude(EventConversation):
             arguments += ["--permission-mode", "acceptEdits", "--permission-prompt-tool", "stdio"]
             arguments.append(f"--disallowedTools={','.join(denied)}")
         self.say({"type": "user", "message": {"role": "user", "content": request.prompt}})
-        return [*arguments, *request.args]
+        return [*arguments, *request.args, *(() if request.access == "write" else ("--setting-sources=user",))]
 
     def steer(self, text: str) -> bool:
         if self.finished:

@@ -3,20 +3,20 @@
 import json
 import re
 import shlex
-import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
 from typing import ClassVar
 
+from farm.adapters.agents import codex_settings
 from farm.adapters.agents.conversation import Event, EventConversation, Request, Usage, token_count
-from farm.adapters.agents.settings import home, text_of
 from farm.adapters.agents.troubles import Trouble, trouble_of
 
 _METHOD_NOT_FOUND = -32601
 _KEY = "CODEX_API_KEY"
 _COMMAND_ARGUMENTS = {"exec_command": "cmd", "shell_command": "command"}  # by tool
+_PATH_KEY = re.compile(r"(^|[._])(file|path|json|dir|command|args|notify)$")
+_WORD = re.compile(r"""(?<=["'])[^"']+(?=["'])|^[^"'[]+$""")  # a string of TOML's, or a value that is taken as it is
 _TOOL_ITEMS = ("commandExecution", "fileChange", "mcpToolCall", "webSearch")
 _TROUBLES: dict[object, Trouble] = {  # by Codex's name for an error
     "unauthorized": "key",
@@ -43,6 +43,7 @@ class Codex(EventConversation):
         self._messages: list[str] = []
         # Under `workspace-write`, .git is read-only and an agent cannot commit.
         self._sandbox = "danger-full-access" if request.access == "write" else "read-only"
+        self._config: Event = {}  # for the thread
         self._warning = ""
         self._asked_for_tool = False  # in the current call
         self._key_was_refused = False  # since the last answer
@@ -56,15 +57,20 @@ class Codex(EventConversation):
 
     @classmethod
     def provider_keys(cls, environ: Mapping[str, str]) -> set[str]:
-        provider = _provider(_configuration(environ))
-        names = (provider.get("env_key"), *_table(provider, "env_http_headers").values())
+        provider = codex_settings.provider(codex_settings.configuration(environ))
+        names = (provider.get("env_key"), *codex_settings.table(provider, "env_http_headers").values())
         return {name for name in names if isinstance(name, str)}
+
+    @classmethod
+    def paths_in(cls, flag: str, values: list[str]) -> list[str]:
+        settings = (value.partition("=") for value in values if flag in ("-c", "--config"))
+        return [word for key, _, value in settings if _PATH_KEY.search(key.strip()) for word in _WORD.findall(value)]
 
     @classmethod
     def needs_login(cls, environ: Mapping[str, str]) -> bool:
         # `login status` knows only of a stored login.
-        configuration = _configuration(environ)
-        provider = _provider(configuration)
+        configuration = codex_settings.configuration(environ)
+        provider = codex_settings.provider(configuration)
         if "env_key" in provider:
             return not environ.get(str(provider["env_key"]))
         is_openai = configuration.get("model_provider", "openai") == "openai" and "openai_base_url" not in configuration
@@ -81,7 +87,8 @@ class Codex(EventConversation):
         # Unlike `codex exec`, the server has to be handed the key, and must not store it over the user's login.
         key_store = ["-c", 'cli_auth_credentials_store="ephemeral"'] if self._key else []
         # Out of reach of its provider, it would try again for ever.
-        return ["app-server", "-c", "features.unbounded_connection_retries=false", *key_store, *self.request.args]
+        arguments = ["app-server", "-c", "features.unbounded_connection_retries=false", *key_store]
+        return [*arguments, *self.request.args, *codex_settings.overrides(self.request)]
 
     def steer(self, text: str) -> bool:
         if self.finished or not self._turn:
@@ -117,11 +124,22 @@ class Codex(EventConversation):
                 if self._key:
                     self._ask("account/login/start", {"type": "apiKey", "apiKey": self._key})
                 else:
-                    self._try_sandbox()
+                    self._list_skills()
             case "account/login/start":
+                self._list_skills()
+            case "skills/list":
+                skills = (skill for folder in event["result"]["data"] for skill in folder["skills"])
+                off = [it["path"] for it in skills if it["scope"] == "repo" or not it["enabled"]]
+                self._config = {"skills.config": [{"path": path, "enabled": False} for path in off]}
                 self._try_sandbox()
             case "thread/start" | "thread/resume":
                 self._start_turn(event["result"])
+
+    def _list_skills(self) -> None:
+        if self.request.access == "write":
+            self._start_thread()
+        else:  # it loads even an untrusted repository's, unless each is turned off
+            self._ask("skills/list", {"cwds": [self.request.directory]})
 
     def _try_sandbox(self) -> None:
         if self.request.access == "read":
@@ -143,7 +161,8 @@ class Codex(EventConversation):
 
     def _start_thread(self) -> None:
         request = self.request
-        thread = {"cwd": request.directory, "model": request.model, "approvalPolicy": "never", "sandbox": self._sandbox}
+        thread: Event = {"cwd": request.directory, "model": request.model, "config": self._config}
+        thread |= {"approvalPolicy": "never", "sandbox": self._sandbox}
         if request.resume:
             self._ask("thread/resume", thread | {"threadId": request.resume, "excludeTurns": True})
         else:
@@ -315,21 +334,6 @@ def _is_strict(
     if keys != {"properties", "required", "additionalProperties"} or schema["additionalProperties"] is not False:
         return False
     return set(schema["required"]) == set(schema["properties"]) and all(map(_is_strict, schema["properties"].values()))
-
-
-def _configuration(environ: Mapping[str, str]) -> Event:
-    try:
-        return tomllib.loads(text_of([Path(environ.get("CODEX_HOME") or home(environ) / ".codex", "config.toml")]))
-    except (ValueError, RecursionError):
-        return {}  # Codex says better what is wrong with it
-
-
-def _provider(configuration: Event) -> Event:
-    return _table(_table(configuration, "model_providers"), str(configuration.get("model_provider")))
-
-
-def _table(parent: Event, name: str) -> Event:
-    return table if isinstance(table := parent.get(name), dict) else {}
 
 
 ADAPTER = Codex

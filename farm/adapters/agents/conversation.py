@@ -15,7 +15,8 @@ from farm import limits
 from farm.adapters.agents.troubles import Trouble
 
 Event = dict[str, Any]
-Access = Literal["none", "read", "write"]  # an llm step only answers; a reader must change no file
+# An llm step only answers, and a reader must change no file. Neither is set up by any file in its directory, or above.
+Access = Literal["none", "read", "write"]
 
 BRIEF_WAIT_SECONDS = 5  # a CLI may sit out this much before a retry
 
@@ -75,6 +76,7 @@ class Conversation(ABC):
     ends_by_exiting: ClassVar[bool] = False
 
     variables: ClassVar[Mapping[str, str]] = {}  # set for the CLI, unless the user has set them
+    loading_flags: ClassVar[tuple[str, ...]] = ()  # those whose values may name settings, code or instructions
 
     # The arguments with which the CLI shows that it is the program that this adapter expects, and that it is logged in.
     identify: ClassVar[tuple[str, ...]]
@@ -131,6 +133,11 @@ class Conversation(ABC):
     def written_keys(cls, environ: Mapping[str, str]) -> set[str]:
         """The keys that the user's configuration spells out, to be masked like those in variables."""
         return set()
+
+    @classmethod
+    def paths_in(cls, flag: str, values: list[str]) -> list[str]:
+        """What the CLI would load if it were given this option, and if these were files."""
+        return values if flag in cls.loading_flags else []
 
     @classmethod
     def needs_login(cls, environ: Mapping[str, str]) -> bool:

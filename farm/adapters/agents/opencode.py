@@ -12,9 +12,8 @@ from farm.adapters.agents.gateways import PLUGINS, Gateway
 from farm.adapters.agents.settings import home, text_of
 
 _CONFIG, _PERMISSION = "OPENCODE_CONFIG_CONTENT", "OPENCODE_PERMISSION"
-_NO_PROJECT = "OPENCODE_DISABLE_PROJECT_CONFIG"
 # The last rule that matches wins. These are patterns, so that they come after the user's rules and not in their place.
-_DENIED = {"none": ("**",), "read": ("edit*",), "write": ()}
+_DENIED = {"none": "**", "read": "edit*"}
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)", re.MULTILINE)
 
@@ -22,6 +21,7 @@ _PATCHED_FILE = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)", re.MULTILINE)
 class OpenCode(Gateway):
     # A plugin has it wait for its plugin library, which it would try to fetch for over a minute when offline.
     variables: ClassVar = {"npm_config_FETCH_RETRIES": "0", "NO_COLOR": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
+    loading_flags = ("--dir", "--file", "-f")
     identify = ("run", "--help")
     check_login = ("auth", "list")
     how_to_log_in = "run `opencode auth login`, or set its provider's variable to a valid key"
@@ -34,7 +34,7 @@ class OpenCode(Gateway):
 
     @classmethod
     def configuration(cls, environ: Mapping[str, str]) -> str:
-        folders = [Path(environ.get("XDG_CONFIG_HOME") or home(environ) / ".config", "opencode")]
+        folders = [_users_folder(environ)]
         folders += map(Path, filter(None, [home(environ) / ".opencode", environ.get("OPENCODE_CONFIG_DIR")]))
         files = [folder / name for folder in folders for name in ("config.json", "opencode.json", "opencode.jsonc")]
         logins = Path(environ.get("XDG_DATA_HOME") or home(environ) / ".local/share", "opencode/auth.json")
@@ -60,9 +60,10 @@ class OpenCode(Gateway):
         self.unsent += request.prompt.encode(errors="replace")
         self.said_all = True
         # Without `--auto` a permission question ends the turn, and without a title a model is asked for one.
-        arguments = ["run", "--format=json", "--auto", f"--dir={request.directory}"]
+        arguments = ["run", "--format=json", "--auto", f"--dir={_project(request)}"]
         arguments.append(f"--session={request.resume}" if request.resume else "--title=farm")
-        return [*arguments, *([f"--model={request.model}"] if request.model else []), *request.args]
+        arguments += [f"--model={request.model}"] if request.model else []
+        return [*arguments, *(word for word in request.args if word != "--pure" or request.access != "read")]
 
     def hear(self, data: bytes) -> None:
         super().hear(data)
@@ -89,6 +90,8 @@ class OpenCode(Gateway):
     def _on_part(self, part: Event) -> None:
         if self.id is None:
             self.id = part["sessionID"]
+            if self.request.access == "read":
+                self.fail("farm's plugin did not load, so its tools would not work in the checkout", otherwise="final")
             self.tell_line("[farm] WARNING: farm's plugin did not load, so subagents' spend and limits go unseen")
         is_ours = part["sessionID"] == self.id
         match part["type"]:
@@ -139,21 +142,38 @@ class OpenCode(Gateway):
         return is_new
 
 
+def _users_folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("XDG_CONFIG_HOME") or home(environ) / ".config", "opencode")
+
+
+def _project(request: Request) -> str:
+    """No switch keeps opencode from all of a project's plugins, skills and instructions.
+
+    So only a writer has the checkout for its project. The others have the user's settings, which load anyway.
+    """
+    return request.directory if request.access == "write" else str(_users_folder(request.environ))
+
+
 def _overrides(request: Request) -> dict[str, str]:
     """The user's own variables, with farm's additions. The configuration may hold comments and trailing commas."""
-    plugin = json.dumps((PLUGINS / "opencode.mjs").as_uri())
+    names = ("opencode.mjs", *(() if request.access == "write" else ("opencode_isolated.mjs",)))
+    plugins = ",".join(json.dumps((PLUGINS / name).as_uri()) for name in names)
     config = _STRING_OR_COMMENT.sub(r"\1", request.environ.get(_CONFIG, "")).strip() or "{}"
-    config, found = re.subn(r'"plugin"\s*:\s*\[', lambda start: f"{start[0]}{plugin},", config, count=1)
-    overrides = {_CONFIG: config if found else config.replace("{", f'{{"plugin":[{plugin}],', 1)}
-    if denied := _DENIED[request.access]:
-        try:
-            rules = dict(json.loads(request.environ.get(_PERMISSION, "{}")))
-        except (TypeError, ValueError):
-            rules = {}  # opencode skips it too
-        overrides[_PERMISSION] = json.dumps(rules | dict.fromkeys(denied, "deny"))
-        # It would write into the repository's own settings, whose permissions could also outrank these.
-        overrides[_NO_PROJECT] = request.environ.get(_NO_PROJECT, "1")
-    return overrides
+    config, found = re.subn(r'"plugin"\s*:\s*\[', lambda start: f"{start[0]}{plugins},", config, count=1)
+    overrides = {_CONFIG: config if found else config.replace("{", f'{{"plugin":[{plugins}],', 1)}
+    if request.access == "write":
+        return overrides
+    try:
+        rules = dict(json.loads(request.environ.get(_PERMISSION, "{}")))
+    except (TypeError, ValueError):
+        rules = {}  # opencode skips it too
+    rules["external_directory*"] = {f"{request.directory}/*": "allow"}
+    return overrides | {
+        _PERMISSION: json.dumps(rules | {_DENIED[request.access]: "deny"}),
+        "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
+        "OPENCODE_PURE": "0" if request.access == "read" else request.environ.get("OPENCODE_PURE", "0"),
+        "FARM_OPENCODE_DIRECTORY": request.directory,
+    }
 
 
 ADAPTER = OpenCode

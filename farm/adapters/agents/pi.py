@@ -3,14 +3,17 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
 from typing import ClassVar
 
 from farm.adapters.agents.conversation import Event, Request
 from farm.adapters.agents.gateways import PLUGINS, Gateway, error_in, kind_of, means_waiting
-from farm.adapters.agents.settings import home, text_of
+from farm.adapters.agents.settings import pi_folder, text_of
 
 _TOOLS = {"none": ("--no-tools", "--no-session"), "read": ("--tools", "read,bash,grep,find,ls"), "write": ()}
+_ISOLATION = ("--no-approve", "--no-context-files")
+_SESSIONS = "PI_CODING_AGENT_SESSION_DIR"
 _QUESTIONS = ("select", "confirm", "input", "editor")
 _STARTUP_BYTES = 4096
 _REFUSAL = re.compile(r"(?:[\w ]+ \()?([45]\d\d)\b\)?:? ?(.*)", re.DOTALL)
@@ -19,12 +22,18 @@ _VARIABLE = re.compile(r"\$(?:\$|\{(\w+)\}|(\w+))")  # `$$` is a plain dollar si
 
 class Pi(Gateway):
     variables: ClassVar = {"NO_COLOR": "1", "PI_SKIP_VERSION_CHECK": "1"}
+    loading_flags = (
+        *("-e", "--extension", "--skill", "--prompt-template", "--system-prompt", "--append-system-prompt"),
+        *("--agent-dir", "--session-dir"),
+    )
     identify = ("-na", "--version")  # of the options that it does not know, the old package minds only short ones
     how_to_upgrade = "install the npm package @earendil-works/pi-coding-agent, which needs Node 22.19 or later"
-    check_login = ("--no-session", "--no-tools", "--print", "Hello")
+    check_login = (*_TOOLS["none"], *_ISOLATION, "--print", "Hello")
     how_to_log_in = "run `pi` and type /login, or set its provider's variable to a valid key"
 
     def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
+        if request.access == "read":  # it takes the place of its conversations even from settings that it distrusts
+            request = replace(request, environ={_SESSIONS: _sessions(request), **request.environ})
         super().__init__(request, tell)
         self._session: str | None = None
         self._messages: list[str] = []
@@ -36,8 +45,7 @@ class Pi(Gateway):
 
     @classmethod
     def configuration(cls, environ: Mapping[str, str]) -> str:
-        folder = re.sub("^~", lambda _: str(home(environ)), environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
-        return text_of(Path(folder, name) for name in ("models.json", "auth.json"))
+        return text_of(pi_folder(environ) / name for name in ("models.json", "auth.json"))
 
     @classmethod
     def provider_keys(cls, environ: Mapping[str, str]) -> set[str]:
@@ -66,7 +74,10 @@ class Pi(Gateway):
             arguments += ["--model", request.model]
         if request.resume:
             arguments += ["--session", request.resume]
-        return [*arguments, *request.args, *_TOOLS[request.access]]
+        arguments += request.args
+        if request.access != "write":
+            arguments += [*_ISOLATION, "--extension", str(PLUGINS / "pi_isolated.mjs")]
+        return [*arguments, *_TOOLS[request.access]]
 
     def steer(self, text: str) -> bool:
         if self.finished:
@@ -148,6 +159,15 @@ class Pi(Gateway):
             refusal = json.loads(event["statusText"])
             if means_waiting("", refusal):
                 self.fail(str(error_in(refusal).get("message") or refusal["body"]), refusal)
+
+
+def _sessions(request: Request) -> str:
+    """Where the user's settings alone would have pi keep this directory's conversations."""
+    folder = pi_folder(request.environ)
+    with suppress(LookupError, AttributeError, TypeError, ValueError, RecursionError):
+        if (chosen := json.loads(text_of([folder / "settings.json"]))["sessionDir"]).startswith(("/", "~")):
+            return str(chosen)
+    return str(folder / "sessions" / f"--{re.sub(r'[/:]', '-', request.directory[1:])}--")
 
 
 def _read(failure: str) -> tuple[str, Event]:

@@ -1,0 +1,53 @@
+"""Codex's `config.toml`: what farm reads in the user's, and what it overrides for one process."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+
+from farm.adapters.agents.conversation import Event, Request
+from farm.adapters.agents.settings import home, text_of
+
+
+def configuration(environ: Mapping[str, str]) -> Event:
+    try:
+        return tomllib.loads(text_of([Path(environ.get("CODEX_HOME") or home(environ) / ".codex", "config.toml")]))
+    except (ValueError, RecursionError):
+        return {}  # Codex says better what is wrong with it
+
+
+def provider(configuration: Event) -> Event:
+    return table(table(configuration, "model_providers"), str(configuration.get("model_provider")))
+
+
+def table(parent: Event, name: str) -> Event:
+    return found if isinstance(found := parent.get(name), dict) else {}
+
+
+def overrides(request: Request) -> list[str]:
+    """The arguments that say whether the directory's own settings count.
+
+    Left to decide that for a writer, Codex would store its decision in the user's file.
+    """
+    directory = Path(request.directory)
+    if request.access != "write":
+        settings = [_trust([directory, *directory.parents], "untrusted"), "project_doc_max_bytes=0"]
+    else:
+        folders, decided = _project(directory), table(configuration(request.environ), "projects")
+        distrusted = any(table(decided, str(it)).get("trust_level") == "untrusted" for it in folders)
+        settings = [_trust(folders, "untrusted" if distrusted else "trusted")]
+    return [word for setting in settings for word in ("-c", setting)]
+
+
+def _project(directory: Path) -> list[Path]:
+    """The folders up to the top of its repository, and the main working tree if this is a linked one."""
+    folders = [directory, *directory.parents]
+    top = next((folder for folder in folders if (folder / ".git").exists()), directory)
+    main, is_linked, _ = text_of([top / ".git"]).removeprefix("gitdir: ").rpartition("/.git/worktrees/")
+    return [*folders[: folders.index(top) + 1], *([(top / main).resolve()] if is_linked else [])]
+
+
+def _trust(folders: list[Path], level: str) -> str:
+    # One table, since a dotted key cannot hold a path that has dots.
+    keys = dict.fromkeys(json.dumps(str(folder), ensure_ascii=False) for folder in folders)
+    return "projects={" + ",".join(f'{key}={{trust_level="{level}"}}' for key in keys) + "}"

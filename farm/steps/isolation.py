@@ -1,0 +1,119 @@
+"""Keeps the checkout's files from setting up a CLI that only reads or answers, since an agent may have written them.
+
+Each adapter turns off what its CLI looks for by itself. This is the rest: the step's variables and arguments, and git.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from farm.adapters.agents.conversation import Request
+from farm.adapters.agents.registry import adapter_for, is_wrapper
+from farm.steps.environment import Environment
+from farm.steps.failures import Failure
+from farm.steps.guardian import Program
+from farm.steps.streams import Capture, Secrets
+from farm.steps.workbench import Workbench
+
+# The variables that tell a CLI, its runtime, its shell or git where to find settings or code.
+_PATH_VARIABLE = re.compile(
+    r"HOME|XDG_\w+_(HOME|DIRS)|SHELL|BASH_ENV|ENV|ZDOTDIR|LD_(PRELOAD|LIBRARY_PATH|AUDIT)|NODE_PATH"
+    r"|GIT_(CONFIG_(GLOBAL|SYSTEM)|EXEC_PATH)|(CLAUDE|CODEX|OPENCODE|PI)_(\w+_)?(HOME|DIRS?|FILE|PATH|CONFIG|DB|SHELL)"
+)
+_RUNTIME_OPTIONS = ("NODE_OPTIONS", "BUN_OPTIONS")
+_LOADS_CODE = re.compile(r"(^|\s)(-r|--(require|import|preload|(experimental-)?loader|env-file))\b")
+_GIT_SETTINGS = "GIT_CONFIG_PARAMETERS"  # how git hands on its `-c`, which outranks every file
+_GIT_SECONDS = 30
+_GIT_BYTES = 16384
+
+
+def isolated(cli: str, request: Request, bench: Workbench) -> Request:
+    """Raises `Failure` if its arguments would have the CLI load a file of the checkout."""
+    if request.access == "write" or is_wrapper(cli):
+        return request
+    name = Path(cli).name
+    if loading := next((it for it in _options(request.args) if _loads_from_checkout(cli, it, bench)), None):
+        raise Failure(
+            f"{name} cannot be given `{' '.join(loading)}` here, since an llm step, a reviewer or a read-only agent "
+            "takes no settings from files that an agent can write; keep them outside the checkout",
+            retryable=False,
+        )
+    env = isolated_variables(cli, request.environ, bench)
+    for variable in bench.order.step.env:
+        if variable != "PATH" and env.get(variable) != request.environ.get(variable):
+            bench.note(f"[farm] {name} runs without the step's {variable}, which leads into the checkout")
+    return replace(request, environ=env | _git_settings(env, bench))
+
+
+def isolated_arguments(cli: str, args: tuple[str, ...], bench: Workbench) -> tuple[str, ...]:
+    """Those of a writer's that a reader may have too."""
+    return tuple(word for option in _options(args) if not _loads_from_checkout(cli, option, bench) for word in option)
+
+
+def isolated_variables(cli: str, environ: Mapping[str, str], bench: Workbench) -> dict[str, str]:
+    """The worker's value replaces a step's that leads into the checkout, and the checkout comes last on the PATH."""
+    unfit = {name for name in bench.order.step.env if _leads_into_checkout(name, environ.get(name, ""), bench)}
+    env = {name: value for name, value in environ.items() if name not in unfit}
+    if unfit:
+        # The keys that the worker's own settings name come with them, and must be masked too.
+        restored = Environment(
+            bench.inheritance, {name: env[name] for name in bench.order.step.env.keys() - unfit}, [cli]
+        )
+        bench.secrets.add(restored.secrets)
+        env = restored.for_cli[cli] | env
+    if "PATH" in env:
+        env["PATH"] = os.pathsep.join(sorted(env["PATH"].split(os.pathsep), key=lambda it: _is_inside(it, bench)))
+    return env
+
+
+def _leads_into_checkout(name: str, value: str, bench: Workbench) -> bool:
+    if name in _RUNTIME_OPTIONS:
+        return bool(_LOADS_CODE.search(value))  # even a bare name is looked up in the checkout's node_modules
+    return bool(_PATH_VARIABLE.fullmatch(name)) and any(_is_inside(it, bench) for it in value.split(os.pathsep) if it)
+
+
+def _options(args: tuple[str, ...]) -> list[list[str]]:
+    """Each flag with the values that follow it."""
+    options: list[list[str]] = []
+    for word in args:
+        if word.startswith("-") or not options:
+            options.append([])
+        options[-1].append(word)
+    return options
+
+
+def _loads_from_checkout(cli: str, option: list[str], bench: Workbench) -> bool:
+    flag, *values = (*option[0].split("=", 1), *option[1:])
+    paths = adapter_for(cli).paths_in(flag, values)
+    return any(path and _is_inside(path, bench) and os.path.lexists(bench.directory / path) for path in paths)
+
+
+def _is_inside(path: str, bench: Workbench) -> bool:
+    if path.startswith("~") or "\0" in path:
+        return False
+    whole = bench.directory / path
+    return any(Path(form(whole)).is_relative_to(bench.top) for form in (os.path.normpath, os.path.realpath))
+
+
+def _git_settings(env: Mapping[str, str], bench: Workbench) -> dict[str, str]:
+    """Turns off the programs that the repository's own settings would have `git status` run."""
+    settings = {"core.fsmonitor": "false", "core.hooksPath": os.devnull}
+    for driver in _filters(env, bench):
+        settings |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process", "required")}
+    pairs = ("=".join("'" + word.replace("'", r"'\''") + "'" for word in pair) for pair in settings.items())
+    return {_GIT_SETTINGS: " ".join((env.get(_GIT_SETTINGS, ""), *pairs)).strip()}
+
+
+def _filters(env: Mapping[str, str], bench: Workbench) -> set[str]:
+    if not (git := shutil.which("git", path=env.get("PATH", os.defpath))):
+        return set()
+    listing = Capture(lambda _: None, Secrets(), keep=_GIT_BYTES)
+    argv = [str(Path(git).absolute()), "config", "--show-scope", "--name-only", "--get-regexp", r"^filter\."]
+    ending = bench.run(Program(argv, env, bench.directory, _GIT_SECONDS), listing)
+    text = listing.stdout.tail(_GIT_BYTES)
+    if ending.timed_out or listing.stdout.size > _GIT_BYTES or "\ufffd" in text:
+        raise Failure("the filters in the checkout's git settings cannot be listed, so they cannot be turned off")
+    return set(re.findall(r"^(?:local|worktree)\t(filter\..*)\.[^.\n]*$", text, re.MULTILINE))
