@@ -41,7 +41,6 @@ steps:
     when: steps.ask.status == "succeeded" # a skipped step does not skip those that depend on it
     env: {REMOTE: "${{ params.remote }}"}
     command: |
-      set -e
       git add --all
       git diff --cached --quiet || git -c user.name=farm -c user.email=farm@localhost commit -m "Update the dependencies"
       git push -- "$REMOTE" "HEAD:refs/heads/update-$FARM_RUN_ID"
