@@ -10,8 +10,16 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from farm.adapters.trackers.address import Address
+from farm.adapters.trackers.gitea_strangers import put_on_by
 from farm.adapters.trackers.http import Reply
-from farm.adapters.trackers.issue_signals import COMMENTS, IssueComment, IssueSignals, is_about_an_issue, number_in
+from farm.adapters.trackers.issue_signals import (
+    COMMENTS,
+    IssueComment,
+    IssueSignals,
+    User,
+    is_about_an_issue,
+    number_in,
+)
 from farm.adapters.trackers.label_statuses import STATES, is_status, labels_for, objections_to, status_of
 from farm.adapters.trackers.statuses import USUAL, among, is_claimed
 from farm.adapters.trackers.tracker import Comment, NoTransition, Refused, Tracker, TrackerError, storable
@@ -43,7 +51,8 @@ class _Issue(Record):
     body: str = ""
     state: str
     labels: list[_Label] | None = None
-    assignees: list[_User] | None = None
+    assignees: list[User] | None = None
+    user: User | None = None
     html_url: str | None = None
     pull_request: dict[str, Any] | None = None
 
@@ -93,11 +102,13 @@ class GiteaTracker(Tracker):
         return found + [self._unassignable(name, known) for name in assignees if not among(name, known)]
 
     def candidates(self, wanted: Callable[[Ticket], bool] = lambda _: True) -> list[Ticket]:
-        tickets = (self._ticket(issue) for issue in self._open_issues() if issue.pull_request is None)
+        writers = cache(self._assignable)
+        issues = ((it, self._ticket(it)) for it in self._open_issues() if it.pull_request is None)
+        tickets = (self._vetted(it, writers) for it, at_face in issues if is_claimed(at_face.labels) or wanted(at_face))
         return [it for it in tickets if is_claimed(it.labels) or (wanted(it) and not self._is_blocked(it.key))]
 
     def ticket(self, key: str) -> Ticket:
-        return self._ticket(self._issue(key))
+        return self._vetted(self._issue(key), self._assignable)
 
     def mailboxes(self, key: str) -> dict[str, str]:
         return {}
@@ -252,6 +263,22 @@ class GiteaTracker(Tracker):
 
     def _path_of(self, key: str) -> str:
         return f"{self._path}/issues/{number_in(key, self._repo)}"
+
+    def _vetted(self, issue: _Issue, writers: Callable[[], list[str]]) -> Ticket:
+        """Without what a stranger has put on their own issue."""
+        author = issue.user
+        if not author or author.login == self.current_user() or self._trust.lists(author.actor):
+            return self._ticket(issue)
+        if author.login in writers():
+            return self._ticket(issue)
+        if issue.labels or issue.assignees:
+            labels, assignees = put_on_by(author, self._api, f"{self._path}/issues/{issue.number}")
+            kept = {
+                "labels": [it for it in issue.labels or () if it.id not in labels],
+                "assignees": [it for it in issue.assignees or () if it.id not in assignees],
+            }
+            issue = issue.model_copy(update=kept)
+        return self._ticket(issue).model_copy(update={"edits_count": False})
 
     def _ticket(self, issue: _Issue) -> Ticket:
         labels = [storable(label.name) for label in issue.labels or ()]
