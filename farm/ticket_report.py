@@ -7,12 +7,12 @@ from pydantic import Field
 
 from farm.records import Record
 from farm.report import GateReport, RunStatus, SpendReport, WaitingFor
-from farm.tickets.model import Report
+from farm.tickets.model import Delivery, Report
 
 WalkStatus = RunStatus | Literal["blocked"]
 NoteKind = (
     Literal["started", "edited", "commits", "refused", "pull_request", "ended"]
-    | Literal["asked", "approved", "rejected", "told", "moved", "canceled"]
+    | Literal["asked", "approved", "rejected", "told", "moved", "canceled", "withdrawn"]
 )
 
 
@@ -54,10 +54,11 @@ class Note(Record):
     node: str
     by: str | None = None
     text: str = ""
+    heard: bool | None = None  # of words that are kept for an agent: whether one has had them
 
 
 class Question(Record):
-    need: Literal["approval", "limit", "budget", "stuck", "step"]  # the last: a step of the visit's run asks
+    need: Literal["approval", "limit", "budget", "stuck", "push", "closing", "step"]  # the last: a visit's step asks
     text: str
     report: Report | None  # the one at stake
     on_approve: str
@@ -132,6 +133,9 @@ class TicketReport(Record):
     waiting_for: WaitingFor | None = None
     blocked_by: Literal["status", "branch"] | None = None  # what a person has changed
     question: Question | None = None
+    delivery: Delivery | None = None  # where its work is
+    commit: str | None = None  # of its branch, as farm last saw it
+    orders: int = 0  # starts, moves and cancels so far
     pull_request: PullReport | None = None
     retry: RetryReport | None = None
     unsent_writes: int = 0  # to the tracker and the branch

@@ -57,11 +57,14 @@ class LedgerFile:
     def opened(self) -> Iterator[Ledger]:
         """It is saved at the end, whatever happens."""
         with self.locked():
-            ledger = Ledger(**json.loads(self._path.read_bytes())) if self._path.exists() else Ledger()
+            ledger = self.read()
             try:
                 yield ledger
             finally:
                 self.save(ledger)
+
+    def read(self) -> Ledger:
+        return Ledger(**json.loads(self._path.read_bytes())) if self._path.exists() else Ledger()
 
     def save(self, ledger: Ledger) -> None:
         draft = self._path.with_suffix(".draft")

@@ -4,7 +4,7 @@ No lock that others need is held across the network. So what arrives has no ref 
 found whole. If `farm gc` prunes it in between, the sync fails and is tried again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from farm import limits
@@ -24,14 +24,25 @@ class Listing:
 
 
 class Origin:
-    def __init__(self, store: Store, name: str, source: Source, base: str | None) -> None:
+    def __init__(
+        self, store: Store, name: str, source: Source, base: str | None, patience: float | None = None
+    ) -> None:
+        """`patience` is the seconds for which a listing is awaited."""
         self._store, self._name, self._url, self.base = store, name, source.url, base
         self._git = git_for(store, source)
-        self._asking = git_for(store, source, limits.REPOSITORY_ANSWER_SECONDS)
+        self._asking = git_for(store, source, patience or limits.REPOSITORY_ANSWER_SECONDS)
 
     def tip_of(self, branch: str) -> str | None:
-        ref = f"refs/heads/{branch}"
-        return list_refs(self._asking, self._url, ref).commits.get(ref)
+        return self.tips_of([branch])[branch]
+
+    def tips_of(self, branches: Collection[str]) -> dict[str, str | None]:
+        commits = list_refs(self._asking, self._url, *(f"refs/heads/{it}" for it in branches)).commits
+        return {it: commits.get(f"refs/heads/{it}") for it in branches}
+
+    def branches_from(self, start: str) -> tuple[str, ...]:
+        """Those whose names begin so."""
+        names = map(branch_in, list_refs(self._asking, self._url, f"refs/heads/{start}*").commits)
+        return tuple(it for it in names if it and it.startswith(start))
 
     def list(self, branch: str) -> Listing:
         ref = f"refs/heads/{branch}"
@@ -45,7 +56,7 @@ class Origin:
 
     def fetch_base(self, commit: str) -> None:
         """Tickets that want the same new commit wait for one download, and others for nothing."""
-        git, ref = self._store.git, f"{refs_of(self._name)}/base"
+        git, ref = self._store.git, base_ref_of(self._name)
         if git.id_of(ref) == commit:
             return
         with self._store.locked(f"base-{self._name}"):
@@ -75,6 +86,11 @@ class Origin:
     def _fetch(self, commit: str, haves: Iterable[str]) -> None:
         tips = (f"--negotiation-tip={it}" for it in (f"{refs_of(self._name)}/*", *haves))
         self._git.run("fetch", *FETCHING, *tips, "--", self._url, commit)
+
+
+def base_ref_of(repository: str) -> str:
+    """Where the store has its base, as that was last fetched."""
+    return f"{refs_of(repository)}/base"
 
 
 def _cut_short() -> GitError:

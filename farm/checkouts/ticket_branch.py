@@ -1,11 +1,12 @@
 """One sync of a ticket's branch: commit the visit's work, take in people's commits, push, and keep a snapshot."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from farm.checkouts import snapshot
-from farm.checkouts.git import GitError, names_clash
+from farm.checkouts.git import Git, GitError, names_clash
 from farm.checkouts.host_refs import lack_of
 from farm.checkouts.joining import Joiner
 from farm.checkouts.ledger import Ledger, LedgerFile
@@ -28,6 +29,7 @@ class Job:
     branch: str
     snapshot: str | None
     message: str
+    restore: bool = False  # push it even if a person has deleted it
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,21 @@ class Synced:
     taken_in: int = 0
     error: str | None = None  # with one, the snapshot has the work committed, and nothing taken in
     conflict: bool = False
+    refused: bool = False  # the host answers, and will not take the push
+    commit: str | None = None  # this and what follows, only without an error
+    changed: bool = False
+    on_host: bool = False
+    by_people: bool = False
+
+
+def fork_point(git: Git, commit: str, base: str | None) -> str | None:
+    """What `git diff BASE...COMMIT` compares with. None if they share no history."""
+    return (git.ask("merge-base", base, commit).stdout.decode().strip() or None) if base else None
+
+
+def is_set_aside(branch: str) -> bool:
+    """Whether it holds farm's side of a conflict."""
+    return re.search(r"-unmerged-[0-9a-f]{8}$", branch) is not None
 
 
 def sync(store: Store, job: Job, origin: Callable[[], Origin]) -> Synced:
@@ -56,13 +73,14 @@ class _Sync:
         self._whole: set[str] = set()  # commits that are kept already, with all that they reach
 
     def run(self, origin: Callable[[], Origin]) -> Synced:
-        work = self._read_work()
+        work, refused = self._read_work(), False
         try:
             result = self._publish(origin(), work) if work else self._begin(origin())
         except _Unmerged as unmerged:
             self._ledger.conflict = error = str(unmerged)
         except FarmError as failure:
             error = f"cannot {'push' if work else 'fetch'} the branch {self._branch}: {failure}"
+            refused = isinstance(failure, _Refused)
             if work and self._ledger.conflict:  # a host that is down has settled nothing
                 error = f"{self._ledger.conflict} At present farm {error}"
         else:
@@ -72,7 +90,7 @@ class _Sync:
             return Synced(None, error=error)
         with self._store.unpruned():
             committed = self._keep(work, self._joiner.commit_work(work, self._job.message), {})
-        return Synced(committed, error=error, conflict=bool(self._ledger.conflict))
+        return Synced(committed, error=error, conflict=bool(self._ledger.conflict), refused=refused)
 
     def _read_work(self) -> State | None:
         """None if there is no snapshot, or `farm gc` has removed it."""
@@ -107,7 +125,8 @@ class _Sync:
             raise GitError(f"the repository has {lack_of(origin.base)}")
         require_complete(self._git, self._joiner.tree_of(head))
         with self._store.unpruned():
-            return Synced(self._keep(State(), head, self._tracked(listing, listing.tip)))
+            result = self._keep(State(), head, self._tracked(listing, listing.tip))
+        return Synced(result, commit=head, changed=self._has_changes(head, listing), on_host=bool(listing.tip))
 
     def _publish(self, origin: Origin, work: State) -> Synced:
         ours, known = self._joiner.commit_work(work, self._job.message), work.refs.get(self._tracking)
@@ -118,24 +137,33 @@ class _Sync:
                 wanted = head != listing.tip
             else:  # a branch that a person has deleted comes back only with new work
                 bases = {listing.base, work.refs.get(_BASE)}
-                wanted = head != known and not any(self._git.reaches(base, head) for base in bases if base)
+                is_new = head != known and not any(self._git.reaches(base, head) for base in bases if base)
+                wanted = is_new or self._job.restore
             if not wanted:
                 break
             self._ledger.offered, self._ledger.offered_by = head, self._job.number
             self._save()  # first, or after a crash the commit would pass for a person's
             try:
                 origin.push(self._branch, head, listing.tip)
-            except GitError:
+            except GitError as error:
                 was, listing, races = listing.tip, self._look(origin, known), races + 1
-                if listing.tip == was or races == _RACES:
+                if listing.tip == was:
+                    raise _Refused(str(error)) from None
+                if races == _RACES:
                     raise
             else:
                 self._ledger.see(head)
                 break
         self._clear_aside(origin, head)
+        on_host = bool(wanted or listing.tip)
         with self._store.unpruned():
-            result = self._keep(work, head, self._tracked(listing, head if wanted or listing.tip else known))
-        return Synced(result, self._joiner.count_taken_in(head, ours, known))
+            result = self._keep(work, head, self._tracked(listing, head if on_host else known))
+        taken_in, changed = self._joiner.count_taken_in(head, ours, known), self._has_changes(head, listing)
+        return Synced(result, taken_in, commit=head, changed=changed, on_host=on_host, by_people=head != ours)
+
+    def _has_changes(self, head: str, listing: Listing) -> bool:
+        fork = fork_point(self._git, head, listing.base)
+        return fork is None or self._joiner.tree_of(fork) != self._joiner.tree_of(head)
 
     def _look(self, origin: Origin, known: str | None) -> Listing:
         listing = origin.list(self._branch)
@@ -201,6 +229,10 @@ class _Sync:
         id = snapshot.write(self._git, state)
         self._store.keep(self._job.walk, "synced", id, self._whole)
         return id
+
+
+class _Refused(GitError):
+    pass
 
 
 class _Unmerged(Exception):

@@ -15,18 +15,35 @@ if TYPE_CHECKING:
     from farm.ticket_report import TicketReport
 
 Why = Annotated[str, typer.Option("-m", "--message", metavar="TEXT", help="Why; the next agent reads it.")]
+Which = Annotated[
+    str | None, typer.Option("--question", metavar="ID", help="Answer only this question, as `ticket show` names it.")
+]
 
 _STOPPING_SECONDS = 10
 
 
-def approve(key: Key, message: Why = "", repo: Repo = None, workflow: Workflow = None, as_json: AsJson = False) -> None:
+def approve(
+    key: Key,
+    message: Why = "",
+    question: Which = None,
+    repo: Repo = None,
+    workflow: Workflow = None,
+    as_json: AsJson = False,
+) -> None:
     """Say yes to a ticket that waits for a person."""
-    _answer("approve", _words(message), find(key, repo, workflow), as_json)
+    _answer("approve", _words(message), question, find(key, repo, workflow), as_json)
 
 
-def reject(key: Key, message: Why = "", repo: Repo = None, workflow: Workflow = None, as_json: AsJson = False) -> None:
-    """Say no. A report goes back to its agent; at a limit, a spent budget or a broken visit, the walk fails."""
-    _answer("reject", _words(message), find(key, repo, workflow), as_json)
+def reject(
+    key: Key,
+    message: Why = "",
+    question: Which = None,
+    repo: Repo = None,
+    workflow: Workflow = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say no. A report goes back to its agent, and a step that asks fails; in any other case the walk fails."""
+    _answer("reject", _words(message), question, find(key, repo, workflow), as_json)
 
 
 def tell(
@@ -41,10 +58,8 @@ def tell(
         text = sys.stdin.buffer.read(4 * limits.MESSAGE_CHARACTERS + 4).decode("utf-8-sig", errors="replace")
     words = _words(text)
     ticket = find(key, repo, workflow).act("tell", text=words)
-    who = (
-        "The running agent gets it if its CLI allows, and else the next one" if ticket.run else "The next agent gets it"
-    )
-    conclude(ticket, [f"Stored. {who}."], as_json)
+    who = "the running agent if its CLI allows, and else for the next" if ticket.run else "the next agent"
+    conclude(ticket, [f"Stored for {who}. If no other visit starts, no agent may hear it."], as_json)
 
 
 def cancel(
@@ -91,13 +106,20 @@ def move(
     from farm.ticket_client import as_text
 
     remote = find(key, repo, workflow)
+    before = remote.report()
     ticket = _stopped(remote, remote.act("move", node=as_text(node)))
-    _conclude(remote, ticket, f"{'It will move' if ticket.stopping else 'Moved'} to {node}.", as_json)
+    if ticket.orders == before.orders:
+        line = f"It has been sent to {node} already, so nothing changed."
+    else:
+        line = f"{'It will move' if ticket.stopping else 'Moved'} to {node}."
+    _conclude(remote, ticket, line, as_json)
 
 
-def _answer(verb: str, text: str, remote: "RemoteTicket", as_json: bool) -> None:
+def _answer(verb: str, text: str, which: str | None, remote: "RemoteTicket", as_json: bool) -> None:
+    from farm.ticket_client import given
+
     question = remote.report().question
-    ticket = remote.act(verb, text=text)
+    ticket = remote.act(verb, text=text, **given(question=which))
     word = "Approved" if verb == "approve" else "Rejected"
     effect = question and (question.on_approve if verb == "approve" else question.on_reject)
     _conclude(remote, ticket, f"{word}: {effect}." if effect else f"{word}.", as_json)

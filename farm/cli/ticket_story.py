@@ -21,6 +21,7 @@ _WAITS = {
     "git": "the git host",
     "checks": "checks",
     "review": "a person",
+    "turn": "its turn",
 }
 _NOTES = {
     "edited": "its text was edited",
@@ -28,6 +29,7 @@ _NOTES = {
     "approved": "{by} approved",
     "rejected": "{by} rejected",
     "told": "{by} told the agent",
+    "withdrawn": "the question was withdrawn",
     "moved": "{by} moved it to {node}",
     "canceled": "{by} canceled it",
     "commits": "people's commits were taken in",
@@ -41,7 +43,7 @@ def story(ticket: TicketReport, name: str) -> str:
     """`name` is what stands for the ticket in a command."""
     paragraphs = (
         [*_heading(ticket), *_quoted(ticket.body, "  ")],
-        [line for it in ticket.history for line in (_visit(it) if isinstance(it, VisitReport) else _note(it))],
+        [line for it in ticket.history for line in (_visit(it) if isinstance(it, VisitReport) else _note(it, ticket))],
         list(_in_tracker(ticket.local)) if ticket.local else [],
         outlook(ticket, name),
     )
@@ -49,11 +51,8 @@ def story(ticket: TicketReport, name: str) -> str:
 
 
 def standing(ticket: TicketReport) -> str:
-    if ticket.status == "succeeded" and (pull := ticket.pull_request) and pull.state == "merged":
-        return printable(f"Ticket {ticket.key} has succeeded. Its pull request is merged: {pull.url}")
     if ticket.status == "succeeded":
-        where = "may NOT YET be" if ticket.unsent_writes else "is"
-        return printable(f"Ticket {ticket.key} has succeeded. Its work {where} on the branch {ticket.branch}.")
+        return printable(f"Ticket {ticket.key} has succeeded. {_result(ticket)}")
     if ticket.untaken:
         return printable(
             f"No workflow has taken ticket {ticket.key}{' yet' * ticket.untaken.soon}: {ticket.untaken.why}."
@@ -61,6 +60,24 @@ def standing(ticket: TicketReport) -> str:
     return printable(
         f"Ticket {ticket.key} {'has' if ticket.status == 'failed' else 'is'} {ticket.status} at {ticket.node}."
     )
+
+
+def _result(ticket: TicketReport) -> str:
+    if ticket.delivery == "merged":
+        pull = ticket.pull_request
+        return f"Its pull request is merged: {pull.url}" if pull and pull.state == "merged" else "Its work is merged."
+    if ticket.delivery == "unchanged":
+        return "Nothing has changed."
+    return f"{'Its work' if ticket.delivery else 'Whatever it changed'} is on the branch {ticket.branch}."
+
+
+def _branch(ticket: TicketReport) -> str | None:
+    if ticket.delivery == "unchanged":
+        return None
+    if ticket.delivery == "pushed" and ticket.commit:
+        return f"{ticket.branch} at {ticket.commit[:8]}"
+    note = {"pending": " (yet to be brought up to date on the host)", "deleted": " (deleted on the host)"}
+    return ticket.branch and ticket.branch + note.get(ticket.delivery or "", "")
 
 
 def outlook(ticket: TicketReport, name: str) -> list[str]:
@@ -84,6 +101,9 @@ def outlook(ticket: TicketReport, name: str) -> list[str]:
     if question := ticket.question:
         lines += ["It asks a person:", *_quoted(question.text, "  ")]
         lines += _report(question.report, "  ") if question.report else ()
+        lines += ["No file has changed."] * (ticket.delivery == "unchanged" and question.need == "approval")
+    if ticket.ended_at and (unheard := sum(it.kind == "told" and not it.heard for it in ticket.history)):
+        lines.append(f"No agent heard {counted(unheard, 'message')}.")
     return lines + next_steps(ticket, name)
 
 
@@ -94,11 +114,15 @@ def next_steps(ticket: TicketReport, name: str) -> list[str]:
 
 
 def _ways(ticket: TicketReport, name: str) -> Iterator[tuple[str, str]]:
+    wait = ticket.waiting_for
+    which = f"{name} --question {wait.question}" if wait and wait.question else name
     if question := ticket.question:
-        yield f"farm ticket approve {name}", question.on_approve
-        yield f"farm ticket reject {name} -m WHY", question.on_reject
-    elif ticket.waiting_for and ticket.waiting_for.kind == "review":
-        yield f"farm ticket reject {name} -m WHAT", "asks for changes, as a review does"
+        yield f"farm ticket approve {which}", question.on_approve
+        yield f"farm ticket reject {which} -m WHY", question.on_reject
+        if question.need in ("push", "closing"):
+            yield f"farm ticket move {name} NODE", "has an agent work on it"
+    elif wait and wait.kind == "review":
+        yield f"farm ticket reject {which} -m WHAT", "asks for changes, as a review does"
     elif ticket.status == "running" or (ticket.untaken and ticket.untaken.soon):
         yield f"farm ticket wait {name}", "follows it"
         if ticket.run:
@@ -112,7 +136,7 @@ def _ways(ticket: TicketReport, name: str) -> Iterator[tuple[str, str]]:
 
 def _heading(ticket: TicketReport) -> Iterator[str]:
     yield f"{printable(ticket.key)}: {gist(ticket.title)}"
-    facts = {"repository": ticket.repo, "workflow": ticket.workflow, "branch": ticket.branch, "url": ticket.url}
+    facts = {"repository": ticket.repo, "workflow": ticket.workflow, "branch": _branch(ticket), "url": ticket.url}
     yield printable(", ".join(f"{name} {value}" for name, value in facts.items() if value))
     if ticket.started_at:
         time = f"{counted(ticket.visits, 'visit')} in {elapsed(ticket.started_at, ticket.ended_at)}"
@@ -136,11 +160,15 @@ def _visit(visit: VisitReport) -> Iterator[str]:
     yield from (f"      | {output_line(line)}" for line in visit.excerpt.rstrip().splitlines()[-_LINES:])
 
 
-def _note(note: Note) -> Iterator[str]:
+def _note(note: Note, ticket: TicketReport) -> Iterator[str]:
     if note.kind == "started":
         what = f"attempt {note.attempt} began{f', for {note.by}' if note.by else ''}"
+    elif note.kind == "told" and not note.heard:
+        what = f"{note.by} left a message"
     else:
         what = _NOTES[note.kind].format(by=note.by, node=note.node)
+    if note.heard is False and note.text:
+        what += " (no agent heard it)" if ticket.ended_at else " (no agent has heard it yet)"
     yield from _labelled(f"{_time(note.at)}  {what}", note.text, "")
 
 

@@ -39,7 +39,9 @@ def tickets(
     if as_json:
         print_document(documents)
     elif walks := [WalkSummary.model_validate(it) for it in documents]:
-        rows = [(it.key, it.workflow, it.status, it.node, str(it.visits), it.branch, gist(it.title)) for it in walks]
+        rows = [
+            (it.key, it.workflow, it.status, it.node, str(it.visits), it.branch or "-", gist(it.title)) for it in walks
+        ]
         print_table(("KEY", "WORKFLOW", "STATUS", "NODE", "VISITS", "BRANCH", "TITLE"), rows)
     else:
         typer.echo(f"No workflow has taken {'such a ticket' if filters else 'a ticket yet'}.")

@@ -128,12 +128,16 @@ class Coordinator:
         return (loop := self._loop) is not None and loop.runs.is_running(id)
 
     def walks_in(self, workflow: str) -> int:
-        """Those that count against its `maxTickets`."""
+        """Those that count against its `maxTickets`, or wait for room under it."""
         return self._require_lead().walks.in_progress[workflow]
 
     def watched_walks(self) -> list[Walk]:
         """Those that wait for a pull request. As `open_walk`'s, they are only to be glanced at."""
         return [walk for walk in list(self._require_lead().walks.open.values()) if walk.is_watched]
+
+    def asking_walks(self) -> list[Walk]:
+        """As `open_walk`'s, they are only to be glanced at."""
+        return [walk for walk in list(self._require_lead().walks.open.values()) if walk.question]
 
     def repos_with_walks(self) -> set[str]:
         return {walk.terms.repo for walk in list(self._require_lead().walks.open.values())}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
@@ -14,7 +14,8 @@ from farm.journal import feed, outbox
 from farm.journal import walks as journal
 from farm.journal.outbox import Parcel
 from farm.notices.of_walks import notice_for
-from farm.walks import chores, entries, events, rules, visits
+from farm.tickets.model import Workflow
+from farm.walks import chores, entries, events, rules, step_questions, visits
 from farm.walks.decision import Decision, StartRun
 from farm.walks.feed import FeedEvent
 from farm.walks.state import Walk
@@ -40,7 +41,9 @@ class Walks:
     def __init__(self, connection: Connection, runs: Runs, *, notifies: bool) -> None:
         self._connection, self._runs, self._notifies = connection, runs, notifies
         self.open: dict[str, Walk] = {}
-        self.in_progress: Counter[str] = Counter()  # by workflow
+        self.in_progress: Counter[str] = Counter()  # by workflow, with those that are queued
+        self._queues: dict[str, dict[str, Walk]] = {}  # by workflow and id: those that wait for room
+        self._visiting: dict[str, Walk] = {}
         self._holders: dict[tuple[str, str], str] = {}  # by repository and ticket: the walk that is in progress
         self._writes = _Writes()
         journal.mend_index(connection)
@@ -52,8 +55,10 @@ class Walks:
     def tell(self, id: str, event: events.Event) -> str:
         """Returns the id, or nothing if a poll's `Start` has come to nothing. Raises `Refusal`."""
         walk = self.open.get(id) or journal.load(self._connection, id)
-        if isinstance(event, events.Start) and (walk is None or walk.ending) and not self._has_room(event):
-            return ""
+        if isinstance(event, events.Start) and (walk is None or walk.ending):
+            event = replace(event, queued=not self._has_room(event.terms.workflow))
+            if self._is_held_by_another(event) or (event.queued and not event.by):
+                return ""
         if walk is None:
             if not isinstance(event, events.Start):
                 raise Refusal("the farm has no walk of that ticket")
@@ -66,47 +71,66 @@ class Walks:
 
     def settle(self) -> Callable[[Connection], None] | None:
         """Just before a commit. Returns what must be written in it."""
-        while self._runs.visits_over:
-            run = self._runs.visits_over.pop(0)
-            assert run.start.visit
-            walk = self.open[run.start.visit.walk]
-            self._requeue_unheard(walk, run)
-            self._decide(walk, visits.end_of(run))
+        for walk in list(self._visiting.values()):
+            if (run := self._runs.live.get(walk.run or "")) and (run.asking or walk.step_questions):
+                self._follow_questions(walk, run)
+        while self._end_a_visit() or self._admit_a_walk():
+            pass
         writes, self._writes = self._writes, _Writes()
         for walk, _, _ in writes.additions:
             if walk.ending and not walk.pending:
                 self.open.pop(walk.id, None)
         return writes if writes.additions else None
 
-    def _has_room(self, start: events.Start) -> bool:
-        workflow, key = start.terms.workflow, start.ticket.key
-        if other := self._holders.get((start.terms.repo, key)):
-            if start.by:
-                raise Refusal(f"ticket {key} is on a walk through {self.open[other].terms.workflow.name}")
+    def _end_a_visit(self) -> bool:
+        if not self._runs.visits_over:
             return False
-        return bool(start.by) or workflow.max_tickets is None or self.in_progress[workflow.name] < workflow.max_tickets
+        run = self._runs.visits_over.pop(0)
+        assert run.start.visit
+        walk = self.open[run.start.visit.walk]
+        self._follow_questions(walk, run)
+        for step in run.steps:
+            for message in step.messages[max((attempt.heard for attempt in step.taken), default=0) :]:
+                self._decide(walk, events.Tell(message.id + events.UNHEARD, message.by, message.text))
+        self._decide(walk, visits.end_of(run))
+        return True
+
+    def _admit_a_walk(self) -> bool:
+        for name, queue in self._queues.items():
+            first = min(queue.values(), key=lambda it: it.queued_at or 0, default=None)
+            if first and self.in_progress[name] - len(queue) < (first.terms.workflow.max_tickets or 0):
+                self._decide(first, events.Admit())
+                return True
+        return False
+
+    def _has_room(self, workflow: Workflow) -> bool:
+        return workflow.max_tickets is None or self.in_progress[workflow.name] < workflow.max_tickets
+
+    def _is_held_by_another(self, start: events.Start) -> bool:
+        other = self._holders.get((start.terms.repo, start.ticket.key))
+        if other and start.by:
+            raise Refusal(f"ticket {start.ticket.key} is on a walk through {self.open[other].terms.workflow.name}")
+        return bool(other)
+
+    def _follow_questions(self, walk: Walk, run: RunState) -> None:
+        for news in step_questions.news_of(walk, run):
+            self._decide(walk, news)
 
     def _passed_on(self, walk: Walk, event: events.Answer | events.Tell) -> bool:
         """To the visit's run, if that is who should hear it."""
         if event.id in walk.requests or (run := self._runs.live.get(walk.run or "")) is None:
             return False
+        self._follow_questions(walk, run)
         try:
             if isinstance(event, events.Tell):
                 self._runs.tell(run, run_events.Tell(run.steps[0].id, event.id, event.by, event.text))
+            elif step := step_questions.meant_by(walk, run, event.question):
+                self._runs.tell(run, run_events.Answer(step, event.id, event.by, event.text, event.approved))
             else:
-                step = run.steps[run.asking[0] if run.asking else 0]
-                self._runs.tell(run, run_events.Answer(step.id, event.id, event.by, event.text, event.approved))
+                return False
         except Refusal:
             return False
         return True
-
-    def _requeue_unheard(self, walk: Walk, run: RunState) -> None:
-        step = run.steps[0]
-        for message in step.messages[max((attempt.heard for attempt in step.taken), default=0) :]:
-            try:
-                self._decide(walk, events.Tell(message.id + events.UNHEARD, message.by, message.text))
-            except Refusal:
-                return  # past the limit; it stays in the run's journal
 
     def _decide(self, walk: Walk, event: events.Event) -> None:
         pending = set(walk.pending) - {event.number if isinstance(event, events.Done) else None}
@@ -139,12 +163,21 @@ class Walks:
                 self._runs.tell(run, run_events.Cancel(f"walk-{walk.size}", command.by))
 
     def _count(self, walk: Walk, change: int) -> None:
-        if walk.in_progress:
-            self.in_progress[walk.terms.workflow.name] += change
-            if change > 0:
-                self._holders[walk.terms.repo, walk.ticket.key] = walk.id
-            else:
-                self._holders.pop((walk.terms.repo, walk.ticket.key), None)
+        """Out before each decision, and in again after it."""
+        if walk.ending:
+            return
+        workflow, ticket = walk.terms.workflow.name, (walk.terms.repo, walk.ticket.key)
+        self.in_progress[workflow] += change
+        if change < 0:
+            self._holders.pop(ticket, None)
+            self._visiting.pop(walk.id, None)
+            self._queues.get(workflow, {}).pop(walk.id, None)
+            return
+        self._holders[ticket] = walk.id
+        if walk.run:
+            self._visiting[walk.id] = walk
+        if walk.queued_at is not None:
+            self._queues.setdefault(workflow, {})[walk.id] = walk
 
 
 def _key(walk: Walk, number: int) -> str:

@@ -65,7 +65,7 @@ def _index(connection: Connection, changed: Iterable[Walk]) -> None:
             "ticket_status": printable(walk.statuses[None]),
             "status": walk.status,
             "node": walk.node,
-            "branch": walk.terms.branch,
+            "branch": walk.branch_to_name,
             "visits": len(walk.visits),
             "run": walk.run,
             "size": walk.size,

@@ -71,9 +71,12 @@ class Changes:
         before: Annotated[str | None, Query(pattern="^[0-9a-f]{40}$")] = None,
         form: Literal["patch", "readable", "stat", "files"] = "patch",
     ) -> Response:
-        trees = self._read(before).tree, self._read(snapshot).tree
+        return self.between(self._read(before).tree, self._read(snapshot).tree, form)
+
+    def between(self, before: str, after: str, form: str) -> Response:
+        """Two trees."""
         with answer_file(self._store) as file, self._store.unpruned():
-            self._store.git.run("diff-tree", "-r", "--find-renames", *_FORMS[form], *trees, into=file)
+            self._store.git.run("diff-tree", "-r", "--find-renames", *_FORMS[form], before, after, into=file)
             return streamed(file)
 
     def archive(self, _: Viewer, snapshot: SnapshotId, path: Annotated[str, Query(max_length=16_384)] = "") -> Response:

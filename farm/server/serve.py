@@ -68,6 +68,7 @@ def serve(
         rounds.start()
         ticketing.polling.start()
         ticketing.watching.start()
+        ticketing.branch_watching.start()
         try:
             server.run([listener])
         finally:

@@ -9,15 +9,15 @@ from farm.engine import entries as of_runs
 from farm.report import GateReport, RunReport, SpendReport, WaitingFor
 from farm.server.describe import moment
 from farm.ticket_report import CheckReport, Note, NoteKind, PullReport, Question, TicketReport, VisitReport
-from farm.tickets.model import END, Report
+from farm.tickets.model import Report
 from farm.tickets.pulls import Sight
 from farm.tickets.readiness import Awaited
-from farm.walks import chores, entries
+from farm.walks import chores, entries, wording
 from farm.walks.events import UNHEARD
 from farm.walks.state import VisitState, Walk
 
 Words = of_runs.MessageLeft | of_runs.PersonAnswered
-_GIVEN_UP = "the walk ends as failed, and its branch stays"
+_WalksWords = entries.MessageQueued | entries.PersonAnswered | entries.StepAnswered
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def describe_walk(journal: Journal) -> TicketReport:
         workflow=walk.terms.workflow.name,
         status="waiting" if walk.status == "running" and run and run.status == "waiting" else walk.status,
         node=walk.node,
-        branch=walk.terms.branch,
+        branch=walk.branch_to_name,
         visits=len(walk.visits),
         repo=walk.terms.repo,
         title=walk.ticket.title,
@@ -50,7 +50,10 @@ def describe_walk(journal: Journal) -> TicketReport:
         stopping=walk.stop is not None,
         waiting_for=_waiting_for(walk, run),
         blocked_by=_blocked_by(walk),
-        question=_question(walk, run),
+        question=_question(walk),
+        delivery=walk.delivery,
+        commit=_commit(walk),
+        orders=len(walk.orders),
         pull_request=_pull_request(walk.pull.sight) if walk.pull else None,
         unsent_writes=len(walk.pending),
         spend=_shown(sum(spends, Spend())),
@@ -63,6 +66,12 @@ def _pull_request(sight: Sight) -> PullReport:
     return PullReport(
         number=pull.number, url=pull.url, state=pull.state, commit=pull.head, checks=checks, approved_by=sight.approvers
     )
+
+
+def _commit(walk: Walk) -> str | None:
+    if walk.phase == "watching" and walk.pull:
+        return walk.pull.sight.pull.head
+    return walk.branch.commit if walk.branch and walk.delivery not in ("pending", "unchanged") else None
 
 
 def _spend_of(visit: VisitState, run: RunReport | None) -> Spend:
@@ -82,47 +91,34 @@ def _blocked_by(walk: Walk) -> Literal["status", "branch"] | None:
 
 
 def _waiting_for(walk: Walk, run: RunReport | None) -> WaitingFor | None:
-    if walk.status == "blocked" and walk.conflict:
-        return WaitingFor(kind="conflict", detail=walk.conflict.error, since=moment(walk.conflict.at))
-    if walk.question:
-        return WaitingFor(kind="person", detail=walk.question.question, since=moment(walk.since))
+    question = walk.open_question.id if walk.open_question else None
+    if walk.status == "blocked" and (conflict := walk.conflict):
+        return WaitingFor(kind="conflict", detail=conflict.error, since=moment(conflict.at), question=question)
+    if asked := walk.question or walk.step_questions.get(question or ""):
+        return WaitingFor(kind="person", detail=asked.text, since=moment(asked.at), question=question)
     if walk.phase == "watching" and walk.pull:
         it = walk.standstill or Awaited("checks", "farm to merge it")
-        detail = f"{walk.pull.sight.pull.url} waits for {it.what}"
-        return WaitingFor(kind=it.kind if walk.standstill else "git", detail=detail, since=moment(walk.since))
-    if walk.phase != "entering":
+        kind, detail = it.kind if walk.standstill else "git", f"{walk.pull.sight.pull.url} waits for {it.what}"
+        return WaitingFor(kind=kind, detail=detail, since=moment(walk.since), question=question)
+    if walk.status != "running" or run:
         return run.waiting_for if run else None
-    branch = walk.next_chore(chores.BRANCH)
-    # A visit starts without a push that has failed, though not without files.
-    if branch and (not branch.trouble or walk.here.pull or (walk.node != END and not walk.snapshot)):
-        kind, pending = "git", branch
-    elif write := walk.next_chore(chores.FORGE):
-        kind, pending = "git", write
-    elif write := walk.next_chore(chores.TRACKER):
-        kind, pending = "tracker", write
-    else:
+    if walk.queued_at is not None:
+        workflow = walk.terms.workflow
+        detail = f"{workflow.name} is at its maxTickets of {workflow.max_tickets}"
+        return WaitingFor(kind="turn", detail=detail, since=moment(walk.queued_at))
+    if not (pending := walk.awaited_sync or walk.next_chore(chores.FORGE) or walk.next_chore(chores.TRACKER)):
         return None
     cause = f": {pending.trouble.error}" if pending.trouble else ""
-    return WaitingFor(kind=kind, detail=f"to {_purpose(pending.chore)}{cause}", since=moment(pending.since))
+    whom = "tracker" if chores.kind_of(pending.chore) == chores.TRACKER else "git"
+    return WaitingFor(kind=whom, detail=f"to {chores.purpose_of(pending.chore)}{cause}", since=moment(pending.since))
 
 
-def _question(walk: Walk, run: RunReport | None) -> Question | None:
+def _question(walk: Walk) -> Question | None:
     if asked := walk.question:
-        again, onward = f"{walk.node} is visited again", asked.report and asked.report.next_step
-        yes = {
-            "approval": f"the ticket goes on to {onward}",
-            "limit": f"the ticket goes on to {onward}, and that route is counted afresh",
-            "budget": f"the budget begins afresh, and {walk.node} is visited",
-            "stuck": again,
-        }
-        no = f"{again}, and its agent is told why" if asked.need == "approval" else _GIVEN_UP
         report = asked.report or (_plea(walk) if asked.need == "stuck" else None)
-        return Question(need=asked.need, text=asked.question, report=report, on_approve=yes[asked.need], on_reject=no)
-    for step in run.steps if run else ():
-        if step.waiting_for and step.waiting_for.kind == "person":
-            yes_to, no_to = f"the step {step.id} goes on", f"the step {step.id} fails"
-            return Question(need="step", text=step.waiting_for.detail, report=None, on_approve=yes_to, on_reject=no_to)
-    return None
+        return Question(need=asked.need, report=report, **vars(wording.question(walk)))
+    step = next(iter(walk.step_questions.values()), None)
+    return Question(need="step", report=None, **vars(wording.step_question(step))) if step else None
 
 
 def _plea(walk: Walk) -> Report | None:
@@ -131,14 +127,17 @@ def _plea(walk: Walk) -> Report | None:
 
 
 def _history(journal: Journal) -> Iterator[VisitReport | Note]:
-    visits = iter(journal.walk.visits)
+    visits, heard = iter(journal.walk.visits), _heard(journal)
     attempt, node = 0, ""
-    heard: set[str] = set()  # an answer's text, and a message that its run never read, are queued as well
+    # An answer's text, and a message that its run never read, are queued as well. A step's answer is in two journals.
+    told: set[str] = set()
+    of_steps = {it.id for it in journal.entries if isinstance(it, entries.StepAnswered)}
 
-    def note(kind: NoteKind, at: int, by: str | None, text: str) -> Note:
-        return Note(kind=kind, at=moment(at), attempt=attempt, node=node, by=by, text=text)
+    def note(kind: NoteKind, at: int, by: str | None, text: str, id: str = "") -> Note:
+        return Note(kind=kind, at=moment(at), attempt=attempt, node=node, by=by, text=text, heard=heard.get(id))
 
     for entry in journal.entries:
+        said: Sequence[Words | _WalksWords] = ()
         match entry:
             case entries.WalkStarted():
                 attempt, node = attempt + 1, "start"
@@ -146,20 +145,37 @@ def _history(journal: Journal) -> Iterator[VisitReport | Note]:
                 node = entry.node
             case entries.VisitStarted():
                 yield _visit(next(visits), journal.run)
-                for words in journal.words.get(entry.run, ()):
-                    heard.add(words.id)
-                    yield note(_kind_of(words), words.at, words.by, words.text)
-            case entries.PersonAnswered() | entries.MessageQueued() if entry.id.removesuffix(UNHEARD) not in heard:
-                heard.add(entry.id)
-                yield note(_kind_of(entry), entry.at, entry.by, entry.text)
-        if told := _told(entry, journal.entries):
-            yield note(told[0], entry.at, told[1], told[2])
+                said = [it for it in journal.words.get(entry.run, ()) if it.id not in of_steps]
+                told.update(it.id for it in said)
+            case entries.PersonAnswered() | entries.StepAnswered() | entries.MessageQueued():
+                said = [entry] * (entry.id.removesuffix(UNHEARD) not in told)
+                told.add(entry.id)
+        yield from (note(_kind_of(it), it.at, it.by, it.text, it.id) for it in said)
+        if news := _told(entry, journal.entries):
+            yield note(news[0], entry.at, news[1], news[2])
 
 
-def _kind_of(words: Words | entries.PersonAnswered | entries.MessageQueued) -> NoteKind:
-    if isinstance(words, of_runs.PersonAnswered | entries.PersonAnswered):
-        return "approved" if words.approved else "rejected"
-    return "told"
+def _heard(journal: Journal) -> dict[str, bool]:
+    """By the ids of people's words, for those that were kept for an agent."""
+    walk, run = journal.walk, journal.run
+    heard: dict[str, bool] = {}
+    in_prompts = set(walk.heard)
+    if run and run.steps and run.steps[0].attempts:
+        in_prompts.update(it.id for it in walk.messages[: walk.visits[-1].told])
+    for id, words in journal.words.items():
+        left = [it.id for it in words if isinstance(it, of_runs.MessageLeft)]
+        # An ended run has handed those that nobody read back to the walk.
+        heard |= dict.fromkeys(left, id != walk.run)
+        if run and run.steps and id == walk.run:
+            heard |= {id: it.delivered for id, it in zip(left, run.steps[0].messages, strict=False)}
+    queued = (it.id for it in journal.entries if isinstance(it, entries.MessageQueued))
+    return heard | {id.removesuffix(UNHEARD): id in in_prompts for id in queued}
+
+
+def _kind_of(words: Words | _WalksWords) -> NoteKind:
+    if isinstance(words, of_runs.MessageLeft | entries.MessageQueued):
+        return "told"
+    return "approved" if words.approved else "rejected"
 
 
 def _told(entry: entries.Entry, journal: Sequence[entries.Entry]) -> tuple[NoteKind, str | None, str] | None:
@@ -170,15 +186,19 @@ def _told(entry: entries.Entry, journal: Sequence[entries.Entry]) -> tuple[NoteK
         case entries.TicketEdited() if not entry.moved:
             return "edited", None, entry.ticket.title
         case entries.NodeEntered() if entry.by:
-            return "moved", entry.by, ""
-        case entries.PersonAsked():
-            return "asked", None, entry.question
+            return "moved", entry.by, wording.skipped(entry)
+        case entries.PersonAsked() | entries.StepAsked():
+            return "asked", None, entry.text
+        case entries.QuestionWithdrawn():
+            return "withdrawn", None, entry.why
+        case entries.ChoreTroubled(refused=True):
+            return "refused", None, entry.error
         case entries.StopRequested(then=None):
             return "canceled", entry.by, entry.text
         case entries.ChoreDone() if entry.refusal:
             issued = journal[entry.number]
             assert isinstance(issued, entries.ChoreIssued)
-            return "refused", None, f"{_purpose(issued.chore)}: {entry.refusal}"
+            return "refused", None, f"{chores.purpose_of(issued.chore)}: {entry.refusal}"
         case entries.ChoreDone() if entry.taken_in:
             return "commits", None, "1 commit" if entry.taken_in == 1 else f"{entry.taken_in} commits"
         case entries.WatchBegan() if entry.pull.state == "open":
@@ -205,29 +225,3 @@ def _visit(visit: VisitState, run: RunReport | None) -> VisitReport:
     verdicts = [GateReport(**dict(verdict)) for verdict in end.verdicts]
     kept = {name: getattr(end, name) for name in ("reason", "report", "error", "excerpt")}
     return begun.model_copy(update=kept | {"ended_at": moment(end.at), "verdicts": verdicts})
-
-
-def _purpose(chore: chores.Chore) -> str:
-    match chore:
-        case chores.Sync():
-            return "bring its branch up to date" if chore.snapshot else "fetch its repository"
-        case chores.Label():
-            return f"change the labels {', '.join((*chore.add, *chore.remove))}"
-        case chores.Narrate():
-            return "tell its agent session"
-        case chores.Link():
-            return "link its pull request"
-        case chores.OpenPull():
-            return "open or update its pull request"
-        case chores.MergePull():
-            return "merge its pull request"
-    whom = f"the mailbox of {chore.mailbox}" if chore.mailbox else "the ticket"
-    match chore:
-        case chores.OpenMailbox():
-            return f"open {whom}"
-        case chores.SetStatus():
-            return "read its status" if chore.only_look else f"set {whom} to {chore.status}"
-        case chores.Assign():
-            return f"assign {whom} to {chore.assignee}"
-        case chores.Comment():
-            return f"comment on {whom}"

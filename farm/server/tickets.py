@@ -14,6 +14,7 @@ from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.checkouts.repositories import checked_name
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import Conflict, SteerWalk
+from farm.errors import FarmError
 from farm.flows.model import Name
 from farm.flows.problems import printable
 from farm.journal import ticket_queries
@@ -21,8 +22,11 @@ from farm.records import Record
 from farm.report import RunReport
 from farm.server.access import Operator, Viewer
 from farm.server.bodies import read_record, takes
-from farm.server.ticket_reading import TicketReader
+from farm.server.reading import NotFound
+from farm.server.ticket_reading import Found, TicketReader
 from farm.ticket_report import TicketReport, UntakenTicket, WalkStatus, WalkSummary
+from farm.ticketing.branch_watching import PATIENCE_SECONDS
+from farm.ticketing.branches import Change
 from farm.ticketing.editing import Changes, Editing, NewTicket
 from farm.ticketing.service import Ticketing
 from farm.walks import events
@@ -37,7 +41,15 @@ class _Words(Record):
     id: str = Field(min_length=1, max_length=64, default_factory=lambda: uuid4().hex)  # makes a repeat harmless
 
 
-class _Move(_Words):
+class _Reply(_Words):
+    question: str | None = Field(default=None, max_length=64)  # its id; without one, whichever is open is answered
+
+
+class _Order(_Words):
+    after: int | None = Field(default=None, ge=0)  # the ticket's `orders`, as its sender saw them
+
+
+class _Move(_Order):
     node: Name
 
 
@@ -57,6 +69,8 @@ def _name(name: str) -> Any:
 
 
 Words = Annotated[_Words, _body(_Words)]
+Reply = Annotated[_Reply, _body(_Reply)]
+Order = Annotated[_Order, _body(_Order)]
 Repo = Annotated[str | None, _name("repo")]
 Workflow = Annotated[str | None, _name("workflow")]
 Limit = Annotated[int, Query(ge=1, le=limits.TICKETS_LISTED)]
@@ -106,7 +120,20 @@ class Tickets:
         return self._reader.untaken(repo, limit)
 
     def show(self, _: Viewer, key: str, repo: Repo, workflow: Workflow) -> TicketReport:
+        return self._reader.report(self._find_and_catch_up(key, repo, workflow))
+
+    def glance(self, key: str, repo: str | None, workflow: str | None) -> TicketReport:
+        """For pages that refresh: as `show`, without a request to the git host."""
         return self._reader.report(self._reader.find(key, repo, workflow))
+
+    def change(self, key: str, repo: str, workflow: str | None, files_of: Callable[[str], str | None]) -> Change:
+        """`files_of` gives a run's latest snapshot."""
+        walk = self._reader.walk(self._find_and_catch_up(key, repo, workflow))
+        snapshot = (walk.run and files_of(walk.run)) or walk.snapshot
+        try:
+            return self._ticketing.branches.change(walk, snapshot, PATIENCE_SECONDS)
+        except FarmError as error:
+            raise NotFound(str(error)) from None
 
     def new(self, _: Operator, wanted: Annotated[NewTicket, _body(NewTicket, _TICKET_BYTES)]) -> TicketReport:
         repo = self._ticketing.trackers.of(checked_name(wanted.repo))
@@ -120,24 +147,24 @@ class Tickets:
         self._editing.edit(self._ticketing.trackers.of(found.repo), found.key, changes, is_mailbox=bool(found.parent))
         return self._after_a_write(found.repo, found.parent or found.key)
 
-    def approve(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
-        return self._steer(key, repo, workflow, events.Answer(words.id, caller.name, words.text, approved=True))
+    def approve(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, reply: Reply) -> TicketReport:
+        return self._answer(self._reader.find(key, repo, workflow), caller.name, reply, approved=True)
 
-    def reject(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
-        return self._steer(key, repo, workflow, events.Answer(words.id, caller.name, words.text, approved=False))
+    def reject(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, reply: Reply) -> TicketReport:
+        return self._answer(self._reader.find(key, repo, workflow), caller.name, reply, approved=False)
 
     def tell(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
         if not words.text.strip():
             raise HTTPException(422, "the message is empty")
         return self._steer(key, repo, workflow, events.Tell(words.id, caller.name, words.text))
 
-    def cancel(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
-        return self._steer(key, repo, workflow, events.Stop(words.id, caller.name, words.text))
+    def cancel(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, order: Order) -> TicketReport:
+        return self._steer(key, repo, workflow, events.Stop(order.id, caller.name, order.text, after=order.after))
 
-    def restart(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, words: Words) -> TicketReport:
+    def restart(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, order: Order) -> TicketReport:
         found = self._reader.find(key, repo, workflow)
         walk = self._reader.walk(found)
-        if words.id not in walk.requests:
+        if order.id not in walk.requests:
             if walk.ending == "succeeded":
                 raise Conflict(
                     f"ticket {found.key} has succeeded; to have more done, `farm ticket move {found.key} NODE`"
@@ -145,7 +172,7 @@ class Tickets:
             if walk.stop and walk.stop.then is None:
                 raise Conflict(f"ticket {found.key} is being canceled; restart it once its visit has stopped")
             if walk.ending:
-                self._begin_again(walk, None, caller.name, words.id)
+                self._begin_again(walk, None, caller.name, order)
         return self._reader.report(found)
 
     def move(
@@ -154,12 +181,21 @@ class Tickets:
         found = self._reader.find(key, repo, workflow)
         walk = self._reader.walk(found)
         if not walk.ending:
-            self._ask(walk.id, events.Stop(move.id, caller.name, move.text, then=move.node))
+            self._ask(walk.id, events.Stop(move.id, caller.name, move.text, move.node, move.after))
             walk = self._reader.walk(found)  # it may have ended meanwhile, and not have heard
         if move.id not in walk.requests:
-            if not walk.ending:
-                raise Conflict(f"ticket {found.key} has just begun another attempt; move it again")
-            self._begin_again(walk, move.node, caller.name, move.id)
+            self._begin_again(walk, move.node, caller.name, move)
+        return self._reader.report(found)
+
+    def _find_and_catch_up(self, key: str, repo: str | None, workflow: str | None) -> Found:
+        found = self._reader.find(key, repo, workflow)
+        if found.walk:
+            self._ticketing.branch_watching.catch_up(found.walk)
+        return found
+
+    def _answer(self, found: Found, by: str, reply: _Reply, *, approved: bool) -> TicketReport:
+        answer = events.Answer(reply.id, by, reply.text, approved, reply.question)
+        self._ticketing.branch_watching.answer(self._reader.walk(found).id, answer)
         return self._reader.report(found)
 
     def _steer(self, key: str, repo: str | None, workflow: str | None, event: events.Event) -> TicketReport:
@@ -167,11 +203,11 @@ class Tickets:
         self._ask(self._reader.walk(found).id, event)
         return self._reader.report(found)
 
-    def _begin_again(self, walk: Walk, node: str | None, by: str, id: str) -> None:
+    def _begin_again(self, walk: Walk, node: str | None, by: str, order: _Order) -> None:
         repo = walk.terms.repo
         ticket = self._ticketing.trackers.of(repo).tracker.ticket(walk.ticket.key)
         terms = self._ticketing.terms_for(repo, walk.terms.workflow.name, ticket)
-        self._ask(walk.id, events.Start(terms, ticket, node, by, id))
+        self._ask(walk.id, events.Start(terms, ticket, node, by, order.id, after=order.after))
 
     def _ask(self, walk_id: str, event: events.Event) -> None:
         self._coordinator.ask(SteerWalk(walk_id, event)).result()

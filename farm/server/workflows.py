@@ -23,7 +23,7 @@ from farm.tickets.model import Workflow
 class Workflows:
     def __init__(self, coordinator: Coordinator, ticketing: Ticketing) -> None:
         self._database, self._ticketing, self._polling = coordinator.database, ticketing, ticketing.polling
-        self._recovery = Recovery(coordinator, ticketing.trackers)
+        self._recovery = Recovery(coordinator, ticketing.trackers, ticketing.branches)
         self._threads = CapacityLimiter(8)  # its own, so a tracker that hangs does not use up the routes' threads
         self.router = router = APIRouter(prefix="/api")
         router.get("/workflows")(self.listed)

@@ -1,18 +1,25 @@
-"""Tickets' branches: their names, and the `Sync` errand."""
+"""Tickets' branches: their names, the `Sync` errand, and what is on them."""
 
 import logging
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 
+from farm.checkouts import snapshot as snapshots
 from farm.checkouts import ticket_branch
-from farm.checkouts.origin import Origin
+from farm.checkouts.ledger import LedgerFile
+from farm.checkouts.origin import Origin, base_ref_of
 from farm.checkouts.store import Store
+from farm.checkouts.ticket_branch import fork_point
 from farm.errors import FarmError
-from farm.flows.problems import printable
+from farm.flows.problems import either, printable
 from farm.ids import id_from
 from farm.ticketing.trackers import Trackers
-from farm.tickets.model import Ticket, Workflow
-from farm.walks.chores import Errand, Sync
+from farm.tickets.model import Terms, Ticket, Workflow
+from farm.walks.chores import BRANCH, Errand, Sync
+from farm.walks.entries import Branch
 from farm.walks.events import Done, Troubled
+from farm.walks.state import Walk
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +31,14 @@ _CLOSING = re.compile(
     r"\b((?:clos|fix|resolv|reopen|implement|complet)[a-z]{0,3})\b[: ]*(?=(?:issues? )?\S*(?:[#!/-]\d))", re.IGNORECASE
 )
 _SKIPPING = re.compile(r"\[((?:skip|no)[ -]\w+|\w+[ -]skip)\]", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Change:
+    before: str  # two trees
+    after: str
+    commit: str | None  # none while some of it is uncommitted
+    is_current: bool  # the git host has answered
 
 
 def branch_name(workflow: Workflow, ticket: Ticket) -> str:
@@ -59,9 +74,8 @@ class Branches:
         """Never raises, and is safe to repeat. With an `outage` it only commits, and gives that as the trouble."""
         chore = errand.chore
         assert isinstance(chore, Sync)
-        job = ticket_branch.Job(
-            errand.walk, errand.number, errand.branch, chore.snapshot, commit_subject(chore.message)
-        )
+        subject = commit_subject(chore.message)
+        job = ticket_branch.Job(errand.walk, errand.number, errand.branch, chore.snapshot, subject, chore.restore)
         try:
             result = ticket_branch.sync(self._store, job, lambda: self._origin(errand.repo, outage))
         except (FarmError, OSError) as error:
@@ -71,15 +85,59 @@ class Branches:
             cause = f"{type(error).__name__}; see the coordinator's log"
             return Troubled(errand.number, f"cannot sync the branch {errand.branch}: {cause}")
         if result.error:
-            return Troubled(errand.number, printable(result.error), result.conflict, result.snapshot)
-        return Done(errand.number, result.snapshot, result.taken_in)
+            return Troubled(errand.number, printable(result.error), result.conflict, result.snapshot, result.refused)
+        branch = Branch.model_validate(result, from_attributes=True)
+        return Done(errand.number, result.snapshot, result.taken_in, branch=branch)
 
     def exists(self, repo: str, branch: str) -> bool:
         """Raises `FarmError` if the git host does not say."""
         return self._origin(repo).tip_of(branch) is not None
 
-    def _origin(self, repo: str, outage: str | None = None) -> Origin:
+    def tip(self, terms: Terms, patience: float) -> str | None:
+        """Raises `FarmError`."""
+        return self._origin(terms.repo, patience=patience).tip_of(terms.branch)
+
+    def of_lost_walk(self, terms: Terms, key: str) -> str | None:
+        """The ticket's branch on the host, even if its title has changed. Raises `FarmError`."""
+        if terms.workflow.branch_prefix is None:
+            return terms.branch if self.exists(terms.repo, terms.branch) else None
+        untitled = branch_name(terms.workflow, Ticket(key=key, title="", status=""))
+        names = self._origin(terms.repo).branches_from(untitled)
+        own = [it for it in names if f"{it}-".startswith(f"{untitled}-") and not ticket_branch.is_set_aside(it)]
+        if terms.branch in own:
+            return terms.branch
+        if len(own) > 1:
+            raise FarmError(f"its branch may be {either(own)}; rename the right one to {terms.branch}")
+        return next(iter(own), None)
+
+    def moved(self, repo: str, branches: Mapping[str, str], patience: float | None = None) -> list[str]:
+        """Of these branches, by walk: the walks whose last sync saw another tip. One request. Raises `FarmError`."""
+        tips = self._origin(repo, patience=patience).tips_of(branches.values())
+        return [walk for walk, it in branches.items() if tips[it] != LedgerFile(self._store, walk).read().seen]
+
+    def change(self, walk: Walk, snapshot: str | None, patience: float) -> Change:
+        """As `git diff BASE...BRANCH` has it. `snapshot` holds the walk's latest files. Raises `FarmError`."""
+        git, repo, tip, is_current = self._store.git, walk.terms.repo, None, True
+        try:
+            origin = self._origin(repo, patience=patience)
+            listing = origin.list(walk.terms.branch)
+            if listing.base:
+                origin.fetch_base(listing.base)
+            # A question is about the walk's own commit, and what is being worked on is ahead of the host's.
+            if walk.phase in ("watching", "ended") and not walk.next_chore(BRANCH) and (tip := listing.tip):
+                origin.fetch_tip(walk.id, tip, ())
+        except FarmError:
+            tip, is_current = None, False
+        if not tip and not (snapshot and self._store.known([snapshot])):
+            raise FarmError(f"the farm has no files of ticket {walk.ticket.key}")
+        state = snapshots.State(git.tree_of(tip), head=tip) if tip else snapshots.read(git, snapshot)
+        base = git.id_of(base_ref_of(repo))
+        fork = fork_point(git, state.head, base) if state.head else base
+        commit = state.head if state.head and git.tree_of(state.head) == state.tree else None
+        return Change(git.tree_of(fork) if fork else snapshots.EMPTY_TREE, state.tree, commit, is_current)
+
+    def _origin(self, repo: str, outage: str | None = None, patience: float | None = None) -> Origin:
         if outage:
             raise FarmError(outage)
         connected = self._trackers.of(repo)
-        return Origin(self._store, repo, connected.source, connected.base)
+        return Origin(self._store, repo, connected.source, connected.base, patience)

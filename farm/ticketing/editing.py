@@ -46,9 +46,7 @@ class Editing:
         with self._lock:
             if key := self._done_before(repo, wanted):
                 return key
-            key = tracker.new_ticket(wanted.title, wanted.body, wanted.labels, wanted.status).key
-            self._note(repo, wanted, key)
-        return key
+            return tracker.new_ticket(wanted.title, wanted.body, wanted.labels, wanted.status, wanted.id).key
 
     def edit(self, repo: Connected, key: str, changes: Changes, *, is_mailbox: bool) -> None:
         tracker = _built_in(repo, "change the ticket")

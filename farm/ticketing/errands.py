@@ -66,12 +66,12 @@ class Errands:
         if hindrance := outage.hindrance(errand.walk):
             if not known and isinstance(errand.chore, Sync):
                 self._tell(errand, self._branches.sync(errand, str(hindrance)))  # the walk goes on from its commit
-            elif not known:
-                self._tell(errand, Troubled(errand.number, str(hindrance)))
+            elif not (known and known.overdue):
+                self._tell(errand, Troubled(errand.number, str(hindrance), snapshot=known.snapshot if known else None))
             raise hindrance
         page = ticket_page(self._public_url, errand.repo, errand.ticket, walk.terms.workflow.name)
         result, retry_after = self._try(errand, page)
-        if isinstance(result, Troubled) and not result.conflict:
+        if isinstance(result, Troubled) and not (result.conflict or result.refused):
             outage.note_failure(errand.walk, result.error, retry_after)
         elif outage.end():
             self._make_due(kind, errand.repo)

@@ -28,10 +28,14 @@ from farm.walks.state import Walk
 
 class Listener:
     def __init__(
-        self, coordinator: Coordinator, catalog: Callable[[], dict[str, Workflow]], poll: Callable[[str], None]
+        self,
+        coordinator: Coordinator,
+        catalog: Callable[[], dict[str, Workflow]],
+        poll: Callable[[str], None],
+        answer: Callable[[str, events.Answer], None],
     ) -> None:
         self._coordinator, self._database = coordinator, coordinator.database
-        self._catalog, self._poll = catalog, poll
+        self._catalog, self._poll, self._answer = catalog, poll, answer
 
     def respond(self, repo: Connected, signal: Signal) -> None:
         """Raises `TrackerError` for what may pass."""
@@ -67,7 +71,10 @@ class Listener:
             response = responses.to_an_idle_ticket(signal, ticket, last, offers_in(repo, self._catalog()))
         match response:
             case Steer() if last:
-                self._tell(last.id, response.event)
+                if isinstance(response.event, events.Answer):
+                    self._answer(last.id, response.event)
+                else:
+                    self._tell(last.id, response.event)
                 self._poll(repo.name)  # they may have moved it as well
                 return response.reply
             case Launch():

@@ -10,7 +10,7 @@ from farm import limits
 from farm.adapters.trackers.statuses import BEADS, USUAL, among, is_claimed, unknown
 from farm.adapters.trackers.tracker import Comment, NoTransition, Refused, Tracker, TrackerError, storable
 from farm.flows.problems import quoted
-from farm.journal import tickets
+from farm.journal import ticket_queries, tickets
 from farm.journal.database import cause_of
 from farm.tickets.model import Ticket
 
@@ -26,7 +26,10 @@ class LocalTracker(Tracker):
         self._database, self._repo = database, repo
         self._known = (*BEADS, *(status for status in more_statuses if not among(status, BEADS)))
 
-    def new_ticket(self, title: str, body: str = "", labels: Collection[str] = (), status: str | None = None) -> Ticket:
+    def new_ticket(
+        self, title: str, body: str = "", labels: Collection[str] = (), status: str | None = None, request: str = ""
+    ) -> Ticket:
+        """The id of the `request` is stored in the same transaction."""
         check_title(title)
         if max(len(title), len(body)) > limits.TICKET_TEXT_CHARACTERS:
             raise Refused(f"a ticket's title or body is over the limit of {limits.TICKET_TEXT_CHARACTERS} characters")
@@ -35,8 +38,10 @@ class LocalTracker(Tracker):
         if not (known := among(status or USUAL.open, self._known)):
             raise Refused(self._unknown(status or ""))
         names = sorted({label.strip() for label in labels})
-        with self._connected() as connection:
+        with self._connected() as connection, connection.execution_options(isolation_level="READ COMMITTED").begin():
             key = tickets.add(connection, self._repo, "", storable(title), storable(body), known, names)
+            if request:
+                ticket_queries.note_request(connection, self._repo, request, key)
         return self.ticket(key)
 
     def check_access(self) -> None:

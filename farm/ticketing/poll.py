@@ -25,7 +25,7 @@ from farm.ticketing.choice import (
     is_wanted,
     was_moved_to_an_entry,
 )
-from farm.ticketing.recovery import WAS_CANCELED, Past, past_of
+from farm.ticketing.recovery import OVER, Past, past_of
 from farm.ticketing.remarks import Remarks
 from farm.ticketing.trackers import Connected
 from farm.tickets.model import Terms, Ticket, Workflow
@@ -34,7 +34,7 @@ from farm.walks.rules import entry_for, is_edited, is_taken_back
 
 _FAILURES_BORNE = 3  # in one poll, so that one bad ticket holds up no other, and a dead tracker is soon left in peace
 _REMARKS: dict[Past, str] = {
-    "canceled": WAS_CANCELED,
+    **OVER,
     "worked on": "farm has worked on it, but has no record of that; `farm ticket recover` takes it up from its branch",
 }
 

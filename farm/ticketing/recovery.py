@@ -18,26 +18,29 @@ from farm.tickets.model import Terms, Workflow
 from farm.tickets.names import mailbox_title
 from farm.walks.events import Start
 
-Past = Literal["untouched", "worked on", "canceled"]
+Past = Literal["untouched", "worked on", "canceled", "succeeded"]
 
-WAS_CANCELED = (
-    "its walk was canceled or failed; for another, delete farm's comment that says so, and `farm ticket recover`"
-)
+_FOR_ANOTHER = "for another, delete farm's comment that says so, and `farm ticket recover`"
+OVER: dict[Past, str] = {
+    "canceled": f"its walk was canceled or failed; {_FOR_ANOTHER}",
+    "succeeded": f"its walk has succeeded; {_FOR_ANOTHER}",
+}
+_TURNS: dict[str, Past | None] = {"cancellation": "canceled", "success": "succeeded", "restart": None}
 
 
 def past_of(repo: Connected, branches: Branches, terms: Terms, key: str) -> Past:
     """By the traces that a walk leaves outside the database."""
     markers = markers_on(repo.tracker, key)
-    if was_canceled(markers):
-        return "canceled"
+    if ending := ending_in(markers):
+        return ending
     titles = repo.tracker.mailboxes(key) if repo.tracker.has_mailboxes else {}
     has_mailbox = any(title.startswith(mailbox_title(key, "")) for title in titles)
-    return "worked on" if markers or has_mailbox or branches.exists(repo.name, terms.branch) else "untouched"
+    return "worked on" if markers or has_mailbox or branches.of_lost_walk(terms, key) else "untouched"
 
 
 class Recovery:
-    def __init__(self, coordinator: Coordinator, trackers: Trackers) -> None:
-        self._coordinator, self._trackers = coordinator, trackers
+    def __init__(self, coordinator: Coordinator, trackers: Trackers, branches: Branches) -> None:
+        self._coordinator, self._trackers, self._branches = coordinator, trackers, branches
 
     def recover(self, added: Mapping[str, Workflow], by: str, *, dry_run: bool) -> Iterator[Recovered]:
         """A repository or a ticket that fails keeps no other from being taken up."""
@@ -73,17 +76,19 @@ class Recovery:
         if not isinstance(choice, Orphan):
             return None
         name, terms = choice.workflow.name, terms_of(repo, choice.workflow, ticket)
-        if was_canceled(markers_on(repo.tracker, key)):
-            return Recovered(repo=repo.name, key=key, workflow=name, outcome="skipped", detail=WAS_CANCELED)
+        if ending := ending_in(markers_on(repo.tracker, key)):
+            return Recovered(repo=repo.name, key=key, workflow=name, outcome="skipped", detail=OVER[ending])
+        branch = self._branches.of_lost_walk(terms, key)
         if not dry_run:
             # With one id for all, two recoveries at once cannot start a quick walk twice.
-            start = Start(terms, ticket, by=by, id="recovery")
+            start = Start(terms.model_copy(update={"branch": branch or terms.branch}), ticket, by=by, id="recovery")
             self._coordinator.ask(SteerWalk(walk_id(repo.name, name, key), start)).result()
         outcome: Literal["recoverable", "recovered"] = "recoverable" if dry_run else "recovered"
-        return Recovered(repo=repo.name, key=key, workflow=name, outcome=outcome, detail=f"on {terms.branch}")
+        detail = f"on {branch}" if branch else "from the base, since it has no branch"
+        return Recovered(repo=repo.name, key=key, workflow=name, outcome=outcome, detail=detail)
 
 
-def was_canceled(markers: list[str]) -> bool:
-    """And not restarted since."""
-    turns = [marker for marker in markers if marker.endswith((":cancellation", ":restart"))]
-    return bool(turns) and turns[-1].endswith(":cancellation")
+def ending_in(markers: list[str]) -> Past | None:
+    """How its walk ended, unless it has been restarted since."""
+    turns = [_TURNS[kind] for it in markers if (kind := it.rpartition(":")[2]) in _TURNS]
+    return turns[-1] if turns else None

@@ -55,22 +55,23 @@ def words_of(signal: Signal, steering: Collection[str]) -> events.Tell:
 def to_a_live_walk(signal: Signal, words: events.Tell, ticket: Ticket, walk: Walk) -> Response:
     if signal.kind == "stop":
         return Steer(events.Stop(words.id, words.by, f"{words.by} said stop"))
-    # What was said before the question was asked is no answer to it.
-    may_answer = signal.kind == "prompt" and words.text and signal.at >= walk.since
     has_moved = is_move_to_an_entry(walk.terms.workflow, walk.statuses[None], ticket.status)
-    if may_answer and not has_moved and walk.phase in ("asking", "watching"):
+    if signal.kind == "prompt" and words.text and not has_moved and (question := walk.open_question):
+        is_in_time = signal.at >= question.at  # what was said before the question was asked is no answer to it
         if verdict := _VERDICT.fullmatch(words.text):
-            return Steer(events.Answer(words.id, words.by, (verdict[2] or "").strip(), verdict[1].lower() == "approve"))
-        if walk.question and walk.question.need == "stuck":
-            return Steer(events.Answer(words.id, words.by, words.text, approved=True))
+            if not is_in_time:
+                return Decline("The question has changed since you wrote that, so nothing was done. Answer it anew.")
+            why, approved = (verdict[2] or "").strip(), verdict[1].lower() == "approve"
+            return Steer(events.Answer(words.id, words.by, why, approved, question.id))
+        if is_in_time and walk.question and walk.question.need == "stuck":
+            return Steer(events.Answer(words.id, words.by, words.text, approved=True, question=question.id))
     if not words.text:
         return Decline("Prompts do not steer this repository's agents.") if signal.kind == "prompt" else None
-    if walk.run:
-        return Steer(words, Narration(kind="thought", text="Passed on to the running agent."))
-    if walk.phase == "entering" or has_moved:
-        return Steer(words, Narration(kind="thought", text="Queued for the next agent."))
-    ways = "`approve`, or `reject: WHY`" if walk.question else "`reject: WHAT` to have the pull request changed"
-    return Steer(words, Narration(kind="elicitation", text=f"Queued for the next agent. To go on, reply {ways}."))
+    kept = f"Kept for the {'running agent, or else the next' if walk.run else 'next agent'}. None has heard it yet."
+    if has_moved or not walk.open_question:
+        return Steer(words, Narration(kind="thought", text=kept))
+    ways = "`reject: WHAT` to have it changed" if walk.phase == "watching" else "`approve`, or `reject: WHY`"
+    return Steer(words, Narration(kind="elicitation", text=f"{kept} To go on, reply {ways}."))
 
 
 def to_an_idle_ticket(signal: Signal, ticket: Ticket, last: Walk | None, offers: Mapping[str, Offer]) -> Response:

@@ -6,6 +6,7 @@ from farm.coordinator.leadership import Coordinator
 from farm.flows.problems import quoted
 from farm.ticketing import inbox
 from farm.ticketing.added import Added
+from farm.ticketing.branch_watching import BranchWatching
 from farm.ticketing.branches import Branches
 from farm.ticketing.catalog import BadWorkflow, terms_of
 from farm.ticketing.errands import Errands
@@ -25,6 +26,7 @@ class Ticketing:
         self.trackers = Trackers(coordinator.database)
         store = Store(coordinator.home)
         branches, pulls = Branches(store, self.trackers), Pulls(store, self.trackers)
+        self.branches, self.branch_watching = branches, BranchWatching(coordinator, self.trackers, branches)
         self.watching = Watching(coordinator, self.trackers, pulls)
         self._errands = Errands(coordinator, self.trackers, branches, pulls, self._after_errand, public_url)
         self.added: Added = Added(coordinator.database, lambda: self.polling.poke_all())
@@ -36,7 +38,7 @@ class Ticketing:
             self._errands.hurry,
             lambda repo: self.inbox.catch_up(repo),
         )
-        listener = Listener(coordinator, self.added.read, self.polling.poke)
+        listener = Listener(coordinator, self.added.read, self.polling.poke, self.branch_watching.answer)
         self.inbox: inbox.Inbox = inbox.Inbox(
             coordinator, self.trackers, listener, self.polling.poke, self.watching.poke
         )

@@ -26,6 +26,9 @@ def carry_out(tracker: Tracker, errand: Errand, page: str | None = None) -> Done
     try:
         conflict = _write(tracker, errand, page)
     except Refused as refusal:
+        if isinstance(errand.chore, SetStatus) and errand.chore.only_look:  # no visit starts for a ticket that is gone
+            remedy = f"restore it, or `farm ticket cancel {errand.ticket}`"
+            return Troubled(errand.number, f"{errand.ticket} cannot be read: {refusal}; {remedy}", conflict=True)
         return Done(errand.number, refusal=str(refusal))
     return Troubled(errand.number, conflict, conflict=True) if conflict else Done(errand.number)
 
@@ -76,7 +79,7 @@ def _set_status(tracker: Tracker, key: str, chore: SetStatus) -> str | None:
     if status.casefold() not in {it.casefold() for it in chore.expected}:
         return (
             f"{name} has been given the status {quoted(status)}; "
-            f"set it back to {quoted(chore.expected[0])}, and farm goes on by itself"
+            f"set it back to {quoted(chore.expected[0])}, and farm goes on by itself, or cancel the walk"
         )
     try:
         if not chore.only_look:

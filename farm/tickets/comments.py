@@ -7,7 +7,7 @@ from farm.flows.model import ModelStep
 from farm.tickets import layout, names, placeholders
 from farm.tickets.model import Report
 from farm.tickets.prompts import report_form
-from farm.tickets.situation import Situation
+from farm.tickets.situation import Asking, Situation
 from farm.tickets.task_config import Templates, task_config
 from farm.tickets.texts import bounded, cut, fenced, inert, shares_of
 
@@ -44,24 +44,29 @@ def feedback_comment(situation: Situation, report: Report) -> str:
     return _render(template, _values(situation, report, report.next_step or situation.node))
 
 
-def question_comment(situation: Situation, question: str, how_to_reply: str = "") -> str:
+def question_comment(situation: Situation, question: Asking, how_to_reply: str = "") -> str:
     """Says that a person is needed, and what to type."""
     ticket, repo = shlex.quote(situation.ticket.key), f"--repo {shlex.quote(situation.terms.repo)}"
     commands = (
         f"farm ticket show {ticket} {repo}",
-        f"farm ticket approve {ticket} {repo}",
-        f"farm ticket reject {ticket} {repo} -m 'Why not'",
+        f"farm ticket approve {ticket} {repo} --question {question.id}",
+        f"farm ticket reject {ticket} {repo} --question {question.id} -m 'Why not'",
         f"farm ticket move {ticket} NODE {repo}",
     )
     parts = (
-        inert(f"A person is needed at **{situation.node}**. {bounded(question, _QUESTION_CHARACTERS)}"),
+        inert(f"A person is needed at **{situation.node}**. {bounded(question.text, _QUESTION_CHARACTERS)}"),
         how_to_reply,
-        "`approve` says yes. `reject` sends a report that awaits approval back to its agent, "
-        "and ends the walk in any other case. `move` goes on at another node.",
+        inert(f"With `approve`, {question.on_approve}. With `reject`, {question.on_reject}.")
+        + " `move` goes on at another node.",
         fenced("\n".join(commands).replace("<!--", "<''!--")),  # the same to a shell, and no marker
         _at_stake(situation),  # last, where a code block that it leaves open swallows nothing
     )
     return cut("\n\n".join(filter(None, parts)), _CHARACTERS)
+
+
+def plain(text: str) -> str:
+    """For a remark of farm's that holds other people's words."""
+    return inert(bounded(text, _QUESTION_CHARACTERS))
 
 
 def giving_up_comment(ending: str, reason: str) -> str:
@@ -72,6 +77,11 @@ def giving_up_comment(ending: str, reason: str) -> str:
 def cancellation_marker(situation: Situation) -> str:
     """Also of a walk that has failed, which recovery must leave alone just the same."""
     return f"{names.run_id(situation)}:cancellation"
+
+
+def success_marker(situation: Situation) -> str:
+    """By which recovery knows a ticket that its workflow has left open."""
+    return f"{names.run_id(situation)}:success"
 
 
 def restart_marker(situation: Situation) -> str:

@@ -15,6 +15,9 @@ DEFAULT_ROUTE_LIMIT = 10
 Settings = dict[str, JsonValue]  # a `taskConfig`, in the keys of the file
 Outcome = Literal["success", "failure"]
 Cause = Literal["checks", "review", "conflict"]  # why a pull request sends its ticket back
+# Where a walk's work is: in the base; on its branch on the host; perhaps not yet there; on a branch that a person has
+# deleted; or there is none.
+Delivery = Literal["merged", "pushed", "pending", "deleted", "unchanged"]
 
 
 class Route(Record):
@@ -65,6 +68,28 @@ class Workflow(Record):
     def claim(self) -> str:
         """The label of its tickets."""
         return CLAIM + self.name
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether none of its steps may change a file."""
+        tops = [node.step for node in self.nodes.values() if node.step]
+        steps = [*tops, *(it for top in tops if isinstance(top, FlowStep) for _, it in top.flow.walk())]
+        writers = (it for it in steps if it.checkout not in ("read", "none"))
+        return all(isinstance(it, ModelStep) and it.may_change == () for it in writers)
+
+    def approvals_between(self, node: str, target: str) -> list[str]:
+        """The nodes at which a person must agree on every way from the one to the other."""
+        if not self._leads(node, target):
+            return []
+        asking = (name for name, it in self.nodes.items() if it.type == "hitl" or it.pull)
+        return [name for name in asking if name != target and not self._leads(node, target, without=name)]
+
+    def _leads(self, node: str, target: str, without: str | None = None) -> bool:
+        reached = [node]
+        for name in reached:
+            if name != without and (here := self.nodes.get(name)):
+                reached += {route.target for route in (*here.on_success, *here.on_failure)} - set(reached)
+        return target in reached
 
 
 class Ticket(Record):

@@ -12,6 +12,7 @@ from farm.tickets.texts import as_data, bounded
 TICKET = "the ticket"
 
 _VISITS_TOLD = 4
+_REFUSALS_TOLD = 10
 _LINE_CHARACTERS = 2000  # of a title, an address, a route, or a field of an earlier summary
 _VARIABLE_CHARACTERS = 30_000  # at four bytes each, they still fit
 
@@ -27,6 +28,9 @@ _BRANCH = """\
 Your working directory is the ticket's checkout, for the branch {branch}. Work only there, and do not switch to \
 another branch. You may commit. Do not push: when you have ended, farm commits what is left and pushes the branch. \
 The base that it began from is origin/HEAD."""
+_REFUSED = """\
+Some of farm's writes for this ticket were refused. If the cause is in the files, the commits or a report, and your \
+part allows it, put it right. Otherwise mention it in your report."""
 _HITL = "A person approves or rejects your report before it counts, so put in it what they need in order to decide."
 
 
@@ -41,6 +45,7 @@ def prompt(situation: Situation) -> str:
         _ticket(situation),
         _history(situation, kind),
         _feedback(situation),
+        _refusals(situation),
         _messages(situation),
         bounded(nudge.strip(), limits.PROMPT_PART_CHARACTERS),
         _HITL if node.type == "hitl" else "",
@@ -134,6 +139,13 @@ def _feedback(situation: Situation) -> str:
         if visit.node != situation.node:
             break
     return ""
+
+
+def _refusals(situation: Situation) -> str:
+    if not situation.refusals:
+        return ""
+    told = "\n".join(bounded(it, 2 * _LINE_CHARACTERS) for it in situation.refusals[-_REFUSALS_TOLD:])
+    return f"{_REFUSED}\n{as_data('what was refused', told)}"
 
 
 def _messages(situation: Situation) -> str:

@@ -18,6 +18,16 @@ class PastVisit:
 
 
 @dataclass(frozen=True)
+class Asking:
+    """A question, as a person is shown it."""
+
+    id: str
+    text: str
+    on_approve: str
+    on_reject: str
+
+
+@dataclass(frozen=True)
 class Situation:
     terms: Terms
     ticket: Ticket
@@ -25,3 +35,4 @@ class Situation:
     node: str
     past: Sequence[PastVisit] = ()  # the oldest first; the last one led here
     messages: Sequence[Message] = ()  # from people, for this visit: a rejection's reason, or queued input
+    refusals: Sequence[str] = ()  # of farm's writes to the git host, the forge and the tracker

@@ -93,6 +93,7 @@ class Sync(Record):
     kind: Literal["sync"] = "sync"
     snapshot: Snapshot | None = None
     message: str = ""  # of the commit, if one is needed
+    restore: bool = False  # it pushes even a branch that a person has deleted
 
 
 TrackerChore = Label | OpenMailbox | SetStatus | Assign | Comment | Narrate | Link
@@ -118,3 +119,30 @@ def kind_of(chore: Chore) -> str:
 
 def lane(kind: str, repo: str, walk: str) -> str:
     return f"{kind} {repo}/{walk}"
+
+
+def purpose_of(chore: Chore) -> str:
+    """Completes "farm wants to ..."."""
+    match chore:
+        case Sync():
+            return "bring its branch up to date" if chore.snapshot else "fetch its repository"
+        case Label():
+            return f"change the labels {', '.join((*chore.add, *chore.remove))}"
+        case Narrate():
+            return "tell its agent session"
+        case Link():
+            return "link its pull request"
+        case OpenPull():
+            return "open or update its pull request"
+        case MergePull():
+            return "merge its pull request"
+    whom = f"the mailbox of {chore.mailbox}" if chore.mailbox else "the ticket"
+    match chore:
+        case OpenMailbox():
+            return f"open {whom}"
+        case SetStatus():
+            return "read its status" if chore.only_look else f"set {whom} to {chore.status}"
+        case Assign():
+            return f"assign {whom} to {chore.assignee}"
+        case Comment():
+            return f"comment on {whom}"

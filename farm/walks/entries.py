@@ -12,8 +12,18 @@ from farm.tickets.pulls import PullRequest, Sight
 from farm.walks.chores import Chore
 
 WalkEnding = Literal["succeeded", "failed", "canceled"]
-# An approval of a `hitl` node's report; a route at its limit; a spent budget; a visit that cannot go on by itself.
-Need = Literal["approval", "limit", "budget", "stuck"]
+# An approval of a `hitl` node's report; a route at its limit; a spent budget; a visit that cannot go on by itself;
+# a branch that cannot be pushed or fetched; a reason not to close the ticket.
+Need = Literal["approval", "limit", "budget", "stuck", "push", "closing"]
+
+
+class Branch(Record):
+    """The ticket's branch, as a sync has left it."""
+
+    commit: str
+    changed: bool  # its files differ from those at which it left the base
+    on_host: bool
+    by_people: bool = False  # this sync has found it moved by others
 
 
 class _Entry(Record):
@@ -28,6 +38,12 @@ class WalkStarted(_Entry):
     ticket: Ticket
     by: str | None = None  # none if a poll found it
     id: str = ""  # of a person's request, here and below, so that a repeat is harmless
+    node: str | None = None  # where a person has sent it, if not to `start`
+    queued: bool = False  # it waits for room under `maxTickets`
+
+
+class WalkAdmitted(_Entry):
+    kind: Literal["walk.admitted"] = "walk.admitted"
 
 
 class TicketEdited(_Entry):
@@ -47,6 +63,7 @@ class ChoreDone(_Entry):
     snapshot: Snapshot | None = None
     taken_in: int = 0  # people's commits
     refusal: str | None = None  # why it was given up
+    branch: Branch | None = None
 
 
 class ChoreTroubled(_Entry):
@@ -57,6 +74,14 @@ class ChoreTroubled(_Entry):
     error: str
     conflict: bool = False  # a person has changed something, and the walk is blocked until that is put right
     snapshot: Snapshot | None = None  # committed, though not pushed
+    refused: bool = False  # the git host has answered, and will not take the push
+    overdue: bool = False  # it has failed for so long that a person should know
+
+
+class BranchMoved(_Entry):
+    """On the host, while a person is asked. The question is asked anew once that is taken in."""
+
+    kind: Literal["branch.moved"] = "branch.moved"
 
 
 class NodeEntered(_Entry):
@@ -65,6 +90,7 @@ class NodeEntered(_Entry):
     outcome: Outcome | None = None  # of the route that was taken to it, if one was
     by: str | None = None  # who moved it here
     cause: Cause | None = None  # of that route
+    skipped: tuple[str, ...] = ()  # the nodes whose approval that move has passed over
 
 
 class VisitStarted(_Entry):
@@ -119,6 +145,38 @@ class PersonAsked(_Entry):
     question: str
     report: Report | None = None  # which a yes lets through
     cause: Cause | None = None  # of the route that it takes
+    new_commit: str | None = None  # if it is asked anew, because the branch has moved there
+
+    @property
+    def text(self) -> str:
+        news = f"The branch has changed, and is at {self.new_commit[:8]}. " if self.new_commit else ""
+        return news + self.question
+
+
+class StepAsked(_Entry):
+    """A step of the visit's run asks a person. The run's journal decides; this tells the feed and the tracker."""
+
+    kind: Literal["step.asked"] = "step.asked"
+    question: str  # its id, here and below
+    step: str
+    text: str
+    answers: int  # how many the step had had
+
+
+class StepAnswered(_Entry):
+    kind: Literal["step.answered"] = "step.answered"
+    question: str
+    step: str
+    id: str
+    by: str
+    approved: bool
+    text: str = ""
+
+
+class QuestionWithdrawn(_Entry):
+    kind: Literal["question.withdrawn"] = "question.withdrawn"
+    question: str
+    why: str
 
 
 class PersonAnswered(_Entry):
@@ -139,7 +197,7 @@ class MessageQueued(_Entry):
 
 
 class RequestPassedOn(_Entry):
-    """A person's answer or message went to the visit's run, whose journal holds it. A repeat is then ignored."""
+    """A person's request went to the visit's run, or asked for what is so already. A repeat is then ignored."""
 
     kind: Literal["request.passed_on"] = "request.passed_on"
     id: str
@@ -153,13 +211,31 @@ class StopRequested(_Entry):
     then: str | None = None  # the node to go on at; without one the walk is canceled
 
 
+class ClosingBegan(_Entry):
+    """The work is on the host, and only the last writes to the tracker are left."""
+
+    kind: Literal["closing.began"] = "closing.began"
+
+
 class WalkEnded(_Entry):
     kind: Literal["walk.ended"] = "walk.ended"
     ending: WalkEnding
 
 
+OfPeople = (
+    PersonAsked
+    | BranchMoved
+    | PersonAnswered
+    | StepAsked
+    | StepAnswered
+    | QuestionWithdrawn
+    | MessageQueued
+    | RequestPassedOn
+    | StopRequested
+)
 Entry = Annotated[
     WalkStarted
+    | WalkAdmitted
     | TicketEdited
     | ChoreIssued
     | ChoreDone
@@ -170,11 +246,8 @@ Entry = Annotated[
     | WatchBegan
     | PullSeen
     | PullJudged
-    | PersonAsked
-    | PersonAnswered
-    | MessageQueued
-    | RequestPassedOn
-    | StopRequested
+    | OfPeople
+    | ClosingBegan
     | WalkEnded,
     Field(discriminator="kind"),
 ]

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from farm.tickets.model import Terms, Ticket
 from farm.tickets.pulls import PullRequest, Sight
-from farm.walks.entries import VisitEnded
+from farm.walks.entries import Branch, QuestionWithdrawn, StepAnswered, StepAsked, VisitEnded
 
 
 @dataclass(frozen=True)
 class Start:
-    """The first attempt or, for a walk that has ended, another. A live walk ignores it."""
+    """The first attempt or, for a walk that has ended, another. A live walk only goes to its node."""
 
     terms: Terms
     ticket: Ticket
@@ -17,6 +17,13 @@ class Start:
     by: str | None = None
     id: str = ""
     messages: "tuple[Tell, ...]" = ()  # for the first agent
+    after: int | None = None  # as in `Stop`
+    queued: bool = False  # its workflow has no room under `maxTickets`
+
+
+@dataclass(frozen=True)
+class Admit:
+    """There is room for a walk that is queued."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,13 @@ class Seen:
     """
 
     ticket: Ticket
+    size: int
+
+
+@dataclass(frozen=True)
+class Pushed:
+    """The branch is not where farm left it, by a look that began when the walk had `size` entries."""
+
     size: int
 
 
@@ -43,6 +57,7 @@ class Done:
     taken_in: int = 0
     refusal: str | None = None
     pull: PullRequest | None = None
+    branch: Branch | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,7 @@ class Troubled:
     error: str
     conflict: bool = False
     snapshot: str | None = None
+    refused: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,7 @@ class Answer:
     by: str
     text: str
     approved: bool
+    question: str | None = None  # its id; without one, whichever is open is answered
 
 
 @dataclass(frozen=True)
@@ -78,6 +95,7 @@ class Stop:
     by: str
     text: str = ""
     then: str | None = None  # `ticket move`
+    after: int | None = None  # how many of the walk's orders its sender knew of
 
 
 @dataclass(frozen=True)
@@ -87,4 +105,6 @@ class PassedOn:
 
 UNHEARD = ", unheard"  # ends the id of a message that a visit never read, when it is queued for the next
 
-Event = Start | PassedOn | Seen | Sighted | Done | Troubled | Answer | Tell | Stop | VisitEnded
+StepNews = StepAsked | StepAnswered | QuestionWithdrawn
+Request = Start | Answer | Tell | Stop
+Event = Request | Admit | PassedOn | Seen | Pushed | Sighted | Done | Troubled | StepNews | VisitEnded

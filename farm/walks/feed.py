@@ -5,7 +5,7 @@ from typing import Literal
 from farm.records import Record
 from farm.tickets.feed_kinds import FeedKind
 from farm.tickets.model import Report
-from farm.walks import entries
+from farm.walks import entries, wording
 from farm.walks.chores import TRACKER, kind_of
 from farm.walks.entries import Entry
 from farm.walks.state import Walk
@@ -53,7 +53,8 @@ def _of_work(walk: Walk, entry: Entry) -> _Line | None:
         case entries.WalkStarted():
             how = "took it" if walk.attempt == 1 else f"began attempt {walk.attempt}"
             by = f", for {entry.by}" if entry.by else ""
-            return "ticket.started", "info", f"{walk.terms.workflow.name} {how}{by}{_saying(entry.ticket.title)}"
+            how += by + ", and waits for room under maxTickets" * entry.queued
+            return "ticket.started", "info", f"{walk.terms.workflow.name} {how}{_saying(entry.ticket.title)}"
         case entries.TicketEdited() if not entry.moved:
             return "ticket.edited", "info", "its text was edited, and the next visit gets the new one"
         case entries.VisitStarted():
@@ -67,8 +68,8 @@ def _of_work(walk: Walk, entry: Entry) -> _Line | None:
             what = "did not pass its checks" if entry.reason == "verification_failed" else f"failed ({entry.reason})"
             return "visit.ended", "warn" if entry.report else "error", f"{walk.node} {what}{_saying(entry.error)}"
         case entries.WalkEnded():
-            where = f"; its branch is {walk.terms.branch}" if entry.ending == "succeeded" else f" at {walk.node}"
-            return "ticket.ended", _ENDINGS[entry.ending], f"{entry.ending}{where}"
+            where = f". {wording.result(walk)}" if entry.ending == "succeeded" else f" at {walk.node}."
+            return "ticket.ended", _ENDINGS[entry.ending], f"{entry.ending}{where} {wording.unheard(walk)}".strip()
     return None
 
 
@@ -87,16 +88,21 @@ def _of_people(walk: Walk, entry: Entry) -> _Line | None:
     match entry:
         case entries.PersonAsked():
             level: Level = "info" if entry.need == "approval" else "warn"
-            return "person.asked", level, f"waits for a person{_saying(entry.question)}"
-        case entries.PersonAnswered():
+            return "person.asked", level, f"waits for a person{_saying(entry.text)}"
+        case entries.StepAsked():
+            return "person.asked", "info", f"the step {entry.step} waits for a person{_saying(entry.text)}"
+        case entries.QuestionWithdrawn():
+            return "question.withdrawn", "info", f"a question is withdrawn{_saying(entry.why)}"
+        case entries.PersonAnswered() | entries.StepAnswered():
             verdict = "approved" if entry.approved else "rejected"
             return "person.answered", "info", f"{entry.by} {verdict}{_saying(entry.text)}"
         case entries.MessageQueued():
-            return "person.told", "info", f"the next agent will hear from {entry.by}{_saying(entry.text)}"
+            return "person.told", "info", f"{entry.by} left a message for the next agent{_saying(entry.text)}"
         case entries.StopRequested(then=None):
             return "person.canceled", "info", f"{entry.by} cancels it{_saying(entry.text)}"
         case entries.NodeEntered() if entry.by:
-            return "person.moved", "info", f"{entry.by} moved it to {entry.node}"
+            summary = ", ".join(filter(None, (f"{entry.by} moved it to {entry.node}", wording.skipped(entry))))
+            return "person.moved", "warn" if entry.skipped else "info", summary
     return None
 
 
@@ -104,10 +110,13 @@ def _of_writes(walk: Walk, entry: Entry) -> _Line | None:
     match entry:
         case entries.ChoreTroubled(conflict=True):
             return "ticket.blocked", "error", f"blocked{_saying(entry.error)}"
+        case entries.ChoreTroubled(refused=True):
+            return "write.refused", "error", f"the git host refuses the push{_saying(entry.error)}"
         case entries.ChoreTroubled():
             pending = walk.pending.get(entry.number)
             whom = "git host" if pending and kind_of(pending.chore) != TRACKER else "tracker"
-            return "write.failed", "warn", f"a request to the {whom} failed, and is tried again{_saying(entry.error)}"
+            what = f"a request to the {whom} {'keeps failing' if entry.overdue else 'failed'}, and is tried again"
+            return "write.failed", "error" if entry.overdue else "warn", f"{what}{_saying(entry.error)}"
         case entries.ChoreDone() if entry.refusal:
             return "write.refused", "warn", f"a write was given up{_saying(entry.refusal)}"
         case entries.ChoreDone() if entry.taken_in:

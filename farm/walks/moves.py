@@ -1,7 +1,7 @@
 """The moves of a walk, which its rules choose among."""
 
 from farm.tickets.model import END, Cause, Outcome, Report
-from farm.walks import entries, narration, paperwork
+from farm.walks import entries, events, narration, paperwork, wording
 from farm.walks.chores import Sync
 from farm.walks.decision import Decision
 from farm.walks.entries import Need
@@ -25,14 +25,23 @@ def follow(decision: Decision, report: Report, cause: Cause | None = None) -> No
         paperwork.on_report(decision, report)
         paperwork.on_leaving(decision)
         narration.on_report(decision, report)
-        enter(decision, route.target, report.status, cause=cause)
+        enter(decision, route.target, report.status, cause)
 
 
-def enter(
-    decision: Decision, node: str, outcome: Outcome | None = None, by: str | None = None, cause: Cause | None = None
-) -> None:
-    decision.record(entries.NodeEntered(at=decision.now, node=node, outcome=outcome, by=by, cause=cause))
-    if node != END:
+def enter(decision: Decision, node: str, outcome: Outcome | None = None, cause: Cause | None = None) -> None:
+    _arrive(decision, entries.NodeEntered(at=decision.now, node=node, outcome=outcome, cause=cause))
+
+
+def send(decision: Decision, origin: str, node: str, by: str) -> None:
+    """By a person's order, and past the routes from `origin`."""
+    skipped = tuple(decision.walk.terms.workflow.approvals_between(origin, node))
+    _arrive(decision, entries.NodeEntered(at=decision.now, node=node, by=by, skipped=skipped))
+
+
+def _arrive(decision: Decision, entry: entries.NodeEntered) -> None:
+    decision.record(entry)
+    paperwork.on_moving(decision, entry)
+    if entry.node != END:
         paperwork.on_entering(decision)
         narration.on_entering(decision)
 
@@ -41,15 +50,26 @@ def move(decision: Decision, node: str, by: str) -> None:
     if node != decision.walk.node:
         paperwork.on_leaving(decision)
     sync(decision)
-    enter(decision, node, by=by)
+    send(decision, decision.walk.node, node, by)
 
 
 def ask(
     decision: Decision, need: Need, question: str, report: Report | None = None, cause: Cause | None = None
 ) -> None:
-    decision.record(entries.PersonAsked(at=decision.now, need=need, question=question, report=report, cause=cause))
-    paperwork.on_asking(decision)
-    narration.on_asking(decision)
+    put(decision, entries.PersonAsked(at=decision.now, need=need, question=question, report=report, cause=cause))
+
+
+def put(decision: Decision, asked: entries.PersonAsked | entries.StepAsked) -> None:
+    """Puts a question to people."""
+    decision.record(asked)
+    question = wording.step_question(asked) if isinstance(asked, entries.StepAsked) else wording.question(decision.walk)
+    paperwork.on_asking(decision, question)
+    narration.on_asking(decision, question)
+
+
+def answer(decision: Decision, event: events.Answer) -> None:
+    words = {"id": event.id, "by": event.by, "text": event.text}
+    decision.record(entries.PersonAnswered(at=decision.now, approved=event.approved, **words))
 
 
 def give_up(decision: Decision, ending: entries.WalkEnding, reason: str) -> None:
@@ -59,10 +79,11 @@ def give_up(decision: Decision, ending: entries.WalkEnding, reason: str) -> None
     decision.record(entries.WalkEnded(at=decision.now, ending=ending))
 
 
-def sync(decision: Decision) -> None:
+def sync(decision: Decision, *, restore: bool = False) -> None:
     walk = decision.walk
     node = walk.visits[-1].node if walk.visits else walk.node
-    decision.issue(Sync(snapshot=walk.snapshot, message=f"{walk.ticket.key}: {walk.ticket.title} ({node})"))
+    message = f"{walk.ticket.key}: {walk.ticket.title} ({node})"
+    decision.issue(Sync(snapshot=walk.snapshot, message=message, restore=restore))
 
 
 def drop_conflicts(decision: Decision, why: str) -> None:

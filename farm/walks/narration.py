@@ -5,51 +5,48 @@ from typing import Literal
 from farm.tickets import comments
 from farm.tickets.model import END, Report
 from farm.tickets.signals import Narration, PlanStep
-from farm.tickets.texts import bounded, inert
+from farm.tickets.situation import Asking
+from farm.walks import wording
 from farm.walks.chores import Narrate
 from farm.walks.decision import Decision
 from farm.walks.state import Walk
 
 _PLAN_STEPS = 50
-_TEXT_CHARACTERS = 4000
 
 
 def on_entering(decision: Decision) -> None:
-    _say(decision, "thought", _plain(f"Working on **{decision.walk.node}**."))
+    walk = decision.walk
+    doing = "Working on" if walk.queued_at is None else "Waiting for room under `maxTickets`, to work on"
+    on_going_on(decision, f"{doing} **{walk.node}**.")
+
+
+def on_going_on(decision: Decision, text: str) -> None:
+    _say(decision, "thought", comments.plain(text))
 
 
 def on_report(decision: Decision, report: Report) -> None:
     text = f"**{decision.walk.node}** ended in {report.status}.\n\n{report.gist}".rstrip()
-    _say(decision, "thought", _plain(text))
+    _say(decision, "thought", comments.plain(text))
 
 
 def on_watching(decision: Decision, url: str) -> None:
     _say(decision, "elicitation", f"The pull request waits for its checks and a review: {url}")
 
 
-def on_asking(decision: Decision) -> None:
-    walk, question = decision.walk, decision.walk.question
-    assert question
-    broke = question.need == "stuck" and walk.errors > 0
-    reply = "In an agent session, any reply tries again, and the agent reads it."
-    if question.need != "stuck":
-        reply = "In an agent session, reply `approve`, or `reject: WHY`."
-    _say(
-        decision,
-        "error" if broke else "elicitation",
-        comments.question_comment(walk.situation(), question.question, reply),
-    )
+def on_asking(decision: Decision, question: Asking) -> None:
+    walk = decision.walk
+    is_stuck = walk.question is not None and walk.question.need == "stuck"
+    reply = "any reply tries again, and the agent reads it" if is_stuck else "reply `approve`, or `reject: WHY`"
+    text = comments.question_comment(walk.situation(), question, f"In an agent session, {reply}.")
+    _say(decision, "error" if is_stuck and walk.errors else "elicitation", text)
 
 
 def on_giving_up(decision: Decision, reason: str) -> None:
-    _say(decision, "response", _plain(f"Stopped at **{decision.walk.node}**: {reason}"), here="canceled")
+    _say(decision, "response", comments.plain(f"Stopped at **{decision.walk.node}**: {reason}"), here="canceled")
 
 
 def on_success(decision: Decision) -> None:
-    walk = decision.walk
-    merged = walk.pull and walk.pull.sight.pull.state == "merged" and walk.pull.sight.pull.url
-    where = f"Merged: {merged}" if merged else _plain(f"The work is on the branch `{walk.terms.branch}`.")
-    _say(decision, "response", f"Done. {where}")
+    _say(decision, "response", comments.plain(f"Done. {wording.result(decision.walk)}"))
 
 
 def _say(
@@ -75,7 +72,3 @@ def _plan(walk: Walk, here: Literal["inProgress", "canceled"]) -> tuple[PlanStep
         PlanStep(text=name, state=here if name == walk.node else "completed" if passed.get(name) else other)
         for name in names
     )
-
-
-def _plain(text: str) -> str:
-    return inert(bounded(text, _TEXT_CHARACTERS))

@@ -3,10 +3,12 @@
 from farm.tickets import comments
 from farm.tickets.model import END, START, Report
 from farm.tickets.pulls import PullRequest
+from farm.tickets.situation import Asking
 from farm.tickets.task_config import task_config
+from farm.walks import wording
 from farm.walks.chores import Assign, Comment, Label, Link, OpenMailbox, SetStatus
 from farm.walks.decision import Decision
-from farm.walks.entries import WalkEnding
+from farm.walks.entries import NodeEntered, StepAnswered, WalkEnding
 from farm.walks.state import Walk
 
 
@@ -27,26 +29,46 @@ def on_start(decision: Decision) -> None:
 def on_entering(decision: Decision) -> None:
     walk, terms = decision.walk, decision.walk.terms
     config = task_config(terms.repo_config, terms.workflow, walk.node)
-    status, last, defaults = config.transition_to.parent_status, walk.statuses[None], terms.statuses
-    if status and status.casefold() != last.casefold():
-        _set_status(decision, None, status)
-    elif walk.visits:  # a person may have set the ticket aside since
-        decision.issue(SetStatus(status=last, expected=(last, defaults.open, defaults.done), only_look=True))
+    _set_status(decision, None, config.transition_to.parent_status)
+    if not walk.has_looked:
+        look(decision)
     if mailbox := _mailbox(walk, walk.node):
         _set_status(decision, mailbox, config.transition_to.task_status or terms.statuses.working)
     if config.assignee:
         decision.issue(Assign(mailbox=mailbox, assignee=config.assignee))
-    labels = terms.workflow.state_labels
-    _set_label(decision, labels.waiting if walk.here.pull else labels.working)
+    on_going_on(decision)
+
+
+def look(decision: Decision) -> None:
+    """A person may have closed the ticket, or set it aside."""
+    last = decision.walk.statuses[None]
+    decision.issue(SetStatus(status=last, expected=(last, decision.walk.terms.statuses.open), only_look=True))
+
+
+def on_going_on(decision: Decision) -> None:
+    walk, labels = decision.walk, decision.walk.terms.workflow.state_labels
+    _set_label(decision, labels.waiting if walk.here.pull or walk.step_questions else labels.working)
+
+
+def on_moving(decision: Decision, entry: NodeEntered) -> None:
+    if entry.skipped:
+        remark(decision, f"{entry.by} moved it to **{entry.node}**, {wording.skipped(entry)}.")
+
+
+def remark(decision: Decision, text: str) -> None:
+    decision.issue(Comment(text=comments.plain(text), marker=f"{decision.occasion}:remark"))
 
 
 def on_closing(decision: Decision) -> None:
-    """A second call issues nothing."""
     walk, terms = decision.walk, decision.walk.terms
     for name in (name for name, node in terms.workflow.nodes.items() if node.type):
         if mailbox := _mailbox(walk, name):  # also of those never visited: a tracker may not close their parent
             _set_status(decision, mailbox, terms.statuses.done)
     status = task_config(terms.repo_config, terms.workflow, END).transition_to.parent_status
+    stays_open = status and status.casefold() != terms.statuses.done.casefold()
+    if stays_open or walk.unheard or (walk.visits and walk.delivery == "unchanged"):
+        text = comments.plain(f"Done. {wording.result(walk)} {wording.unheard(walk)}".strip())
+        decision.issue(Comment(text=text, marker=comments.success_marker(walk.situation())))
     _set_status(decision, None, status or terms.statuses.done)
     _set_label(decision, None)
 
@@ -73,15 +95,19 @@ def on_leaving(decision: Decision) -> None:
         _set_status(decision, mailbox, walk.terms.statuses.done)
 
 
-def on_asking(decision: Decision) -> None:
-    walk, question = decision.walk, decision.walk.question
-    assert question
+def on_asking(decision: Decision, question: Asking) -> None:
+    walk = decision.walk
     if not walk.terms.has_sessions:  # or else it is narrated
-        text = comments.question_comment(walk.situation(), question.question)
+        text = comments.question_comment(walk.situation(), question)
         decision.issue(Comment(text=text, marker=f"{decision.occasion}:question"))
-    if question.need != "approval":
+    if walk.question and walk.question.need in ("limit", "budget", "stuck"):
         _set_status(decision, None, walk.here.fallback_status)
     _set_label(decision, walk.terms.workflow.state_labels.waiting)
+
+
+def on_step_answered(decision: Decision, answer: StepAnswered) -> None:
+    verdict = "approved" if answer.approved else "rejected"
+    remark(decision, f"{answer.by} {verdict} the step **{answer.step}**{': ' + answer.text if answer.text else '.'}")
 
 
 def on_giving_up(decision: Decision, ending: WalkEnding, reason: str) -> None:

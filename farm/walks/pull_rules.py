@@ -8,7 +8,7 @@ from farm.tickets.model import END, Cause, Feedback, Report, Summary
 from farm.tickets.pulls import PullTerms, Review, Sight
 from farm.tickets.readiness import counted_checks
 from farm.walks import entries, events, moves, narration, paperwork
-from farm.walks.chores import BRANCH, FORGE, TRACKER, Chore, MergePull, OpenPull, SetStatus
+from farm.walks.chores import FORGE, TRACKER, Chore, MergePull, OpenPull, SetStatus
 from farm.walks.decision import Decision
 from farm.walks.pull_state import PullState
 
@@ -18,7 +18,9 @@ _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 2000, 3_600_000  # before a merge that was 
 def advance(decision: Decision, terms: PullTerms) -> None:
     """Only once the branch is pushed, or an older commit would be judged."""
     walk = decision.walk
-    if not (walk.next_chore(BRANCH) or walk.next_chore(FORGE)):
+    if walk.delivery == "unchanged" and not walk.pull:
+        moves.ask(decision, "stuck", "Nothing has changed, so there is no pull request to open. Look again?")
+    elif not walk.next_chore(FORGE):
         known = walk.pull.sight.pull if walk.pull else None
         chore = OpenPull(
             title=f"{walk.ticket.key}: {walk.ticket.title}",
@@ -41,6 +43,8 @@ def on_done(decision: Decision, chore: Chore, event: events.Done) -> None:
             narration.on_watching(decision, event.pull.url)
     elif isinstance(chore, OpenPull):
         moves.ask(decision, "stuck", f"{walk.node} cannot open a pull request: {event.refusal}. Try it again?")
+    elif isinstance(chore, MergePull) and walk.pull and walk.pull.is_newly_refused:
+        paperwork.remark(decision, f"The forge refuses to merge {walk.pull.sight.pull.url}: {event.refusal}")
     elif isinstance(chore, SetStatus) and walk.phase == "watching" and walk.pull and walk.here.pull:
         _merge_if_ready(decision, walk.here.pull, walk.pull)
     if event.pull and event.pull.state != "open" and walk.pull:
@@ -83,7 +87,7 @@ def on_answer(decision: Decision, event: events.Answer) -> None:
         raise Refusal(f"ticket {key} waits for its pull request; approve or merge {url}")
     if not event.text.strip():
         raise Refusal(f"say with -m what should change in {state.sight.pull.url}")
-    decision.record(entries.PersonAnswered(at=decision.now, **vars(event)))
+    moves.answer(decision, event)
     review = Review(id=event.id, by=event.by, approves=False, commit=state.sight.pull.head, text=event.text)
     _send_back(decision, "review", pull_texts.after_requests([review], state.sight))
 
@@ -107,8 +111,7 @@ def _merge_if_ready(decision: Decision, terms: PullTerms, state: PullState) -> N
     if state.awaited(terms) or walk.conflict or walk.next_chore(FORGE) or not _may_try_merging(state, decision.now):
         return
     if not state.has_looked:
-        last = walk.statuses[None]
-        decision.issue(SetStatus(status=last, expected=(last, walk.terms.statuses.open), only_look=True))
+        paperwork.look(decision)
     elif not walk.next_chore(TRACKER):
         approvals, were_red = [it.id for it in state.sight.reviews if it.approves], sorted(state.were_red)
         decision.issue(

@@ -15,6 +15,7 @@ class PullState:
     sight: Sight
     began: int = 0  # the number of the entry that began this watch
     is_seen: bool = False  # since then
+    asked: tuple[int, int] = (0, 0)  # the number and time of that entry, or of the last that told of a new head
     answered: set[str] = field(default_factory=set)  # the reviews that an agent was given
     were_red: set[str] = field(default_factory=set)
     last_red: str | None = None  # the commit
@@ -24,6 +25,11 @@ class PullState:
     changed_at: int = 0
     is_overdue: bool = False
     has_looked: bool = False  # at the ticket, for the merge that is due
+
+    @property
+    def is_newly_refused(self) -> bool:
+        """At the second refusal of a merge. The first often means only that the forge is still thinking."""
+        return len(self.refusals) == 2
 
     def as_it_counts(self, sight: Sight) -> Sight:
         """GitHub can move an approval to a commit that was pushed after it."""
@@ -48,9 +54,11 @@ class PullState:
         if entry.pull.head != self.sight.pull.head:
             self.approvable_from = pushed_after
         self._take(Sight(pull=entry.pull), entry.at)
-        self.began, self.is_seen = number, False
+        self.began, self.is_seen, self.asked = number, False, (number, entry.at)
 
-    def note_seen(self, entry: entries.PullSeen) -> None:
+    def note_seen(self, entry: entries.PullSeen, number: int) -> None:
+        if entry.sight.pull.head != self.sight.pull.head:
+            self.asked = number, entry.at
         self._take(entry.sight, entry.at)
         self.is_seen, self.is_overdue = True, entry.overdue
 

@@ -9,11 +9,13 @@ from farm.flows.problems import quoted
 from farm.flows.spelling import Speller
 from farm.tickets.model import END, START, Feedback, Report, Summary, Ticket, Workflow
 from farm.tickets.task_config import task_config
-from farm.walks import entries, events, moves, narration, paperwork, pull_rules, visits
-from farm.walks.chores import BRANCH, TRACKER
+from farm.walks import closing, entries, events, moves, narration, paperwork, pull_rules, questions, visits
+from farm.walks.chores import TRACKER, Sync
 from farm.walks.decision import CancelRun, Decision
 from farm.walks.entries import VisitEnded
 from farm.walks.state import Walk
+
+OVERDUE_MS = 15 * 60_000  # after which a person is told of a write that keeps failing
 
 
 def begin(id: str, event: events.Start, now: int) -> Decision:
@@ -31,23 +33,27 @@ def decide(walk: Walk, event: events.Event, now: int) -> Decision:
         case events.Start() | events.Answer() | events.Tell() | events.Stop() if event.id and event.id in walk.requests:
             pass
         case events.Start():
-            moved = _was_moved(walk, event.terms.workflow, event.ticket.status)
-            if walk.ending and (event.by or (moved and walk.ending == "succeeded")):
-                _start(decision, event)
+            _on_start(decision, event)
+        case events.Admit():
+            decision.record(entries.WalkAdmitted(at=now))
+            if walk.node != END:
+                narration.on_entering(decision)
         case events.PassedOn():
             decision.record(entries.RequestPassedOn(at=now, id=event.id))
         case events.Seen():
             _on_seen(decision, event)
+        case events.Pushed():
+            questions.on_pushed(decision, event)
         case events.Sighted():
             pull_rules.on_sight(decision, event)
         case events.Done() | events.Troubled():
             _on_chore(decision, event)
         case VisitEnded():
             _on_visit_ended(decision, event)
-        case events.Answer() if walk.phase == "watching":
-            pull_rules.on_answer(decision, event)
+        case entries.StepAsked() | entries.StepAnswered() | entries.QuestionWithdrawn():
+            questions.on_step_news(decision, event)
         case events.Answer():
-            _on_answer(decision, event)
+            questions.on_answer(decision, event)
         case events.Tell():
             _queue(decision, event)
         case events.Stop():
@@ -93,8 +99,22 @@ def _was_moved(walk: Walk, workflow: Workflow, status: str) -> bool:
     return not walk.next_chore(TRACKER) and is_move_to_an_entry(workflow, walk.statuses[None], status)
 
 
+def _on_start(decision: Decision, event: events.Start) -> None:
+    walk = decision.walk
+    if not event.by:
+        if walk.ending == "succeeded" and _was_moved(walk, event.terms.workflow, event.ticket.status):
+            _start(decision, event)
+    elif not walk.ending:
+        if event.node:
+            _on_stop(decision, events.Stop(event.id, event.by, then=event.node, after=event.after))
+    elif _is_repeat(walk, event.node or START, event.after):
+        decision.record(entries.RequestPassedOn(at=decision.now, id=event.id))
+    else:
+        _start(decision, event)
+
+
 def _start(decision: Decision, event: events.Start) -> None:
-    workflow = event.terms.workflow
+    workflow, origin = event.terms.workflow, decision.walk.node
     # A person's restart begins at the first entry if the ticket's status names none.
     node = event.node or entry_for(workflow, event.ticket.status) or workflow.nodes[START].on_success[0].target
     _require_node(workflow, node)
@@ -102,12 +122,16 @@ def _start(decision: Decision, event: events.Start) -> None:
     # A new title or prefix must not leave the work behind on the old branch.
     terms = event.terms.model_copy(update={"branch": decision.walk.terms.branch})
     ticket = _as_vouched_for(decision.walk, event.ticket)
-    decision.record(entries.WalkStarted(at=decision.now, terms=terms, ticket=ticket, by=event.by, id=event.id))
+    order = {"by": event.by, "id": event.id, "node": event.node, "queued": event.queued}
+    decision.record(entries.WalkStarted.model_validate({"at": decision.now, "terms": terms, "ticket": ticket} | order))
     for message in (it for it in event.messages if it.id not in decision.walk.requests):
         decision.record(entries.MessageQueued(at=decision.now, **vars(message)))
     paperwork.on_start(decision)
     moves.sync(decision)
-    moves.enter(decision, node)
+    if event.by and event.node:
+        moves.send(decision, origin if origin in workflow.nodes else START, node, event.by)
+    else:
+        moves.enter(decision, node)
 
 
 def _on_seen(decision: Decision, event: events.Seen) -> None:
@@ -130,13 +154,17 @@ def _on_chore(decision: Decision, event: events.Done | events.Troubled) -> None:
         return
     if isinstance(event, events.Done):
         decision.record(entries.ChoreDone(at=now, **vars(event)))
+        if isinstance(pending.chore, Sync):
+            questions.on_synced(decision, event.branch)
         pull_rules.on_done(decision, pending.chore, event)
         return
     known = pending.trouble
-    if known and known.conflict and not event.conflict:
-        return  # an outage is no news that a conflict is over
-    if not known or (known.conflict, known.snapshot) != (event.conflict, event.snapshot):
-        decision.record(entries.ChoreTroubled(at=now, **vars(event)))
+    if known and (known.conflict, known.refused) > (event.conflict, event.refused):
+        return  # an outage is no news that a conflict or a refusal is over
+    overdue = not (event.conflict or event.refused) and now - pending.since > OVERDUE_MS
+    trouble = entries.ChoreTroubled(at=now, overdue=overdue, **vars(event))
+    if not known or known.model_copy(update={"at": now, "error": event.error}) != trouble:
+        decision.record(trouble)
     if walk.ending in ("canceled", "failed"):
         moves.drop_conflicts(decision, "the walk was given up")
 
@@ -183,27 +211,9 @@ def _report_in_its_place(walk: Walk, end: VisitEnded) -> Report | None:
     )
 
 
-def _on_answer(decision: Decision, event: events.Answer) -> None:
-    walk, question = decision.walk, decision.walk.question
-    if question is None:
-        raise Refusal(f"ticket {walk.ticket.key} does not wait for a decision; it is {walk.status} at {walk.node}")
-    decision.record(entries.PersonAnswered(at=decision.now, **vars(event)))
-    if not event.approved and question.need != "approval":
-        moves.give_up(decision, "failed", f"{event.by} would not go on{': ' * bool(event.text)}{event.text}")
-        return
-    text = event.text if event.approved else f"I do not approve your last report. {event.text}".strip()
-    if text:
-        decision.record(entries.MessageQueued(at=decision.now, id=event.id, by=event.by, text=text))
-    moves.sync(decision)
-    if event.approved and question.report:
-        moves.follow(decision, question.report, question.cause)
-    else:
-        moves.enter(decision, walk.node)
-
-
 def _queue(decision: Decision, event: events.Tell) -> None:
     walk = decision.walk
-    if len(walk.messages) >= limits.MESSAGES_PER_STEP:
+    if len(walk.messages) >= limits.MESSAGES_PER_STEP and not event.id.endswith(events.UNHEARD):
         raise Refusal(f"{limits.MESSAGES_PER_STEP} messages wait for ticket {walk.ticket.key}, which is the limit")
     if not walk.in_progress:
         raise Refusal(f"the walk of ticket {walk.ticket.key} is over, so no agent would read that")
@@ -216,11 +226,30 @@ def _on_stop(decision: Decision, event: events.Stop) -> None:
         _require_node(walk.terms.workflow, event.then)
     if walk.ending and event.then is None:
         moves.drop_conflicts(decision, f"{event.by} canceled it")
-    if walk.ending or (walk.node == END and event.then is None and not walk.conflict):
+    if walk.ending or (walk.closing and event.then is None and not walk.conflict):
         return  # its work is done, and only the last writes are under way
-    decision.record(entries.StopRequested(at=decision.now, **vars(event)))
-    if walk.run:
+    if _is_repeat(walk, event.then, event.after):
+        decision.record(entries.RequestPassedOn(at=decision.now, id=event.id))
+        return
+    if walk.run and not walk.stop:  # a second cancel of the run would end its `always` steps
         decision.commands.append(CancelRun(walk.run, event.by))
+    decision.record(entries.StopRequested(at=decision.now, **vars(event)))
+
+
+def _is_repeat(walk: Walk, target: str | None, after: int | None) -> bool:
+    """Whether a cancel (no target), restart or move asks for what another has just brought about. Raises `Refusal`."""
+    if after is not None and after < len(walk.orders):
+        if walk.orders[-1] == target:
+            return True
+        raise Refusal(f"ticket {walk.ticket.key} has been moved, canceled or restarted meanwhile, so nothing was done")
+    if walk.stop:
+        return walk.stop.then == target
+    if target != walk.node or not (arrival := walk.arrival):
+        return False
+    if target == END:
+        return walk.ending == "succeeded" or walk.closing or (bool(arrival.by) and walk.phase == "entering")
+    has_come_to_a_result = walk.errors or walk.phase in ("asking", "ended")
+    return bool(arrival.by) and not has_come_to_a_result
 
 
 def _advance(decision: Decision) -> None:
@@ -230,33 +259,31 @@ def _advance(decision: Decision) -> None:
             moves.give_up(decision, "canceled", stop.text or f"by {stop.by}")
         else:
             moves.move(decision, stop.then, stop.by)
-    if walk.phase != "entering" or walk.conflict or not _has_been_tried(walk, BRANCH):
+    if walk.phase != "entering" or walk.conflict or (walk.queued_at is not None and walk.node != END):
         return
-    if walk.node == END:
-        paperwork.on_closing(decision)  # only now, so that no ticket closes while its work is not on its branch
-        if _has_been_tried(walk, TRACKER):
-            narration.on_success(decision)
-            decision.record(entries.WalkEnded(at=decision.now, ending="succeeded"))
-    elif walk.here.pull:
-        if _has_been_tried(walk, TRACKER):
-            pull_rules.advance(decision, walk.here.pull)
-    elif (standing := visits.standing(walk)) and standing.excess:
+    if sync := walk.awaited_sync:
+        if (trouble := sync.trouble) and (trouble.refused or trouble.overdue):
+            question = f"Farm {trouble.error.rstrip('.')}. It goes on by itself once that is put right. Try again now?"
+            moves.ask(decision, "push", question)
+    elif walk.here.step:
+        _visit(decision)
+    elif walk.has_tried(TRACKER) and walk.here.pull:
+        pull_rules.advance(decision, walk.here.pull)
+    elif walk.has_tried(TRACKER):
+        closing.advance(decision)
+
+
+def _visit(decision: Decision) -> None:
+    walk = decision.walk
+    if (standing := visits.standing(walk)) and standing.excess:
         moves.ask(decision, "budget", f"The ticket has {standing.excess}. Allow as much again?")
-    elif _has_files(walk) and _has_been_tried(walk, TRACKER):
+        return
+    if not walk.has_looked:
+        paperwork.look(decision)
+    if walk.snapshot and walk.has_tried(TRACKER):
         command = visits.run_for(walk, decision.now)
         decision.record(entries.VisitStarted(at=decision.now, run=command.id))
         decision.commands.append(command)
-
-
-def _has_files(walk: Walk) -> bool:
-    """A sync that could not even commit has none to offer: the first, or one whose snapshot `farm gc` has removed."""
-    trouble = (sync := walk.next_chore(BRANCH)) and sync.trouble
-    return bool(trouble.snapshot if trouble else walk.snapshot)
-
-
-def _has_been_tried(walk: Walk, kind: str) -> bool:
-    """A tracker or git host that is down holds up no walk for longer than it takes to find that out."""
-    return (first := walk.next_chore(kind)) is None or first.trouble is not None
 
 
 def _require_node(workflow: Workflow, name: str) -> None:

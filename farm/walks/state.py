@@ -8,12 +8,14 @@ from typing import Literal, assert_never
 from farm.attempts import Message
 from farm.engine.usage import NOTHING, Used
 from farm.flows.model import ModelStep
-from farm.tickets.model import END, START, Cause, Node, Outcome, Terms, Ticket
+from farm.ids import id_from
+from farm.tickets.model import END, START, Cause, Delivery, Node, Outcome, Terms, Ticket
 from farm.tickets.pulls import Sight
 from farm.tickets.readiness import Awaited
 from farm.tickets.situation import PastVisit, Situation
 from farm.walks import entries
-from farm.walks.chores import FORGE, Chore, Label, MergePull, SetStatus, Sync, kind_of
+from farm.walks.chores import BRANCH, FORGE, Chore, Label, MergePull, Narrate, SetStatus, Sync, kind_of, purpose_of
+from farm.walks.events import UNHEARD
 from farm.walks.pull_state import PullState
 
 Phase = Literal["entering", "visiting", "watching", "asking", "ended"]
@@ -37,6 +39,12 @@ class Pending:
     trouble: entries.ChoreTroubled | None = None
 
 
+@dataclass(frozen=True)
+class OpenQuestion:
+    id: str
+    at: int
+
+
 @dataclass
 class Walk:
     id: str
@@ -48,6 +56,8 @@ class Walk:
     phase: Phase = "entering"
     since: int = 0
     node: str = START
+    arrival: entries.NodeEntered | None = None
+    queued_at: int | None = None  # while it waits for room under `maxTickets`
     visits: list[VisitState] = field(default_factory=list)
     past: list[PastVisit] = field(default_factory=list)
     pull: PullState | None = None
@@ -63,9 +73,22 @@ class Walk:
     pending: dict[int, Pending] = field(default_factory=dict)  # by number, the oldest first
     statuses: dict[str | None, str] = field(default_factory=dict)  # the last that farm saw or set, by mailbox
     state_label: str | None = None
+    has_looked: bool = False  # at the ticket's status, for the visit that is due
+    refusals: dict[str, tuple[Chore, str]] = field(default_factory=dict)  # of writes that were not made later either
+    branch: entries.Branch | None = None
+    synced: int = 0  # the number of the entry that told of it
+    changed_commit: str | None = None  # the last of this attempt that differed from the base
 
     question: entries.PersonAsked | None = None
-    messages: tuple[Message, ...] = ()
+    asked: int = 0  # the number of its entry
+    branch_moved: bool = False  # since then
+    step_questions: dict[str, entries.StepAsked] = field(default_factory=dict)  # by id
+    may_close: bool = False  # a person has said so, whatever spoke against it
+    closing: bool = False
+    messages: tuple[entries.MessageQueued, ...] = ()
+    heard: set[str] = field(default_factory=set)  # the ids of those that an agent has had in its prompt
+    answers: set[str] = field(default_factory=set)  # the ids of people's answers
+    orders: list[str | None] = field(default_factory=list)  # where each start or move sent it; none for a cancel
     stop: entries.StopRequested | None = None
     requests: set[str] = field(default_factory=set)
     ending: entries.WalkEnding | None = None
@@ -92,7 +115,7 @@ class Walk:
 
     @property
     def in_progress(self) -> bool:
-        return self.phase != "ended" and self.node != END
+        return self.phase != "ended" and not self.closing
 
     @property
     def conflict(self) -> entries.ChoreTroubled | None:
@@ -102,6 +125,8 @@ class Walk:
     def status(self) -> WalkStatus:
         if self.conflict and self.ending in (None, "succeeded"):
             return "blocked"
+        if self.ending == "succeeded" and self.next_chore(BRANCH):
+            return "running"  # a journal may say "succeeded" ahead of the push
         waits = self.phase == "asking" or ((it := self.standstill) and it.kind == "review")
         return self.ending or ("waiting" if waits else "running")
 
@@ -117,16 +142,73 @@ class Walk:
         watching = self.phase == "watching"
         return self.pull.standstill(self.here.pull) if watching and self.pull and self.here.pull else None
 
+    @property
+    def open_question(self) -> OpenQuestion | None:
+        """What an answer would be for: its own question, its pull request as it stands, or a step's question."""
+        if self.question:
+            number, at = self.asked, self.question.at
+        elif self.phase == "watching" and self.pull:
+            number, at = self.pull.asked
+        else:
+            return next((OpenQuestion(it.question, it.at) for it in self.step_questions.values()), None)
+        # The time keeps ids new even when the journal has been restored from a backup.
+        return OpenQuestion(id_from(f"{self.id} {number} {at}"), at)
+
+    @property
+    def delivery(self) -> Delivery | None:
+        """Where its work is, as far as the journal tells."""
+        pull, branch = self.pull and self.pull.sight.pull, self.branch
+        merged = pull if pull and pull.state == "merged" else None
+        if self.next_chore(BRANCH):
+            return "pending"
+        if merged and self.visits and self.pull and self.visits[-1].started_at <= self.pull.asked[1]:
+            return "merged"
+        if branch is None:
+            return None
+        if (merged and merged.head == branch.commit) or (not branch.changed and self.changed_commit == branch.commit):
+            return "merged"
+        return "unchanged" if not branch.changed else "pushed" if branch.on_host else "deleted"
+
+    @property
+    def branch_to_name(self) -> str:
+        """None is named for a walk that is over, and has changed nothing."""
+        return "" if self.delivery == "unchanged" and (self.ending or self.node == END) else self.terms.branch
+
+    @property
+    def unheard(self) -> list[entries.MessageQueued]:
+        """But for the words of answers, which are mostly not meant for an agent."""
+        return [
+            it for it in self.messages if it.id not in self.heard and it.id.removesuffix(UNHEARD) not in self.answers
+        ]
+
     def next_chore(self, kind: str) -> Pending | None:
-        return next((it for it in self.pending.values() if kind_of(it.chore) == kind), None)
+        return next((it for it in list(self.pending.values()) if kind_of(it.chore) == kind), None)  # for any thread
+
+    @property
+    def awaited_sync(self) -> Pending | None:
+        """A visit starts without a push that has failed, though not without files. Other nodes need the push."""
+        sync = self.next_chore(BRANCH)
+        return None if sync and sync.trouble and sync.trouble.snapshot and self.here.step else sync
+
+    def has_tried(self, kind: str) -> bool:
+        """A tracker or git host that is down holds up no visit for longer than it takes to find that out."""
+        return (first := self.next_chore(kind)) is None or first.trouble is not None
 
     def situation(self, node: str | None = None) -> Situation:
-        return Situation(self.terms, self.ticket, self.attempt, node or self.node, tuple(self.past), self.messages)
+        messages = tuple(Message(by=it.by, text=it.text) for it in self.messages)
+        refusals = [f"cannot {purpose_of(chore)}: {why}" for chore, why in self.refusals.values()]
+        if (sync := self.next_chore(BRANCH)) and sync.trouble and sync.trouble.refused:
+            refusals.append(sync.trouble.error)
+        if self.pull and self.pull.refusals:
+            refusals.append(f"cannot merge its pull request: {self.pull.refusals[-1].refusal}")
+        return Situation(self.terms, self.ticket, self.attempt, node or self.node, tuple(self.past), messages, refusals)
 
     def apply(self, entry: entries.Entry) -> None:
         match entry:
             case entries.WalkStarted():
                 self._begin_attempt(entry)
+            case entries.WalkAdmitted():
+                self.queued_at, self.has_looked = None, False
             case entries.TicketEdited():
                 self.ticket = entry.ticket
                 if entry.moved:
@@ -134,18 +216,15 @@ class Walk:
             case entries.ChoreIssued():
                 self._issue(entry)
             case entries.ChoreDone():
-                chore = self.pending.pop(entry.number).chore
-                if isinstance(chore, MergePull) and entry.refusal and self.pull:
-                    self.pull.note_refusal(entry)
-                self._take_files(entry.number, entry.snapshot)
-                self.sync = None if self.sync == entry.number else self.sync
+                self._finish(entry)
             case entries.ChoreTroubled():
                 self.pending[entry.number].trouble = entry
                 self._take_files(entry.number, entry.snapshot)
             case entries.NodeEntered():
                 if entry.outcome:
                     self.taken[self.node, entry.outcome, entry.node, entry.cause] += 1
-                self.node, self.errors, self.stop = entry.node, 0, None
+                self.node, self.errors, self.stop, self.arrival = entry.node, 0, None, entry
+                self.may_close = self.closing = False
                 self._enter("entering", entry.at)
             case entries.VisitStarted():
                 told = len(self.messages) if isinstance(self.here.step, ModelStep) else 0
@@ -156,31 +235,51 @@ class Walk:
                 self._end_visit(entry)
             case entries.WatchBegan() | entries.PullSeen() | entries.PullJudged():
                 self._watch(entry)
+            case entries.ClosingBegan():
+                self.closing = True
+            case entries.WalkEnded():
+                self.ending, self.stop, self.queued_at = entry.ending, None, None
+                self._enter("ended", entry.at)
+            case _:
+                self._hear(entry)
+        self.size += 1
+
+    def _hear(self, entry: entries.OfPeople) -> None:
+        match entry:
             case entries.PersonAsked():
                 self._enter("asking", entry.at)
-                self.question = entry
+                self.question, self.asked = entry, self.size
+            case entries.BranchMoved():
+                self.branch_moved = True
             case entries.PersonAnswered():
                 self._answer(entry)
+            case entries.StepAsked():
+                self.step_questions[entry.question] = entry
+            case entries.StepAnswered():
+                self.answers.add(entry.id)
+                del self.step_questions[entry.question]
+            case entries.QuestionWithdrawn():
+                if not self.step_questions.pop(entry.question, None):
+                    self._enter("entering", entry.at)
             case entries.MessageQueued():
                 self.requests.add(entry.id)
-                self.messages += (Message(by=entry.by, text=entry.text),)
+                self.messages += (entry,)
             case entries.RequestPassedOn():
                 self.requests.add(entry.id)
             case entries.StopRequested():
                 self.requests.add(entry.id)
+                self.orders.append(entry.then)
                 self.stop = entry
-            case entries.WalkEnded():
-                self.ending, self.stop = entry.ending, None
-                self._enter("ended", entry.at)
             case _:
                 assert_never(entry)
-        self.size += 1
 
     def _begin_attempt(self, entry: entries.WalkStarted) -> None:
         self.terms, self.ticket, self.attempt = entry.terms, entry.ticket, self.attempt + 1
         self.node, self.ending, self.taken, self.forgiven = START, None, Counter(), self.used
+        self.refusals, self.changed_commit, self.queued_at = {}, None, entry.at if entry.queued else None
         self.statuses[None] = entry.ticket.status
         self.requests.add(entry.id)
+        self.orders.append(entry.node or START)
         self._enter("entering", entry.at)
 
     def _issue(self, entry: entries.ChoreIssued) -> None:
@@ -191,11 +290,33 @@ class Walk:
                 self.sync = self.size
             case SetStatus():
                 self.statuses[chore.mailbox] = chore.status
+                self.has_looked |= chore.mailbox is None and self.phase == "entering"
                 if self.pull and self.phase == "watching":
                     self.pull.has_looked = True
             case Label() if self.terms.workflow.claim not in chore.add:
                 self.state_label = next(iter(chore.add), None)
         self.pending[self.size] = Pending(chore, entry.at)
+
+    def _finish(self, entry: entries.ChoreDone) -> None:
+        pending = self.pending.pop(entry.number)
+        chore, was_in_conflict = pending.chore, pending.trouble and pending.trouble.conflict
+        if isinstance(chore, MergePull) and entry.refusal and self.pull:
+            self.pull.note_refusal(entry)
+        elif not isinstance(chore, Narrate | MergePull):
+            write = f"{purpose_of(chore)} {getattr(chore, 'marker', '')}"
+            self.refusals.pop(write, None)
+            if entry.refusal and not was_in_conflict:  # or else it is farm that has given it up
+                self.refusals[write] = chore, entry.refusal
+        if isinstance(chore, Sync) and pending.trouble:
+            self.has_looked = False  # that was before the wait for the git host
+        elif isinstance(chore, SetStatus) and entry.refusal and not chore.only_look:
+            self.has_looked = False  # the ticket may be gone
+        if branch := entry.branch:
+            was_merged = branch.by_people and self.changed_commit
+            self.branch, self.synced = branch, self.size
+            self.changed_commit = branch.commit if branch.changed or was_merged else self.changed_commit
+        self._take_files(entry.number, entry.snapshot)
+        self.sync = None if self.sync == entry.number else self.sync
 
     def _take_files(self, number: int, snapshot: str | None) -> None:
         if number == self.sync and snapshot:
@@ -212,6 +333,8 @@ class Walk:
         self.snapshot, self.worker_id = entry.snapshot or self.snapshot, entry.worker_id or self.worker_id
         self.keep = entry.keep
         self.errors += entry.report is None
+        if entry.report or (entry.duration_ms and entry.reason != "worker_error"):
+            self.heard.update(it.id for it in self.messages[: visit.told])
         if entry.report:
             self.messages = self.messages[visit.told :]
         self._enter("entering", entry.at)
@@ -226,24 +349,29 @@ class Walk:
             return
         assert self.pull
         if isinstance(entry, entries.PullSeen):
-            self.pull.note_seen(entry)
+            self.pull.note_seen(entry, self.size)
         else:
             self.pull.note_judged(entry)
             self.past.append(PastVisit(self.node, entry.report))
 
     def _answer(self, entry: entries.PersonAnswered) -> None:
         self.requests.add(entry.id)
+        self.answers.add(entry.id)
         if (question := self.question) is None:
             assert self.pull
             self.pull.note_rejection(entry.at)
             return
         if question.need == "budget":
             self.forgiven = self.used
+        elif question.need == "closing":
+            self.may_close = entry.approved
         elif question.need == "limit" and question.report and question.report.next_step:
             del self.taken[self.node, question.report.status, question.report.next_step, question.cause]
         self._enter("entering", entry.at)
 
     def _enter(self, phase: Phase, at: int) -> None:
         self.phase, self.since, self.question = phase, at, None
+        self.branch_moved, self.step_questions = False, {}
+        self.has_looked &= phase == "entering"
         # No pull request is opened or merged for a walk that has gone on, or been canceled.
         self.pending = {number: it for number, it in self.pending.items() if kind_of(it.chore) != FORGE}

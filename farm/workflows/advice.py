@@ -46,7 +46,7 @@ def check_nodes(top: Entry, report: Report) -> None:
 def _check_failure_routes(name: str, node: Entry, report: Report) -> None:
     routes = [route for route, _ in node.each("onFailure") if "target" in route]
     for route in (route for route in routes if route["target"] == END and "flow" not in node):
-        message = f'a failure of {quoted(name)} that goes to "end" closes the ticket as if the work were done'
+        message = f'after a failure of {quoted(name)} that goes to "end", a person must say whether to close the ticket'
         report.warn(route.nodes["target"], message, "failure_ends")
     key, what = ("flow", "the flow") if "flow" in node else ("verification", "a gate")
     if node.get(key) and not report.failed and all(route["target"] == END for route in routes):

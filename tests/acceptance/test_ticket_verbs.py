@@ -15,7 +15,7 @@ from farm.walks import events
 from farm.walks.chores import BRANCH
 from tests.support.checkouts import shell
 from tests.support.intake import STRAIGHT, one_node
-from tests.support.ticket_verbs import Desk
+from tests.support.ticket_verbs import Desk, notes
 from tests.support.waiting import wait_for
 from tests.support.walking import Walker, terms, work
 
@@ -26,10 +26,6 @@ HOSTILE = "[bold]$(touch x) \x1b[2J\x07 {node}"
 def desk(farm):
     with Desk(farm) as desk:
         yield desk
-
-
-def notes(ticket, *kinds):
-    return [(it["kind"], it["by"], it["text"]) for it in ticket["history"] if it["kind"] in kinds]
 
 
 def visits(ticket):
@@ -67,8 +63,8 @@ def test_a_report_is_rejected_and_then_approved_and_the_story_tells_all_of_it(de
     ended = desk.wait(key)
     assert notes(ended, "approved", "rejected", "told", "commits", "ended") == [
         ("rejected", "owner", "Too terse"),
-        ("approved", "owner", ""),
         ("commits", None, "1 commit"),
+        ("approved", "owner", ""),
         ("ended", None, "succeeded"),
     ]
     assert [[gate["passed"] for gate in it["verdicts"]] for it in visits(ended)] == [[True], [True]]

@@ -195,8 +195,9 @@ def test_while_the_git_host_is_down_every_walk_goes_on_from_its_own_commit(desk)
         Path(desk.url).rename(desk.directory / "away")
 
     for key in keys:
-        desk.reaches(key, status="succeeded", visits=2)
-        assert [bool(it.get("snapshot")) for it in desk.entries(key, "chore.troubled")] == [True, True]
+        wait_for(lambda key=key: len(desk.entries(key, "chore.troubled")) == 2, "both pushes to fail")
+        desk.reaches(key, status="running", node="end", visits=2)
+        assert all(it.get("snapshot") for it in desk.entries(key, "chore.troubled"))
     (desk.directory / "away").rename(desk.url)
 
 

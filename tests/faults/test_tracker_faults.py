@@ -266,6 +266,37 @@ def test_a_session_is_answered_at_once_steered_stopped_and_taken_up_again_by_tru
         assert not any("Status in farm" in text for key in (first, second) for text in linear.comments_on(key))
 
 
+def test_a_start_by_comment_waits_its_turn_and_keeps_its_words(shared, linear, team):
+    with team(as_app=False) as desk:
+        listening(desk, filters={"comment": "/farm"}, maxTickets=1)
+        first, second = desk.issue(), desk.issue()
+        with desk.holding():
+            send(shared, linear, linear.say(first, "/farm mend it"))
+            desk.at_work(first)
+            send(shared, linear, linear.say(second, "/farm and this too"))
+            assert desk.reaches(second, chores=0)["visits"] == 0
+
+        desk.ended(second)
+        assert "and this too" in desk.prompts[1]
+
+
+def test_an_approval_in_a_session_is_for_the_files_that_were_there_when_it_was_written(shared, linear, team):
+    with team() as desk:
+        listening(desk, nodes=one_node(type="hitl"), filters=DELEGATED)
+        send(shared, linear, linear.delegate(key := desk.issue()))
+        desk.reaches(key, status="waiting", chores=0)
+        approval = linear.prompt(key, "approve")
+        desk.by_hand(key, "echo mine > mine.txt; git add .; git commit -qm Mine")
+
+        send(shared, linear, approval)
+
+        told(linear, key, "elicitation", "so nothing was done")
+        told(linear, key, "elicitation", "The branch has changed")
+        assert desk.entries(key, "person.answered") == []
+        send(shared, linear, linear.prompt(key, "approve"))
+        desk.ended(key)
+
+
 def test_giteas_own_webhooks_start_and_steer_a_walk_for_those_who_may_write(shared, team):
     project = gitea().new_repository(private=False)
     hook = {"url": f"{shared.url}/webhooks/gitea", "content_type": "json", "secret": SECRET}
@@ -416,11 +447,8 @@ def test_an_imported_patchrelay_project_carries_a_delegated_issue_through_a_prom
         ("visit", "success"),
     ]
     said = [text for _, text in linear.said_in_session(key)]
-    assert ("Passed on to the running agent." in said, "Looking at it." in said, len(set(said))) == (
-        True,
-        True,
-        len(said),
-    )
+    kept = "Kept for the running agent, or else the next. None has heard it yet."
+    assert (kept in said, "Looking at it." in said, len(set(said))) == (True, True, len(said))
     assert (linear.issue(key)["state"]["name"], linear.labels_on(key)) == ("Done", ["wf:shop-default"])
     assert [it["status"] for it in linear.session(key)["plan"]] == ["completed", "completed"]
     assert subprocess.check_output(["git", "-C", repo, "show", f"shop/{key}-mend-the-sum:sum.txt"]) == b"mended\n"

@@ -172,7 +172,7 @@ def test_an_agent_is_told_and_a_question_rejected_from_a_runs_page(farm, client)
     wait_for(lambda: farm.remote.status(run).status == "waiting")
 
     told = send_form(client, f"/runs/{run}?step=fix", "tell-fix", text="Keep <the> API").text
-    client.post(f"/runs/{run}/reject", data=form_on(told, "answer-ask")[1]).raise_for_status()
+    client.post(f"/runs/{run}/reject", data=form_on(told, "answer")[1]).raise_for_status()
 
     assert "Keep &lt;the&gt; API" in told
     assert f'formaction="/runs/{run}/reject"' in told

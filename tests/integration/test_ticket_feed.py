@@ -81,11 +81,11 @@ def test_trouble_with_writes_and_what_people_do_are_told():
         ("warn", "a write was given up: no such label"),
         ("error", "blocked: it is closed"),
         ("info", "took in 2 commits of people's on farm/shop-1"),
-        ("info", "the next agent will hear from ann: Mind the tests"),
+        ("info", "ann left a message for the next agent: Mind the tests"),
         ("info", "ann moved it to code"),
         ("info", "ann cancels it: Not now"),
         ("warn", "a write was given up: the walk was given up"),
-        ("warn", "canceled at code"),
+        ("warn", "canceled at code. No agent has heard 1 message from ann."),
     ]
 
 

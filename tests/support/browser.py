@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import httpx
 
+from farm.ids import RUN_ID
 from tests.support.cluster import TOKEN
 from tests.support.tools import do_without
 
@@ -37,8 +38,10 @@ def signed_in(farm, token=TOKEN):
 
 
 def form_on(text, id):
-    """Where that form goes, and its hidden fields."""
-    url, inside = re.search(rf'<form id="{id}"[^>]* action="(.+?)">(.*?)</form>', text, re.DOTALL).groups()
+    """Where that form goes, and its hidden fields. The id of its question may be left out."""
+    url, inside = re.search(
+        rf'<form id="{id}(?:-{RUN_ID})?"[^>]* action="(.+?)">(.*?)</form>', text, re.DOTALL
+    ).groups()
     fields = re.findall(r'type="hidden" name="(.+?)" value="(.*?)"', inside)
     return html.unescape(url), {name: html.unescape(value) for name, value in fields}
 

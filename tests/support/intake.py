@@ -29,6 +29,11 @@ def one_node(entry=None, **keys):
     return {"start": {"onSuccess": [{"target": "work", **(entry or {})}]}, "work": work, "end": {}}
 
 
+def two_nodes(**keys):
+    """`work`, and then `check` with these keys."""
+    return one_node(onSuccess=[{"target": "check"}]) | {"check": one_node(**keys)["work"]}
+
+
 def new_origin(path):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     subprocess.run(["git", "init", "-q", "-b", "main", path], check=True)

@@ -10,22 +10,31 @@ from typer.testing import CliRunner
 from farm.cli.app import app
 from farm.errors import FarmError
 from tests.support.attempts import HANDSHAKE
+from tests.support.checkouts import shell
 from tests.support.intake import Shop
 from tests.support.reports import labelled
 
 
+def notes(ticket, *kinds):
+    return [(it["kind"], it["by"], it["text"]) for it in ticket["history"] if it["kind"] in kinds]
+
+
 class Desk(Shop):
-    """Its agent keeps its prompts, and gives each node's reply unless it is held."""
+    """Its agent keeps its prompts, and gives each node's reply unless it is held. While `idle` is there, it
+    changes no file.
+    """
 
     def __init__(self, cluster, **settings):
         super().__init__(cluster, **settings)
         script = f"""
-            cat request.json >> "{self.directory}/prompts"; rm request.json; echo "$RELAY_FLOW_NODE" >> work.txt
+            cat request.json >> "{self.directory}/prompts"; rm request.json
+            [ -e "{self.directory}/idle" ] || echo "$RELAY_FLOW_NODE" >> work.txt
             while [ -e "{self.directory}/held" ]; do sleep 0.1; done
             cat "{self.directory}/$RELAY_FLOW_NODE.reply"
         """
         self.agent.write_text(f'#!/bin/sh\n[ "$1" = auth ] && exit\n{HANDSHAKE}\n{script}')
         self.replies("work", "success", "end")
+        self.replies("check", "success", "end")
 
     def __exit__(self, *_):
         for walk in self.walks().values():
@@ -64,6 +73,13 @@ class Desk(Shop):
 
     def refusal(self, *arguments):
         return self.type(*arguments, status=2).stderr
+
+    def by_hand(self, key, script):
+        """A person works on the ticket's branch, in the repository itself."""
+        shell(self.directory / "origin", f"git switch -q farm/{key}; {script}; git switch -q main")
+
+    def comments(self, key):
+        return [it.text for it in self.tracker.comments(key)]
 
     def ticket(self, *options, title="Mend it"):
         return self.type("ticket", "new", title, "--repo", self.name, "--label", "farm", *options).stdout.strip()

@@ -6,7 +6,7 @@ from farm.tickets.pulls import PullRequest, Sight
 from farm.walks import events, rules
 from farm.walks.chores import MergePull, OpenPull, Sync, kind_of
 from farm.walks.decision import StartRun
-from farm.walks.entries import VisitEnded
+from farm.walks.entries import Branch, VisitEnded
 
 BASE = "0" * 40
 TICKET = Ticket(key="shop-1", title="Mend the sum", status="open")
@@ -39,9 +39,10 @@ def terms(nodes, start=None, has_mailboxes=True, **keys):
 
 
 class Walker:
-    def __init__(self, terms, ticket=TICKET, deliver=True):
+    def __init__(self, terms, ticket=TICKET, deliver=True, changes=True):
         self.now, self.journal, self.commands, self.delivers, self.delivered = 0, [], [], deliver, []
         self.head = BASE  # of the pull request
+        self.changes = changes  # whether its branch differs from the base
         decision = rules.begin("walk", events.Start(terms, ticket), 0)
         self.walk = decision.walk
         self._note(decision)
@@ -60,7 +61,11 @@ class Walker:
         chore = self.walk.pending[number].chore
         self.delivered.append(chore)
         pull = (state := {OpenPull: "open", MergePull: "merged"}.get(type(chore))) and self.sight(state).pull
-        self.tell(events.Done(number, (chore.snapshot or BASE) if isinstance(chore, Sync) else None, pull=pull))
+        if isinstance(chore, Sync):
+            branch = Branch(commit=chore.snapshot or BASE, changed=self.changes, on_host=self.changes)
+            self.tell(events.Done(number, branch.commit, branch=branch))
+        else:
+            self.tell(events.Done(number, pull=pull))
 
     def first(self, kind):
         return next(number for number, it in self.walk.pending.items() if kind_of(it.chore) == kind)
@@ -83,5 +88,5 @@ class Walker:
         assert self.walk.run
         self.tell(VisitEnded(at=0, reason=reason, **more))
 
-    def answer(self, approved, text=""):
-        self.tell(events.Answer(f"answer-{self.now}", "owner", text, approved))
+    def answer(self, approved, text="", question=None):
+        self.tell(events.Answer(f"answer-{self.now}", "owner", text, approved, question))

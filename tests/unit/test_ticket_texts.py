@@ -13,7 +13,7 @@ from farm.tickets import comments, placeholders, prompts
 from farm.tickets.model import Feedback, Report, Summary
 from farm.tickets.replies import InvalidReport
 from farm.tickets.reports import read_report
-from farm.tickets.situation import PastVisit
+from farm.tickets.situation import Asking, PastVisit
 from farm.tickets.texts import data_in, inert
 from tests.support.reports import FORM, contract, situation
 
@@ -33,8 +33,8 @@ def all_comments(here, said, text):
     return [
         comments.summary_comment(here, said),
         comments.feedback_comment(here, said),
-        comments.question_comment(replace(here, past=[PastVisit("coding", said)]), text),
-        comments.question_comment(replace(here, past=[PastVisit("coding", None, text)]), "Again?"),
+        comments.question_comment(replace(here, past=[PastVisit("coding", said)]), Asking("q", text, text, text)),
+        comments.question_comment(replace(here, past=[PastVisit("coding", None, text)]), Asking("q", "Again?", "", "")),
         comments.giving_up_comment("canceled", text),
     ]
 
@@ -131,7 +131,9 @@ def test_the_nine_variables_lie_over_the_trackers():
         "RELAY_FLOW_NEXT_STEPS_JSON": '[{"target":"review","when":"it is ready"},{"target":"end"},{"target":"coding"}]',
     }
     assert comments.cancellation_marker(here) == "shop/ship/a%20b%2F1~attempt~2:cancellation"
-    assert "farm ticket approve 'a b/1' --repo shop\n" in comments.question_comment(here, "Go on?")
+    assert "farm ticket approve 'a b/1' --repo shop --question q\n" in comments.question_comment(
+        here, Asking("q", "Go on?", "", "")
+    )
 
 
 def test_every_text_is_bounded_and_can_be_stored_whatever_goes_into_it():

@@ -236,6 +236,8 @@ def test_a_refused_merge_is_shown_and_tried_again_ever_more_rarely():
             walker.deliver(walker.first(TRACKER))
             tries.append(second)
             walker.tell(events.Done(walker.first(FORGE), refusal="two approvals are needed"))
+        if walker.walk.next_chore(TRACKER):  # the comment that tells of it
+            walker.deliver(walker.first(TRACKER))
 
     assert (tries, walker.walk.status) == ([0, 3, 8, 17], "waiting")
     assert "two approvals are needed" in walker.walk.standstill.what

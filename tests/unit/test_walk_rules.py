@@ -14,7 +14,7 @@ from farm.engine.rules import decide
 from farm.engine.transitions import begin
 from farm.engine.usage import Daybook
 from farm.flows.templates import fill
-from farm.ticketing.recovery import was_canceled
+from farm.ticketing.recovery import ending_in
 from farm.tickets.model import Report
 from farm.tickets.pulls import Check, Review
 from farm.walks import entries, events
@@ -150,7 +150,9 @@ def test_with_the_tracker_and_the_git_host_down_the_walk_goes_on_from_its_own_co
         walker.tell(events.Troubled(walker.first(BRANCH), "down", snapshot=TWO))
         assert target == "end" or walker.run.snapshot == TWO
     syncs = [it.chore.snapshot for it in walker.walk.pending.values() if isinstance(it.chore, Sync)]
-    assert (walker.walk.status, syncs) == ("succeeded", [ONE])
+    assert (walker.walk.status, syncs) == ("running", [ONE])
+    walker.deliver(walker.first(BRANCH))
+    assert walker.walk.status == "succeeded"
 
 
 def test_a_conflict_blocks_the_next_visit_until_it_clears():
@@ -202,10 +204,17 @@ def something_happens(chance, walker, definition):
             if chance.random() < 0.8:
                 walker.deliver(walker.first(kind))
             else:
-                snapshot = first.chore.snapshot if kind == BRANCH else None
-                walker.tell(
-                    events.Troubled(walker.first(kind), "no", kind != FORGE and chance.random() < 0.4, snapshot)
-                )
+                snapshot, conflict = first.chore.snapshot if kind == BRANCH else None, chance.random() < 0.4
+                refused = bool(snapshot) and not conflict and chance.random() < 0.7
+                walker.tell(events.Troubled(walker.first(kind), "no", kind != FORGE and conflict, snapshot, refused))
+        case "visit" if walk.queued_at is not None:
+            walker.tell(events.Admit())
+        case "visit" if walk.question:
+            walker.tell(events.Pushed(walk.size))
+        case "visit" if asked := next(iter(walk.step_questions), None):
+            walker.tell(entries.StepAnswered(at=0, question=asked, step="ask", id=request, by="owner", approved=True))
+        case "visit" if walk.run and chance.random() < 0.1:
+            walker.tell(entries.StepAsked(at=0, question=f"q{walk.size}", step="ask", text="Well?", answers=0))
         case "visit" if walk.is_watched:
             checks = [Check(name="ci", state=chance.choice(["pending", "passed", "passed", "failed"]))]
             reviews = [Review(id=request, by="owner", approves=chance.random() < 0.8, commit=BASE)]
@@ -221,7 +230,9 @@ def something_happens(chance, walker, definition):
         case "other":
             edited = TICKET.model_copy(update={"title": request})
             stop = events.Stop(request, "owner", then=chance.choice([None, *names]))
-            start = events.Start(definition, TICKET, by=chance.choice([None, "owner"]), id=request)
+            start = events.Start(
+                definition, TICKET, by=chance.choice([None, "owner"]), id=request, queued=walk.size % 2
+            )
             late = events.Done(chance.randrange(walk.size), BASE)
             walker.tell(
                 chance.choice(
@@ -249,7 +260,7 @@ def test_in_any_world_a_walk_has_one_visit_at_a_time_never_hangs_and_replays_the
             )
             nodes |= work(name, forth, back, chance.choice(["agent", "agent", "hitl"]))
         definition = terms(nodes, budget=chance.choice([None, {"tokens": 2}]), state_labels={"working": "w"})
-        walker = Walker(definition, deliver=False)
+        walker, questions = Walker(definition, deliver=False, changes=chance.random() < 0.8), [None]
         for _ in range(200):
             with suppress(Refusal):
                 something_happens(chance, walker, definition)
@@ -259,9 +270,14 @@ def test_in_any_world_a_walk_has_one_visit_at_a_time_never_hangs_and_replays_the
                 walk.conflict
                 or untried
                 or walk.is_watched
-                or (walk.here.pull and (walk.next_chore(BRANCH) or walk.next_chore(FORGE)))
-                or (walk.next_chore(BRANCH) and not walk.next_chore(BRANCH).chore.snapshot)
+                or walk.queued_at is not None
+                or walk.next_chore(FORGE)
+                or (walk.awaited_sync and not walk.awaited_sync.trouble.refused)
             )
+            assert not (walk.closing and not walk.ending and walk.next_chore(BRANCH)), "it closes ahead of its push"
+            if (question := walk.open_question and walk.open_question.id) != questions[-1]:
+                assert question is None or question not in questions
+                questions.append(question)
             assert walk.ending or walk.run or walk.question or held, "an outage holds it up, or nothing can move it"
         visits = [it.kind for it in walker.journal if it.kind.startswith("visit.")]
         assert visits == (["visit.started", "visit.ended"] * len(visits))[: len(visits)]
@@ -318,7 +334,7 @@ def test_no_poll_undoes_a_cancel_and_each_cancel_and_restart_has_a_comment_of_it
         assert (walker.walk.status, walker.walk.attempt) == ("canceled", attempt)
         walker.tell(events.Start(by_status, TICKET, by="owner"))
     markers = [it.marker for it in walker.delivered if isinstance(it, Comment)]
-    assert (len(set(markers)), was_canceled(markers[:3]), was_canceled(markers)) == (4, True, False)
+    assert (len(set(markers)), ending_in(markers[:3]), ending_in(markers)) == (4, "canceled", None)
 
 
 def test_a_cancel_ends_a_conflict_that_came_after_the_walk_had_succeeded():

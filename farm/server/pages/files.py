@@ -1,4 +1,4 @@
-"""A run's changes as a page, and its logs, outputs and patches as files."""
+"""The changes of a run or a ticket as a page, and logs, outputs and patches as files."""
 
 from typing import Literal
 
@@ -10,11 +10,15 @@ from pydantic_core import to_json
 from farm import limits
 from farm.checkouts.transfer import Span
 from farm.coordinator.logs import LogStore
+from farm.flows.problems import printable
+from farm.links import run_url, ticket_url, with_query
 from farm.server.access import Caller, Viewer
 from farm.server.changes import Changes
 from farm.server.pages.rendering import page
 from farm.server.pages.run import attempt_at
 from farm.server.reading import NotFound, RunReader
+from farm.server.tickets import Tickets, Workflow
+from farm.ticketing.branches import Change
 
 _DIFF_BYTES = 256 * limits.KIB
 _DIFF_LINES = 5000
@@ -22,11 +26,13 @@ _LOOKS = {"+": "added", "-": "removed", "@": "hunk", " ": ""}
 
 
 class FilePages:
-    def __init__(self, logs: LogStore, reader: RunReader, changes: Changes) -> None:
-        self._logs, self._reader, self._changes = logs, reader, changes
-        self.router = router = APIRouter(prefix="/runs/{run}")
+    def __init__(self, logs: LogStore, reader: RunReader, changes: Changes, tickets: Tickets) -> None:
+        self._logs, self._reader, self._changes, self._tickets = logs, reader, changes, tickets
+        self.router = router = APIRouter(route_class=tickets.router.route_class)
         for route in (self.log, self.output, self.diff, self.patch):
-            router.get(f"/{route.__name__}")(route)
+            router.get(f"/runs/{{run}}/{route.__name__}")(route)
+        router.get("/tickets/{repo}/{key}/diff")(self.ticket_diff)
+        router.get("/tickets/{repo}/{key}/patch")(self.ticket_patch)
 
     def log(self, caller: Viewer, run: str, step: str, attempt: int) -> Response:
         with self._reader.current(run, caller.name) as state:
@@ -40,41 +46,61 @@ class FilePages:
             text = to_json(state.step_named(step).output, indent=2)
             return _saved_as(f"{state.id}-output.json", Response(text, media_type="application/json"))
 
-    def patch(self, caller: Viewer, run: str, step: str | None = None, since: str | None = None) -> Response:
-        span = self._span(caller, run, step, since)
+    def patch(self, caller: Viewer, run: str, step: str | None = None) -> Response:
+        span = self._changes.span(caller, run, step)
         return _saved_as(f"{span.run}.patch", self._difference(caller, span, "patch"))
 
-    async def diff(
-        self, caller: Viewer, request: Request, run: str, step: str | None = None, since: str | None = None
-    ) -> Response:
-        span = await run_in_threadpool(self._span, caller, run, step, since)
-        data = b""
-        if span.changed:
-            answer = await run_in_threadpool(self._difference, caller, span, "readable")
-            assert isinstance(answer, StreamingResponse)
-            async for chunk in answer.body_iterator:
-                assert isinstance(chunk, bytes)
-                if len(data := data + chunk) > _DIFF_BYTES:
-                    break
-        lines = data[:_DIFF_BYTES].decode(errors="replace").removesuffix("\n").split("\n")
-        is_cut = len(data) > _DIFF_BYTES or len(lines) > _DIFF_LINES
-        files = _by_file(lines[:_DIFF_LINES])
-        return await run_in_threadpool(
-            page, request, "diff", span=span, step=step, since=since, files=files, is_cut=is_cut
+    async def diff(self, caller: Viewer, request: Request, run: str, step: str | None = None) -> Response:
+        span = await run_in_threadpool(self._changes.span, caller, run, step)
+        return await _diff_page(
+            request,
+            await run_in_threadpool(self._difference, caller, span, "readable") if span.changed else None,
+            subject=step or span.flow,
+            extent="so far" if span.live and not step else "",
+            owner="run",
+            back=run_url(span.run, step=step),
+            patch=run_url(span.run, "/patch", step=step),
+            why_none=span.why_none or "The files are as they were.",
         )
 
-    def _span(self, caller: Caller, run: str, step: str | None, since: str | None) -> Span:
-        """From the start of the run `since`, for all that a ticket's visits have changed."""
-        span = self._changes.span(caller, run, step)
-        if since is None:
-            return span
-        before = self._changes.span(caller, since).before
-        return span.model_copy(update={"before": before, "changed": span.after not in (None, before)})
+    def ticket_patch(self, caller: Viewer, repo: str, key: str, workflow: Workflow) -> Response:
+        change = self._change(caller, repo, key, workflow)
+        patch = self._changes.between(change.before, change.after, "patch")
+        return _saved_as(f"{(change.commit or change.after)[:8]}.patch", patch)
+
+    async def ticket_diff(self, caller: Viewer, request: Request, repo: str, key: str, workflow: Workflow) -> Response:
+        change = await run_in_threadpool(self._change, caller, repo, key, workflow)
+        extent = f"at {change.commit[:8]}" if change.commit else "so far"
+        return await _diff_page(
+            request,
+            await run_in_threadpool(self._changes.between, change.before, change.after, "readable"),
+            subject=key,
+            extent=extent if change.is_current else f"{extent}; the git host does not answer",
+            owner="ticket",
+            back=ticket_url(repo, key, workflow),
+            patch=with_query(f"{ticket_url(repo, key)}/patch", workflow=workflow),
+            why_none="It holds nothing that the base lacks.",
+        )
+
+    def _change(self, caller: Caller, repo: str, key: str, workflow: str | None) -> Change:
+        return self._tickets.change(key, printable(repo), workflow, lambda run: self._changes.span(caller, run).after)
 
     def _difference(self, caller: Caller, span: Span, form: Literal["patch", "readable"]) -> Response:
         if span.after is None:
             raise NotFound(span.why_none)
         return self._changes.diff(caller, span.after, span.before, form)
+
+
+async def _diff_page(request: Request, patch: Response | None, /, **values: str) -> Response:
+    data = b""
+    if isinstance(patch, StreamingResponse):
+        async for chunk in patch.body_iterator:
+            assert isinstance(chunk, bytes)
+            if len(data := data + chunk) > _DIFF_BYTES:
+                break
+    lines = data[:_DIFF_BYTES].decode(errors="replace").removesuffix("\n").split("\n")
+    is_cut = len(data) > _DIFF_BYTES or len(lines) > _DIFF_LINES
+    return await run_in_threadpool(page, request, "diff", files=_by_file(lines[:_DIFF_LINES]), is_cut=is_cut, **values)
 
 
 def _by_file(lines: list[str]) -> list[tuple[str, list[tuple[str, str]]]]:

@@ -38,7 +38,7 @@ def add_pages(
     for router in (
         Overview(coordinator, reader, api, tickets).router,
         RunPage(coordinator, reader, api).router,
-        FilePages(coordinator.logs, reader, changes).router,
+        FilePages(coordinator.logs, reader, changes, tickets).router,
         TicketPages(coordinator.database, tickets).router,
         WorkersPage(coordinator, api).router,
         Actions(app).router,

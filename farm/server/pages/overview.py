@@ -124,6 +124,6 @@ class Overview:
     def _of_tickets(self, caller: Caller) -> Iterator[Ask]:
         for status in ("waiting", "blocked"):
             for walk in self._tickets.listed(caller, None, None, status, _WAITING_SHOWN + 1):
-                if wait := self._tickets.show(caller, walk.key, walk.repo, walk.workflow).waiting_for:
+                if wait := self._tickets.glance(walk.key, walk.repo, walk.workflow).waiting_for:
                     url = ticket_url(walk.repo, walk.key, walk.workflow)
                     yield Ask(url, walk.title, f"{walk.key} at {walk.node}", wait.detail, wait.since, status)

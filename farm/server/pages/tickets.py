@@ -56,7 +56,10 @@ class TicketPages:
             had = [it for walked in walk_index.of_tickets(connection, repo, spellings).values() for it in walked]
         if not workflow and (last := walk_index.last_of(had)):
             workflow = last.workflow
-        ticket = self._tickets.show(caller, key, repo, workflow or None)
+        if request.headers.get("Sec-Fetch-Dest") == "empty":  # the page's own refresh
+            ticket = self._tickets.glance(key, repo, workflow or None)
+        else:
+            ticket = self._tickets.show(caller, key, repo, workflow or None)
         with self._database.connect() as connection:
             walk = ticket.workflow and walks.load(connection, walk_id(repo, ticket.workflow, ticket.key))
         nodes = [it for it in walk.terms.workflow.nodes if it != START] if walk else []

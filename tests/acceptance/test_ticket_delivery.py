@@ -1,0 +1,184 @@
+"""A ticket has succeeded only when its work is on the host, and farm says only what has happened."""
+
+import pytest
+
+from tests.support.browser import signed_in
+from tests.support.checkouts import shell
+from tests.support.intake import one_node, two_nodes
+from tests.support.receiver import Receiver
+from tests.support.ticket_verbs import Desk, notes
+from tests.support.waiting import wait_for
+
+READS = {"permissions": {"accessPreset": "readonly"}}
+
+
+@pytest.fixture
+def desk(farm):
+    with Desk(farm) as desk:
+        yield desk
+
+
+def hook(desk, script):
+    (path := desk.directory / "origin/.git/hooks/pre-receive").write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+
+
+def on_host(desk, key):
+    return shell(desk.directory / "origin", f"git show farm/{key}:work.txt").split()
+
+
+def test_a_refused_push_stops_no_visit_reaches_the_next_agent_and_then_a_person(cluster, monkeypatch):
+    with Receiver() as receiver:
+        monkeypatch.setenv("FARM_NOTIFY_URL", receiver.url)
+        cluster.start_coordinator()
+        cluster.start_workers("w1")
+        with Desk(cluster) as desk:
+            hook(desk, "echo work.txt is too large >&2; exit 1")
+            desk.replies("work", "success", "check")
+            desk.add(two_nodes())
+
+            ticket = desk.wait(key := desk.ticket(), status=3)
+
+            assert (ticket["visits"], ticket["question"]["need"], ticket["delivery"]) == (2, "push", "pending")
+            assert ticket["local"]["status"] == "in_progress"
+            assert ["is too large" in it for it in desk.prompts] == [False, True]
+            notice = receiver.awaits(1)[0].facts
+            assert f"--question {ticket['waiting_for']['question']}" in notice["next"]
+            for text in (notice["detail"], desk.feed("write.refused", key)[0]):
+                assert "work.txt is too large" in text
+            wait_for(lambda: any("work.txt is too large" in it for it in desk.comments(key)), "the comment")
+
+            desk.type("ticket", "approve", key)
+            assert desk.wait(key, status=3)["waiting_for"]["question"] != ticket["waiting_for"]["question"]
+            hook(desk, "exit 0")
+            desk.type("ticket", "approve", key)
+            assert (desk.wait(key)["local"]["status"], on_host(desk, key)) == ("closed", ["work", "check"])
+
+
+def test_a_branch_that_is_checked_out_on_the_host_holds_the_ticket_open_until_it_is_left(desk):
+    desk.add()
+    with desk.holding():
+        desk.at_work(key := desk.ticket())
+        shell(desk.directory / "origin", f"git switch -qc farm/{key}")
+
+    assert "checked out" in desk.wait(key, status=3)["question"]["text"]
+
+    shell(desk.directory / "origin", "git switch -q main")
+    desk.ended(key)
+    assert (on_host(desk, key), len(notes(desk.wait(key), "withdrawn"))) == (["work"], 1)
+
+
+def test_while_the_host_is_down_the_ticket_stays_open_and_asks_nobody(desk):
+    desk.add()
+    with desk.holding():
+        desk.at_work(key := desk.ticket())
+        (desk.directory / "origin").rename(desk.directory / "away")
+    wait_for(lambda: desk.feed("write.failed", key), "the push to fail")
+
+    ticket = desk.json("ticket", "wait", key, "--timeout", "0.1", status=124)
+
+    assert (ticket["waiting_for"]["kind"], ticket["local"]["status"]) == ("git", "in_progress")
+    (desk.directory / "away").rename(desk.directory / "origin")
+    assert (desk.wait(key)["local"]["status"], on_host(desk, key)) == ("closed", ["work"])
+
+
+@pytest.mark.parametrize(("deed", "delivery"), [("true", "pushed"), ("git merge -q farm/{key}", "merged")])
+def test_a_branch_that_a_person_has_deleted_comes_back_unless_it_is_merged(desk, deed, delivery):
+    desk.add(one_node(type="hitl"))
+    desk.wait(key := desk.ticket(), status=3)
+    shell(desk.directory / "origin", f"{deed.format(key=key)}; git branch -qD farm/{key}")
+
+    desk.type("ticket", "approve", key)
+
+    ticket = desk.wait(key)
+    assert bool(shell(desk.directory / "origin", f"git branch --list farm/{key}")) == (delivery == "pushed")
+    assert ticket["delivery"] == delivery
+
+
+@pytest.mark.parametrize(("verb", "code", "status"), [("approve", 0, "closed"), ("reject", 1, "in_progress")])
+def test_with_no_change_farm_says_so_names_no_branch_and_asks_before_it_closes(farm, desk, verb, code, status):
+    (desk.directory / "idle").touch()
+    desk.add()
+
+    ticket = desk.wait(key := desk.ticket(), status=3)
+
+    assert (ticket["question"]["need"], ticket["local"]["status"]) == ("closing", "in_progress")
+    assert "Nothing has changed" in ticket["question"]["text"]
+    desk.type("ticket", verb, key)
+    ticket = desk.wait(key, status=code)
+    assert (ticket["local"]["status"], ticket["delivery"], ticket["branch"]) == (status, "unchanged", "")
+    said = [desk.type(*it).stdout for it in (("ticket", "show", key), ("tickets",), ("feed", "--ticket", key))]
+    page = signed_in(farm).get(f"/tickets/{desk.name}/{key}").text
+    assert not [it for it in (*said, page, *desk.comments(key)) if f"farm/{key}" in it]
+
+
+def test_a_workflow_that_only_reads_closes_its_ticket_and_names_no_branch(desk):
+    (desk.directory / "idle").touch()
+    desk.add(one_node(**READS))
+
+    said = desk.type("ticket", "wait", key := desk.ticket(), "--timeout", "120")
+
+    assert f"Ticket {key} has succeeded. Nothing has changed." in said.stderr
+    assert f"farm/{key}" not in said.stdout + said.stderr
+
+
+def test_a_failure_that_is_routed_to_the_end_closes_no_ticket_unasked(desk):
+    desk.replies("work", "failure", "end")
+    desk.add(one_node(onFailure=[{"target": "end"}]))
+
+    ticket = desk.wait(desk.ticket(), status=3)
+
+    assert ticket["question"]["text"] == "work has reported failure. Close the ticket all the same?"
+
+
+def test_the_story_says_which_messages_no_agent_heard(farm, desk):
+    desk.add(one_node(type="hitl"))
+    desk.wait(key := desk.ticket(), status=3)
+    desk.type("ticket", "tell", key, "Heard")
+    desk.type("ticket", "reject", key)
+    desk.wait(key, status=3)
+    reply = desk.type("ticket", "tell", key, "Too late").stdout
+    desk.type("ticket", "approve", key)
+    ticket = desk.wait(key)
+
+    story = desk.type("ticket", "show", key).stdout
+
+    assert "owner left a message (no agent heard it): Too late" in story
+    assert all(it in story for it in ("owner told the agent: Heard", "No agent heard 1 message."))
+    assert [it["heard"] for it in ticket["history"] if it["kind"] == "told"] == [True, False]
+    assert signed_in(farm).get(f"/tickets/{desk.name}/{key}").text.count("no agent heard it") == 1
+    for text in (desk.feed("ticket.ended", key)[0], desk.comments(key)[-1]):
+        assert "No agent has heard 1 message from owner." in text
+    assert "no agent may hear it" in reply
+
+
+@pytest.mark.parametrize("canceled", [False, True])
+def test_a_message_for_the_running_agent_counts_as_heard_only_once_it_has_had_it(desk, canceled):
+    desk.add()
+    with desk.holding():
+        key = desk.ticket()
+        wait_for(lambda: desk.prompts, "the agent to start")
+        assert desk.json("ticket", "tell", key, "Mind the tests")["history"][-1]["heard"] is False
+        if canceled:
+            desk.type("ticket", "cancel", key)
+            desk.wait(key, status=1)
+
+    heard = [it["heard"] for it in desk.wait(key, status=int(canceled))["history"] if it["kind"] == "told"]
+    assert heard == ["Mind the tests" in desk.prompts[-1]] == [not canceled]
+
+
+def test_recovery_leaves_a_ticket_that_ended_open_and_finds_a_branch_whose_title_has_changed(desk):
+    nodes = one_node(type="hitl") | {"end": {"taskConfig": {"transitionTo": {"parentStatus": "hooked"}}}}
+    desk.add(nodes, branchPrefix="work")
+    done, live = desk.ticket(), desk.ticket()
+    desk.wait(done, status=3)
+    desk.type("ticket", "approve", done)
+    desk.wait(done)
+    branch = desk.wait(live, status=3)["branch"]
+    desk.type("ticket", "edit", live, "--title", "Another title")
+    wait_for(lambda: desk.feed("ticket.edited", live), "the edit to be seen")
+    desk.sql("DELETE FROM farm_walks WHERE repo = %s", desk.name)  # which is all that recovery asks
+
+    found = {it["key"]: it for it in desk.json("ticket", "recover", "--dry-run")}
+
+    assert (found[done]["outcome"], found[live]["detail"]) == ("skipped", f"on {branch}")
