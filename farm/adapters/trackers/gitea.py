@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from farm.adapters.trackers.address import Address
-from farm.adapters.trackers.gitea_strangers import put_on_by
+from farm.adapters.trackers.gitea_strangers import Timeline
 from farm.adapters.trackers.http import Reply
 from farm.adapters.trackers.issue_signals import (
     COMMENTS,
@@ -22,7 +22,7 @@ from farm.adapters.trackers.issue_signals import (
 )
 from farm.adapters.trackers.label_statuses import STATES, is_status, labels_for, objections_to, status_of
 from farm.adapters.trackers.statuses import USUAL, among, is_claimed
-from farm.adapters.trackers.tracker import Comment, NoTransition, Refused, Tracker, TrackerError, storable
+from farm.adapters.trackers.tracker import Comment, NoTransition, Refused, Tracker, TrackerError, milliseconds, storable
 from farm.adapters.trackers.trust import NO_RULES, Trust
 from farm.flows.problems import quoted
 from farm.flows.spelling import Speller
@@ -53,6 +53,7 @@ class _Issue(Record):
     labels: list[_Label] | None = None
     assignees: list[User] | None = None
     user: User | None = None
+    updated_at: datetime
     html_url: str | None = None
     pull_request: dict[str, Any] | None = None
 
@@ -105,7 +106,11 @@ class GiteaTracker(Tracker):
         writers = cache(self._assignable)
         issues = ((it, self._ticket(it)) for it in self._open_issues() if it.pull_request is None)
         tickets = (self._vetted(it, writers) for it, at_face in issues if is_claimed(at_face.labels) or wanted(at_face))
-        return [it for it in tickets if is_claimed(it.labels) or (wanted(it) and not self._is_blocked(it.key))]
+        return [
+            it
+            for it in tickets
+            if is_claimed(it.labels) or (it.vouched_for and wanted(it) and not self._is_blocked(it.key))
+        ]
 
     def ticket(self, key: str) -> Ticket:
         return self._vetted(self._issue(key), self._assignable)
@@ -271,14 +276,16 @@ class GiteaTracker(Tracker):
             return self._ticket(issue)
         if author.login in writers():
             return self._ticket(issue)
+        vouched_for = False
         if issue.labels or issue.assignees:
-            labels, assignees = put_on_by(author, self._api, f"{self._path}/issues/{issue.number}")
+            timeline = Timeline(self._api, f"{self._path}/issues/{issue.number}", author)
             kept = {
-                "labels": [it for it in issue.labels or () if it.id not in labels],
-                "assignees": [it for it in issue.assignees or () if it.id not in assignees],
+                "labels": [it for it in issue.labels or () if it.id in timeline.writers_labels],
+                "assignees": [it for it in issue.assignees or () if it.id in timeline.writers_assignees],
             }
-            issue = issue.model_copy(update=kept)
-        return self._ticket(issue).model_copy(update={"edits_count": False})
+            issue, vouched_for = issue.model_copy(update=kept), timeline.ends_with_a_writer(issue.updated_at)
+        facts = {"edits_count": False, "vouched_for": vouched_for, "changed_at": milliseconds(issue.updated_at)}
+        return self._ticket(issue).model_copy(update=facts)
 
     def _ticket(self, issue: _Issue) -> Ticket:
         labels = [storable(label.name) for label in issue.labels or ()]

@@ -1,4 +1,6 @@
-"""What an issue's author has put on it. On Gitea a reader can choose labels and assignees as they open one."""
+"""Who has labelled and assigned a stranger's issue. On Gitea a reader can choose both as they open one."""
+
+from datetime import datetime, timedelta
 
 from pydantic import TypeAdapter
 
@@ -7,6 +9,7 @@ from farm.adapters.trackers.issue_signals import User
 from farm.records import Record
 
 _MOST_PAGES = 100
+_SAME_DEED = timedelta(seconds=2)  # between an event and the issue's own time of change
 
 
 class _Label(Record):
@@ -17,18 +20,25 @@ class _Event(Record):
     user: User | None = None
     label: _Label | None = None
     assignee: User | None = None
+    created_at: datetime
 
 
 _EVENTS: TypeAdapter[list[_Event] | None] = TypeAdapter(list[_Event] | None)
 
 
-def put_on_by(author: User, api: JsonApi, issue_path: str) -> tuple[set[int], set[int]]:
-    """The ids of the labels, and of the assignees, that nobody else has changed since."""
-    events: list[_Event] = []
-    for page in range(1, _MOST_PAGES):
-        if not (more := api.ask("GET", f"{issue_path}/timeline?limit=50&page={page}").read(_EVENTS)):
-            break
-        events += more
-    labels = {it.label.id: it.user and it.user.id for it in events if it.label}
-    assignees = {it.assignee.id: it.user and it.user.id for it in events if it.assignee}
-    return {id for id, by in labels.items() if by == author.id}, {id for id, by in assignees.items() if by == author.id}
+class Timeline:
+    """Once an issue is open, only writers can change its labels and assignees."""
+
+    def __init__(self, api: JsonApi, issue_path: str, author: User) -> None:
+        events: list[_Event] = []
+        for page in range(1, _MOST_PAGES):
+            if not (more := api.ask("GET", f"{issue_path}/timeline?limit=50&page={page}").read(_EVENTS)):
+                break
+            events += more
+        self._by_writers = [it for it in events if (it.label or it.assignee) and it.user and it.user.id != author.id]
+        self.writers_labels = {it.label.id for it in self._by_writers if it.label}
+        self.writers_assignees = {it.assignee.id for it in self._by_writers if it.assignee}
+
+    def ends_with_a_writer(self, changed_at: datetime) -> bool:
+        """An edit of the text makes no event, but moves the issue's time of change."""
+        return any(it.created_at >= changed_at - _SAME_DEED for it in self._by_writers)
