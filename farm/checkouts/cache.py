@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from farm.checkouts.folders import make_git_directory, make_passage, remove_tree
+from farm.checkouts.folders import make_git_directory, make_passage
 from farm.checkouts.git import Git, Launch, lines
 from farm.steps.user import StepUser
+from farm.trees import remove_tree
 
 RECENT = 20  # snapshots that outlast a trim, besides those of the checkouts held
 SLACK = 100  # how many more may gather before the next one

@@ -1,14 +1,16 @@
 """One directory that steps work in, what is known of its files, and who is in it."""
 
 import json
+import secrets
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.checkouts.folders import make_git_directory, make_passage, remove_tree
+from farm.checkouts.folders import make_git_directory, make_passage
 from farm.steps.user import StepUser, hand_over
+from farm.trees import can_enter, is_folder, move_tree, remove_tree
 
 _IN_NO_SNAPSHOT = "in no snapshot"
 
@@ -39,24 +41,30 @@ class Checkout:
 
     def make(self) -> bool:
         """Says whether it had to."""
-        if self.directory.is_dir() and self.private.is_dir():
+        if can_enter(self.directory) and self.private.is_dir():
             return False
+        self.open_way()
         self.remove()
         make_passage(self._records.parent)
         make_passage(self._records)
         make_git_directory(self.private, self._user)
-        make_passage(self.directory.parent)
         self.directory.mkdir()
         hand_over(self.directory, self._user)
         return True
 
+    def open_way(self) -> None:
+        """A step may have closed its `..`."""
+        make_passage(self.directory.parent)
+
     def remove(self) -> None:
         self.match = None
         remove_tree(self._records)
-        remove_tree(self.directory)
+        if not remove_tree(self.directory):
+            with suppress(OSError):  # out of the next checkout's way, to where the shelf sweeps
+                move_tree(self.directory, self.directory.with_name(f"left-{secrets.token_hex(8)}"))
 
     def is_empty(self) -> bool:
-        return not any(self.directory.iterdir())
+        return can_enter(self.directory) and not any(self.directory.iterdir())
 
     def note_writer(self, step: str, token: str) -> None:
         """From now until it is next prepared, the directory is as this attempt has left it."""
@@ -66,7 +74,7 @@ class Checkout:
 
     def last_writer(self) -> tuple[str, str] | tuple[None, None]:
         """Its step and its token."""
-        if not (self._writer.exists() and self.directory.is_dir() and self.private.is_dir()):
+        if not (self._writer.exists() and is_folder(self.directory) and self.private.is_dir()):
             return None, None
         step, token = json.loads(self._writer.read_text())
         return step, token
@@ -80,7 +88,7 @@ class Checkout:
 
     def unsaved_attempt(self) -> str | None:
         """Its token."""
-        return self.last_writer()[1] if self._unsaved.exists() else None
+        return self.last_writer()[1] if can_enter(self._records) and self._unsaved.exists() else None
 
     def forget_unsettled(self) -> None:
         """The directory is about to match a snapshot, so nothing that an attempt left is to be answered for."""

@@ -1,7 +1,9 @@
 """Runs git with one fixed configuration, so that it does the same on every host and bytes stay bytes."""
 
+import errno
 import os
 import re
+import resource
 import shutil
 import subprocess
 import tempfile
@@ -48,7 +50,9 @@ _ENVIRONMENT = {
 _DISARMING = {"filter": {"clean": "", "smudge": "", "process": "", "required": "false"}, "hook": {"enabled": "false"}}
 # `info/attributes` outranks every .gitattributes among the files.
 _NO_CONVERSION = "* -text !eol !ident !filter !working-tree-encoding\n"
-_OMISSION = re.compile(rb"could not open directory .*|Ignoring path .*")  # of these git only warns
+_OMISSION = re.compile(rb"(warning: )?could not open directory .*|Ignoring path .*")  # of these git only warns
+_PATH_MAX = 4096
+_LONGEST_SHOWN = 600  # characters of a path, beyond which it would crowd the cause out of an error
 
 Streams = tuple[IO[bytes], IO[bytes], IO[bytes]]  # stdin, stdout and stderr: real files
 Launch = Callable[[Sequence[str], Mapping[str, str], Path, Streams], int]
@@ -75,6 +79,13 @@ def find_git() -> str:
     if is_too_old(said):
         raise GitError(f"{path} is too old ({said}); {HOW_TO_GET_GIT}")
     return str(Path(path).absolute())
+
+
+def _with_enough_open_files() -> list[str]:
+    """Git holds a file open for each level of folders. The limit is raised for git alone, since steps inherit it."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft, hard = (_PATH_MAX if it == resource.RLIM_INFINITY else min(it, _PATH_MAX) for it in limits)
+    return ["/bin/sh", "-c", f'ulimit -Sn {hard}; exec "$@"', "git"] if soft < hard else []
 
 
 def is_too_old(version: str) -> bool:
@@ -131,15 +142,16 @@ class Git:
             if into:
                 into.flush()
             streams = (stdin if isinstance(input, bytes) else input, into or stdout, stderr)
-            argv = [find_git(), *map(str, arguments)]
+            argv = [*_with_enough_open_files(), find_git(), *map(str, arguments)]
             code = self.launch(argv, self.environment(), self.work_tree or Path("/"), streams)
             if code not in codes:
-                stderr.seek(max(0, stderr.tell() - 2000))
-                cause = "; ".join(stderr.read().decode(errors="replace").strip().splitlines()[-3:])
+                stderr.seek(max(0, stderr.tell() - 4 * _PATH_MAX))
+                cause = "; ".join(map(_complaint, stderr.read().strip().splitlines()[-3:]))[-2000:]
                 raise GitError(f"git {arguments[0]} failed: {cause or f'exit code {code}'}")
             stderr.seek(0)
             if not self.may_omit and (omission := _OMISSION.search(stderr.read())):
-                raise GitError(f"git {arguments[0]} would leave files out: {shown(omission[0])}")
+                cause = _complaint(omission[0]).removeprefix("warning: ")
+                raise GitError(f"git {arguments[0]} would leave files out: {shown(cause.encode())}")
             stdout.seek(0)
             return Answer(code, stdout.read())
 
@@ -225,5 +237,17 @@ def records(output: bytes) -> list[bytes]:
 
 def shown(path: bytes) -> str:
     """A file's name, fit for a message."""
-    text = path.decode(errors="backslashreplace")
+    text = _shortened(path.decode(errors="backslashreplace"))
     return text if text.isprintable() else repr(text)
+
+
+def _complaint(line: bytes) -> str:
+    """Git cuts a line at the length of the longest path, and the cause is at its end."""
+    if len(line) == _PATH_MAX - 1:
+        line = line.rpartition(b"/")[0] + b"/': " + os.strerror(errno.ENAMETOOLONG).encode()
+    return _shortened(line.decode(errors="replace"))
+
+
+def _shortened(text: str) -> str:
+    parts = text.split("/")
+    return f"{parts[0]}/.../{parts[-1]}" if len(text) > _LONGEST_SHOWN and len(parts) > 3 else text

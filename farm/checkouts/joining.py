@@ -1,14 +1,13 @@
 """Makes the commit that a ticket's branch should be at: the visit's work, joined with what people have pushed."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 from farm.checkouts.git import EMAIL, NAME, Git, make_bare
 from farm.checkouts.ledger import Ledger
 from farm.checkouts.merging import Conflict, merge_commits, merge_trees
 from farm.checkouts.snapshot import State
 from farm.checkouts.working_tree_branch import as_git_would_add
+from farm.trees import temporary_folder
 
 
 class Joiner:
@@ -108,8 +107,8 @@ class Joiner:
         """By the repository's line-ending rules, which the store's own attributes would outrank. No filter runs."""
         if not state.config and self._git.ask("grep", "-q", "", state.tree, "--", ":(glob)**/.gitattributes").code:
             return state.tree
-        with tempfile.TemporaryDirectory(prefix="farm-branch-") as name:
-            make_bare(scratch := Path(name))
+        with temporary_folder("farm-branch-") as scratch:
+            make_bare(scratch)
             (scratch / "info/attributes").unlink()
             objects = {"GIT_OBJECT_DIRECTORY": str(self._git.git_dir / "objects")}
             git = replace(self._git, git_dir=scratch, env=objects, config={**self._git.config, **state.config})

@@ -9,19 +9,20 @@ from farm.checkouts.git import Git, make_bare
 from farm.checkouts.restoring import restore
 from farm.checkouts.transfer import fetch
 from farm.link import Link
+from farm.trees import temporary_folder
 
 
 def recreate(link: Link, snapshot: str | None, target: Path) -> None:
     """`target` appears whole or not at all. No snapshot is an empty directory."""
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as scratch, tempfile.TemporaryFile() as pack:
-        files, git = Path(scratch, "files"), Git(Path(scratch, "git"))
+    with temporary_folder(".", target.parent) as scratch, tempfile.TemporaryFile() as pack:
+        files, git = scratch / "files", Git(scratch / "git")
         files.mkdir()
         if snapshot:
             make_bare(git.git_dir)
             fetch(link, snapshot, (), pack)
             git.run("index-pack", "--stdin", input=pack)
-            make_bare(private := Path(scratch, "private"))
+            make_bare(private := scratch / "private")
             writer = Git(private, files, borrowed=(git.git_dir / "objects",))
             restore(writer, git, snapshots.read(git, snapshot), (), os.environ)
         files.rename(target)

@@ -15,17 +15,19 @@ from weakref import WeakValueDictionary
 
 from farm.checkouts.cache import ObjectCache
 from farm.checkouts.checkout import Checkout
-from farm.checkouts.folders import make_passage, remove_tree
+from farm.checkouts.folders import make_passage
 from farm.checkouts.launching import launch_under
-from farm.errors import FarmError
-from farm.steps.failures import Failure
+from farm.ids import is_whole_id
 from farm.steps.guardian import Guardian
 from farm.steps.user import StepUser
+from farm.trees import move_tree, remove_tree
 
 if TYPE_CHECKING:
     from farm.checkouts.supply import Supply
 
 logger = logging.getLogger(__name__)
+
+WORKER_ID = ".worker-id"  # the one file among the checkouts that is farm's
 
 _ANNOUNCED = 100
 _TIDY_SECONDS = 5
@@ -37,8 +39,10 @@ class Shelf:
         self.supply, self.cache = supply, ObjectCache(root / "cache", user)
         self.directory = root / "checkouts"
         self._root, self._user = root, user
-        runs = {path.name for path in (*self.directory.glob("[!.]*"), *root.glob("copies/*"))}
-        self._held = {run: self._checkout_of(run) for run in runs}
+        for stray in self._strays():
+            remove_tree(stray)
+        names = {path.name for path in (*self.directory.glob("*"), *root.glob("copies/*"))}
+        self._held = {run: self._checkout_of(run) for run in filter(is_whole_id, names)}
         self._copies: WeakValueDictionary[Path, Checkout] = WeakValueDictionary()
         self._ended: SimpleQueue[str] = SimpleQueue()
         self._lock = threading.Lock()
@@ -81,7 +85,7 @@ class Shelf:
     def set_aside(self, checkout: Checkout, name: str) -> Path:
         """Moves files that are in no snapshot to where nothing removes them."""
         (self._root / "unsaved").mkdir(mode=0o700, exist_ok=True)
-        return checkout.directory.rename(self._root / "unsaved" / name)
+        return move_tree(checkout.directory, self._root / "unsaved" / name)
 
     def spare_unsaved(self, checkout: Checkout, run: str) -> None:
         """Before the checkout is removed or restored."""
@@ -101,8 +105,9 @@ class Shelf:
                 ended.add(self._ended.get(timeout=0.1 if in_use else _TIDY_SECONDS))
             try:
                 in_use = {run for run in ended if not self._remove(run)}
+                self._sweep()
                 self._trim_cache()
-            except (OSError, FarmError, Failure) as error:
+            except Exception as error:  # no leftover is worth the worker
                 in_use = set()
                 logger.warning("could not tidy %s: %s", self._root, error)
 
@@ -112,13 +117,32 @@ class Shelf:
                 return run not in self._held
             for checkout in (self._held[run], *map(self._copy_at, self._root.glob(f"copies/{run}/*"))):
                 self.spare_unsaved(checkout, run)
-            # Moved away first, so that a late attempt never meets a half-removed one.
-            make_passage(bin := self._scratch_place())
-            for path in (self._root / "records" / run, self._root / "copies" / run, self._held.pop(run).directory):
-                with suppress(FileNotFoundError):
-                    path.rename(bin / path.parent.name)
+            bin = self._bin_of([self._root / "records" / run, self._root / "copies" / run, self.directory / run])
+            del self._held[run]
         remove_tree(bin)
         return True
+
+    def _sweep(self) -> None:
+        """Only between runs, since a step may be using what it put beside its checkout, such as a git worktree."""
+        with self._lock:
+            if self._held or not (strays := self._strays()):
+                return
+            bin = self._bin_of(strays)
+        remove_tree(bin)
+
+    def _strays(self) -> list[Path]:
+        return [it for it in self.directory.glob("*") if it.name != WORKER_ID and not is_whole_id(it.name)]
+
+    def _bin_of(self, paths: Iterable[Path]) -> Path:
+        """Moves them to a new folder, so that a late attempt never meets a half-removed one."""
+        make_passage(bin := self._scratch_place())
+        make_passage(self.directory)  # a step may have closed it
+        for number, path in enumerate(paths):
+            try:
+                move_tree(path, bin / str(number))
+            except OSError:
+                remove_tree(path)
+        return bin
 
     def _trim_cache(self) -> None:
         with self._lock:

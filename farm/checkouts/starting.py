@@ -1,7 +1,6 @@
 """Gets a run's first snapshot into the store, and tells the user what it holds."""
 
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from farm.errors import FarmError
 from farm.flows.problems import printable
 from farm.home import home_of
 from farm.link import Link
+from farm.trees import temporary_folder
 from farm.wording import counted
 
 _PATHS_LISTED = 20
@@ -46,8 +46,8 @@ def from_working_tree(
         warn(f"Steps start at the top of the repository, {shown(os.fsencode(root))}, unless they set `cwd`.")
     if link.settings.home:
         _require_ignored(home_of(link.settings), root)
-    with tempfile.TemporaryDirectory(prefix="farm-submit-") as private:
-        taken = working_tree.take(root, Path(private))
+    with temporary_folder("farm-submit-") as private:
+        taken = working_tree.take(root, private)
         if to_publish:
             left, taken = taken.untracked, proposing_tree.only_committed(root, taken)
             if left:

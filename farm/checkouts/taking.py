@@ -1,16 +1,15 @@
 """Takes a snapshot of a directory through a private git directory, changing nothing in it."""
 
 import os
-import stat
 import subprocess
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from farm.checkouts import snapshot
 from farm.checkouts.git import GITLINK, Git, GitError, find_git, make_bare, records, shown
 from farm.checkouts.snapshot import CARRIED_CONFIG, EMPTY_TREE, State, as_excludes
+from farm.trees import files_among
 
 FILES_INDEX, KEPT_INDEX = "index", "kept-index"
 
@@ -188,29 +187,12 @@ def _tree(private: Git, index: str, paths: set[bytes], absent: Collection[bytes]
     git = private.with_index(private.git_dir / index)
     indexed = set(records(git.run("ls-files", "-z")))
     changes = [_REMOVAL % path for path in indexed - paths]
-    changes += [PLACEHOLDER % path for path in _files_among(private.work_tree, paths - indexed)]
+    new = files_among(private.work_tree, map(os.fsdecode, sorted(paths - indexed)))
+    changes += [PLACEHOLDER % os.fsencode(path) for path, _ in new]
     _update(git, changes)
     git.run("add", "--update")
     _update(git, (record[2:] + b"\0" for record in absent))
     return git.text("write-tree")
-
-
-def _files_among(root: Path, paths: set[bytes]) -> list[bytes]:
-    base = os.path.realpath(os.fsencode(root)) + b"/"
-
-    @cache
-    def is_direct(folder: bytes) -> bool:
-        return not folder or os.path.realpath(base + folder) == base + folder
-
-    files = []
-    for path in sorted(paths):
-        try:
-            mode = os.lstat(base + path).st_mode
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        if (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and is_direct(path.rpartition(b"/")[0]):
-            files.append(path)
-    return files
 
 
 def _with_scratch_index(private: Git, entries: Iterable[bytes]) -> Git:

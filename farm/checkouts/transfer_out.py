@@ -8,6 +8,7 @@ from typing import IO
 
 from farm.checkouts.git import shown
 from farm.errors import FarmError
+from farm.trees import is_folder, make_folders
 
 _Plan = dict[Path, tarfile.TarInfo]
 
@@ -22,7 +23,7 @@ def copy_out(archive: IO[bytes], source: PurePosixPath, target: Path, *, force: 
         for place, member in sorted(plan.items(), key=lambda it: it[1].issym()):
             try:
                 if place == target:
-                    place.parent.mkdir(parents=True, exist_ok=True)
+                    make_folders(place.parent)
                 _write(tar, member, place, force=force)
             except OSError as error:
                 raise FarmError(f"cannot write {_name(place)}: {error.strerror}") from None
@@ -63,16 +64,16 @@ def _plan(tar: tarfile.TarFile, source: PurePosixPath, target: Path) -> _Plan:
 
 
 def _require_room(place: Path, member: tarfile.TarInfo, *, force: bool) -> None:
-    if not os.path.lexists(place) or (member.isdir() and _is_folder(place)):
+    if not os.path.lexists(place) or (member.isdir() and is_folder(place)):
         return
-    if _is_folder(place):
+    if is_folder(place):
         raise FarmError(f"{_name(place)} is a folder here and a file in the run; name another place with -o")
     if not force:
         raise FarmError(f"{_name(place)} exists, so nothing was copied; add --force, or name another place with -o")
 
 
 def _write(tar: tarfile.TarFile, member: tarfile.TarInfo, place: Path, *, force: bool) -> None:
-    if member.isdir() and _is_folder(place):
+    if member.isdir() and is_folder(place):
         return
     if force:
         place.unlink(missing_ok=True)
@@ -84,10 +85,6 @@ def _write(tar: tarfile.TarFile, member: tarfile.TarInfo, place: Path, *, force:
         mode = 0o777 if member.mode & 0o100 else 0o666
         with open(place, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
             shutil.copyfileobj(content, file)
-
-
-def _is_folder(place: Path) -> bool:
-    return place.is_dir() and not place.is_symlink()
 
 
 def _name(path: PurePosixPath | Path) -> str:

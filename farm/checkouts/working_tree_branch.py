@@ -11,6 +11,7 @@ from farm.checkouts.store import unpack
 from farm.checkouts.transfer import download
 from farm.checkouts.working_tree import UsersGit
 from farm.link import Link
+from farm.trees import temporary_folder
 
 _HAVES = 300
 _PULLED = "farm pull of snapshot "  # in the branch's reflog, which is how a person's commits are told from a run's
@@ -127,8 +128,7 @@ def as_git_would_add(git: Git, head: str | None, tree: str) -> tuple[str, tuple[
         b"%s %s\t%s\0" % (new, id, path) for path, (_, new, _, id, _) in changes.items() if new in (b"000000", GITLINK)
     )
     objects = Path(git.text("rev-parse", "--path-format=absolute", "--git-path", "objects"))
-    with tempfile.TemporaryDirectory(prefix="farm-pull-") as name:
-        scratch = Path(name)
+    with temporary_folder("farm-pull-") as scratch:
         make_bare(scratch / "git")
         (scratch / "files").mkdir()
         raw = Git(scratch / "git", scratch / "files", borrowed=(objects,))

@@ -53,7 +53,7 @@ class LogStore:
 
     def remove(self, run: str) -> None:
         with suppress(FileNotFoundError):
-            shutil.rmtree(self._directory / run)
+            shutil.rmtree(self._directory / run)  # noqa: TID251 - it is flat, and `gc` tells of a failure
 
     def _path(self, run: str, token: str) -> Path:
         return self._directory / f"{run}/{token}.log"

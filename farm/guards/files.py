@@ -7,10 +7,10 @@ import stat
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
 from typing import NamedTuple
 
 from farm.guards.site import Site, parents_of, texts, zero_ended
+from farm.trees import files_among, walk
 
 # A file could change again within one tick of its file system's clock, and keep its stamp.
 _TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
@@ -34,22 +34,10 @@ class File(NamedTuple):
 def glance(site: Site, paths: Iterable[str]) -> dict[str, File]:
     """Those that are files or links, and are not reached through a link."""
     now, found = time.time_ns(), {}
-
-    @cache
-    def is_direct(folder: str) -> bool:
+    for path, it in files_among(site.root, paths, skip_closed=True):
         site.watch.check()
-        return not folder or (is_direct(folder.rpartition("/")[0]) and stat.S_ISDIR(mode_of(site, folder)))
-
-    for path in paths:
-        if not is_direct(path.rpartition("/")[0]):
-            continue
-        try:
-            it = os.lstat(f"{site.root}/{path}")
-        except (FileNotFoundError, PermissionError):
-            continue
-        if stat.S_ISREG(it.st_mode) or stat.S_ISLNK(it.st_mode):
-            too_new = now - it.st_ctime_ns < (_TICK_NS if it.st_ctime_ns % 10**9 else _COARSE_TICK_NS)
-            found[path] = File(it.st_mode, it.st_size, "" if too_new else f"{it.st_ino}:{it.st_ctime_ns}")
+        too_new = now - it.st_ctime_ns < (_TICK_NS if it.st_ctime_ns % 10**9 else _COARSE_TICK_NS)
+        found[path] = File(it.st_mode, it.st_size, "" if too_new else f"{it.st_ino}:{it.st_ctime_ns}")
     return found
 
 
@@ -91,8 +79,7 @@ def in_the_way(site: Site, paths: Iterable[str]) -> set[str]:
         if blocker := next((it for it in parents_of(path) if not stat.S_ISDIR(mode_of(site, it))), None):
             found.add(blocker)
         elif stat.S_ISDIR(mode_of(site, path)):
-            for folder, inner, names in os.walk(site.root / path):
-                found |= {os.path.relpath(f"{folder}/{name}", site.root) for name in (*inner, *names)}
+            found |= {f"{path}/{folder}{name}" for folder, _, names in walk(site.root / path) for name in names}
     return set(glance(site, found))
 
 

@@ -9,6 +9,7 @@ from farm.checkouts.git import GitError
 from farm.checkouts.taking import PLACEHOLDER, placed_globs
 from farm.guards.rules import Rule
 from farm.guards.site import Site, parents_of, texts
+from farm.trees import walk
 
 
 def fix_ignore_rules(site: Site) -> tuple[dict[str, str], str]:
@@ -46,10 +47,10 @@ def ignoring_themselves(site: Site, paths: Collection[str]) -> set[str]:
 
 def empty_folders(site: Site) -> list[str]:
     found = []
-    for folder, inner, names in os.walk(site.root):
+    for folder, inner, names in walk(site.root):
         site.watch.check()
         if not (inner or names):
-            found.append(os.path.relpath(folder, site.root))
+            found.append(folder.removesuffix("/"))
         inner[:] = [name for name in inner if name != ".git"]
     return found
 
@@ -59,8 +60,10 @@ def visible(site: Site, rules: str) -> set[str]:
 
 
 def everything(site: Site) -> set[str]:
-    """But for what lies in folders that cannot be read, such as a database's among the ignored files."""
-    return _walk(site, "", may_omit=True)
+    """But for what cannot be reached: by too long a path, or in a closed folder, such as a database's."""
+    found = _walk(site, "", may_omit=True)
+    room = os.pathconf(site.root, "PC_PATH_MAX") - len(os.fsencode(f"{site.root}/"))
+    return {path for path in found if len(os.fsencode(path)) < room}
 
 
 def protected(site: Site, rules: str, rule: Rule) -> set[str]:

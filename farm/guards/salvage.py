@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from farm.checkouts.folders import remove_tree
 from farm.checkouts.git import lines
 from farm.errors import FarmError
 from farm.guards import files, pictures
@@ -14,6 +13,7 @@ from farm.guards.pictures import Picture
 from farm.guards.post import Post
 from farm.guards.site import Site, zero_ended
 from farm.guards.undoing import COPY_FILES, new_place
+from farm.trees import remove_tree
 
 _SET_ASIDE = """aside=$(mktemp -d "$saved/replaced-XXXXXX")
 xargs -0 sh -ec 'for file; do

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 
 from farm.checkouts.git import Git, GitError, forget_settings
@@ -94,5 +95,4 @@ def texts(output: bytes) -> list[str]:
 
 def parents_of(path: str) -> list[str]:
     """Outermost first."""
-    parts = path.split("/")
-    return ["/".join(parts[:end]) for end in range(1, len(parts))]
+    return list(accumulate(path.split("/")[:-1], "{}/{}".format))

@@ -13,6 +13,7 @@ from farm.guards import files, history, listing
 from farm.guards.history import History
 from farm.guards.pictures import Difference, Picture, compare
 from farm.guards.site import Site, zero_ended
+from farm.trees import make_folders
 
 COPY_FILES = '(cd "$saved/files" && find . ! -type d -print0 | tar -cf - --null -T -) | tar -xpf -'
 _SUBMODULE = "160000"
@@ -29,13 +30,13 @@ class Rescue:
         present = files.glance(site, paths)
         for path in present:
             site.watch.check()
-            (place / "files" / path).parent.mkdir(parents=True, exist_ok=True)
+            make_folders((place / "files" / path).parent)
             shutil.copy2(site.root / path, place / "files" / path, follow_symlinks=False)
         (place / "paths").write_bytes(zero_ended(sorted(paths)))
         script = ["set -e", f"saved={shlex.quote(str(place))}", f"cd {shlex.quote(str(site.root))}"]
         script += ['xargs -0 rm -rf -- < "$saved/paths"'] if paths else []
         if difference.new_repository:
-            shutil.move(site.root / ".git", place / "git")
+            site.for_each('mv .git "$1"', [str(place / "git")])
             script.append('cp -RP "$saved/git" .git')
         if (place / "files").exists():
             script.append(COPY_FILES)

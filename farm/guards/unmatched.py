@@ -1,10 +1,10 @@
 """Which protecting globs match nothing in a directory, and so may be misspelt."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from farm.guards.rules import Rule
+from farm.trees import walk
 
 _COMPARISONS = 200_000
 
@@ -12,12 +12,10 @@ _COMPARISONS = 200_000
 def unmatched(globs: Iterable[str], root: Path) -> set[str]:
     """None, where the tree is too large to tell quickly."""
     left, comparisons = {glob: Rule(protect=(glob,)) for glob in globs}, 0
-    for folder, inner, files in os.walk(root):
+    for folder, inner, files in walk(root.resolve()):
         inner[:] = [name for name in inner if name != ".git"]
-        within = Path(folder).relative_to(root)
         for name in (*files, *inner):
             if not left or (comparisons := comparisons + len(left)) > _COMPARISONS:
                 return set()
-            path = (within / name).as_posix()
-            left = {glob: rule for glob, rule in left.items() if not rule.protects(path)}
+            left = {glob: rule for glob, rule in left.items() if not rule.protects(folder + name)}
     return set(left)

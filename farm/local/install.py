@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from farm.local.builds import POSTGRES_VERSION, REDIS_VERSION
+from farm.trees import remove_tree
 
 
 def install(prefix: Path, runs_from: Path, copy_of: Path | None = None) -> None:
@@ -17,12 +18,12 @@ def install(prefix: Path, runs_from: Path, copy_of: Path | None = None) -> None:
         if prefix.exists():
             return
         scratch = prefix.with_name(f"{prefix.name}.partial")
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_tree(scratch)
         scratch.mkdir(mode=0o700)
         draft = scratch / "prefix"
         try:
             if copy_of:
-                shutil.copytree(copy_of, draft, symlinks=True)
+                shutil.copytree(copy_of, draft, symlinks=True)  # noqa: TID251 - no step writes there
             else:
                 print(
                     f"Installing Postgres {POSTGRES_VERSION} and Redis {REDIS_VERSION} into {prefix.parent} "
@@ -34,7 +35,7 @@ def install(prefix: Path, runs_from: Path, copy_of: Path | None = None) -> None:
             os.sync()  # The name promises whole files, after a power cut too.
             draft.rename(prefix)
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            remove_tree(scratch)
 
 
 async def _download(draft: Path, runs_from: Path, scratch: Path) -> None:

@@ -3,7 +3,6 @@
 import grp
 import os
 import pwd
-import shutil
 import signal
 import socket
 import subprocess
@@ -17,6 +16,7 @@ from farm.errors import FarmError
 from farm.local import sockets
 from farm.local.files import end_of_log
 from farm.local.processes import RecordedProcess
+from farm.trees import remove_tree
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
@@ -159,7 +159,7 @@ class Postgres(Server):
 
     def _initialise(self) -> None:
         for interrupted in self.directory.glob("draft-*"):
-            shutil.rmtree(interrupted, ignore_errors=True)
+            remove_tree(interrupted)
         draft = self.directory / f"draft-{os.getpid()}"
         draft.mkdir(mode=0o700)
         if os.geteuid() == 0:

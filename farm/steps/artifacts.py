@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from farm.trees import walk
+
 _SKIPPED = frozenset(("node_modules", ".git", ".relayflowd"))
 _CHUNK_BYTES = 1 << 20
 
@@ -48,18 +50,10 @@ class Baseline:
 
     def _walk(self) -> Iterator[str]:
         home = os.path.realpath(os.environ["FARM_HOME"]) if os.environ.get("FARM_HOME") else None
-        folders = [""]
-        while folders:
+        for folder, inner, names in walk(self._root):
             self._check()
-            folder = folders.pop()
-            with suppress(OSError), os.scandir(self._root / folder) as entries:
-                for entry in entries:
-                    if entry.name in _SKIPPED or entry.path == home:
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(f"{folder}{entry.name}/")
-                    else:
-                        yield folder + entry.name
+            inner[:] = [name for name in inner if name not in _SKIPPED and f"{self._root}/{folder}{name}" != home]
+            yield from (folder + name for name in names if name not in _SKIPPED)
 
     def _digest(self, path: str) -> bytes:
         digest = hashlib.sha256()

@@ -19,6 +19,7 @@ from farm.steps.failures import Failure, Interrupted, LaunchFailure
 from farm.steps.guardian_main import CONTROL, EXTEND, KILL, TERMINATE, Message
 from farm.steps.pipes import Listener, Pipes
 from farm.steps.user import StepUser
+from farm.trees import remove_tree
 
 # A guardian that has not reported this long after its tree should have ended is frozen.
 _OVERDUE_SECONDS = guardian_main.GRACE_SECONDS + guardian_main.PATIENCE_SECONDS + 10
@@ -209,8 +210,7 @@ class Watch:
 
     def remove_files(self) -> None:
         while self._files:
-            with suppress(OSError):
-                Path(self._files.pop()).unlink()
+            remove_tree(Path(self._files.pop()))  # the step may have put anything in its place
 
     def run(self, program: Program, listener: Listener) -> Ending:
         """Run a program until its whole tree has ended."""

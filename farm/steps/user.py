@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.errors import FarmError
+from farm.trees import walk
 
 
 @dataclass(frozen=True)
@@ -44,5 +45,6 @@ class StepUser:
 def hand_over(path: Path, user: StepUser | None) -> None:
     """Gives away what the worker has just made, from the inside out, so the user cannot swap a part of it meanwhile."""
     if user:
-        for part in (*sorted(path.rglob("*"), reverse=True), path):
+        inside = [path / folder / name for folder, inner, names in walk(path) for name in (*inner, *names)]
+        for part in (*reversed(inside), path):
             os.chown(part, user.uid, user.gid, follow_symlinks=False)

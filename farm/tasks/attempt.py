@@ -15,7 +15,7 @@ from celery.exceptions import Ignore
 from redis import RedisError
 
 from farm.attempts import Order, Outcome
-from farm.checkouts.folders import remove_tree
+from farm.checkouts.folders import make_passage
 from farm.checkouts.shelf import Shelf
 from farm.leases import Claimant
 from farm.logbook import about
@@ -31,6 +31,7 @@ from farm.tasks.courier import Courier
 from farm.tasks.directories import Encore, UsersDirectory, oversight_of_empty
 from farm.tasks.heartbeat import Heartbeat
 from farm.tasks.lease import Lease
+from farm.trees import can_enter, remove_tree
 
 logger = logging.getLogger(__name__)
 
@@ -66,10 +67,9 @@ class Workplace:
         try:
             yield folder
         finally:
-            try:
-                folder.rmdir()  # most steps leave it empty, and then one call does the work of a dozen
-            except OSError:
-                remove_tree(folder)
+            if not can_enter(self.scratch):  # the step removed or closed its `..`
+                make_passage(self.scratch)
+            remove_tree(folder)
 
 
 class Slots:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm.attempts import Order
-from farm.checkouts.folders import remove_tree
 from farm.checkouts.git import Git
 from farm.checkouts.taking import ignore_file_of_user
 from farm.checkouts.working_tree import find_root
@@ -24,6 +23,7 @@ from farm.steps.guardian import Watch
 from farm.steps.oversight import Oversight, duties_for
 from farm.steps.user import StepUser
 from farm.steps.workbench import Workbench
+from farm.trees import remove_tree
 
 if TYPE_CHECKING:
     from farm.guards.post import Post

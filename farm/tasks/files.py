@@ -26,6 +26,7 @@ from farm.steps.oversight import Oversight, duties_for
 from farm.steps.setup import run_setup
 from farm.steps.streams import last_bytes
 from farm.tasks.lease import Lease
+from farm.trees import is_folder
 from farm.wording import some_of
 
 logger = logging.getLogger(__name__)
@@ -180,7 +181,7 @@ class AttemptWithFiles:
         self._lease.lose("worker_stopped")
 
     def _still_holds(self, match: Match, checkout: Checkout) -> bool:
-        with suppress(GitError):
+        with suppress(GitError, OSError):
             return not match.doubtful or self._porter.look(checkout) == match.looks
         return False
 
@@ -189,7 +190,7 @@ class AttemptWithFiles:
         fresh = checkout.is_empty()
         try:
             self._porter.restore(checkout, self._inheritance.for_every_step)
-        except GitError as error:
+        except (GitError, OSError) as error:
             if fresh:
                 raise
             self._log(f"[farm] Making the checkout anew, since it cannot be restored in place: {self._masked(error)}\n")
@@ -250,6 +251,7 @@ class AttemptWithFiles:
     def _save(self, checkout: Checkout) -> None:
         try:
             with self._failing_as("cannot save the step's files"):
+                checkout.open_way()
                 snapshot = self._porter.save(checkout)
         except Failure:
             self._set_aside(checkout)
@@ -270,7 +272,7 @@ class AttemptWithFiles:
             return None
 
     def _set_aside(self, checkout: Checkout) -> None:
-        with suppress(FileNotFoundError):
+        if is_folder(checkout.directory):
             place = self._shelf.set_aside(checkout, f"{self._order.run}-{self._order.token}")
             self._log(f"[farm] The step's files could not be saved. They are on its worker, in {place}\n")
             logger.warning("the files of attempt %s could not be saved, and are left in %s", self._order.token, place)

@@ -6,7 +6,6 @@ import secrets
 import signal
 import socket
 import sys
-import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import closing
@@ -25,6 +24,7 @@ from farm.tasks.attempt import Workplace
 from farm.tasks.directories import UsersDirectory
 from farm.tasks.premises import lasting_id, own_directory
 from farm.tasks.worker import WorkerProcess
+from farm.trees import temporary_folder
 
 if TYPE_CHECKING:
     from farm.checkouts.supply import Supply
@@ -73,8 +73,8 @@ def serve_one_run(run: str, directory: Path, redis_url: str, *, slots: int, task
         id=secrets.token_hex(8), name=f"run-{run}", host=socket.gethostname(), pid=os.getpid(), slots=slots, run=run
     )
     here = UsersDirectory(directory.resolve(), run, home_of(read_settings()), command=os.getppid())
-    with tempfile.TemporaryDirectory(prefix="farm-", ignore_cleanup_errors=True) as scratch, closing(here):
-        workplace = Workplace(here, Path(scratch).resolve(), Inheritance(whole=True))
+    with temporary_folder() as scratch, closing(here):
+        workplace = Workplace(here, scratch.resolve(), Inheritance(whole=True))
         worker = WorkerProcess(identity, workplace, redis_url, task_events=task_events)
 
         def quit_with_parent() -> None:

@@ -12,9 +12,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from farm.checkouts.folders import make_passage, remove_tree
+from farm.checkouts.folders import make_passage
+from farm.checkouts.shelf import WORKER_ID
 from farm.errors import FarmError
 from farm.steps.user import StepUser
+from farm.trees import remove_tree
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def own_directory(home: Path, name: str | None, user: StepUser | None) -> Iterat
 
 def lasting_id(directory: Path) -> str:
     """Kept among the checkouts, so that a worker that comes back without them is a different worker."""
-    path = directory / "checkouts" / ".worker-id"
+    path = directory / "checkouts" / WORKER_ID
     if not path.exists() or not path.stat().st_size:
         path.write_text(secrets.token_hex(8))
     return path.read_text()
@@ -52,6 +54,8 @@ def _furnish(directory: Path, user: StepUser | None) -> None:
         if path.stat().st_uid != owner:  # made under another --step-user; without these, all is made anew
             remove_tree(path)
     for name in ("scratch", "checkouts"):
+        if not (directory / name).is_dir():
+            remove_tree(directory / name)  # a step may have put something else there
         make_passage(directory / name)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from farm.adapters.trackers.settings import LINEAR
 from farm.checkouts.repositories import checked_name
 from farm.errors import FarmError
 from farm.flows.problems import FlowError, Place, Problem, Report, printable
+from farm.trees import temporary_folder
 from farm.workflows.commands import command
 from farm.workflows.loading import load_workflow
 from farm.workflows.patchrelay.projects import Project, read_projects
@@ -96,8 +96,8 @@ def _convert_project(project: Project, repo: str, workflows: list[Converted], re
 
 def _check(workflow: Converted, source: Path, report: Report) -> None:
     """patchrelay has fewer limits than farm."""
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, workflow.file)).write_bytes(workflow.text.encode(errors="replace"))
+    with temporary_folder() as folder:
+        (path := folder / workflow.file).write_bytes(workflow.text.encode(errors="replace"))
         try:
             load_workflow(path)
         except FlowError as refusal:
