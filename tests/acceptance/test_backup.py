@@ -7,6 +7,7 @@ from tests.support.cluster import Cluster
 from tests.support.local_farm import LocalShell
 from tests.support.manual import follow
 from tests.support.tokens import ask, grant
+from tests.support.triggers import add_flow, on
 from tests.support.waiting import wait_for
 
 WRITE = {"id": "write", "command": "echo kept > made.txt; echo said"}
@@ -17,7 +18,7 @@ def test_a_backup_of_a_busy_farm_restores_ended_runs_whole_and_live_ones_to_thei
 ):
     cluster.start_coordinator()
     cluster.start_workers("w1")
-    viewer = grant(cluster, "viewer")
+    viewer, webhook = grant(cluster, "viewer"), add_flow(cluster, "hooked", on("e"))["webhook"]
     subprocess.run(["git", "init", "-q"], cwd=cluster.directory, check=True)
     (cluster.directory / "given.txt").write_text("given\n")
 
@@ -56,6 +57,7 @@ def test_a_backup_of_a_busy_farm_restores_ended_runs_whole_and_live_ones_to_thei
             assert restored.wait(live).steps[1].output["stdout_tail"] == "given\nearly\n"
             assert len(cluster.marks("first")) == 1
             assert ask(restored, viewer, "GET", "/runs").status_code == 200
+            assert restored.json("flow", "webhook", "hooked")["secret"] == webhook["secret"]
             assert restored.finish([restored.marking("new")]).id == restored.remote.runs(1, None)[0].id
     finally:
         redis.stop()

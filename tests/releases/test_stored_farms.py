@@ -33,8 +33,7 @@ def restore(release, root, new_database, programs):
     for command in (load, [programs / "pg_dump", "--format=custom", f"--file={backup / 'journal.dump'}"]):
         subprocess.run([*command, scratch], check=True, stdout=subprocess.DEVNULL)
     follow("operating.md", "Restore", programs, BACKUP=backup, FARM_HOME=root / "home", FARM_DATABASE_URL=database)
-    for secret in ("token", "encryption-key"):
-        shutil.copy(backup / secret, root / "home")
+    shutil.copy(backup / "token", root / "home")
     return database
 
 
