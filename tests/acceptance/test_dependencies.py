@@ -48,7 +48,7 @@ steps:
   - id: read
     checkout: read
     when: steps.double.output[1].n == 4
-    command: echo all is well
+    command: test -d . && echo all is well
     verification: {type: regex_match, pattern: "is w.ll"}
   - {id: ask, dependsOn: [read], approval: Is it good?}
 """
