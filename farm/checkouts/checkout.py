@@ -39,6 +39,11 @@ class Checkout:
         self._readers_welcome = False
         self._changed = threading.Condition()
 
+    @property
+    def real_path(self) -> Path:
+        """A link that a step has put in the directory's place is not followed."""
+        return self.directory.parent.resolve() / self.directory.name
+
     def make(self) -> bool:
         """Says whether it had to."""
         if can_enter(self.directory) and self.private.is_dir():

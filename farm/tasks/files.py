@@ -137,7 +137,7 @@ class AttemptWithFiles:
                 self._restore(checkout)
                 match = Match(wanted, wanted)
         if self._files.setup and not checkout.is_set_up():
-            where, watch = checkout.directory.resolve(), self._watch
+            where, watch = checkout.real_path, self._watch
             run_setup(
                 self._files.setup,
                 self._order,
@@ -224,7 +224,7 @@ class AttemptWithFiles:
         return run_attempt(
             self._order,
             watch=self._watch,
-            directory=checkout.directory.resolve(),
+            directory=checkout.real_path,
             inheritance=self._inheritance,
             log=self._log,
             liaison=self._liaison,
@@ -240,7 +240,7 @@ class AttemptWithFiles:
         from farm.guards.site import Site
         from farm.guards.snapshots import Snapshots
 
-        post, root = post_at(checkout, self._inheritance.user), checkout.directory.resolve()
+        post, root = post_at(checkout, self._inheritance.user), checkout.real_path
         keeper = Keeper(self._order.step.id, Site(root, root, post.store, self._watch), post)
         snapshots = Snapshots(self._porter, checkout, lambda: self._saved.snapshot if self._saved else None)
         return Overseer(self._order, keeper, self._encore, snapshots)

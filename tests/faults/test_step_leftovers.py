@@ -149,6 +149,24 @@ def test_a_readers_files_are_undone_or_it_is_told_why_not(cluster, outside):
     assert_causes(errors, causes | no_files | {"a deep file": "/file (added)"})
 
 
+def test_a_reader_that_joins_a_checkout_which_has_become_a_link_undoes_nothing_behind_it(cluster, outside):
+    start_worker(cluster)
+    swapped, end = cluster.root / "swapped", cluster.root / "end"
+    swap = f'{GONE}; ln -s {outside} "$here"; touch {swapped}; until [ -e {end} ]; do sleep 0.05; done'
+    steps = [
+        {"id": "first", "checkout": "read", "command": swap},
+        {"id": "pause", "checkout": "none", "command": f"until [ -e {swapped} ]; do sleep 0.05; done"},
+        {"id": "second", "checkout": "read", "command": "true", "dependsOn": ["pause"]},
+    ]
+    shell(cluster.directory, REPOSITORY)
+    run = cluster.submit_tree(steps)
+
+    error = wait_for(lambda: cluster.step(run, "second").error, "the second reader to fail")
+    end.touch()
+
+    assert REPLACED in error
+
+
 def test_what_a_gate_leaves_does_not_reach_the_next_step(cluster, outside):
     worker = start_worker(cluster)
     shell(cluster.directory, REPOSITORY)
