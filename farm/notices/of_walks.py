@@ -39,7 +39,7 @@ def _refusal_past_asking(walk: Walk, entry: entries.Entry) -> str | None:
         case (
             entries.ChoreDone(refusal=str())
             | entries.ChoreTroubled(refused=True)
-            | entries.WalkEnded(ending="canceled")
+            | entries.WalkEnded(ending="canceled" | "failed")
         ):
             return None if walk.in_progress else next(reversed(walk.situation().refusals), None)
     return None

@@ -1,6 +1,8 @@
+import sys
 import threading
 from contextlib import ExitStack
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import text
@@ -9,10 +11,11 @@ from farm import limits
 from farm.adapters.trackers.tracker import TrackerError
 from farm.coordinator.deliverer import Deliverer, backoff
 from farm.doctor.outbox import check_outbox
-from farm.journal import outbox, tickets
+from farm.journal import outbox, ticket_queries, tickets
 from farm.journal.database import open_database
 from farm.journal.outbox import Parcel, Undelivered
 from farm.journal.writer import Writer
+from farm.ticketing.editing import Editing, NewTicket
 from farm.ticketing.local_tracker import LocalTracker
 from farm.ticketing.outages import Outage
 from farm.ticketing.tracker_chores import carry_out
@@ -117,6 +120,21 @@ def test_what_is_gone_ends_a_chore_but_a_report_outlives_its_mailbox(tracker, ke
     assert "has no mailbox" in do(tracker, key, Assign(mailbox="work", assignee="ann")).refusal
     assert do(tracker, key, Comment(mailbox="work", text="Report", marker="m")) == Done(1)
     assert len(tracker.comments(key)) == 1
+
+
+def test_a_ticket_that_is_gone_blocks_the_visit_that_is_due(tracker):
+    assert do(tracker, "shop-999", SetStatus(status="open", expected=("open",), only_look=True)).conflict
+
+
+def test_a_request_that_is_cut_short_before_its_id_is_noted_makes_one_ticket_when_repeated(database, monkeypatch):
+    repo = SimpleNamespace(name="once", tracker=LocalTracker(database, "once"))
+    wanted = NewTicket(repo="once", title="Mend it", id="the same")
+    monkeypatch.setattr(ticket_queries, "note_request", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        Editing(database).new(repo, wanted)
+    monkeypatch.undo()
+
+    assert [Editing(database).new(repo, wanted) for _ in range(2)] == ["once-1"] * 2
 
 
 def test_two_hundred_tickets_at_a_tracker_that_hangs_share_a_few_threads_and_hold_up_no_other(connection, deliver):
