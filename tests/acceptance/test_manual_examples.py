@@ -28,7 +28,7 @@ AGENT = f"""
 echo relayflows-agent-cli-v1; read -r request; echo relayflows-agent-cli-v1-execute
 next=$(echo "$RELAY_FLOW_NEXT_STEPS_JSON" | cut -d '"' -f 4)  # the first route's target
 case "$next $request" in
-    [a-z]*) echo "{labelled("success", "$next")}" ;;
+    [a-z]*) echo "$next" >> work.txt; echo "{labelled("success", "$next")}" ;;
     *verdict*) echo '{{"verdict": "approve", "reasons": "It is small."}}' ;;
     *) echo Done. ;;
 esac

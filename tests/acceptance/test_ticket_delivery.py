@@ -177,8 +177,10 @@ def test_recovery_leaves_a_ticket_that_ended_open_and_finds_a_branch_whose_title
     branch = desk.wait(live, status=3)["branch"]
     desk.type("ticket", "edit", live, "--title", "Another title")
     wait_for(lambda: desk.feed("ticket.edited", live), "the edit to be seen")
-    desk.sql("DELETE FROM farm_walks WHERE repo = %s", desk.name)  # which is all that recovery asks
+    renaming = "UPDATE farm_walks SET repo = %s WHERE repo = %s"  # recovery knows of walks only by this index
+    desk.sql(renaming, "lost", desk.name)
 
     found = {it["key"]: it for it in desk.json("ticket", "recover", "--dry-run")}
 
+    desk.sql(renaming, desk.name, "lost")
     assert (found[done]["outcome"], found[live]["detail"]) == ("skipped", f"on {branch}")

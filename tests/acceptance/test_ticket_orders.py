@@ -2,8 +2,7 @@
 
 import pytest
 
-from farm.errors import FarmError
-from tests.support.browser import signed_in
+from tests.support.browser import form_on, signed_in
 from tests.support.intake import one_node, two_nodes
 from tests.support.ticket_verbs import Desk, notes
 from tests.support.waiting import wait_for
@@ -120,17 +119,25 @@ def test_a_second_identical_move_leaves_the_visit_that_the_first_began(desk):
     assert desk.wait(key)["attempt"] == 1
 
 
-def test_an_order_from_an_old_tab_is_a_repeat_or_is_refused(desk):
-    desk.add(one_node(type="hitl"))
-    running = {"after": desk.wait(key := desk.ticket(), status=3)["orders"]}
-    canceled = {"after": desk.ask("POST", f"/tickets/{key}/cancel", json=running)["orders"]}
-    desk.ask("POST", f"/tickets/{key}/restart", json=canceled)
-    desk.wait(key, status=3)
+def test_an_order_from_an_old_tab_is_a_repeat_or_is_refused(farm, desk):
+    def two_tabs(verb):
+        return [form_on(client.get(f"/tickets/{desk.name}/{key}").text, verb) for _ in range(2)]
 
-    with pytest.raises(FarmError, match="meanwhile, so nothing was done"):
-        desk.ask("POST", f"/tickets/{key}/cancel", json=running)
-    desk.type("ticket", "approve", key)
-    ended = {"node": "work", "after": desk.wait(key)["orders"]}
-    for _ in range(2):
-        desk.ask("POST", f"/tickets/{key}/move", json=ended)
-        assert desk.wait(key, status=3)["visits"] == 3
+    def send(tab, **typed):
+        return client.post(tab[0], data=tab[1] | typed).status_code
+
+    desk.add()
+    client = signed_in(farm)
+    with desk.holding():
+        key = desk.ticket()
+        at_work(desk, 1)
+        cancels = two_tabs("cancel")
+        assert send(cancels[0]) == 200
+        desk.wait(key, status=1)
+        assert [send(it) for it in two_tabs("restart")] == [200, 200]
+        assert send(cancels[1]) == 409
+    assert desk.wait(key)["attempt"] == 2
+
+    for tab in two_tabs("move"):
+        assert send(tab, node="work") == 200
+        assert desk.wait(key)["visits"] == 3

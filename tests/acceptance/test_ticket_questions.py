@@ -146,17 +146,22 @@ def test_a_steps_question_and_its_answer_reach_the_feed_the_tracker_and_the_next
     assert "Mind the cache" in desk.prompts[0]
 
 
-def test_a_crashed_agent_that_waits_for_a_person_asks_in_the_tracker_too(desk):
-    crashed = desk.directory / "crashed"
-    desk.agent.write_text(f'{desk.agent.read_text()}\n[ -e "{crashed}" ] || {{ touch "{crashed}"; kill -9 $$; }}')
-    desk.add(one_node(recoveryMode="manual"))
+def test_a_lost_attempt_that_waits_for_a_person_asks_in_the_tracker_too(cluster):
+    cluster.start_coordinator()
+    cluster.start_workers("first")
+    with Desk(cluster) as desk:
+        desk.add(one_node(recoveryMode="manual"))
+        with desk.holding():
+            key = desk.ticket()
+            wait_for(lambda: desk.prompts, "the agent to start")
+            cluster.workers["first"].kill()
+            cluster.start_workers("second")
+            question = asked(desk, key)
 
-    question = asked(desk, key := desk.ticket())
-
-    assert (f"--question {question}" in desk.comments(key)[-1], len(desk.feed("person.asked", key))) == (True, 1)
-    desk.type("ticket", "approve", key, "--question", question, "-m", "Go on from there")
-    said = [(it["kind"], it["heard"]) for it in desk.wait(key)["history"] if it.get("text") == "Go on from there"]
-    assert (said, "Go on from there" in desk.prompts[-1]) == ([("approved", True)], True)
+        assert (f"--question {question}" in desk.comments(key)[-1], len(desk.feed("person.asked", key))) == (True, 1)
+        desk.type("ticket", "approve", key, "--question", question, "-m", "Go on")
+        said = [(it["kind"], it["heard"]) for it in desk.wait(key)["history"] if it.get("text") == "Go on"]
+        assert (said, "Go on" in desk.prompts[-1]) == ([("approved", True)], True)
 
 
 def test_a_steps_question_that_times_out_is_withdrawn(desk):

@@ -34,7 +34,7 @@ class Actions:
     async def on_ticket(self, caller: Operator, request: Request, repo: str, key: str, verb: TicketVerb) -> Response:
         form = await read_form(request)
         which = {"repo": repo, **_only(form, "workflow")}
-        body = _only(form, "id", "text", "question", *(["node"] if verb == "move" else []))
+        body = _only(form, "id", "text", "node", "after") | {"question": form.get("question", "")}
         ticket = await self._call(caller, f"/tickets/{quote(key, safe='')}/{verb}", which, body)
         return RedirectResponse(ticket_url(ticket["repo"], ticket["key"], ticket["workflow"]), 303)
 
