@@ -126,7 +126,7 @@ class TicketReader:
             retries = outbox.retries(connection, lanes).values() if walk.pending else ()
         report = describe_walk(Journal(walk, entries, words, self._report_of(walk.run) if walk.run else None))
         wait = report.waiting_for
-        if wait and walk.standstill and (failure := self._ticketing.watching.failure_of(report.repo)):
+        if wait and walk.phase == "watching" and (failure := self._ticketing.watching.failure_of(report.repo)):
             wait = wait.model_copy(update={"detail": f"{wait.detail}; but farm cannot poll {failure}"})
             report = report.model_copy(update={"waiting_for": wait})
         # Of two, the one that the walk waits for.

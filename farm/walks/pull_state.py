@@ -8,6 +8,7 @@ from farm.tickets.readiness import Awaited, awaited
 from farm.walks import entries
 
 _ROUNDING_MS = 2000  # forges tell whole seconds, by their own clocks
+_REFUSALS_WHILE_COMPARING = 7  # which take four minutes
 
 
 @dataclass
@@ -28,8 +29,12 @@ class PullState:
 
     @property
     def is_newly_refused(self) -> bool:
-        """At the second refusal of a merge. The first often means only that the forge is still thinking."""
-        return len(self.refusals) == 2
+        return len(self.refusals) == self._refusals_borne + 1
+
+    @property
+    def _refusals_borne(self) -> int:
+        """Without a person. The first often means only that the forge is still thinking, which the next look tells."""
+        return 1 if self.sight.pull.mergeable else _REFUSALS_WHILE_COMPARING
 
     def as_it_counts(self, sight: Sight) -> Sight:
         """GitHub can move an approval to a commit that was pushed after it."""
@@ -46,8 +51,9 @@ class PullState:
 
     def standstill(self, terms: PullTerms) -> Awaited | None:
         """As `awaited`, but a merge that the forge refuses, or a check that never ends, needs a person."""
-        refused = self.refusals and Awaited("review", f"the forge to allow the merge ({self.refusals[-1].refusal})")
-        it = self.awaited(terms) or refused or None
+        if not (it := self.awaited(terms)) and self.refusals:
+            what = f"the forge to allow the merge ({self.refusals[-1].refusal})"
+            it = Awaited("review" if len(self.refusals) > self._refusals_borne else "checks", what)
         return Awaited("review", f"{it.what}, which is overdue") if it and self.is_overdue else it
 
     def note_began(self, entry: entries.WatchBegan, number: int, pushed_after: int) -> None:

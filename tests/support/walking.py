@@ -10,7 +10,9 @@ from farm.walks.entries import Branch, VisitEnded
 
 BASE = "0" * 40
 TICKET = Ticket(key="shop-1", title="Mend the sum", status="open")
-PULL = PullRequest(number=7, url="https://git.example.com/team/shop/pulls/7", state="open", head=BASE, base="main")
+PULL = PullRequest(
+    number=7, url="https://git.example.com/team/shop/pulls/7", state="open", head=BASE, base="main", mergeable=True
+)
 
 
 def routes(*targets):

@@ -243,6 +243,28 @@ def test_a_refused_merge_is_shown_and_tried_again_ever_more_rarely():
     assert "two approvals are needed" in walker.walk.standstill.what
 
 
+def test_a_forge_that_is_still_comparing_needs_a_person_only_after_minutes_and_its_verdict_ends_the_pause():
+    walker, statuses = watching(), []
+    walker.delivers = False
+    ready = walker.sight(checks=[GREEN], reviews=[approval()])
+    doubted = ready.model_copy(update={"pull": ready.pull.model_copy(update={"mergeable": False})})
+
+    def merge_at_the_sight_of(sight):
+        walker.tell(events.Sighted(sight, walker.walk.pull.began))
+        while walker.walk.next_chore(TRACKER):
+            walker.deliver(walker.first(TRACKER))
+        return walker.first(FORGE)
+
+    for tries, sight in enumerate([ready, *[doubted] * 8]):
+        walker.now += 1000 << tries
+        walker.tell(events.Done(merge_at_the_sight_of(sight), refusal="Please try again later"))
+        statuses.append(walker.walk.status)
+
+    assert statuses == [*["running"] * 8, "waiting"]
+    walker.deliver(merge_at_the_sight_of(ready))
+    assert merges(walker) == [OLD]
+
+
 def test_a_cancel_takes_back_a_merge_that_is_not_yet_sent():
     walker = watching()
     walker.delivers = False
