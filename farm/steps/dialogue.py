@@ -12,6 +12,7 @@ from pathlib import Path
 from farm.adapters.agents import notices
 from farm.adapters.agents.conversation import Breach, EventConversation, Request
 from farm.adapters.agents.registry import adapter_for
+from farm.adapters.agents.troubles import Trouble, is_about_renewal
 from farm.steps.failures import Failure, LaunchFailure, RateLimited
 from farm.steps.guardian import Ending, Program
 from farm.steps.streams import Capture, Secrets, storable
@@ -24,6 +25,8 @@ OUTAGE_WAITS = 20  # over three hours
 GUESSED_LIMIT_WAITS = 5  # for words that only look like a limit's, and state no reset
 
 OUTAGE_REMEDY = "check the provider's status, the network and the base URL"
+_FINAL_REMEDY = "no wait can lift that, so give the step less to read, or another model or account"
+_UNTOLD = "it does not pass on the provider's reason, which may be a request larger than the account's limit"
 
 
 def find_cli(cli: str, env: Mapping[str, str]) -> str:
@@ -71,13 +74,24 @@ class Dialogue(Capture):
         self.stderr.feed(data)
         self._pass_on(self.conversation.overhear, data)
 
-    def failure(self, ending: Ending, waits: int = 0) -> Failure | None:
-        """Why there is no reply to trust. The step has just waited `waits` times in a row."""
-        conversation, cause = self.conversation, self._cause(ending)
-        trouble = conversation.trouble if conversation.error is not None else None
-        if trouble == "key":
+    @property
+    def trouble(self) -> Trouble | None:
+        conversation = self.conversation
+        if conversation.error is None:
+            return None
+        if conversation.trouble in (None, "key") and is_about_renewal(conversation.error):
+            return "login"
+        return "login" if conversation.trouble == "key" and conversation.uses_stored_login() else conversation.trouble
+
+    def failure(self, ending: Ending) -> Failure | None:
+        """Why there is no reply to trust."""
+        conversation, cause, trouble = self.conversation, self._cause(ending), self.trouble
+        waits = conversation.request.waits
+        if trouble == "login" and not waits:  # another of its processes may have been renewing it
+            return RateLimited(f"{self.name}'s stored login was refused, and gets one more try: {conversation.error}")
+        if trouble in ("key", "login"):
             return Failure(f"{self.name} {cause} ({conversation.how_to_log_in})", retryable=False)
-        if trouble == "final":
+        if trouble == "installation":
             return Failure(f"{self.name} {cause}", retryable=False)
         if trouble == "model":
             model = conversation.request.model or conversation.model
@@ -89,6 +103,10 @@ class Dialogue(Capture):
                 return RateLimited(outage, self._reset(""))
             return Failure(f"{outage} (still so after {waits} waits; {OUTAGE_REMEDY})")
         if notice := (conversation.error if trouble else self._notice(failed=bool(cause))):
+            if trouble == "permanent" or notices.never_lifts(notice):
+                return Failure(f"{self.name} was refused: {notice} ({_FINAL_REMEDY})", retryable=False)
+            if conversation.lacks_cause and waits >= OUTAGE_WAITS and not self.used_tokens:
+                return Failure(f"{self.name} is still refused after {waits} waits: {notice} ({_UNTOLD})")
             if (reset := self._reset(notice)) or trouble or waits < GUESSED_LIMIT_WAITS:
                 return RateLimited(f"{self.name} met a limit: {notice}", reset)
             return Failure(f"{self.name} still tells of a limit after {waits} waits, and states no reset: {notice}")

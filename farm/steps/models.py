@@ -82,7 +82,7 @@ def _converse(step: ModelStep, bench: Workbench, profile: tuple[str, ...] = ()) 
         except ProfileRefused:
             raise
         except Failure as failure:
-            if dialogue.used_tokens or dialogue.conversation.trouble or failure.reason != "worker_error":
+            if dialogue.used_tokens or dialogue.trouble or failure.reason != "worker_error":
                 raise
             bench.note("[farm] the conversation could not be resumed, so a new one starts")
     dialogue = ProfiledDialogue(step.cli, request, bench, profile)

@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ ProbeCode = Literal["cli_missing", "cli_unsupported", "cli_unauthenticated", "mo
 PROMPT = "Reply with the one word: ready"
 CHECK_SECONDS = 10
 MODEL_SECONDS = 60
+LOGIN_PAUSE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -81,22 +83,28 @@ class _Probe:
         if is_wrapper(self._cli):
             ending, capture = self._ask(self._adapter.check_login, MODEL_SECONDS, RELAYFLOW_MODEL=model)
             return self._unusable(model, self._account(ending, capture)) if _refused(ending, capture) else None
-        # Away from the repository, whose instructions would only add to the cost.
+        dialogue, failure = self._question(model, args)
+        if dialogue.trouble == "login":  # another of its processes may have been renewing it
+            time.sleep(LOGIN_PAUSE_SECONDS)
+            dialogue, failure = self._question(model, args)
+        conversation = dialogue.conversation
+        if dialogue.trouble in ("key", "login"):
+            return self._not_logged_in(str(conversation.error))
+        if conversation.trouble == "outage":  # a wrong address looks the same
+            return ProbeFailure("model_unavailable", f"{str(failure).rstrip('.')}; {OUTAGE_REMEDY}")
+        if failure is None or isinstance(failure, RateLimited):  # the step will wait for the limit to lift
+            return None
+        return self._unusable(model, (conversation.error or str(failure)).rstrip("."))
+
+    def _question(self, model: str, args: tuple[str, ...]) -> tuple[Dialogue, Failure | None]:
         with tempfile.TemporaryDirectory(prefix="farm-") as directory:
             request = Request(PROMPT, model, "none", directory, self._environment.for_cli[self._cli], args=args)
             dialogue = Dialogue(self._path, request, lambda _: None, self._environment.secrets)
             self.doing = f"{self._cli} with model {model}"
             ending = self._watch.run(dialogue.program(MODEL_SECONDS), dialogue)
-        conversation = dialogue.conversation
-        if not conversation.finished:
+        if not dialogue.conversation.finished:
             _require_an_exit(ending, MODEL_SECONDS, dialogue)
-        failure = dialogue.failure(ending)
-        if conversation.trouble == "outage":  # a wrong address looks the same
-            return ProbeFailure("model_unavailable", f"{str(failure).rstrip('.')}; {OUTAGE_REMEDY}")
-        if failure is None or isinstance(failure, RateLimited):  # the step will wait for the limit to lift
-            return None
-        cause = conversation.error or str(failure)
-        return self._not_logged_in(cause) if conversation.trouble == "key" else self._unusable(model, cause.rstrip("."))
+        return dialogue, dialogue.failure(ending)
 
     def _unusable(self, model: str, cause: str) -> ProbeFailure:
         return ProbeFailure("model_unavailable", f"{self._cli} cannot use model {model}: {cause}; name another model")
@@ -118,7 +126,8 @@ class _Probe:
 
 
 def _refused(ending: Ending, capture: Capture) -> bool:
-    return bool(ending.code) and not notices.mentions_limit(_last_words(capture))
+    words = _last_words(capture)
+    return bool(ending.code) and (notices.never_lifts(words) or not notices.mentions_limit(words))
 
 
 def _require_an_exit(ending: Ending, time_limit: float, capture: Capture) -> None:

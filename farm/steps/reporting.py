@@ -89,7 +89,7 @@ def _in_its_conversation(
     try:
         dialogue.hold()
     except Failure as failure:
-        if dialogue.used_tokens or dialogue.conversation.trouble or failure.reason != "worker_error":
+        if dialogue.used_tokens or dialogue.trouble or failure.reason != "worker_error":
             raise
         bench.note(f"[farm] the conversation could not be resumed, so a new one starts: {failure}")
         bench.findings.agent = agent.model_copy(update={"conversation": None})

@@ -4,6 +4,7 @@ import math
 import socket
 import time
 from contextlib import closing
+from dataclasses import replace
 
 from farm.adapters.agents.conversation import Request
 from farm.attempts import Agent, Progress, Spend
@@ -26,7 +27,7 @@ _HEADING_BYTES = 8192
 
 class SupervisedDialogue(Dialogue):
     def __init__(self, cli: str, request: Request, bench: Workbench, role: str = "agent") -> None:
-        request = isolated(cli, request, bench)
+        request = replace(isolated(cli, request, bench), waits=bench.order.refusals)
         self._bench = bench
         self._cli = cli
         self._role = role
@@ -63,7 +64,7 @@ class SupervisedDialogue(Dialogue):
             raise self._verdict
         if ending.timed_out and (conversation.ends_by_exiting or not conversation.finished):
             raise Failure(ending.describe(bench.time_limit), "timeout")
-        if failure := self.failure(ending, bench.order.refusals):
+        if failure := self.failure(ending):
             raise failure
         if conversation.usage is None:
             if is_priced(self._path, model):

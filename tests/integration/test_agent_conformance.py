@@ -218,7 +218,9 @@ def own_retries(model, tmp_path):
 @pytest.mark.parametrize("refusal", [Refuse(429), SpentQuota()], ids=["429", "spent quota"])
 def test_a_limit_is_reported_as_one_without_the_clis_own_retries(slot, model, cli, refusal):
     model.script = by_call(refusal)
-    outcome = slot.run(step(cli, timeout_ms=120_000), messages=(HURRY,), refusals=1000)
+    is_unexplained = cli == "codex" and refusal == Refuse(429)
+    waits = OUTAGE_WAITS - 1 if is_unexplained else 1000
+    outcome = slot.run(step(cli, timeout_ms=120_000), messages=(HURRY,), refusals=waits)
     assert (outcome.reason, outcome.resets_at, outcome.heard) == ("rate_limited", None, 0)
     assert len(model.requests) <= 3
     assert slot.log.endswith(f"[farm] {outcome.error}\n")

@@ -58,6 +58,13 @@ class Refuse:
 
 
 @dataclass(frozen=True)
+class RefuseInStream:
+    """Answer with 200 and then fail, as the Responses API does at a rate limit."""
+
+    message: str
+
+
+@dataclass(frozen=True)
 class HangUp:
     """Close the connection without an answer."""
 
@@ -101,6 +108,7 @@ class ModelServer(ThreadingHTTPServer):
         self.script = script or in_turn(Say("Done."))
         self.probe_answer = Say("ready")
         self.requests, self.probes, self.strays = [], [], []
+        self.renew_login = None  # answers a POST to /oauth/token, with a status and an object
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.serials = itertools.count(1)
 
@@ -133,6 +141,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         data = self.rfile.read(int(self.headers.get("content-length", 0)))
+        if self.path == "/oauth/token":
+            status, answer = self.server.renew_login()
+            return self._send(status, "application/json", json.dumps(answer))
         if not (api := _APIS.get(self.path.partition("?")[0])):
             return self.do_CONNECT()
         read, write = api
@@ -246,6 +257,9 @@ def _read_openai(body, key):
 
 
 def _write_openai(_request, action, serial):
+    if isinstance(action, RefuseInStream):
+        error = {"code": "rate_limit_exceeded", "message": action.message}
+        return [{"type": "response.failed", "response": {"id": f"resp_{serial}", "status": "failed", "error": error}}]
     if isinstance(action, Run):
         action = Call("exec_command", {"cmd": action.command, "login": False, "yield_time_ms": 30_000})
     if isinstance(action, Say):

@@ -30,6 +30,9 @@ _SETTINGS = (
 )
 # Its system prompt would hold the notes that it took as the author, and the author's commit messages.
 _ISOLATION = {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1"}
+_RETRIES = "CLAUDE_CODE_MAX_RETRIES"
+_WAITS_WITHOUT_CAUSE = 2  # not sooner, since its subagents lose their retries too
+_LAST_RETRY_SECONDS = 60
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 # These wait for a person, or for a later turn, and a step has neither.
 _UNUSABLE_TOOLS = ("AskUserQuestion", "Workflow", "Monitor", "ScheduleWakeup", "CronCreate")
@@ -58,7 +61,12 @@ class Claude(EventConversation):
     def __init__(self, request: Request, tell: Callable[[str], None]) -> None:
         if request.access != "write":
             request = replace(request, environ={**request.environ, **_ISOLATION})
+        # It tells the provider's words only after its last retry, and they may show that no wait can help.
+        self._seeks_cause = request.waits >= _WAITS_WITHOUT_CAUSE
+        if self._seeks_cause and request.environ.get(_RETRIES) != "0":
+            request = replace(request, environ={**request.environ, _RETRIES: "1"})
         super().__init__(request, tell)
+        self._has_key = True
         self._commands: set[str] = set()  # the ids of running shell calls
         self._call: Event | None = None  # the message that is streaming in
         self._refusal: str | None = None  # Claude's name for the error of the last call
@@ -77,6 +85,10 @@ class Claude(EventConversation):
     @classmethod
     def by_hand(cls, id: str, model: str | None) -> list[str]:
         return [f"--resume={id}", *([f"--model={model}"] if model else [])]
+
+    def uses_stored_login(self) -> bool:
+        others = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", *_CLOUD_PREFIXES)
+        return not (self._has_key or any(map(self.request.environ.get, others)) or "Not logged in" in str(self.error))
 
     def open(self) -> list[str]:
         request = self.request
@@ -118,6 +130,7 @@ class Claude(EventConversation):
             case "system", "init":
                 self.version, self.model = event.get("claude_code_version"), event.get("model")
                 self.id = None if self.request.access == "none" else event.get("session_id")
+                self._has_key = event.get("apiKeySource") != "none"
                 self.profiles = list(map(str, event["agents"])) if event.get("agents") else None
             case "system", "status" if event.get("status") == "requesting":
                 self.goes_on = True
@@ -234,7 +247,8 @@ class Claude(EventConversation):
         trouble = _TROUBLES.get(name) or (trouble_of("", status) if status else "outage")
         wait = event.get("retry_delay_ms", 0) / 1000
         # Claude would go on for minutes. One brief retry is left to it, since that may renew a login.
-        if trouble and (event["attempt"] > 1 or wait > BRIEF_WAIT_SECONDS):
+        patience = _LAST_RETRY_SECONDS if self._seeks_cause and status == 429 else BRIEF_WAIT_SECONDS
+        if trouble and (event["attempt"] > 1 or wait > patience):
             self.error, self.trouble = cause, trouble
             if wait > BRIEF_WAIT_SECONDS and not self.resets_at:  # its own first delays are shorter
                 self.resets_at = time.time() + wait

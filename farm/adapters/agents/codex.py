@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from farm.adapters.agents import codex_settings
 from farm.adapters.agents.conversation import Event, EventConversation, Request, Usage, token_count
+from farm.adapters.agents.settings import text_of
 from farm.adapters.agents.troubles import Trouble, trouble_of
 
 _METHOD_NOT_FOUND = -32601
@@ -80,6 +81,11 @@ class Codex(EventConversation):
     def by_hand(cls, id: str, model: str | None) -> list[str]:
         # Its daemons would outlive the person's session.
         return ["resume", id, "--config=features.daemon_auto_start=false", *([f"--model={model}"] if model else [])]
+
+    def uses_stored_login(self) -> bool:
+        environ = self.request.environ
+        has_key = self._key or "env_key" in codex_settings.provider(codex_settings.configuration(environ))
+        return not has_key and '"refresh_token"' in text_of([codex_settings.folder(environ) / "auth.json"])
 
     def open(self) -> list[str]:
         client = {"name": "farm", "version": version("stepfarm")}
@@ -279,9 +285,10 @@ class Codex(EventConversation):
 
     def _on_error(self, error: Event, will_retry: bool) -> None:
         cause, trouble = str(error.get("additionalDetails") or error["message"]), _trouble(error)
+        self.lacks_cause = cause.startswith("exceeded retry limit, last status: 429")
         # Codex sits out a limit in silence, however long. A key gets one retry, since that may renew a login.
         # An outage gets all its retries, after which Codex falls back from WebSockets to HTTP.
-        if will_retry and (trouble == "limit" or (trouble == "key" and self._key_was_refused)):
+        if will_retry and (trouble in ("limit", "permanent") or (trouble == "key" and self._key_was_refused)):
             self.error, self.trouble = cause, trouble
         elif will_retry:
             self._key_was_refused |= trouble == "key"

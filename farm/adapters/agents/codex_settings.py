@@ -9,9 +9,13 @@ from farm.adapters.agents.conversation import Event, Request
 from farm.adapters.agents.settings import home, text_of
 
 
+def folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("CODEX_HOME") or home(environ) / ".codex")
+
+
 def configuration(environ: Mapping[str, str]) -> Event:
     try:
-        return tomllib.loads(text_of([Path(environ.get("CODEX_HOME") or home(environ) / ".codex", "config.toml")]))
+        return tomllib.loads(text_of([folder(environ) / "config.toml"]))
     except (ValueError, RecursionError):
         return {}  # Codex says better what is wrong with it
 
@@ -42,12 +46,12 @@ def overrides(request: Request) -> list[str]:
 def _project(directory: Path) -> list[Path]:
     """The folders up to the top of its repository, and the main working tree if this is a linked one."""
     folders = [directory, *directory.parents]
-    top = next((folder for folder in folders if (folder / ".git").exists()), directory)
+    top = next((it for it in folders if (it / ".git").exists()), directory)
     main, is_linked, _ = text_of([top / ".git"]).removeprefix("gitdir: ").rpartition("/.git/worktrees/")
     return [*folders[: folders.index(top) + 1], *([(top / main).resolve()] if is_linked else [])]
 
 
 def _trust(folders: list[Path], level: str) -> str:
     # One table, since a dotted key cannot hold a path that has dots.
-    keys = dict.fromkeys(json.dumps(str(folder), ensure_ascii=False) for folder in folders)
+    keys = dict.fromkeys(json.dumps(str(it), ensure_ascii=False) for it in folders)
     return "projects={" + ",".join(f'{key}={{trust_level="{level}"}}' for key in keys) + "}"

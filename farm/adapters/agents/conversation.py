@@ -37,6 +37,7 @@ class Request:
     totals: Event = field(default_factory=dict)  # that conversation's `totals` when it was left
     schema: Event | bool | None = None  # what the prompt demands of the reply, for a CLI that can enforce it
     wake_context: object = None  # for a wrapper; the others find it in their environment
+    waits: int = 0  # how many times in a row the step has just been refused, and has waited
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Conversation(ABC):
         self.reply: str | None = None
         self.error: str | None = None  # the CLI's own account of why there is no reply
         self.trouble: Trouble | None = None  # the kind of `error`, where the provider's answer was its cause
+        self.lacks_cause = False  # the CLI dropped the provider's words, so a limit may be one that never lifts
         self.resets_at: float | None = None  # when a limit lifts, if that was stated; in seconds since the epoch
         self.usage: Usage | None = None  # so far, in this process alone, even after a resume
         self.undercounts = False  # `usage` is known to be low until `ask_for_totals` is called
@@ -143,6 +145,10 @@ class Conversation(ABC):
     def needs_login(cls, environ: Mapping[str, str]) -> bool:
         """False where the CLI would work although its login check fails."""
         return True
+
+    def uses_stored_login(self) -> bool:
+        """Whether it signs in with tokens that it renews, and shares with its other processes."""
+        return False
 
     @property
     def finished(self) -> bool:

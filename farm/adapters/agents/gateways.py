@@ -18,6 +18,7 @@ from farm.adapters.agents.conversation import (
     dollars_of,
     token_count,
 )
+from farm.adapters.agents.settings import text_of
 from farm.adapters.agents.troubles import Trouble, trouble_of
 
 PLUGINS = Path(__file__).with_name("plugins")
@@ -36,6 +37,17 @@ class Gateway(EventConversation):
     @abstractmethod
     def configuration(cls, environ: Mapping[str, str]) -> str:
         """The text of the user's own settings and stored logins. A repository's are not to be trusted with keys."""
+
+    @classmethod
+    @abstractmethod
+    def logins(cls, environ: Mapping[str, str]) -> Path:
+        """The file of its stored logins, by provider."""
+
+    def uses_stored_login(self) -> bool:
+        with suppress(LookupError, TypeError, ValueError, RecursionError):
+            stored = json.loads(text_of([self.logins(self.request.environ)]))
+            return bool(stored[(self.model or "").partition("/")[0]]["type"] == "oauth")
+        return False
 
     @classmethod
     def written_keys(cls, environ: Mapping[str, str]) -> set[str]:
@@ -78,7 +90,9 @@ def kind_of(message: str, refusal: Event) -> Trouble | None:
 def means_waiting(message: str, refusal: Event) -> bool:
     """Whether a prompt retry is of no use."""
     kind = kind_of(message, refusal)
-    return kind == "limit" or (kind == "outage" and (_reset(refusal) or 0) > time.time() + BRIEF_WAIT_SECONDS)
+    return kind in ("limit", "permanent") or (
+        kind == "outage" and (_reset(refusal) or 0) > time.time() + BRIEF_WAIT_SECONDS
+    )
 
 
 def error_in(refusal: Event) -> Event:

@@ -20,6 +20,15 @@ _MENTION = re.compile(_LIMIT, re.IGNORECASE)
 _OTHER_LIMIT = re.compile(
     r"\b(?:context|output|turns?|steps?|size|length|recursion|disk|memory|time|tokens?)\b", re.IGNORECASE
 )
+# These come with the status and the words of a rate limit, but the same request would be refused at any time.
+_PERMANENT = re.compile(
+    r"request too large|\blimit: 0\b|(?:is|are) required for (?:long|1m) context|usage_not_included"
+    r"|with your chatgpt plan, upgrade|plan does not (?:yet )?include|billing_not_active|account is not active"
+    r"|access[ _](?:was )?terminated|(?:account|organization) (?:has been|was|is) (?:deactivated|disabled)",
+    re.IGNORECASE,
+)
+_AMOUNTS = re.compile(r"\blimit:? (\d{1,15}), (?:used:? \d+, )?requested:? ~?(\d{1,15})", re.IGNORECASE)
+_OPENING_ERROR = re.compile(r"[^\w\"'`\u201c\u2018>]*(?:(?:api )?error:|4\d\d\b|request too large for)", re.IGNORECASE)
 _OPENING = re.compile(rf"[^\w\"'`\u201c\u2018>]*(?:(?:api )?error:? )?(?:429:? )?(?:{_LIMIT})", re.IGNORECASE)
 _QUOTE = re.compile(r"[\"`\u201c\u2018>]|(?<!\w)'")
 
@@ -53,13 +62,23 @@ def mentions_limit(error: str) -> bool:
     )
 
 
+def never_lifts(error: str) -> bool:
+    """Whether the text of a refusal shows that no wait can help."""
+    error = error[: 4 * _LONGEST_NOTICE]
+    return bool(_PERMANENT.search(error)) or any(int(asked) > int(most) for most, asked in _AMOUNTS.findall(error))
+
+
 def is_notice(reply: str, *, counts_tokens: bool) -> bool:
     """Whether a reply that cost no tokens is a limit notice, and no answer.
 
     A count of zero is a sign in itself. With no count at all, only the whole shape of a notice will do.
     """
     reply = reply.strip()
-    if len(reply) > _LONGEST_NOTICE or not mentions_limit(reply) or not (mention := _MENTION.search(reply)):
+    if len(reply) > _LONGEST_NOTICE:
+        return False
+    if never_lifts(reply) and _OPENING_ERROR.match(reply) and re.search(r"(?i)\b429\b|\blimit\b", reply):
+        return True
+    if not mentions_limit(reply) or not (mention := _MENTION.search(reply)):
         return False
     opens, reset = bool(_OPENING.match(reply)), _RESET.search(reply)
     if counts_tokens:

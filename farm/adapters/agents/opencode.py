@@ -37,9 +37,12 @@ class OpenCode(Gateway):
         folders = [_users_folder(environ)]
         folders += map(Path, filter(None, [home(environ) / ".opencode", environ.get("OPENCODE_CONFIG_DIR")]))
         files = [folder / name for folder in folders for name in ("config.json", "opencode.json", "opencode.jsonc")]
-        logins = Path(environ.get("XDG_DATA_HOME") or home(environ) / ".local/share", "opencode/auth.json")
-        stored = text_of([*files, Path(environ.get("OPENCODE_CONFIG", "")), logins])
+        stored = text_of([*files, Path(environ.get("OPENCODE_CONFIG", "")), cls.logins(environ)])
         return "\n".join((stored, environ.get(_CONFIG, ""), environ.get("OPENCODE_AUTH_CONTENT", "")))
+
+    @classmethod
+    def logins(cls, environ: Mapping[str, str]) -> Path:
+        return Path(environ.get("XDG_DATA_HOME") or home(environ) / ".local/share", "opencode/auth.json")
 
     @classmethod
     def provider_keys(cls, environ: Mapping[str, str]) -> set[str]:
@@ -91,7 +94,9 @@ class OpenCode(Gateway):
         if self.id is None:
             self.id = part["sessionID"]
             if self.request.access == "read":
-                self.fail("farm's plugin did not load, so its tools would not work in the checkout", otherwise="final")
+                self.fail(
+                    "farm's plugin did not load, so its tools would not work in the checkout", otherwise="installation"
+                )
             self.tell_line("[farm] WARNING: farm's plugin did not load, so subagents' spend and limits go unseen")
         is_ours = part["sessionID"] == self.id
         match part["type"]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
 from farm.adapters.agents.conversation import Event, Request
@@ -45,7 +46,11 @@ class Pi(Gateway):
 
     @classmethod
     def configuration(cls, environ: Mapping[str, str]) -> str:
-        return text_of(pi_folder(environ) / name for name in ("models.json", "auth.json"))
+        return text_of([pi_folder(environ) / "models.json", cls.logins(environ)])
+
+    @classmethod
+    def logins(cls, environ: Mapping[str, str]) -> Path:
+        return pi_folder(environ) / "auth.json"
 
     @classmethod
     def provider_keys(cls, environ: Mapping[str, str]) -> set[str]:
@@ -91,7 +96,7 @@ class Pi(Gateway):
         if unknown := re.search(rb'Error: (Model ".*" not found).*\n', self._stderr):
             self.fail(unknown[1].decode(errors="replace"))
         elif re.search(rb"Unknown options?: --(no-)?approve|SyntaxError: The requested module 'node:", self._stderr):
-            self.fail(f"it is too old, or its Node is ({self.how_to_upgrade})", otherwise="final")
+            self.fail(f"it is too old, or its Node is ({self.how_to_upgrade})", otherwise="installation")
 
     def on_event(self, event: Event) -> None:
         match event.get("type"):

@@ -6,11 +6,13 @@ from typing import Literal
 from farm.adapters.agents import notices
 
 Trouble = Literal[
-    "key",  # a bad key or login
+    "key",  # a bad key, or no login
+    "login",  # a stored one was refused, or could not be renewed
     "model",  # an unknown one
     "limit",  # a rate limit, a usage limit or spent credit
     "outage",  # the provider is failing, or out of reach
-    "final",  # anything else that neither a wait nor another iteration can mend
+    "permanent",  # it looks like a limit, but no wait can lift it
+    "installation",  # the CLI cannot work for farm as it is set up here
 ]
 
 _BY_STATUS: dict[int | None, Trouble] = {
@@ -28,12 +30,18 @@ _BY_WORDS: dict[Trouble, str] = {
         r"|\bE(CONN[A-Z]+|NOTFOUND|AI_AGAIN|TIMEDOUT)\b"
     ),
 }
+_RENEWAL = re.compile(r"refresh (request )?failed|(failed to|could not( be)?) refresh|invalid_grant", re.IGNORECASE)
 
 
 def trouble_of(error: str, status: int | None = None) -> Trouble | None:
     """The kind of a failed model call, by its text and its HTTP status."""
-    if notices.mentions_limit(error):  # spent credit comes with all sorts of statuses
-        return "limit"
+    if notices.mentions_limit(error) or _BY_STATUS.get(status) == "limit":  # spent credit comes with any status
+        return "permanent" if notices.never_lifts(error) else "limit"
     named = (kind for kind, words in _BY_WORDS.items() if re.search(words, error, re.IGNORECASE))
     # A provider that gave a status was reached, whatever its words.
     return _BY_STATUS.get(status) or next((kind for kind in named if kind != "outage" or not status), None)
+
+
+def is_about_renewal(error: str) -> bool:
+    """Whether a failure's text blames the renewal of a login."""
+    return bool(_RENEWAL.search(error))
