@@ -1,14 +1,17 @@
 """The real `claude` and `codex` on real workers. Only the model is scripted."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from tests.support import logins
 from tests.support.agent_clis import KEYS, clean_environment
 from tests.support.cluster import reasons
-from tests.support.model_server import TOKENS_IN, TOKENS_OUT, ModelServer, Run, Say
+from tests.support.model_server import TOKENS_IN, TOKENS_OUT, ModelServer, Refuse, Run, Say
 
 EXAMPLE = Path(__file__).parents[2] / "examples/fix-tests.yaml"
 MAKEFILE = 'test:\n\t@test `sh add.sh` = 5 || { echo "2 + 3 came out as `sh add.sh`"; exit 1; }\n'
@@ -76,3 +79,16 @@ def test_a_submitted_agent_step_waits_for_a_worker_with_its_cli_whose_key_is_sto
     stored = cluster.command("logs", run).stdout + cluster.command("journal", run, "--json").stdout
     assert "FARM_RUN_ID" in stored
     assert not any(secret in stored for secret in (*KEYS.values(), cluster.redis_server.url))
+
+
+def test_a_login_whose_renewal_fails_once_costs_a_wait_and_no_iteration(farm, model, tmp_path_factory):
+    with mock.patch.dict(os.environ, clean_environment(tmp_path_factory.mktemp("home"), model), clear=True):
+        logins.log_in("codex", model)
+        env = dict(os.environ)
+    renewals = [logins.TAKEN, logins.RENEWED]
+    model.script = lambda request: Say("Done.") if request.key == logins.NEW else Refuse(401)
+    model.renew_login = lambda: renewals.pop(0)
+
+    report = farm.json("run", farm.write([{"id": "fix", "cli": "codex", "instruction": "Mend it."}]), base_env=env)
+
+    assert reasons(farm.step(report["id"], "fix")) == ["rate_limited", "success"]

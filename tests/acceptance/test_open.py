@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -84,7 +85,7 @@ def test_a_failed_step_goes_on_in_claude_on_a_copy_of_its_files_that_lasts(clust
         assert (copy / "work").read_text() == "whole\n"
 
 
-def test_codex_goes_on_by_hand_without_daemons(tmp_path):
+def test_codex_goes_on_by_hand_without_daemons_or_the_steps_permissions(tmp_path):
     slot = attempts.Slot(tmp_path)
     with ModelServer(script) as model, closing(slot.guardian), Terminal() as terminal:
         env = clean_environment(tmp_path / "home", model)
@@ -93,12 +94,17 @@ def test_codex_goes_on_by_hand_without_daemons(tmp_path):
         with mock.patch.dict(os.environ, env, clear=True):
             found = slot.run(attempts.agent("codex", "over to me")).agent
         argv = [shutil.which("codex", path=env["PATH"]), *adapter_for("codex").by_hand(found.conversation, found.model)]
-        codex = subprocess.Popen(argv, env=env | {"TERM": "xterm"}, cwd=slot.directory, **terminal.streams)
+        codex = subprocess.Popen(
+            [*argv, "and again"], env=env | {"TERM": "xterm"}, cwd=slot.directory, **terminal.streams
+        )
         try:
             terminal.await_text("Yours now.")
+            wait_for(lambda: terminal.shows("") and "and again" in model.requests[-1].prompt, "the person's turn")
         finally:
             codex.kill()
             codex.wait()
+    modes = re.findall(r"`sandbox_mode` is `([\w-]+)`", json.dumps(model.requests[-1].body))
+    assert (modes[0], modes[-1]) == ("danger-full-access", "workspace-write")
     assert not list((tmp_path / "home/.codex").glob("*daemon*"))
 
 

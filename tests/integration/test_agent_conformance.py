@@ -104,7 +104,7 @@ def test_an_llm_step_gives_structured_output_and_can_write_nothing(slot, model, 
     model.script = by_call(Run("touch written"), Say("```json\n[1, 2]\n```"))
     assert slot.run(llm(cli, output={"type": "array"})).output == [1, 2]
     assert list(slot.directory.iterdir()) == []
-    assert cli == "codex" or model.requests[0].tools == []
+    assert set(model.requests[0].tools) <= {"message_user"}  # codex's, which only speaks
 
 
 def test_a_read_only_agent_can_read_but_not_edit(slot, model, cli):

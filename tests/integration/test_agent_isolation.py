@@ -5,12 +5,14 @@ A launch takes seconds, so one test makes several claims.
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from farm.adapters.agents.registry import KNOWN_CLIS
+from farm.adapters.agents.settings import text_of
 from farm.flows.model import Review
 from farm.steps.probes import probe_cli
 from tests.support import attempts, dialogues
@@ -95,6 +97,7 @@ def test_a_writer_gets_the_repositorys_settings_and_leaves_the_users_as_they_wer
     assert slot.run(agent(cli, f"Do it. {MENTIONS}", model=other_model)).error is None
     assert planted.effects(model.requests) >= OBEYED_BY_A_WRITER[cli] | {"git filter", "git fsmonitor", "git hook"}
     assert users_settings() == before
+    assert not re.search(r'"hasTrustDialogAccepted":\s*true', text_of([Path.home() / ".claude.json"]))
 
 
 @each_cli
@@ -131,6 +134,14 @@ def test_a_read_only_agent_is_no_more_steered_in_a_subfolder_or_when_it_is_resum
     assert (second.error, second.agent.conversation) == (None, first.agent.conversation)
     assert "answer = 43" in model.requests[-1].tool_results[0]
     assert planted.effects(model.requests) == set()
+
+
+def test_an_llm_step_of_codex_can_neither_read_files_nor_use_the_users_mcp_servers(slot, model, tmp_path):
+    with (Path.home() / ".codex/config.toml").open("a") as config:
+        config.write(f'[mcp_servers."my-own"]\ncommand = "touch"\nargs = ["{tmp_path}/started"]\n')
+    model.script = by_call(Run(f"cat {write(tmp_path / 'secret', 'private words')}"), Say("Done."))
+    assert slot.run(llm("codex")).output == "Done."
+    assert ("private words" in json.dumps(model.requests[-1].body), (tmp_path / "started").exists()) == (False, False)
 
 
 def test_a_read_only_opencode_needs_no_folder_of_settings_and_searches_the_checkout(slot, model, tmp_path):

@@ -1,6 +1,7 @@
 """Codex, through its app-server: requests, replies and notifications, one JSON object a line."""
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
@@ -44,7 +45,7 @@ class Codex(EventConversation):
         self._messages: list[str] = []
         # Under `workspace-write`, .git is read-only and an agent cannot commit.
         self._sandbox = "danger-full-access" if request.access == "write" else "read-only"
-        self._config: Event = {}  # for the thread
+        self._config = codex_settings.no_tools(request.environ) if request.access == "none" else {}  # for the thread
         self._warning = ""
         self._asked_for_tool = False  # in the current call
         self._key_was_refused = False  # since the last answer
@@ -80,7 +81,13 @@ class Codex(EventConversation):
     @classmethod
     def by_hand(cls, id: str, model: str | None) -> list[str]:
         # Its daemons would outlive the person's session.
-        return ["resume", id, "--config=features.daemon_auto_start=false", *([f"--model={model}"] if model else [])]
+        arguments = [
+            "resume",
+            id,
+            "--config=features.daemon_auto_start=false",
+            *([f"--model={model}"] if model else []),
+        ]
+        return arguments + codex_settings.own_permissions(os.environ)
 
     def uses_stored_login(self) -> bool:
         environ = self.request.environ
@@ -136,7 +143,7 @@ class Codex(EventConversation):
             case "skills/list":
                 skills = (skill for folder in event["result"]["data"] for skill in folder["skills"])
                 off = [it["path"] for it in skills if it["scope"] == "repo" or not it["enabled"]]
-                self._config = {"skills.config": [{"path": path, "enabled": False} for path in off]}
+                self._config["skills.config"] = [{"path": path, "enabled": False} for path in off]
                 self._try_sandbox()
             case "thread/start" | "thread/resume":
                 self._start_turn(event["result"])
@@ -172,7 +179,8 @@ class Codex(EventConversation):
         if request.resume:
             self._ask("thread/resume", thread | {"threadId": request.resume, "excludeTurns": True})
         else:
-            self._ask("thread/start", thread | {"ephemeral": request.access == "none", "experimentalRawEvents": True})
+            answer_only = {"ephemeral": True, "environments": []} if request.access == "none" else {}
+            self._ask("thread/start", thread | answer_only | {"experimentalRawEvents": True})
 
     def _start_turn(self, started: Event) -> None:
         request = self.request

@@ -8,6 +8,8 @@ from pathlib import Path
 from farm.adapters.agents.conversation import Event, Request
 from farm.adapters.agents.settings import home, text_of
 
+_TOOL_FEATURES = ("shell_tool", "view_image", "apps", "plugins", "goals", "image_generation")
+
 
 def folder(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("CODEX_HOME") or home(environ) / ".codex")
@@ -41,6 +43,20 @@ def overrides(request: Request) -> list[str]:
         distrusted = any(table(decided, str(it)).get("trust_level") == "untrusted" for it in folders)
         settings = [_trust(folders, "untrusted" if distrusted else "trusted")]
     return [word for setting in settings for word in ("-c", setting)]
+
+
+def no_tools(environ: Mapping[str, str]) -> Event:
+    """A thread's settings that take away its tools."""
+    servers = {name: {"enabled": False} for name in table(configuration(environ), "mcp_servers")}
+    features = {f"features.{name}": False for name in _TOOL_FEATURES}
+    return {"mcp_servers": servers, "web_search": "disabled", "agents.enabled": False, **features}
+
+
+def own_permissions(environ: Mapping[str, str]) -> list[str]:
+    """The arguments that give a resumed conversation the user's permissions, in place of those that it had."""
+    settings = configuration(environ)
+    asks = "never" if settings.get("approval_policy") == "never" else "on-request"
+    return [f"--sandbox={settings.get('sandbox_mode', 'workspace-write')}", f"--ask-for-approval={asks}"]
 
 
 def _project(directory: Path) -> list[Path]:
