@@ -43,7 +43,7 @@ _Name = TypeVar("_Name")
 
 
 def run_step() -> int:
-    return subprocess.run(["/bin/sh", "-c", "true"], check=True).returncode
+    return subprocess.run(["/bin/bash", "--norc", "-Eeo", "pipefail", "-c", "true"], check=True).returncode
 
 
 def timed(work: Callable[[], object]) -> float:

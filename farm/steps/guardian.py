@@ -195,9 +195,15 @@ class Watch:
         """A new watch on the same guardian, for tidying up after an abort."""
         return self._guardian.watch(deadline)
 
-    def write_file(self, data: bytes, suffix: str = "", *, trusted: bool = False) -> str:
-        """Make a private temporary file, which goes with the attempt even if the worker is killed."""
-        fd, path = tempfile.mkstemp(suffix, "farm-")
+    def write_file(self, data: bytes, suffix: str = "", *, trusted: bool = False, alone: bool = False) -> str:
+        """Make a private temporary file, which goes with the attempt even if the worker is killed.
+
+        A program must be `alone` in a folder, since Python and others import what lies beside it.
+        """
+        if folder := tempfile.mkdtemp(prefix="farm-") if alone else None:
+            self._files.append(folder)
+            Path(folder).chmod(0o711)
+        fd, path = tempfile.mkstemp(suffix, "farm-", folder)
         self._files.append(path)
         try:
             while data:  # every step writes one, and a file object would double the system calls

@@ -164,9 +164,9 @@ class _Supervisor:
                 files = request["files"]
                 send(self._requests, self._run(request, fds), [])
         except ConnectionError:
-            for path in files:
+            for path in reversed(files):  # a folder comes before its file
                 with suppress(OSError):
-                    os.unlink(path)  # noqa: PTH108
+                    (os.rmdir if os.path.isdir(path) else os.unlink)(path)  # noqa: PTH112
 
     def _run(self, request: Message, fds: list[int]) -> Message:
         self._serial, self._deadline = request["serial"], request["deadline"]

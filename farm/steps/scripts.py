@@ -45,7 +45,7 @@ def run_script(
         ending = run("/bin/sh", "-c", _as_argument(bench, script))
     elif interpreter := interpreter_of(script):
         program = shutil.which(interpreter[0], path=env.get("PATH")) if "/" not in interpreter[0] else None
-        path = bench.watch.write_file(script[script.index("#!") :].encode())
+        path = bench.watch.write_file(script[script.index("#!") :].encode(), alone=True)
         ending = run(program or interpreter[0], *interpreter[1:], path)
     elif not (bash := _bash()):
         ending = run(*_without_bash(bench, _checked(script)))

@@ -15,8 +15,6 @@ from farm.walks.decision import CancelRun, Decision
 from farm.walks.entries import VisitEnded
 from farm.walks.state import Walk
 
-OVERDUE_MS = 15 * 60_000  # after which a person is told of a write that keeps failing
-
 
 def begin(id: str, event: events.Start, now: int) -> Decision:
     """Raises `Refusal`."""
@@ -161,7 +159,7 @@ def _on_chore(decision: Decision, event: events.Done | events.Troubled) -> None:
     known = pending.trouble
     if known and (known.conflict, known.refused) > (event.conflict, event.refused):
         return  # an outage is no news that a conflict or a refusal is over
-    overdue = not (event.conflict or event.refused) and now - pending.since > OVERDUE_MS
+    overdue = not (event.conflict or event.refused) and now - pending.since > limits.OVERDUE_MS
     trouble = entries.ChoreTroubled(at=now, overdue=overdue, **vars(event))
     if not known or known.model_copy(update={"at": now, "error": event.error}) != trouble:
         decision.record(trouble)

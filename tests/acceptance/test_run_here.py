@@ -115,7 +115,7 @@ def test_a_bad_flow_is_refused_with_every_error_and_nothing_is_journaled(farm):
 
 
 def test_ctrl_c_cancels_the_run_and_ends_even_a_child_that_ignores_sigterm(farm):
-    step = farm.marking("stubborn", "echo begun; trap '' TERM; sleep 300")
+    step = farm.marking("stubborn", "echo begun; trap '' TERM; sleep 300; true")
     process = farm.start("run", farm.write([step, {"id": "never", "dependsOn": ["stubborn"], "command": "true"}]))
     pid = farm.started("stubborn")
     child = wait_for(lambda: psutil.Process(pid).children())[0].pid

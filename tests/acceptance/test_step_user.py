@@ -39,7 +39,11 @@ def test_all_that_a_flow_runs_is_the_users_and_cannot_get_at_the_worker(cluster,
     work = 'id -un >> who; cat "$FARM_INPUT_FILE" > /dev/stderr && git commit -qm mine --allow-empty'
     gate = {"type": "subprocess_gate", "command": 'test "$(id -un)" = nobody && cat "$FARM_GATE_INPUT_FILE"'}
     steps = [
-        {"id": "closed", "checkout": "none", "command": "; ".join(f"{it} && echo open" for it in closed) + "; >file"},
+        {
+            "id": "closed",
+            "checkout": "none",
+            "command": "; ".join(f"if {it}; then echo open; fi" for it in closed) + "; >file",
+        },
         {"id": "shared", "command": work, "verification": gate},
         {"id": "agent", "cli": str(wrapper), "instruction": "Work.", "checkout": "own", "dependsOn": ["shared"]},
         {"id": "look", "command": "cat who; echo $USER $HOME $(id -G); find . ! -user nobody", "dependsOn": ["agent"]},

@@ -201,7 +201,12 @@ def test_one_guardian_serves_every_attempt_and_leaks_no_descriptor(slot):
     before = psutil.Process(pid).num_fds()
     for step in [command("kill 0"), command("\0"), command("kill $PPID"), command("true")] * 3:
         slot.run(step)
-    assert slot.run(command("echo $PPID; ls /proc/$$/fd")).output["stdout_tail"].split() == [str(pid), "0", "1", "2"]
+    assert slot.run(command("echo $PPID; ls /proc/$$/fd; true")).output["stdout_tail"].split() == [
+        str(pid),
+        "0",
+        "1",
+        "2",
+    ]
     assert psutil.Process(pid).num_fds() == before
     slot.guardian.close()
     assert not is_alive(pid)
@@ -242,6 +247,6 @@ def test_the_tree_ends_when_the_log_raises(slot):
 
 
 def test_a_step_starts_with_ordinary_signals(slot):
-    outcome = slot.run(command("yes | head -1; kill -INT $$; echo survived"))
+    outcome = slot.run(command("yes | head -1 || [ $? = 141 ]; kill -INT $$; echo survived"))
     assert outcome.output == {"exit_code": -1, "stdout_tail": "y\n", "stderr_tail": ""}
     assert outcome.error == "was killed by SIGINT"

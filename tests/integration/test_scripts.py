@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import tempfile
 
 import pytest
 
@@ -105,6 +106,14 @@ def test_the_first_line_chooses_the_language(slot, script, code, printed):
     outcome = slot.run(command(script))
 
     assert (outcome.exit_code, outcome.output["stdout_tail"]) == (code, printed)
+
+
+def test_a_program_imports_nothing_that_others_left_among_the_temporary_files(slot, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(slot.programs))
+    (slot.programs / "json.py").write_text("raise SystemExit('planted')")
+
+    assert slot.run(command(f"#!{sys.executable}\nimport json")).reason == "success"
+    assert [it.name for it in slot.programs.iterdir()] == ["json.py"]
 
 
 def test_a_missing_interpreter_is_named(slot):

@@ -3,13 +3,13 @@
 import pytest
 
 from farm.engine.decision import Refusal
+from farm.limits import OVERDUE_MS
 from farm.notices.of_walks import notice_for
 from farm.ticketing.responses import Decline, to_a_live_walk
 from farm.tickets.pulls import Check, Review
 from farm.tickets.signals import Signal
 from farm.walks import entries, events
 from farm.walks.chores import BRANCH, FORGE, TRACKER, Comment
-from farm.walks.rules import OVERDUE_MS
 from tests.support.walking import BASE, TICKET, Walker, pull_request, terms, work
 
 ONE, TWO = "1" * 40, "2" * 40
