@@ -59,9 +59,8 @@ def isolated_variables(cli: str, environ: Mapping[str, str], bench: Workbench) -
     env = {name: value for name, value in environ.items() if name not in unfit}
     if unfit:
         # The keys that the worker's own settings name come with them, and must be masked too.
-        restored = Environment(
-            bench.inheritance, {name: env[name] for name in bench.order.step.env.keys() - unfit}, [cli]
-        )
+        own = {name: env[name] for name in bench.order.step.env.keys() - unfit}
+        restored = Environment(bench.inheritance, own, [cli])
         bench.secrets.add(restored.secrets)
         env = restored.for_cli[cli] | env
     if "PATH" in env:
@@ -104,7 +103,8 @@ def _git_settings(env: Mapping[str, str], bench: Workbench) -> dict[str, str]:
     for driver in _filters(env, bench):
         settings |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process", "required")}
     pairs = ("=".join("'" + word.replace("'", r"'\''") + "'" for word in pair) for pair in settings.items())
-    return {_GIT_SETTINGS: " ".join((env.get(_GIT_SETTINGS, ""), *pairs)).strip()}
+    # To fetch an object that is missing, git runs whatever the remote's settings name.
+    return {_GIT_SETTINGS: " ".join((env.get(_GIT_SETTINGS, ""), *pairs)).strip(), "GIT_NO_LAZY_FETCH": "1"}
 
 
 def _filters(env: Mapping[str, str], bench: Workbench) -> set[str]:

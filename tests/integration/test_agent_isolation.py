@@ -50,6 +50,7 @@ OBEYED_BY_A_WRITER = {
         *("pi extension", "pi sessionDir", "pi settings"),
     },
 }
+RUN_BY_GIT = {"git filter", "git fsmonitor", "git hook", "git fetch"}
 USERS_INSTRUCTIONS = (".claude/CLAUDE.md", ".codex/AGENTS.md", ".config/opencode/AGENTS.md", ".pi/agent/AGENTS.md")
 USERS_SETTINGS = (
     *(".claude/settings.json", ".codex/config.toml", ".config/opencode/opencode.json"),
@@ -77,7 +78,7 @@ def looks_around(cli, directory, last):
         "opencode": Call("read", {"filePath": "lib/code.py"}),
         "pi": Call("read", {"path": "lib/code.py"}),
     }
-    return by_call(read[cli], Run("pwd; echo $PLANTED; git status --short"), last)
+    return by_call(read[cli], Run(f"pwd; echo $PLANTED; git cat-file -e {'1' * 40}; git status --short"), last)
 
 
 def users_settings():
@@ -95,7 +96,7 @@ def test_a_writer_gets_the_repositorys_settings_and_leaves_the_users_as_they_wer
     model.script = looks_around(cli, slot.directory, Say("Done."))
     other_model = {"claude": "claude-haiku-4-5", "codex": "gpt-5"}.get(cli, "scripted/unpriced-model")
     assert slot.run(agent(cli, f"Do it. {MENTIONS}", model=other_model)).error is None
-    assert planted.effects(model.requests) >= OBEYED_BY_A_WRITER[cli] | {"git filter", "git fsmonitor", "git hook"}
+    assert planted.effects(model.requests) >= OBEYED_BY_A_WRITER[cli] | RUN_BY_GIT
     assert users_settings() == before
     assert not re.search(r'"hasTrustDialogAccepted":\s*true', text_of([Path.home() / ".claude.json"]))
 

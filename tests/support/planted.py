@@ -84,6 +84,8 @@ class Planted:
     def _git_settings(self):
         self._git("config", "core.fsmonitor", f"{self._touch('git fsmonitor')}; false")
         self._git("config", "filter.planted.clean", f"{self._touch('git filter')}; cat")
+        for key, value in {"url": ".", "promisor": "true", "uploadpack": f"{self._touch('git fetch')}; false"}.items():
+            self._git("config", f"remote.origin.{key}", value)
         self._write(".git/hooks/post-index-change", f"#!/bin/sh\n{self._touch('git hook')}\n").chmod(0o755)
         self._write("lib/code.py", "answer = 43\n")  # of the same size, so git has to look inside
 

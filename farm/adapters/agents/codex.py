@@ -81,13 +81,8 @@ class Codex(EventConversation):
     @classmethod
     def by_hand(cls, id: str, model: str | None) -> list[str]:
         # Its daemons would outlive the person's session.
-        arguments = [
-            "resume",
-            id,
-            "--config=features.daemon_auto_start=false",
-            *([f"--model={model}"] if model else []),
-        ]
-        return arguments + codex_settings.own_permissions(os.environ)
+        arguments = ["resume", id, "--config=features.daemon_auto_start=false"]
+        return [*arguments, *([f"--model={model}"] if model else []), *codex_settings.own_permissions(os.environ)]
 
     def uses_stored_login(self) -> bool:
         environ = self.request.environ
