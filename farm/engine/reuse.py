@@ -143,8 +143,8 @@ def _gets_secrets(step: AnyStep) -> bool:
 
 
 def _bare(step: AnyStep) -> dict[str, object]:
-    """What decides a step's result. A child flow is compared step by step."""
-    return step.model_dump(exclude={"flow", "max_parallel"})
+    """What decides a step's result. A child flow is compared step by step, and an upgrade redoes no finished work."""
+    return step.model_dump(exclude={"flow", "max_parallel", "shell"})
 
 
 def _reads_params(step: AnyStep) -> bool:

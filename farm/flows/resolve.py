@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_snake
 
@@ -21,6 +21,20 @@ IDLE_MS = 1_200_000
 _GATE_FIELDS = {"schema": "json_schema", "in_output_at": "at", "from_output": "at"}
 
 
+class _Guards(NamedTuple):
+    """The default ones of the flows above a child. A glob with an expression has no value there, and is left out."""
+
+    protect: tuple[str, ...] = ()
+    may_change: tuple[str, ...] | None = None
+
+    def under(self, defaults: Entry) -> "_Guards":
+        limit = _may_change(defaults["permissions"]) if "permissions" in defaults else self.may_change
+        return _Guards(
+            (*self.protect, *(glob for glob in _globs(defaults, "protect") if OPENING not in glob)),
+            limit and tuple(glob for glob in limit if OPENING not in glob),
+        )
+
+
 def resolve(root: Draft, choices: Mapping[Draft, Choices], is_wrapper: Callable[[str], bool]) -> Flow:
     return _flow(root, _secrets(root, ()), resolve_steps(root, choices, is_wrapper), _of_the_run(root))
 
@@ -31,16 +45,14 @@ def resolve_steps(
     """The fields of each step."""
 
     @cache
-    def child(draft: Draft, inherited: tuple[str, ...], protected: tuple[str, ...]) -> Flow:
+    def child(draft: Draft, inherited: tuple[str, ...], guards: _Guards) -> Flow:
         secrets = _secrets(draft, inherited)
-        return _flow(draft, secrets, steps_of(draft, secrets, protected), {})
+        return _flow(draft, secrets, steps_of(draft, secrets, guards), {})
 
-    def steps_of(draft: Draft, secrets: tuple[str, ...], protected: tuple[str, ...]) -> list[dict[str, Any]]:
-        """`protected` is the default `protect` of the flows above. An expression in one has no value in a child."""
-        own = _globs(draft.top["defaults"], "protect") if "defaults" in draft.top else ()
-        for_children = (*protected, *(glob for glob in own if OPENING not in glob))
+    def steps_of(draft: Draft, secrets: tuple[str, ...], guards: _Guards) -> list[dict[str, Any]]:
+        for_children = guards.under(draft.top["defaults"]) if "defaults" in draft.top else guards
         return [
-            _step(step, draft.form, choices[draft], is_wrapper, protected)
+            _step(step, draft.form, choices[draft], is_wrapper, guards)
             | (
                 {"flow": child(step["child"], secrets, for_children), "params": step["given"]}
                 if "child" in step
@@ -49,7 +61,7 @@ def resolve_steps(
             for step in draft.steps
         ]
 
-    return steps_of(root, _secrets(root, ()), ())
+    return steps_of(root, _secrets(root, ()), _Guards())
 
 
 def _secrets(draft: Draft, inherited: tuple[str, ...]) -> tuple[str, ...]:
@@ -79,7 +91,7 @@ def _of_the_run(draft: Draft) -> dict[str, Any]:
 
 
 def _step(
-    step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str], bool], protected: tuple[str, ...]
+    step: Entry, form: Form, choices: Choices, is_wrapper: Callable[[str], bool], guards: _Guards
 ) -> dict[str, Any]:
     fields = {
         "id": step["id"],
@@ -116,7 +128,9 @@ def _step(
     if step["type"] == "deterministic":
         return fields | {"command": text, "on_non_zero": step.get("onNonZero", "fail")}
     choice = choices[step["id"], None]
-    inherits = step["type"] == "agent" and checkout_of(step) != "none" and step.get("protect") != []
+    guards = guards if step["type"] == "agent" and checkout_of(step) != "none" else _Guards()
+    protected = guards.protect if step.get("protect") != [] else ()
+    may_change = guards.may_change if checkout_of(step) != "read" else None
     return fields | {
         "prompt": text,
         "cli": choice.cli,
@@ -124,8 +138,8 @@ def _step(
         "args": choice.args,
         # A wrapper may rightly be silent until it replies.
         "idle_ms": step.get("idleTimeout", None if is_wrapper(choice.cli) else IDLE_MS),
-        "protect": tuple(dict.fromkeys((*(protected if inherits else ()), *_globs(step, "protect")))),
-        "may_change": _may_change(step["permissions"]) if "permissions" in step else None,
+        "protect": tuple(dict.fromkeys((*protected, *_globs(step, "protect")))),
+        "may_change": _may_change(step["permissions"]) if "permissions" in step else may_change,
         "recovery": step.get("recoveryMode"),
         "surfaces": _surfaces(step.get("surfaces", {})),
     }

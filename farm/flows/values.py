@@ -21,8 +21,11 @@ SAFE_INTEGER = 2**53 - 1
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
 _DURATION = f"^(?:{_DURATION_PART} ?)+$"
-# Not `$5`, nor a hash such as `$2b$12$Abc`, nor jq's `$name`.
-_LOOKS_EXPANDED = re.compile(r"(?<![\w$])\$[A-Z_][A-Z0-9_]*\b|\$\{[A-Za-z_]\w*[:}-]|\$\([a-z]|(?:^|(?<=[:=]))~/")
+# Not `$5`, nor a `$name` inside a text, as jq has them.
+_LOOKS_EXPANDED = re.compile(
+    r"\$[A-Z_][A-Z0-9_]*\b|^\$[a-z]\w*(?=$|[/:])|\$\{[A-Za-z_]\w*[:}-]|\$\([A-Za-z]|(?:^|(?<=[:=]))~/|^~$"
+)
+_HASH = re.compile(r"\$[a-z0-9]+\$")  # as `crypt` writes one
 _VARIABLE = "^[A-Za-z_][A-Za-z0-9_]*$"
 
 
@@ -205,12 +208,15 @@ class _TypedText:
             raise Invalid(f'has no value; put it in quotes: "{node.text}"')
         typed = replace(node, value=node.text) if node.text else node
         text = Text(empty=True, templates="filled").read(typed, name, reading)
-        if found := _LOOKS_EXPANDED.search(Masked(text, reading).text if "$" in text else text):
-            remedy = 'write the value out, or set it in the command, as in export PATH="tools:$PATH"'
+        if (found := _LOOKS_EXPANDED.search(Masked(text, reading).text)) and not self._is_plain(text):
+            remedy = 'write the value out, or have a command set it, as in export PATH="tools:$PATH"'
             if reading.dialect.form == "farm":
                 remedy += f". For the characters themselves, write ${{{{ '{found[0][0]}' }}}}{found[0][1:]}"
             raise Invalid(f"holds {quoted(found[0])}, which no shell expands here; {remedy}")
         return text
+
+    def _is_plain(self, text: str) -> bool:
+        return bool(_HASH.match(text))
 
     def schema(self, writing: Writing) -> Json:
         return {"type": ["string", "number", "boolean"]}
@@ -225,6 +231,9 @@ class _Argument(_TypedText):
             message = f"{quoted(argument)} reaches the CLI as one argument; give the flag and its value an item each"
             reading.report.warn(node, message, "joined_arguments")
         return argument
+
+    def _is_plain(self, text: str) -> bool:
+        return super()._is_plain(text) or " " in text  # such as a prompt
 
 
 class _Environment(MapOf):
@@ -257,7 +266,9 @@ class Script:
             if self.is_gate and (how := hidden_failure(script, interpreter if is_farm else ["sh"])):
                 remedy = 'remove its "#!" line' if is_farm else 'remove "version", for farm\'s own form'
                 message = f"this gate can pass though a part of it fails: {how}"
-                reading.report.warn(node, f'{message}; join the parts with "&&", or {remedy}', "gate_hides_failure")
+                reading.report.warn(
+                    node, f"{message}; make each part a gate of its own, or {remedy}", "gate_hides_failure"
+                )
         return script
 
     def schema(self, writing: Writing) -> Json:

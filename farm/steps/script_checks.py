@@ -8,24 +8,34 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from farm.flows.scripts import Pipeline, Statement, needs_checks, statements_of
+from farm.flows.scripts import JUMPS, Pipeline, Statement, needs_checks, statements_of
 
 BROKEN_PIPE = 141
 
 _SEARCHES = frozenset(("grep", "egrep", "fgrep", "zgrep", "rg", "pgrep"))
-_TESTS = frozenset(("test_command", "test", "[", "command", "type", "hash", "which", "cmp", "(("))
-_JUMPS = frozenset(("exit", "return", "break", "continue"))
+_TESTS = frozenset(("test_command", "test", "[", "((", "command", "type", "hash", "which", "cmp"))
+_SETTINGS = frozenset((".", "source", "set", "declaration_command", "variable_assignment"))
 _STOP = "; (exit $?)"  # a failure that `-e` heeds. After `||` it would turn `-e` off inside the command before it.
+# A feeder that fails while grep finds its text may mean yes or no, and either guess can pass a gate.
+_SEARCHED = (
+    'farm_searched() { local line=$1 code; shift; ((${!#} == 0)) || return "${!#}"; for code; do '
+    f"((code == 0 || code == {BROKEN_PIPE})) && continue; "
+    'echo "[farm] In line $line the search found its text, but a command that feeds it exited with code $code. '
+    'If that is no failure, write: { COMMAND || true; } | grep" >&2; '
+    '[[ $- = *e* ]] && exit "$code"; return "$code"; done; }; '
+)
 
 _Wrap = tuple[int, int, str, str]  # from, to, and what goes before and after
 
 
-def with_checks(script: str) -> str:
+def with_checks(script: str, *, is_gate: bool) -> str:
     """Raises `Unreadable`."""
     if not needs_checks(script):
         return script
-    source = script.encode()
-    wraps = [wrap for statement in statements_of(source) for wrap in _wraps(statement)]
+    source, reads_codes = script.encode(), "PIPESTATUS" in script
+    wraps = [wrap for statement in statements_of(source) for wrap in _wraps(statement, is_gate, reads_codes)]
+    if any("farm_searched" in after for *_, after in wraps):
+        wraps.insert(0, (source.find(b"\n") + 1 if source.startswith(b"#!") else 0, len(source), _SEARCHED, ""))
     # Wraps nest, and an outer one comes first among those that span the same.
     opening = ((start, 1, -end, number, text) for number, (start, end, text, _) in enumerate(wraps))
     closing = ((end, 0, -start, -number, text) for number, (start, end, _, text) in enumerate(wraps))
@@ -36,64 +46,76 @@ def with_checks(script: str) -> str:
     return "".join((*parts, source[position:].decode()))
 
 
-def _wraps(statement: Statement) -> Iterator[_Wrap]:
+def _wraps(statement: Statement, is_gate: bool, reads_codes: bool) -> Iterator[_Wrap]:
     pipelines, last = statement.pipelines, statement.pipelines[-1]
-    conditions = len(pipelines) if statement.is_condition else _conditions_in(pipelines)
+    conditions = len(pipelines) if statement.is_condition else _conditions_in(pipelines, is_gate)
     work = pipelines[conditions:]
     is_exempt = last.negated or (len(work) > 1 and work[-2].followed_by == "&&")
-    if work and is_exempt and last.followed_by != "&":
-        if not conditions:
-            yield statement.start, last.end, "", _STOP
-        else:
-            yield work[0].start, last.end, "{ ", f"{_STOP}; }}"
+    if work and is_exempt and last.followed_by != "&" and not (reads_codes and len(last.commands) > 1):
+        yield (work[0].start, last.end, "{ ", f"{_STOP}; }}") if conditions else (statement.start, last.end, "", _STOP)
     for number, pipeline in enumerate(pipelines):
+        *feeders, reader = pipeline.commands
+        is_excused = pipeline.followed_by == "||" and pipelines[number + 1].commands[0] in (["true"], [":"])
         is_tested = statement.is_condition or pipeline is not last
-        if ending := _verdict(pipeline, is_tested=is_tested, is_claim=number >= conditions):
-            yield pipeline.start, pipeline.end, "{ ", f"{ending}; }}"
+        if pipeline.negated and number >= conditions:
+            yield pipeline.start, pipeline.end, "{ ", f" || (({_is_no_denial(pipeline)})); }}"
+        elif feeders and _is_question(reader) and (is_tested or _stops_early(reader)) and not is_excused:
+            yield pipeline.start, pipeline.end, "{ ", f' || farm_searched {statement.line} "${{PIPESTATUS[@]}}"; }}'
+            if not any(map(_never_ends, feeders)):
+                yield pipeline.last_start, pipeline.end, "{ ", " && command -p cat > /dev/null; }"
+        elif len(feeders) == 1 and feeders[0][0] in ("echo", "printf") and reader[0] == "head":
+            yield pipeline.start, pipeline.end, "{ ", ' || (exit "${PIPESTATUS[1]}"); }'
 
 
-def _conditions_in(pipelines: list[Pipeline]) -> int:
-    """How many at the start only choose whether the rest runs, as in `[ -f .env ] && . .env` or `try && break`."""
-    if len(pipelines) > 1 and pipelines[-1].commands[-1][0] in _JUMPS and pipelines[-2].followed_by == "&&":
+def _conditions_in(pipelines: list[Pipeline], is_gate: bool) -> int:
+    """How many at the start only choose whether the rest runs, as in `[ -d out ] && rm -r out` or `try && break`.
+
+    In a gate a test is there to be passed, unless all that it leads to is a setting.
+    """
+    last = pipelines[-1].commands[-1][0]
+    if len(pipelines) > 1 and last in JUMPS and pipelines[-2].followed_by == "&&":
         return len(pipelines) - 1
     tests = len(list(takewhile(_is_test, pipelines)))
     leads_to_work = 0 < tests < len(pipelines) and all(it.followed_by == "&&" for it in pipelines[tests - 1 : -1])
-    return tests if leads_to_work else 0
+    return tests if leads_to_work and (not is_gate or last in _SETTINGS) else 0
 
 
-def _verdict(pipeline: Pipeline, *, is_tested: bool, is_claim: bool) -> str | None:
-    """What must follow a pipeline so that its exit code is the answer that its writer meant."""
+def _is_no_denial(pipeline: Pipeline) -> str:
+    """As shell arithmetic. "It is not so" needs an answer: a command that broke, or is missing, has given none."""
     *feeders, reader = pipeline.commands
     answer = f"PIPESTATUS[{len(feeders)}]"
-    if pipeline.negated and is_claim:
-        # "It is not so" needs an answer: a command that broke, or is missing, has given none.
-        broke = (f"PIPESTATUS[{number}] > {int(_is_search(words))}" for number, words in enumerate(feeders))
-        unanswered = f"{answer} > 1" if _is_search(reader) else f"{answer} == 126 || {answer} == 127"
-        return f" || (({' || '.join((f'{answer} == 0', unanswered, *broke))}))"
-    if not feeders:
-        return None
-    only_prints = len(feeders) == 1 and feeders[0][0] in ("echo", "printf")
-    if only_prints and (_is_search(reader) or reader[0] == "head"):
-        return f' || (exit "${{{answer}}}")'
-    if not (is_tested and _is_question(reader)):
-        return None
-    if pipeline.negated or pipeline.followed_by == "||":  # what follows deals with a failure, so it gets every one
-        codes = (f"PIPESTATUS[{number}]" for number in range(len(feeders)))
-        fed = (f"({code} == 0 || {code} == {BROKEN_PIPE})" for code in codes)
-        return f" || (({' && '.join((f'{answer} == 0', *fed))}))"
-    return f' || (exit "${{{answer}}}")'
+    unanswered = f"{answer} > {most}" if (most := _nothing_found(reader)) else f"{answer} == 126 || {answer} == 127"
+    broke = (f"PIPESTATUS[{number}] > {_nothing_found(words)}" for number, words in enumerate(feeders))
+    return " || ".join((f"{answer} == 0", unanswered, *broke))
 
 
-def _is_search(words: list[str]) -> bool:
-    """Such a command exits with 1 when it finds nothing."""
-    return words[0] in _SEARCHES or (words[0] in ("git", "xargs") and not _SEARCHES.isdisjoint(words))
+def _nothing_found(words: list[str]) -> int:
+    """The exit code of a search that finds nothing; 0 for any other command."""
+    names = [word.rpartition("/")[2] for word in words]
+    if names[0] in ("command", "env", "sudo", "git", "xargs") and words[1:2] != ["-v"]:
+        return 0 if _SEARCHES.isdisjoint(names) else 123 if names[0] == "xargs" else 1
+    return int(names[0] in _SEARCHES)
+
+
+def _flags(words: list[str]) -> str:
+    return "".join(word for word in words if re.fullmatch("-[A-Za-z]+[0-9]*", word))
+
+
+def _stops_early(search: list[str]) -> bool:
+    return bool(re.search("[qml]", _flags(search))) or not {"--quiet", "--silent"}.isdisjoint(search)
 
 
 def _is_question(words: list[str]) -> bool:
-    """A search, but for `grep -v` without `-q`, which only filters."""
-    flags = "".join(word for word in words if re.fullmatch("-[A-Za-z]+", word))
-    return _is_search(words) and ("v" not in flags or "q" in flags)
+    """A search, but for `grep -v` that only filters."""
+    return _nothing_found(words) == 1 and ("v" not in _flags(words) or _stops_early(words))
+
+
+def _never_ends(words: list[str]) -> bool:
+    follows = "f" in _flags(words).lower() or "--follow" in words
+    return words[0] == "yes" or (follows and not {"tail", "logs", "journalctl"}.isdisjoint(words))
 
 
 def _is_test(pipeline: Pipeline) -> bool:
-    return pipeline.negated or pipeline.commands[-1][0] in _TESTS or _is_question(pipeline.commands[-1])
+    words = pipeline.commands[-1]
+    is_switch = len(words) == 1 and words[0].lstrip('"').startswith("$")  # as in `$DEBUG && set -x`
+    return pipeline.negated or words[0] in _TESTS or words[:2] == ["kill", "-0"] or is_switch or _is_question(words)

@@ -4,13 +4,14 @@ import os
 import re
 import shlex
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from farm import limits
 from farm.flows.model import Shell
-from farm.flows.scripts import Unreadable, interpreter_of
+from farm.flows.scripts import Unreadable, gets_checks, interpreter_of
 from farm.steps.failures import LaunchFailure
 from farm.steps.guardian import Ending, Program
 from farm.steps.pipes import Listener
@@ -33,24 +34,34 @@ class Result:
 
 
 def run_script(
-    bench: Workbench, script: str, shell: Shell, variables: dict[str, str], time_limit: float, listener: Listener
+    bench: Workbench,
+    script: str,
+    shell: Shell,
+    variables: dict[str, str],
+    time_limit: float,
+    listener: Listener,
+    *,
+    is_gate: bool = False,
 ) -> Result:
     env = bench.environment.for_commands | variables
 
     def run(*argv: str) -> Ending:
         return bench.run(Program(argv, env, bench.directory, time_limit), listener)
 
-    line = None
+    where = ""
     if shell == "sh":
         ending = run("/bin/sh", "-c", _as_argument(bench, script))
     elif interpreter := interpreter_of(script):
         program = shutil.which(interpreter[0], path=env.get("PATH")) if "/" not in interpreter[0] else None
-        path = bench.watch.write_file(script[script.index("#!") :].encode(), alone=True)
+        text = script[script.index("#!") :]
+        with suppress(Unreadable):  # a `#!` line is the way to run such a script
+            text = with_checks(text, is_gate=is_gate) if gets_checks(text, interpreter) else text
+        path = bench.watch.write_file(text.encode(), alone=True)
         ending = run(program or interpreter[0], *interpreter[1:], path)
     elif not (bash := _bash()):
-        ending = run(*_without_bash(bench, _checked(script)))
+        ending = run(*_without_bash(bench, _checked(script, is_gate)))
     else:
-        text, start = _checked(script), (bash, "--norc", "-Eeo", "pipefail", "-c")
+        text, start = _checked(script, is_gate), (bash, "--norc", "-Eeo", "pipefail", "-c")
         if "$(" in text or "`" in text:
             text = f"shopt -s inherit_errexit 2> /dev/null || :; {text}"
         if "\n" not in script.strip():
@@ -59,10 +70,8 @@ def run_script(
             # Opened first, since the script could put something else in its place.
             with Path(bench.watch.write_file(b"")).open("rb") as record:
                 ending = run(*start, _as_argument(bench, _trap(record.name) + text), "bash")
-                line = _failed_line(script, record.read(limits.KIB))
-    description = ending.describe(time_limit)
-    if line and ending.code > 0:
-        description += f" at line {line[0]}, {quoted_line(bench, line[1])}"
+                where = _failed_line(bench, script, record.read(limits.KIB))
+    description = ending.describe(time_limit) + (where if ending.code > 0 else "")
     if ending.code == BROKEN_PIPE and shell != "sh" and _PIPE.search(script):
         description += _ABOUT_A_BROKEN_PIPE
     return Result(ending, description)
@@ -84,9 +93,9 @@ def _found_on(path: str) -> str | None:
     return shutil.which("bash", path=os.pathsep.join(it for it in path.split(os.pathsep) if it.startswith("/")))
 
 
-def _checked(script: str) -> str:
+def _checked(script: str, is_gate: bool) -> str:
     try:
-        return with_checks(script)
+        return with_checks(script, is_gate=is_gate)
     except Unreadable as cause:
         raise LaunchFailure(f"could not be started: the script {cause}", retryable=False) from None
 
@@ -112,14 +121,16 @@ def _trap(path: str) -> str:
 
     Releases of bash count from different numbers, so it notes that line's too. The last number is the outermost call's.
     """
-    note = (
-        f'case $BASH_SUBSHELL$- in 0*e*) echo "$farm_line $LINENO ${{BASH_LINENO[*]-}}" >| {shlex.quote(path)};; esac'
-    )
+    facts = '"$farm_line $LINENO ${BASH_LINENO[*]-}:${BASH_COMMAND:0:6}"'
+    note = f"case $BASH_SUBSHELL$- in 0*e*) echo {facts} >| {shlex.quote(path)};; esac"
     return f"farm_line=$LINENO; trap {shlex.quote(note)} ERR; "
 
 
-def _failed_line(script: str, record: bytes) -> tuple[int, str] | None:
-    numbers, lines = [int(it) for it in re.findall(rb"[0-9]{1,9}", record)], script.split("\n")
+def _failed_line(bench: Workbench, script: str, record: bytes) -> str:
+    places, _, command = record.partition(b":")
+    numbers, lines = [int(it) for it in re.findall(rb"[0-9]{1,9}", places)], script.split("\n")
     if len(numbers) < 2 or not 0 <= (index := numbers[-1] - numbers[0]) < len(lines):
-        return None
-    return index + 1, lines[index]
+        return ""
+    is_farms_rule = command.startswith(b"( exit") and "&&" in lines[index]
+    rule = "; a failure before `&&` counts too, so write a mere choice with `if`" if is_farms_rule else ""
+    return f" at line {index + 1}, {quoted_line(bench, lines[index])}{rule}"

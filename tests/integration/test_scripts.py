@@ -1,6 +1,8 @@
 """A script stops at its first failure, whatever shell trap it holds, and a `#!` line chooses its language."""
 
 import os
+import random
+import re
 import shutil
 import sys
 import tempfile
@@ -8,6 +10,7 @@ import tempfile
 import pytest
 
 from farm.flows.model import SubprocessGate
+from farm.steps.script_checks import with_checks
 from tests.support import attempts
 from tests.support.attempts import command
 
@@ -30,6 +33,12 @@ BIG = "{ echo TODO; seq 300000; }"  # more than a pipe holds, so grep's early ex
         (f"if {BIG} | grep -q TODO; then exit 1; fi", None),
         (f"{BIG} | grep -q TODO && exit 1\necho checked", None),
         ("! { echo TODO; exit 4; } | grep TODO", None),
+        (f"! ({BIG} | grep -q TODO)", None),
+        (f"has() {{ {BIG} | /usr/bin/env grep -q TODO; }}; if has; then exit 1; fi", None),
+        (f"#!/bin/bash\nset -euo pipefail\nif {BIG} | grep -q TODO; then exit 1; fi", None),
+        ("if ! { echo error; false; } | grep -q error; then echo checked; else exit 1; fi", None),
+        ("{ echo passed; false; } | grep passed && true\necho checked", None),
+        ("{ echo passed; seq 300000; false; } | grep -q passed", None),
         ("! false | grep -q TODO", None),
         ("! no-such-program\necho checked", 1),
         ("! grep -q TODO no-such-file", None),
@@ -64,6 +73,16 @@ def test_no_failure_is_lost_and_its_line_is_named(slot, script, line):
         f"{BIG} | grep -q TODO || exit 1",
         'text=$(seq 300000); echo "$text" | grep -q 1; echo "$text" | head -1 > /dev/null',
         "{ yes || true; } | head -1 > /dev/null",
+        "yes | grep -q y",
+        "{ echo usage; false; } | grep -q usage || true",
+        f"if {sys.executable} -c 'for it in range(300000): print(it)' | grep -q 1; then :; else exit 1; fi",
+        "! echo /dev/null | xargs grep TODO",
+        "for try in 1 2; do sh -c 'exit $(($0 != 2))' $try && { true; break; }; done",
+        "DEBUG=false; $DEBUG && set -x",
+        'cat > /dev/null <<< "$((10#$$ + 1))" && true',
+        '[ "`echo a | head -1` `echo b`" = "a b" ]',
+        "set +eo pipefail; true && (exit 3) | cat; [ ${PIPESTATUS[0]} = 3 ] || exit 1",
+        "[ -d absent ] && rm -r absent",
         "[ -f .env ] && . ./.env",
         "[ -d absent ] && cd absent && false",
         "command -v no-such-program && false",
@@ -83,6 +102,26 @@ def test_what_only_asks_a_question_is_no_failure(slot, script):
     assert (outcome.error, outcome.output["stdout_tail"], outcome.output["stderr_tail"]) == (None, "checked\n", "")
 
 
+def test_a_line_gets_the_same_checks_whatever_stands_around_it():
+    """The grammar has let a line run on into the next, which would put a check in the wrong place."""
+    lines = [
+        *("a", "a=1", "a= b=", "export a=1", "unset a", "a > b", "> b", "a 2>&1", "a # b && c", "", "# ! a", "a &"),
+        *("a | b | c", "a | b | grep -q c", "a | b | grep -v 'c'", "a | b | c > d", "a |\n  grep -q b", "a <<< b"),
+        *("! a", "! a | b | grep c", "! { a; }", "a && b", "a &&\n  b", "a \\\n  b && c", "[ a ] && b", "[[ a ]]"),
+        *("a <<E\n! b && c\nE", "a && b <<'E'\nc\nE", "a=$(b | grep -q c && d)", "(a && b)", "f() { ! a; }"),
+        *("if a | grep -q b; then\n  ! c\nfi", "for a in b; do c && d; done", "case a in b) c && d;; esac", "((a))"),
+    ]
+
+    def checked(script):
+        with_all = with_checks(f"a | grep -q b\n{script}\n", is_gate=True).partition("\n")[2]
+        return re.sub(r"farm_searched [0-9]+", "", with_all)
+
+    alone, chance = {line: checked(line) for line in lines}, random.Random(1)
+    for _ in range(2000):
+        chosen = chance.choices(lines, k=5)
+        assert checked("\n".join(chosen)) == "".join(alone[line] for line in chosen), chosen
+
+
 def test_a_gate_names_its_line_and_a_broken_pipe_is_explained(slot):
     def error_of(script):
         return slot.run(command("true", gates=[SubprocessGate(command=script)])).error
@@ -90,6 +129,11 @@ def test_a_gate_names_its_line_and_a_broken_pipe_is_explained(slot):
     assert error_of("true\nfalse\necho checked").endswith("`true ...` exited with code 1 at line 2, `false`")
     assert "code 141; that is a broken pipe" in error_of("yes | head -1")
     assert error_of("false || exit 3\necho checked").endswith("exited with code 3")
+    for check in ("! true", "[ -z unformatted ]"):
+        assert f"at line 1, `{check} && true`; a failure before `&&` counts" in error_of(
+            f"{check} && true\necho checked"
+        )
+    assert error_of("[ -f .env ] && . ./.env\necho checked") is None
 
 
 @pytest.mark.parametrize(

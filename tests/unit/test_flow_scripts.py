@@ -21,7 +21,8 @@ def gated(script, top=""):
         ("set -e\n! grep -r TODO .\nmake test", "goes on after a failure in its line 2"),
         ("for it in a b; do make $it; done", "goes on after a failure in its line 1"),
         ("make lint && make test", None),
-        ("set -eu\nmake lint\nmake test", None),
+        ("make lint\nset -e\nmake test", "goes on after a failure in its line 1"),
+        ("set -Eeu\nmake lint\nmake test", None),
         ("echo checking\nmake lint || exit 1\nif [ -e a ]; then make test; else make all; fi", None),
         ('echo "$INPUT" | grep -q done', None),
     ],
@@ -49,7 +50,20 @@ def test_a_script_that_cannot_be_given_its_checks_is_refused_with_the_way_to_run
     assert "#!/bin/bash -eo pipefail" in error.message
 
 
-@pytest.mark.parametrize("value", ["tools:$PATH", "${HOME}/bin", "${port:-80}", "$A", "$(pwd)/bin", "~/cache", "a:~/b"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        "tools:$PATH",
+        "${HOME}/bin",
+        "${port:-80}",
+        "$A",
+        "$(pwd)/bin",
+        "~/cache",
+        "a:~/b",
+        "-I$HOME/include",
+        "$https_proxy",
+    ],
+)
 @pytest.mark.parametrize("keys", ["env: {{VALUE: {}}}", "args: [--add-dir, {}]"])
 def test_a_value_that_looks_expanded_is_refused_with_the_way_to_write_it(tmp_path, keys, value):
     (error,) = errors_of(tmp_path, one_step(f"instruction: x, {keys.format(json.dumps(value))}"))
@@ -79,4 +93,5 @@ def test_a_steps_guards_add_to_the_default_ones_in_child_flows_too_unless_it_opt
 
     for found in (own, child.flow.steps):
         assert [it.protect for it in found] == [("tests/**", "Makefile"), (), ("tests/**",)]
+        assert [it.may_change for it in found[:2]] == [("src/**",), ("src/**",)]
     assert own[2].may_change == ("src/**",)
