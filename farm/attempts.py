@@ -134,7 +134,8 @@ class Order(Record):
     messages: tuple[Message, ...] = ()  # all that the step has been told so far
     previous: Previous | None = None
     wake_context: JsonValue = None  # for an agent, if an event started the run
-    refusals: int = 0  # how many attempts in a row have just ended as `rate_limited`
+    refusals: int = 0  # how many attempts in a row have just ended as `rate_limited`, with the same `refusal`
+    refusal: str | None = None  # theirs
     reset: bool = False  # earlier attempts' work must be gone; `files.snapshot`, if there is one, is the step's origin
 
 
@@ -159,4 +160,5 @@ class Outcome(Record):
     agent: Agent | None = None
     heard: int = Field(default=0, ge=0)  # as in `Progress`
     resets_at: int | None = None  # for `rate_limited`: when the limit lifts, if that was stated; in ms since the epoch
+    refusal: str | None = None  # for `rate_limited`: its kind, since each has its own number of waits
     work: Work | None = None  # for `rate_limited`, if it was a gate's agent that met the limit

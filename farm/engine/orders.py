@@ -47,7 +47,8 @@ def order_for(run: RunState, token: str) -> Order:
         messages=messages_of(step),
         previous=_previous(step),
         wake_context=_wake_context(run) if run.start.event and definition.clis else None,
-        refusals=step.refusals,
+        refusals=step.like_refusals,
+        refusal=step.refusal,
         reset=step.reset and not step.merging,
     )
 

@@ -13,6 +13,8 @@ _INTERRUPTIONS = {
 def after_outcome(step: StepState, attempt: AttemptState, entry: entries.AttemptFinished) -> None:
     outcome = entry.outcome
     step.refusals = step.refusals + 1 if outcome.reason == "rate_limited" else 0
+    step.like_refusals = min(step.refusals, step.like_refusals + 1 if outcome.refusal == step.refusal else 1)
+    step.refusal = outcome.refusal
     if outcome.reason not in _INTERRUPTIONS:
         step.feedback = feedback_from(outcome)
     step.reset = entry.judged and step.recovery == "reset"

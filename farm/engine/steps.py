@@ -97,6 +97,8 @@ class StepState:
     deaths: int = 0
     hand_backs: int = 0  # since its last outcome
     refusals: int = 0  # rate limits in a row
+    refusal: str | None = None  # the kind of the last
+    like_refusals: int = 0  # how many in a row were of that kind
     retry_at: int = 0
     reason: str | None = None
     error: str | None = None

@@ -174,6 +174,7 @@ def _outcome(bench: Workbench, failure: Failure | None, duration_ms: int) -> Out
         excerpt=bench.secrets.clean(failure.excerpt) or printed,
         retryable=failure.retryable,
         resets_at=failure.resets_at if isinstance(failure, RateLimited) else None,
+        refusal=failure.kind if isinstance(failure, RateLimited) else None,
         work=findings.work if isinstance(failure, RateLimited) else None,
     )
 

@@ -86,9 +86,12 @@ class Dialogue(Capture):
     def failure(self, ending: Ending) -> Failure | None:
         """Why there is no reply to trust."""
         conversation, cause, trouble = self.conversation, self._cause(ending), self.trouble
-        waits = conversation.request.waits
+        kind = "unexplained" if conversation.lacks_cause and trouble == "limit" else trouble or "guessed"
+        waits = conversation.request.waits if conversation.request.waited_for in (None, kind) else 0
         if trouble == "login" and not waits:  # another of its processes may have been renewing it
-            return RateLimited(f"{self.name}'s stored login was refused, and gets one more try: {conversation.error}")
+            return RateLimited(
+                f"{self.name}'s stored login was refused, and gets one more try: {conversation.error}", kind=kind
+            )
         if trouble in ("key", "login"):
             return Failure(f"{self.name} {cause} ({conversation.how_to_log_in})", retryable=False)
         if trouble == "installation":
@@ -100,7 +103,7 @@ class Dialogue(Capture):
         if trouble == "outage":
             outage = f"{self.name}'s provider is down or out of reach: {conversation.error}"
             if waits < OUTAGE_WAITS:
-                return RateLimited(outage, self._reset(""))
+                return RateLimited(outage, self._reset(""), kind=kind)
             return Failure(f"{outage} (still so after {waits} waits; {OUTAGE_REMEDY})")
         if notice := (conversation.error if trouble else self._notice(failed=bool(cause))):
             if trouble == "permanent" or notices.never_lifts(notice):
@@ -108,7 +111,7 @@ class Dialogue(Capture):
             if conversation.lacks_cause and waits >= OUTAGE_WAITS and not self.used_tokens:
                 return Failure(f"{self.name} is still refused after {waits} waits: {notice} ({_UNTOLD})")
             if (reset := self._reset(notice)) or trouble or waits < GUESSED_LIMIT_WAITS:
-                return RateLimited(f"{self.name} met a limit: {notice}", reset)
+                return RateLimited(f"{self.name} met a limit: {notice}", reset, kind=kind)
             return Failure(f"{self.name} still tells of a limit after {waits} waits, and states no reset: {notice}")
         if cause and self._rejected_args(ending):
             given = f"its args ({shlex.join(conversation.request.args)})"

@@ -25,8 +25,9 @@ class Failure(Exception):
 class RateLimited(Failure):
     """The model's provider will not answer for now."""
 
-    def __init__(self, cause: str, resets_at: int | None = None) -> None:
+    def __init__(self, cause: str, resets_at: int | None = None, *, kind: str = "limit") -> None:
         super().__init__(cause, "rate_limited")
+        self.kind = kind
         self.resets_at = resets_at  # in ms since the epoch
 
 

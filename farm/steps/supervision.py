@@ -27,7 +27,7 @@ _HEADING_BYTES = 8192
 
 class SupervisedDialogue(Dialogue):
     def __init__(self, cli: str, request: Request, bench: Workbench, role: str = "agent") -> None:
-        request = replace(isolated(cli, request, bench), waits=bench.order.refusals)
+        request = replace(isolated(cli, request, bench), waits=bench.order.refusals, waited_for=bench.order.refusal)
         self._bench = bench
         self._cli = cli
         self._role = role

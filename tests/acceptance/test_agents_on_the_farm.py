@@ -81,14 +81,17 @@ def test_a_submitted_agent_step_waits_for_a_worker_with_its_cli_whose_key_is_sto
     assert not any(secret in stored for secret in (*KEYS.values(), cluster.redis_server.url))
 
 
-def test_a_login_whose_renewal_fails_once_costs_a_wait_and_no_iteration(farm, model, tmp_path_factory):
+def test_a_login_whose_renewal_fails_once_costs_a_wait_and_no_iteration_even_after_a_limit(
+    farm, model, tmp_path_factory
+):
     with mock.patch.dict(os.environ, clean_environment(tmp_path_factory.mktemp("home"), model), clear=True):
         logins.log_in("codex", model)
         env = dict(os.environ)
     renewals = [logins.TAKEN, logins.RENEWED]
-    model.script = lambda request: Say("Done.") if request.key == logins.NEW else Refuse(401)
+    limits = [Refuse(429)]
+    model.script = lambda it: limits.pop() if limits else Say("Done.") if it.key == logins.NEW else Refuse(401)
     model.renew_login = lambda: renewals.pop(0)
 
     report = farm.json("run", farm.write([{"id": "fix", "cli": "codex", "instruction": "Mend it."}]), base_env=env)
 
-    assert reasons(farm.step(report["id"], "fix")) == ["rate_limited", "success"]
+    assert reasons(farm.step(report["id"], "fix")) == ["rate_limited", "rate_limited", "success"]

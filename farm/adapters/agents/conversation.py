@@ -38,6 +38,7 @@ class Request:
     schema: Event | bool | None = None  # what the prompt demands of the reply, for a CLI that can enforce it
     wake_context: object = None  # for a wrapper; the others find it in their environment
     waits: int = 0  # how many times in a row the step has just been refused, and has waited
+    waited_for: str | None = None  # the kind of those refusals, if it is known
 
 
 @dataclass(frozen=True)
