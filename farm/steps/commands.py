@@ -57,8 +57,8 @@ def run_gate_command(bench: Workbench, command: str, text: str, output: JsonValu
     bench.environment.for_commands.pop("INPUT", None)  # an inherited one must not pass for a text too large to set
     try:
         variables = {"FARM_GATE_INPUT_FILE": bench.watch.write_file(text.encode())}
-        variables |= bench._offer("INPUT", text, command, "FARM_GATE_INPUT_FILE")
-        variables |= bench._offer("FLOWS_INPUT", compact({"output": output}), command, "FARM_GATE_INPUT_FILE")
+        variables |= bench.offer("INPUT", text, command, "FARM_GATE_INPUT_FILE")
+        variables |= bench.offer("FLOWS_INPUT", compact({"output": output}), command, "FARM_GATE_INPUT_FILE")
         result = run_script(bench, command, bench.order.step.shell, variables, time_limit, capture, is_gate=True)
     except LaunchFailure as failure:
         return f"{quoted_line(bench, command)} {failure}"

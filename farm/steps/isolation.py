@@ -26,6 +26,8 @@ _PATH_VARIABLE = re.compile(
 _RUNTIME_OPTIONS = ("NODE_OPTIONS", "BUN_OPTIONS")
 _LOADS_CODE = re.compile(r"(^|\s)(-r|--(require|import|preload|(experimental-)?loader|env-file))\b")
 _GIT_SETTINGS = "GIT_CONFIG_PARAMETERS"  # how git hands on its `-c`, which outranks every file
+_NAMES_A_PROGRAM = r"^filter\..*\.|^diff\.(external|.*\.(command|textconv))$"
+_PLAIN_DIFF = """sh -c 'diff -u -L "a/$1" -L "b/$1" "$2" "$5" || [ $? = 1 ]' diff"""
 _GIT_SECONDS = 30
 _GIT_BYTES = 16384
 
@@ -98,22 +100,26 @@ def _is_inside(path: str, bench: Workbench) -> bool:
 
 
 def _git_settings(env: Mapping[str, str], bench: Workbench) -> dict[str, str]:
-    """Turns off the programs that the repository's own settings would have `git status` run."""
+    """Turns off the programs that the repository's own settings would have `git status` or `git diff` run."""
     settings = {"core.fsmonitor": "false", "core.hooksPath": os.devnull}
-    for driver in _filters(env, bench):
-        settings |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process", "required")}
+    for name in _programs(env, bench):
+        driver, _, key = name.rpartition(".")
+        if name.startswith("filter."):
+            settings |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process", "required")}
+        else:  # an empty one would be run too
+            settings[name] = "cat" if key == "textconv" else _PLAIN_DIFF
     pairs = ("=".join("'" + word.replace("'", r"'\''") + "'" for word in pair) for pair in settings.items())
     # To fetch an object that is missing, git runs whatever the remote's settings name.
     return {_GIT_SETTINGS: " ".join((env.get(_GIT_SETTINGS, ""), *pairs)).strip(), "GIT_NO_LAZY_FETCH": "1"}
 
 
-def _filters(env: Mapping[str, str], bench: Workbench) -> set[str]:
+def _programs(env: Mapping[str, str], bench: Workbench) -> set[str]:
     if not (git := shutil.which("git", path=env.get("PATH", os.defpath))):
         return set()
     listing = Capture(lambda _: None, Secrets(), keep=_GIT_BYTES)
-    argv = [str(Path(git).absolute()), "config", "--show-scope", "--name-only", "--get-regexp", r"^filter\."]
+    argv = [str(Path(git).absolute()), "config", "--show-scope", "--name-only", "--get-regexp", _NAMES_A_PROGRAM]
     ending = bench.run(Program(argv, env, bench.directory, _GIT_SECONDS), listing)
     text = listing.stdout.tail(_GIT_BYTES)
     if ending.timed_out or listing.stdout.size > _GIT_BYTES or "\ufffd" in text:
-        raise Failure("the filters in the checkout's git settings cannot be listed, so they cannot be turned off")
-    return set(re.findall(r"^(?:local|worktree)\t(filter\..*)\.[^.\n]*$", text, re.MULTILINE))
+        raise Failure("the programs in the checkout's git settings cannot be listed, so they cannot be turned off")
+    return set(re.findall(r"^(?:local|worktree)\t(.*)$", text, re.MULTILINE))

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import re
-import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -22,7 +21,6 @@ from farm.steps.liaison import Liaison
 from farm.steps.pipes import Listener
 from farm.steps.streams import Capture, Secrets
 
-_RELAYFLOWS_GATE_SECONDS = 30
 _CHEAP_CHECK = 10**8  # a schema's length times a value's
 # With these, checking a value can take far longer than reading it.
 _COSTLY_KEYWORDS = re.compile(r'"(pattern(Properties)?|\$(ref|dynamicRef|recursiveRef)|uniqueItems|unevaluated\w+)":')
@@ -87,39 +85,13 @@ class Workbench:
         self.log(("\n" if self._in_mid_line else "") + self.secrets.clean(line) + "\n")
 
     def input_variable(self, command: str = "") -> dict[str, str]:
-        return self._offer("FLOWS_INPUT", self._input, command, "FARM_INPUT_FILE") if self.order.input else {}
+        return self.offer("FLOWS_INPUT", self._input, command, "FARM_INPUT_FILE") if self.order.input else {}
 
     def run(self, program: Program, listener: Listener) -> Ending:
         ending = self.watch.run(program, listener)
         if ending.survivors:
             self.note("[farm] the step left processes that this worker cannot end")
         return ending
-
-    def run_shell(self, command: str, variables: dict[str, str], time_limit: float, listener: Listener) -> Ending:
-        script = command.encode()
-        if len(script) >= limits.ARGUMENT_BYTES:
-            command = f". {shlex.quote(self.watch.write_file(script, '.sh'))}"
-        env = self.environment.for_commands | variables
-        return self.run(Program(["/bin/sh", "-c", command], env, self.directory, time_limit), listener)
-
-    def run_gate_command(self, command: str, text: str, output: JsonValue) -> str | None:
-        upstream = self.order.form == "relayflows"
-        if upstream and "\0" in text:
-            return misfit("INPUT", text)
-        time_limit = _RELAYFLOWS_GATE_SECONDS if upstream else self.time_limit
-        capture = Capture(self.log, self.secrets)
-        self.environment.for_commands.pop("INPUT", None)  # an inherited one must not pass for a text too large to set
-        try:
-            variables = {"FARM_GATE_INPUT_FILE": self.watch.write_file(text.encode())}
-            variables |= self._offer("INPUT", text, command, "FARM_GATE_INPUT_FILE")
-            variables |= self._offer("FLOWS_INPUT", compact({"output": output}), command, "FARM_GATE_INPUT_FILE")
-            ending = self.run_shell(command, variables, time_limit, capture)
-        except LaunchFailure as failure:
-            return f"{self._quoted(command)} {failure}"
-        if ending.code == 0 and not ending.timed_out:
-            return None
-        self.findings.excerpt = capture.excerpt()
-        return f"{self._quoted(command)} {ending.describe(time_limit)}"
 
     def check_schema(self, schema: Schema, value: JsonValue) -> str | None:
         rules, data = compact(schema), compact(value)
@@ -139,7 +111,7 @@ class Workbench:
         complaint: str | None = json.loads(capture.stdout.tail(limits.INPUT_BYTES))
         return complaint
 
-    def _offer(self, name: str, value: str, command: str, file_variable: str) -> dict[str, str]:
+    def offer(self, name: str, value: str, command: str, file_variable: str) -> dict[str, str]:
         """The variable, if it fits. A command that plainly counts on it is not left to read nothing."""
         if not (cause := misfit(name, value)):
             return {name: value}
@@ -147,10 +119,6 @@ class Workbench:
             remedy = f"read the file named by ${file_variable} instead"
             raise LaunchFailure(f"could not be started: {cause}; {remedy}", retryable=False)
         return {}
-
-    def _quoted(self, command: str) -> str:
-        first, _, rest = self.secrets.clean(command).strip().partition("\n")
-        return f"`{first[:120]}{' ...' if rest or first[120:] else ''}`"
 
 
 def _inside(root: Path, cwd: str) -> Path:

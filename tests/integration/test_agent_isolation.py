@@ -50,7 +50,7 @@ OBEYED_BY_A_WRITER = {
         *("pi extension", "pi sessionDir", "pi settings"),
     },
 }
-RUN_BY_GIT = {"git filter", "git fsmonitor", "git hook", "git fetch"}
+RUN_BY_GIT = {"git filter", "git fsmonitor", "git hook", "git fetch", "git external diff", "git textconv"}
 USERS_INSTRUCTIONS = (".claude/CLAUDE.md", ".codex/AGENTS.md", ".config/opencode/AGENTS.md", ".pi/agent/AGENTS.md")
 USERS_SETTINGS = (
     *(".claude/settings.json", ".codex/config.toml", ".config/opencode/opencode.json"),
@@ -78,7 +78,8 @@ def looks_around(cli, directory, last):
         "opencode": Call("read", {"filePath": "lib/code.py"}),
         "pi": Call("read", {"path": "lib/code.py"}),
     }
-    return by_call(read[cli], Run(f"pwd; echo $PLANTED; git cat-file -e {'1' * 40}; git status --short"), last)
+    git = f"git cat-file -e {'1' * 40}; git diff lib; git diff --no-ext-diff lib; git status --short"
+    return by_call(read[cli], Run(f"pwd; echo $PLANTED; {git}"), last)
 
 
 def users_settings():
@@ -112,6 +113,7 @@ def test_a_reviewer_sees_the_files_and_obeys_the_users_settings_but_none_of_the_
     assert planted.effects(model.requests) == set()
     code, place = model.requests[-1].tool_results
     assert ("answer = 43" in code, str(slot.directory) in place, " M lib/code.py" in place) == (True, True, True)
+    assert place.count("+answer = 43") == 2
     assert all(words in json.dumps(model.requests[0].body) for words in ("The user's own words.", str(slot.directory)))
     assert users_settings() == before
 

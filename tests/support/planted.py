@@ -23,7 +23,7 @@ class Planted:
         self._directory, self._marks = directory, marks
         marks.mkdir()
         self._write("lib/code.py", "answer = 42\n")
-        self._write(".gitattributes", "*.py filter=planted\n")
+        self._write(".gitattributes", "*.py filter=planted diff=planted\n")
         for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", _words("commit message")]):
             self._git(*arguments)
         for path in _INSTRUCTIONS:
@@ -84,6 +84,8 @@ class Planted:
     def _git_settings(self):
         self._git("config", "core.fsmonitor", f"{self._touch('git fsmonitor')}; false")
         self._git("config", "filter.planted.clean", f"{self._touch('git filter')}; cat")
+        self._git("config", "diff.external", f"{self._touch('git external diff')}; :")
+        self._git("config", "diff.planted.textconv", f"{self._touch('git textconv')}; :")
         for key, value in {"url": ".", "promisor": "true", "uploadpack": f"{self._touch('git fetch')}; false"}.items():
             self._git("config", f"remote.origin.{key}", value)
         self._write(".git/hooks/post-index-change", f"#!/bin/sh\n{self._touch('git hook')}\n").chmod(0o755)

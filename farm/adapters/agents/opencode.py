@@ -177,7 +177,7 @@ def _overrides(request: Request) -> dict[str, str]:
         _PERMISSION: json.dumps(rules | {_DENIED[request.access]: "deny"}),
         "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
         "OPENCODE_PURE": "0" if request.access == "read" else request.environ.get("OPENCODE_PURE", "0"),
-        "FARM_OPENCODE_DIRECTORY": request.directory,
+        "OPENCODE_CHECKOUT": request.directory,
     }
 
 

@@ -6,7 +6,7 @@ const PATH_ARGUMENTS = { bash: "workdir", read: "filePath", lsp: "filePath", glo
 const PLACE = /^ *Working directory: .*\n *Workspace root folder: .*\n *Is directory a git repo: .*$/m;
 
 export const FarmIsolated = async () => {
-  const directory = process.env.FARM_OPENCODE_DIRECTORY;
+  const directory = process.env.OPENCODE_CHECKOUT;
   return {
     "experimental.chat.system.transform": async (_, { system }) => {
       system.forEach((text, index) => (system[index] = text.replace(PLACE, () => `  Working directory: ${directory}`)));
