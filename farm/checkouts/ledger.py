@@ -24,6 +24,8 @@ class Ledger:
     times: dict[str, int] = field(default_factory=dict)  # of farm's commits, so that a repeat makes the same ones
     aside: dict[str, str] = field(default_factory=dict)  # branch to commit, for those pushed during a conflict
     conflict: str | None = None  # the last that was found, until a sync succeeds
+    work: str | None = None  # the last commit at which the branch had changes
+    fork: str | None = None  # where that left the base
     published: str | None = None  # on a run's branch: the last work that was pushed
 
     def see(self, tip: str | None) -> None:
@@ -32,6 +34,10 @@ class Ledger:
         if tip != self.seen:
             self.offered = self.offered if tip == self.offered else None
         self.seen = tip
+
+    def is_farms_own(self, tip: str) -> bool:
+        """Whether farm has put the branch there, and taken nothing in to do so."""
+        return tip in (self.seen, self.offered) and tip not in (*self.theirs, *self.merges)
 
     def time_of(self, what: str) -> int:
         return self.times.setdefault(what, int(time.time()))

@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from farm.checkouts import snapshot
-from farm.checkouts.git import Git, GitError, names_clash
+from farm.checkouts.git import GitError, names_clash
 from farm.checkouts.host_refs import lack_of
 from farm.checkouts.joining import Joiner
 from farm.checkouts.ledger import Ledger, LedgerFile
+from farm.checkouts.merged_work import fork_point, has_work
 from farm.checkouts.merging import Conflict
 from farm.checkouts.origin import Listing, Origin
 from farm.checkouts.repositories import require_complete
@@ -43,11 +44,7 @@ class Synced:
     changed: bool = False
     on_host: bool = False
     by_people: bool = False
-
-
-def fork_point(git: Git, commit: str, base: str | None) -> str | None:
-    """What `git diff BASE...COMMIT` compares with. None if they share no history."""
-    return (git.ask("merge-base", base, commit).stdout.decode().strip() or None) if base else None
+    merged: str | None = None
 
 
 def is_set_aside(branch: str) -> bool:
@@ -126,7 +123,7 @@ class _Sync:
         require_complete(self._git, self._joiner.tree_of(head))
         with self._store.unpruned():
             result = self._keep(State(), head, self._tracked(listing, listing.tip))
-        return Synced(result, commit=head, changed=self._has_changes(head, listing), on_host=bool(listing.tip))
+        return self._compared(Synced(result, on_host=bool(listing.tip)), head, listing.base)
 
     def _publish(self, origin: Origin, work: State) -> Synced:
         ours, known = self._joiner.commit_work(work, self._job.message), work.refs.get(self._tracking)
@@ -158,12 +155,21 @@ class _Sync:
         on_host = bool(wanted or listing.tip)
         with self._store.unpruned():
             result = self._keep(work, head, self._tracked(listing, head if on_host else known))
-        taken_in, changed = self._joiner.count_taken_in(head, ours, known), self._has_changes(head, listing)
-        return Synced(result, taken_in, commit=head, changed=changed, on_host=on_host, by_people=head != ours)
+        taken_in = self._joiner.count_taken_in(head, ours, known)
+        return self._compared(Synced(result, taken_in, on_host=on_host, by_people=head != ours), head, listing.base)
 
-    def _has_changes(self, head: str, listing: Listing) -> bool:
-        fork = fork_point(self._git, head, listing.base)
-        return fork is None or self._joiner.tree_of(fork) != self._joiner.tree_of(head)
+    def _compared(self, result: Synced, head: str, base: str | None) -> Synced:
+        """A merge and a revert both leave the branch with no changes, so the last that it had are remembered."""
+        ledger, tree_of = self._ledger, self._joiner.tree_of
+        if not base or not (fork := fork_point(self._git, head, base)):
+            return replace(result, commit=head, changed=True)
+        if ledger.work and ledger.work != head and not self._store.has(ledger.work):
+            ledger.work = None  # it was forced off the branch, and `farm gc` has removed it
+        changed = tree_of(fork) != tree_of(head)
+        if changed and not (ledger.work and ledger.fork == fork and tree_of(ledger.work) == tree_of(head)):
+            ledger.work, ledger.fork = head, fork
+        is_merged = ledger.work and ledger.fork and has_work(self._git, base, ledger.fork, ledger.work)
+        return replace(result, commit=head, changed=changed, merged=ledger.work if is_merged else None)
 
     def _look(self, origin: Origin, known: str | None) -> Listing:
         listing = origin.list(self._branch)

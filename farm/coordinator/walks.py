@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
+from farm.coordinator.max_tickets import MaxTickets
 from farm.coordinator.runs import Runs, now_ms
 from farm.engine import decision as run_events
 from farm.engine.decision import Refusal
@@ -43,6 +44,7 @@ class Walks:
         self.open: dict[str, Walk] = {}
         self.in_progress: Counter[str] = Counter()  # by workflow, with those that are queued
         self._queues: dict[str, dict[str, Walk]] = {}  # by workflow and id: those that wait for room
+        self._max_tickets = MaxTickets(connection)
         self._visiting: dict[str, Walk] = {}
         self._holders: dict[tuple[str, str], str] = {}  # by repository and ticket: the walk that is in progress
         self._writes = _Writes()
@@ -98,13 +100,13 @@ class Walks:
     def _admit_a_walk(self) -> bool:
         for name, queue in self._queues.items():
             first = min(queue.values(), key=lambda it: it.queued_at or 0, default=None)
-            if first and self.in_progress[name] - len(queue) < (first.terms.workflow.max_tickets or 0):
+            if first and self._max_tickets.allows(first.terms.workflow, self.in_progress[name] - len(queue)):
                 self._decide(first, events.Admit())
                 return True
         return False
 
     def _has_room(self, workflow: Workflow) -> bool:
-        return workflow.max_tickets is None or self.in_progress[workflow.name] < workflow.max_tickets
+        return self._max_tickets.allows(workflow, self.in_progress[workflow.name])
 
     def _is_held_by_another(self, start: events.Start) -> bool:
         other = self._holders.get((start.terms.repo, start.ticket.key))

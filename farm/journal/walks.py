@@ -8,6 +8,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from farm.flows.problems import printable
 from farm.journal.tables import walk_journal, walks
+from farm.walks.delivery import branch_to_name
 from farm.walks.entries import Entry
 from farm.walks.state import Walk
 
@@ -65,7 +66,7 @@ def _index(connection: Connection, changed: Iterable[Walk]) -> None:
             "ticket_status": printable(walk.statuses[None]),
             "status": walk.status,
             "node": walk.node,
-            "branch": walk.branch_to_name,
+            "branch": branch_to_name(walk),
             "visits": len(walk.visits),
             "run": walk.run,
             "size": walk.size,

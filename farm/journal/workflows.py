@@ -27,6 +27,11 @@ def listed(connection: Connection) -> Sequence[RowMapping]:
     return connection.execute(_SUMMARY.order_by(workflows.c.name)).mappings().all()
 
 
+def added_at(connection: Connection, name: str) -> int | None:
+    at: int | None = connection.scalar(select(workflows.c.added_at).where(workflows.c.name == name))
+    return at
+
+
 def named(connection: Connection, name: str) -> Workflow | None:
     definition = connection.scalar(select(workflows.c.definition).where(workflows.c.name == name))
     return None if definition is None else Workflow.model_validate_json(definition)

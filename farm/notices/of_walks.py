@@ -1,7 +1,7 @@
 """The notices that a walk's entries call for."""
 
 from farm.notices.notice import Notice
-from farm.walks import entries
+from farm.walks import entries, wording
 from farm.walks.chores import kind_of
 from farm.walks.state import Walk
 
@@ -41,5 +41,5 @@ def _refusal_past_asking(walk: Walk, entry: entries.Entry) -> str | None:
             | entries.ChoreTroubled(refused=True)
             | entries.WalkEnded(ending="canceled" | "failed")
         ):
-            return None if walk.in_progress else next(reversed(walk.situation().refusals), None)
+            return None if walk.in_progress else next(reversed(wording.refusals(walk)), None)
     return None

@@ -9,10 +9,11 @@ from farm.engine import entries as of_runs
 from farm.report import GateReport, RunReport, SpendReport, WaitingFor
 from farm.server.describe import moment
 from farm.ticket_report import CheckReport, Note, NoteKind, PullReport, Question, TicketReport, VisitReport
-from farm.tickets.model import Report
+from farm.tickets.model import Report, Workflow
 from farm.tickets.pulls import Sight
 from farm.tickets.readiness import Awaited
 from farm.walks import chores, entries, wording
+from farm.walks.delivery import branch_to_name, delivery_of
 from farm.walks.events import UNHEARD
 from farm.walks.state import VisitState, Walk
 
@@ -26,6 +27,7 @@ class Journal:
     entries: Sequence[entries.Entry]
     words: Mapping[str, Sequence[Words]]  # what people said to its visits' runs, by run
     run: RunReport | None  # of the visit under way
+    workflow: Workflow | None = None  # as it is defined today, for a walk that waits for room
 
 
 def describe_walk(journal: Journal) -> TicketReport:
@@ -36,7 +38,7 @@ def describe_walk(journal: Journal) -> TicketReport:
         workflow=walk.terms.workflow.name,
         status="waiting" if walk.status == "running" and run and run.status == "waiting" else walk.status,
         node=walk.node,
-        branch=walk.branch_to_name,
+        branch=branch_to_name(walk),
         visits=len(walk.visits),
         repo=walk.terms.repo,
         title=walk.ticket.title,
@@ -48,10 +50,10 @@ def describe_walk(journal: Journal) -> TicketReport:
         tracker=walk.terms.tracker,
         attempt=walk.attempt,
         stopping=walk.stop is not None,
-        waiting_for=_waiting_for(walk, run),
+        waiting_for=_waiting_for(journal),
         blocked_by=_blocked_by(walk),
         question=_question(walk),
-        delivery=walk.delivery,
+        delivery=delivery_of(walk),
         commit=_commit(walk),
         orders=len(walk.orders),
         pull_request=_pull_request(walk.pull.sight) if walk.pull else None,
@@ -71,7 +73,7 @@ def _pull_request(sight: Sight) -> PullReport:
 def _commit(walk: Walk) -> str | None:
     if walk.phase == "watching" and walk.pull:
         return walk.pull.sight.pull.head
-    return walk.branch.commit if walk.branch and walk.delivery not in ("pending", "unchanged") else None
+    return walk.branch.commit if walk.branch and delivery_of(walk) not in ("pending", "unchanged") else None
 
 
 def _spend_of(visit: VisitState, run: RunReport | None) -> Spend:
@@ -90,7 +92,8 @@ def _blocked_by(walk: Walk) -> Literal["status", "branch"] | None:
     return "branch" if isinstance(walk.pending[walk.conflict.number].chore, chores.Sync) else "status"
 
 
-def _waiting_for(walk: Walk, run: RunReport | None) -> WaitingFor | None:
+def _waiting_for(journal: Journal) -> WaitingFor | None:
+    walk, run = journal.walk, journal.run
     question = walk.open_question.id if walk.open_question else None
     if walk.status == "blocked" and (conflict := walk.conflict):
         return WaitingFor(kind="conflict", detail=conflict.error, since=moment(conflict.at), question=question)
@@ -103,8 +106,9 @@ def _waiting_for(walk: Walk, run: RunReport | None) -> WaitingFor | None:
     if walk.status != "running" or run:
         return run.waiting_for if run else None
     if walk.queued_at is not None:
-        workflow = walk.terms.workflow
-        detail = f"{workflow.name} is at its maxTickets of {workflow.max_tickets}"
+        workflow = journal.workflow or walk.terms.workflow
+        limit = workflow.max_tickets
+        detail = f"{workflow.name} is at its maxTickets of {limit}" if limit else "it is about to begin"
         return WaitingFor(kind="turn", detail=detail, since=moment(walk.queued_at))
     if not (pending := walk.awaited_sync or walk.next_chore(chores.FORGE) or walk.next_chore(chores.TRACKER)):
         return None
@@ -189,7 +193,7 @@ def _told(entry: entries.Entry, journal: Sequence[entries.Entry]) -> tuple[NoteK
             return "moved", entry.by, wording.skipped(entry)
         case entries.PersonAsked() | entries.StepAsked():
             return "asked", None, entry.text
-        case entries.QuestionWithdrawn():
+        case entries.QuestionWithdrawn() | entries.StepWithdrawn():
             return "withdrawn", None, entry.why
         case entries.ChoreTroubled(refused=True):
             return "refused", None, entry.error

@@ -124,7 +124,8 @@ class TicketReader:
             words = ticket_queries.words_in(connection, [visit.run for visit in walk.visits])
             lanes = [chores.lane(kind, walk.terms.repo, id) for kind in chores.KINDS]
             retries = outbox.retries(connection, lanes).values() if walk.pending else ()
-        report = describe_walk(Journal(walk, entries, words, self._report_of(walk.run) if walk.run else None))
+            today = workflows.named(connection, walk.terms.workflow.name) if walk.queued_at is not None else None
+        report = describe_walk(Journal(walk, entries, words, self._report_of(walk.run) if walk.run else None, today))
         wait = report.waiting_for
         if wait and walk.phase == "watching" and (failure := self._ticketing.watching.failure_of(report.repo)):
             wait = wait.model_copy(update={"detail": f"{wait.detail}; but farm cannot poll {failure}"})

@@ -29,11 +29,11 @@ class BranchWatching(Posts):
         with suppress(FarmError):
             if (walk := self._coordinator.open_walk(walk_id)) and walk.question:
                 size = walk.size
-                if _await_sync(walk):
-                    self._look(walk.terms.repo, [walk], PATIENCE_SECONDS)
+                _await_sync(walk)
+                if self._look(walk.terms.repo, [walk], PATIENCE_SECONDS):
                     _await_sync(walk)
-                if walk.size != size:  # this changes nothing, but waits until that is committed
-                    self._coordinator.ask(SteerWalk(walk_id, events.Pushed(0))).result()
+                if walk.size != size:
+                    self._coordinator.ask(SteerWalk(walk_id, events.AwaitCommit())).result()
 
     def answer(self, walk_id: str, answer: events.Answer) -> None:
         """Raises `Refusal`."""
@@ -58,24 +58,26 @@ class BranchWatching(Posts):
             seconds = ROUND_SECONDS
             try:
                 seconds = self._trackers.of(post.repo).watch_seconds
-                for first in range(0, len(walks), _BRANCHES_AT_ONCE):
-                    self._look(post.repo, walks[first : first + _BRANCHES_AT_ONCE])
+                tried = [it for it in walks if it.has_tried(BRANCH)]
+                for first in range(0, len(tried), _BRANCHES_AT_ONCE):
+                    self._look(post.repo, tried[first : first + _BRANCHES_AT_ONCE])
             except NotLeading:
                 raise
             except FarmError:
                 pass  # an answer brings a look of its own, and a sync that tells of the outage
             post.poked.wait(max(seconds, ROUND_SECONDS))
 
-    def _look(self, repo: str, walks: Sequence[Walk], patience: float | None = None) -> None:
+    def _look(self, repo: str, walks: Sequence[Walk], patience: float | None = None) -> bool:
+        """Returns whether one has moved. That brings a new sync, in place of any that waits to be tried again."""
         sizes = {it.id: it.size for it in walks}  # first, so that a push of farm's own cannot pass for a person's
-        idle = {it.id: it.terms.branch for it in walks if not it.next_chore(BRANCH)}
-        for id in self._branches.moved(repo, idle, patience) if idle else ():
+        watched = [it for it in walks if questions.watches_its_branch(it)]
+        moved = self._branches.moved(repo, watched, patience) if watched else []
+        for id in moved:
             self._coordinator.ask(SteerWalk(id, events.Pushed(sizes[id]))).result()
+        return bool(moved)
 
 
-def _await_sync(walk: Walk) -> bool:
-    """Returns whether none is under way."""
+def _await_sync(walk: Walk) -> None:
     until = time.monotonic() + _SYNC_SECONDS
     while not walk.has_tried(BRANCH) and time.monotonic() < until:
         time.sleep(0.05)
-    return walk.has_tried(BRANCH)

@@ -2,15 +2,15 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from farm.checkouts import snapshot as snapshots
 from farm.checkouts import ticket_branch
 from farm.checkouts.ledger import LedgerFile
+from farm.checkouts.merged_work import fork_point
 from farm.checkouts.origin import Origin, base_ref_of
 from farm.checkouts.store import Store
-from farm.checkouts.ticket_branch import fork_point
 from farm.errors import FarmError
 from farm.flows.problems import either, printable
 from farm.ids import id_from
@@ -110,10 +110,18 @@ class Branches:
             raise FarmError(f"its branch may be {either(own)}; rename the right one to {terms.branch}")
         return next(iter(own), None)
 
-    def moved(self, repo: str, branches: Mapping[str, str], patience: float | None = None) -> list[str]:
-        """Of these branches, by walk: the walks whose last sync saw another tip. One request. Raises `FarmError`."""
-        tips = self._origin(repo, patience=patience).tips_of(branches.values())
-        return [walk for walk, it in branches.items() if tips[it] != LedgerFile(self._store, walk).read().seen]
+    def moved(self, repo: str, walks: Sequence[Walk], patience: float | None = None) -> list[str]:
+        """The ids of those whose branch is not where their files are. One request. Raises `FarmError`."""
+        tips = self._origin(repo, patience=patience).tips_of([it.terms.branch for it in walks])
+        return [it.id for it in walks if self._has_moved(it, tips[it.terms.branch])]
+
+    def _has_moved(self, walk: Walk, tip: str | None) -> bool:
+        is_syncing, branch = walk.next_chore(BRANCH), walk.branch
+        ledger = LedgerFile(self._store, walk.id).read()
+        if not is_syncing:
+            return tip != ledger.seen
+        # A sync that has failed may have seen a person's commit, and has taken nothing in.
+        return tip is not None and not (branch and branch.commit == tip) and not ledger.is_farms_own(tip)
 
     def change(self, walk: Walk, snapshot: str | None, patience: float) -> Change:
         """As `git diff BASE...BRANCH` has it. `snapshot` holds the walk's latest files. Raises `FarmError`."""

@@ -22,7 +22,7 @@ from farm.ticketing.tracker_chores import carry_out
 from farm.ticketing.trackers import Trackers
 from farm.walks import chores
 from farm.walks.chores import Errand, ForgeChore, Narrate, Sync
-from farm.walks.events import Done, Troubled
+from farm.walks.events import AwaitCommit, Done, Troubled
 
 
 class Errands:
@@ -60,7 +60,7 @@ class Errands:
     def _deliver(self, kind: str, errand: Errand) -> None:
         walk = self._coordinator.open_walk(errand.walk)
         if walk is None or (pending := walk.pending.get(errand.number)) is None:
-            self._tell(errand, Done(errand.number))  # which changes nothing, but waits until that is committed
+            self._tell(errand, AwaitCommit())  # of its result, or of its withdrawal
             return
         known, outage = pending.trouble, self._outage(kind, errand.repo)
         if hindrance := outage.hindrance(errand.walk):
@@ -98,7 +98,7 @@ class Errands:
         narration = chore.narration.model_copy(update={"session": session})
         return errand.model_copy(update={"chore": chore.model_copy(update={"narration": narration})})
 
-    def _tell(self, errand: Errand, result: Done | Troubled) -> None:
+    def _tell(self, errand: Errand, result: Done | Troubled | AwaitCommit) -> None:
         with suppress(Refusal):  # the journal has no such walk
             self._coordinator.ask(SteerWalk(errand.walk, result)).result()
         self._on_told(errand)

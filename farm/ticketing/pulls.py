@@ -65,7 +65,9 @@ class Pulls:
             has_more = own.state == "merged" and listing.tip not in (None, own.head)
             if not has_more and not forge.find(branch):
                 return own
-        if not (listing.tip and listing.base) or self._is_merged(repo, errand.walk, listing):
+        if not listing.tip:
+            raise Refused(f"the branch {branch} is not on the git host, so the forge has no changes to show")
+        if not listing.base or self._is_merged(repo, errand.walk, listing):
             raise Refused(f"the branch {branch} has no changes")
         base = listing.base_name or forge.default_branch()
         title = commit_subject(chore.title)  # which a squash makes it

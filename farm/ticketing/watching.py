@@ -10,11 +10,13 @@ from collections import Counter
 from farm.adapters.trackers.tracker import TrackerError
 from farm.coordinator.leadership import Coordinator
 from farm.coordinator.requests import SteerWalk
+from farm.coordinator.runs import now_ms
 from farm.ticketing.causes import cause_to_show
 from farm.ticketing.posts import ROUND_SECONDS, STANDING_BY, Post, Posts, seconds_asked_by
 from farm.ticketing.pulls import Pulls
 from farm.ticketing.trackers import Connected, Trackers
-from farm.walks.events import Sighted
+from farm.walks.events import Sighted, Unsighted
+from farm.walks.pull_rules import is_newly_overdue
 from farm.walks.state import Walk
 
 _FAILURES_BORNE = 3  # in a row, so that one bad pull request holds up no other, and a dead forge is left in peace
@@ -39,6 +41,8 @@ class Watching(Posts):
             except TrackerError as error:
                 seconds, failure = ROUND_SECONDS, error
             post.remarks.publish(f"its pull requests: {cause_to_show(failure)}" if failure else None)
+            for walk in (it for it in walks if is_newly_overdue(it, now_ms())):
+                self._coordinator.ask(SteerWalk(walk.id, Unsighted())).result()
             rest = max(min(ROUND_SECONDS, seconds), seconds_asked_by(failure))
             time.sleep(rest)  # webhooks come in bursts
             post.poked.wait(max(seconds - rest, 0))

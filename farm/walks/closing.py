@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from farm.walks import entries, moves, narration, paperwork
 from farm.walks.chores import TRACKER, kind_of, purpose_of
 from farm.walks.decision import Decision
+from farm.walks.delivery import delivery_of
 from farm.walks.state import Walk
 from farm.wording import some_of
 
@@ -15,7 +16,7 @@ def advance(decision: Decision) -> None:
     """Only once the branch is pushed, and the tracker has been tried."""
     walk = decision.walk
     if not walk.closing:
-        if walk.delivery == "deleted":
+        if delivery_of(walk) == "deleted":
             moves.sync(decision, restore=True)
             return
         if not walk.may_close and any(_doubts(walk)):
@@ -39,7 +40,7 @@ def _doubts(walk: Walk) -> Iterator[str]:
     if not arrival.by:  # whoever moves a ticket to `end` wants it closed as it is
         if arrival.outcome == "failure" and workflow.nodes[last := walk.past[-1].node].type != "hitl":
             yield f"{last} has reported failure."
-        if walk.delivery == "unchanged" and not workflow.only_reads:
+        if delivery_of(walk) == "unchanged" and not workflow.only_reads:
             yield "Nothing has changed, so there is no work to deliver."
     refused = [f"{purpose_of(chore)} ({why})" for chore, why in walk.refusals.values() if kind_of(chore) == TRACKER]
     if refused:

@@ -24,6 +24,7 @@ class Branch(Record):
     changed: bool  # its files differ from those at which it left the base
     on_host: bool
     by_people: bool = False  # this sync has found it moved by others
+    merged: str | None = None  # the last commit at which it had changes, if the base has those
 
 
 class _Entry(Record):
@@ -64,6 +65,7 @@ class ChoreDone(_Entry):
     taken_in: int = 0  # people's commits
     refusal: str | None = None  # why it was given up
     branch: Branch | None = None
+    withdrawn: bool = False  # farm no longer wants it made
 
 
 class ChoreTroubled(_Entry):
@@ -173,7 +175,15 @@ class StepAnswered(_Entry):
     text: str = ""
 
 
+class StepWithdrawn(_Entry):
+    kind: Literal["step.withdrawn"] = "step.withdrawn"
+    question: str
+    why: str
+
+
 class QuestionWithdrawn(_Entry):
+    """The walk's own, and it goes on."""
+
     kind: Literal["question.withdrawn"] = "question.withdrawn"
     question: str
     why: str
@@ -228,6 +238,7 @@ OfPeople = (
     | PersonAnswered
     | StepAsked
     | StepAnswered
+    | StepWithdrawn
     | QuestionWithdrawn
     | MessageQueued
     | RequestPassedOn

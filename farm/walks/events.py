@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from farm.tickets.model import Terms, Ticket
 from farm.tickets.pulls import PullRequest, Sight
-from farm.walks.entries import Branch, QuestionWithdrawn, StepAnswered, StepAsked, VisitEnded
+from farm.walks.entries import Branch, StepAnswered, StepAsked, StepWithdrawn, VisitEnded
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Pushed:
 class Sighted:
     sight: Sight
     began: int  # of the watch, as it was before the look
+
+
+@dataclass(frozen=True)
+class Unsighted:
+    """A round of looks at the forge has brought no sight of its pull request."""
 
 
 @dataclass(frozen=True)
@@ -103,8 +108,14 @@ class PassedOn:
     id: str
 
 
+@dataclass(frozen=True)
+class AwaitCommit:
+    """Changes nothing. Like every event, it is answered once all that was decided before it is committed."""
+
+
 UNHEARD = ", unheard"  # ends the id of a message that a visit never read, when it is queued for the next
 
-StepNews = StepAsked | StepAnswered | QuestionWithdrawn
+StepNews = StepAsked | StepAnswered | StepWithdrawn
 Request = Start | Answer | Tell | Stop
-Event = Request | Admit | PassedOn | Seen | Pushed | Sighted | Done | Troubled | StepNews | VisitEnded
+Observation = Seen | Pushed | Sighted | Unsighted
+Event = Request | Admit | PassedOn | AwaitCommit | Observation | Done | Troubled | StepNews | VisitEnded

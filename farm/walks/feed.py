@@ -91,7 +91,7 @@ def _of_people(walk: Walk, entry: Entry) -> _Line | None:
             return "person.asked", level, f"waits for a person{_saying(entry.text)}"
         case entries.StepAsked():
             return "person.asked", "info", f"the step {entry.step} waits for a person{_saying(entry.text)}"
-        case entries.QuestionWithdrawn():
+        case entries.QuestionWithdrawn() | entries.StepWithdrawn():
             return "question.withdrawn", "info", f"a question is withdrawn{_saying(entry.why)}"
         case entries.PersonAnswered() | entries.StepAnswered():
             verdict = "approved" if entry.approved else "rejected"

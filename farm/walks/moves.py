@@ -1,10 +1,13 @@
 """The moves of a walk, which its rules choose among."""
 
+from farm.tickets import comments
 from farm.tickets.model import END, Cause, Outcome, Report
 from farm.walks import entries, events, narration, paperwork, wording
-from farm.walks.chores import Sync
+from farm.walks.chores import Comment, SetStatus, Sync
 from farm.walks.decision import Decision
 from farm.walks.entries import Need
+from farm.walks.situation import situation_of
+from farm.walks.state import Walk
 
 
 def follow(decision: Decision, report: Report, cause: Cause | None = None) -> None:
@@ -47,6 +50,9 @@ def _arrive(decision: Decision, entry: entries.NodeEntered) -> None:
 
 
 def move(decision: Decision, node: str, by: str) -> None:
+    if closing := decision.walk.closing:
+        withdraw_closing(decision)
+        paperwork.on_reopening(decision, closing.status, decision.walk.statuses[None])
     if node != decision.walk.node:
         paperwork.on_leaving(decision)
     sync(decision)
@@ -73,6 +79,7 @@ def answer(decision: Decision, event: events.Answer) -> None:
 
 
 def give_up(decision: Decision, ending: entries.WalkEnding, reason: str) -> None:
+    withdraw_closing(decision)
     drop_conflicts(decision, "the walk was given up")
     paperwork.on_giving_up(decision, ending, reason)
     narration.on_giving_up(decision, reason)
@@ -84,6 +91,25 @@ def sync(decision: Decision, *, restore: bool = False) -> None:
     node = walk.visits[-1].node if walk.visits else walk.node
     message = f"{walk.ticket.key}: {walk.ticket.title} ({node})"
     decision.issue(Sync(snapshot=walk.snapshot, message=message, restore=restore))
+
+
+def withdraw_closing(decision: Decision) -> bool:
+    """Returns whether there was a write to withdraw. One that is being sent at this moment still arrives."""
+    walk = decision.walk
+    unsent = [number for number in walk.pending if _is_for_closing(walk, number)]
+    for number in unsent:
+        decision.record(entries.ChoreDone(at=decision.now, number=number, withdrawn=True))
+    return bool(unsent)
+
+
+def _is_for_closing(walk: Walk, number: int) -> bool:
+    """Mailboxes may as well be closed, unless that is blocked, since a visit opens its own."""
+    chore, trouble = walk.pending[number].chore, walk.pending[number].trouble
+    if not walk.closing or number < walk.closing.number:
+        return False
+    if isinstance(chore, SetStatus):
+        return chore.mailbox is None or bool(trouble and trouble.conflict)
+    return isinstance(chore, Comment) and chore.marker == comments.success_marker(situation_of(walk))
 
 
 def drop_conflicts(decision: Decision, why: str) -> None:

@@ -9,6 +9,7 @@ from farm.tickets.situation import Asking
 from farm.walks import wording
 from farm.walks.chores import Narrate
 from farm.walks.decision import Decision
+from farm.walks.situation import situation_of
 from farm.walks.state import Walk
 
 _PLAN_STEPS = 50
@@ -37,7 +38,7 @@ def on_asking(decision: Decision, question: Asking) -> None:
     walk = decision.walk
     is_stuck = walk.question is not None and walk.question.need == "stuck"
     reply = "any reply tries again, and the agent reads it" if is_stuck else "reply `approve`, or `reject: WHY`"
-    text = comments.question_comment(walk.situation(), question, f"In an agent session, {reply}.")
+    text = comments.question_comment(situation_of(walk), question, f"In an agent session, {reply}.")
     _say(decision, "error" if is_stuck and walk.errors else "elicitation", text)
 
 

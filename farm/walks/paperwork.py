@@ -8,7 +8,9 @@ from farm.tickets.task_config import task_config
 from farm.walks import wording
 from farm.walks.chores import Assign, Comment, Label, Link, OpenMailbox, SetStatus
 from farm.walks.decision import Decision
+from farm.walks.delivery import delivery_of
 from farm.walks.entries import NodeEntered, StepAnswered, WalkEnding
+from farm.walks.situation import situation_of
 from farm.walks.state import Walk
 
 
@@ -16,10 +18,12 @@ def on_start(decision: Decision) -> None:
     walk, terms = decision.walk, decision.walk.terms
     decision.issue(Label(add=(terms.workflow.claim,)))
     if walk.attempt > 1:
-        decision.issue(Comment(text="Run restarted.", marker=comments.restart_marker(walk.situation())))
+        decision.issue(Comment(text="Run restarted.", marker=comments.restart_marker(situation_of(walk))))
     for name, node in terms.workflow.nodes.items():
         if node.type and _mailbox(walk, name):
-            decision.issue(OpenMailbox(mailbox=name, description=comments.mailbox_description(walk.situation(name))))
+            decision.issue(
+                OpenMailbox(mailbox=name, description=comments.mailbox_description(situation_of(walk, name)))
+            )
     status = task_config(terms.repo_config, terms.workflow, START).transition_to.parent_status
     # Where statuses pick the entry, they are the workflow's own, and the tracker's default may not be among them.
     by_status = any(route.status for route in terms.workflow.nodes[START].on_success)
@@ -66,21 +70,26 @@ def on_closing(decision: Decision) -> None:
             _set_status(decision, mailbox, terms.statuses.done)
     status = task_config(terms.repo_config, terms.workflow, END).transition_to.parent_status
     stays_open = status and status.casefold() != terms.statuses.done.casefold()
-    if stays_open or walk.unheard or (walk.visits and walk.delivery == "unchanged"):
+    if stays_open or walk.unheard or (walk.visits and delivery_of(walk) == "unchanged"):
         text = comments.plain(f"Done. {wording.result(walk)} {wording.unheard(walk)}".strip())
-        decision.issue(Comment(text=text, marker=comments.success_marker(walk.situation())))
+        decision.issue(Comment(text=text, marker=comments.success_marker(situation_of(walk))))
     _set_status(decision, None, status or terms.statuses.done)
     _set_label(decision, None)
+
+
+def on_reopening(decision: Decision, status: str, closed: str) -> None:
+    """Undoes the closing, if that has arrived."""
+    decision.issue(SetStatus(status=status, expected=(status, closed)))
 
 
 def on_report(decision: Decision, report: Report) -> None:
     walk = decision.walk
     visit = decision.occasion if walk.here.pull else walk.visits[-1].run
     if not walk.here.pull or report.status == "success":
-        summary = comments.summary_comment(walk.situation(), report)
+        summary = comments.summary_comment(situation_of(walk), report)
         decision.issue(Comment(mailbox=_mailbox(walk, walk.node), text=summary, marker=f"{visit}:summary"))
     if report.next_step and walk.terms.workflow.nodes[report.next_step].step:
-        feedback = comments.feedback_comment(walk.situation(), report)
+        feedback = comments.feedback_comment(situation_of(walk), report)
         decision.issue(Comment(mailbox=_mailbox(walk, report.next_step), text=feedback, marker=f"{visit}:feedback"))
 
 
@@ -98,7 +107,7 @@ def on_leaving(decision: Decision) -> None:
 def on_asking(decision: Decision, question: Asking) -> None:
     walk = decision.walk
     if not walk.terms.has_sessions:  # or else it is narrated
-        text = comments.question_comment(walk.situation(), question)
+        text = comments.question_comment(situation_of(walk), question)
         decision.issue(Comment(text=text, marker=f"{decision.occasion}:question"))
     if walk.question and walk.question.need in ("limit", "budget", "stuck"):
         _set_status(decision, None, walk.here.fallback_status)
@@ -111,7 +120,7 @@ def on_step_answered(decision: Decision, answer: StepAnswered) -> None:
 
 
 def on_giving_up(decision: Decision, ending: WalkEnding, reason: str) -> None:
-    marker = comments.cancellation_marker(decision.walk.situation())
+    marker = comments.cancellation_marker(situation_of(decision.walk))
     decision.issue(Comment(text=comments.giving_up_comment(ending, reason), marker=marker))
     _set_label(decision, None)
 

@@ -5,12 +5,14 @@ from farm.engine.decision import Refusal
 from farm.engine.pull_body import spend_line
 from farm.tickets import pull_texts
 from farm.tickets.model import END, Cause, Feedback, Report, Summary
-from farm.tickets.pulls import PullTerms, Review, Sight
+from farm.tickets.pulls import PullRequest, PullTerms, Review, Sight
 from farm.tickets.readiness import counted_checks
 from farm.walks import entries, events, moves, narration, paperwork
 from farm.walks.chores import FORGE, TRACKER, Chore, MergePull, OpenPull, SetStatus
 from farm.walks.decision import Decision
+from farm.walks.delivery import delivery_of, merged_pull
 from farm.walks.pull_state import PullState
+from farm.walks.state import Walk
 
 _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 2000, 3_600_000  # before a merge that was refused is tried again
 
@@ -18,10 +20,16 @@ _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 2000, 3_600_000  # before a merge that was 
 def advance(decision: Decision, terms: PullTerms) -> None:
     """Only once the branch is pushed, or an older commit would be judged."""
     walk = decision.walk
-    if walk.delivery == "unchanged" and not walk.pull:
+    delivery, known = delivery_of(walk), walk.pull.sight.pull if walk.pull else None
+    is_open = known and known.state == "open"
+    if delivery == "deleted":
+        moves.sync(decision, restore=True)
+    elif delivery == "unchanged" and not is_open:
         moves.ask(decision, "stuck", "Nothing has changed, so there is no pull request to open. Look again?")
+    elif delivery == "merged" and not (is_open or merged_pull(walk)):
+        onward = f"`farm ticket move {walk.ticket.key} {walk.here.on_success[0].target}` goes on without one"
+        moves.ask(decision, "stuck", f"The base has its work, so no pull request is needed; {onward}. Look again?")
     elif not walk.next_chore(FORGE):
-        known = walk.pull.sight.pull if walk.pull else None
         chore = OpenPull(
             title=f"{walk.ticket.key}: {walk.ticket.title}",
             body=pull_texts.pull_body(walk.ticket, walk.past, spend_line(walk.used)),
@@ -60,20 +68,40 @@ def on_sight(decision: Decision, event: events.Sighted) -> None:
     sight = state.as_it_counts(sight)
     if (seen := sight.without_texts()) != state.sight or not state.is_seen:
         decision.record(entries.PullSeen(at=decision.now, sight=seen))
-    elif (it := walk.standstill) and it.kind == "checks" and decision.now - state.changed_at > limits.CHECKS_MS:
-        decision.record(entries.PullSeen(at=decision.now, sight=seen, overdue=True))
+    note_if_overdue(decision)
     if sight.pull.state == "merged":
-        summary = Summary(completed=f"The pull request was merged: {sight.pull.url}", commits=sight.pull.head)
-        report = Report(status="success", next_step=walk.here.on_success[0].target, summary=summary)
-        decision.record(entries.PullJudged(at=decision.now, report=report))
-        moves.drop_conflicts(decision, "the pull request is merged")
-        if walk.here.on_success[0].target != END:
-            moves.sync(decision)
-        moves.follow(decision, report)
+        _on_merged(decision, sight.pull)
     elif sight.pull.state == "closed":
         moves.ask(decision, "stuck", f"The pull request {sight.pull.url} was closed without a merge. Open another?")
     elif not walk.next_chore(FORGE):
         _judge(decision, terms, state, sight)
+
+
+def is_newly_overdue(walk: Walk, now: int) -> bool:
+    """Its checks have stood still for too long, or the forge has shown nothing of them."""
+    awaited, state = walk.standstill, walk.pull
+    return bool(state and awaited and awaited.kind == "checks" and now - state.changed_at > limits.CHECKS_MS)
+
+
+def note_if_overdue(decision: Decision) -> None:
+    if (state := decision.walk.pull) and is_newly_overdue(decision.walk, decision.now):
+        decision.record(entries.PullSeen(at=decision.now, sight=state.sight, overdue=True))
+
+
+def _on_merged(decision: Decision, pull: PullRequest) -> None:
+    walk, onward = decision.walk, decision.walk.here.on_success[0].target
+    if delivery_of(walk) not in ("merged", None):  # the branch has more, which needs a pull request of its own
+        if walk.phase == "watching":
+            moves.sync(decision)
+            moves.enter(decision, walk.node)
+        return
+    summary = Summary(completed=f"The pull request was merged: {pull.url}", commits=pull.head)
+    report = Report(status="success", next_step=onward, summary=summary)
+    decision.record(entries.PullJudged(at=decision.now, report=report))
+    moves.drop_conflicts(decision, "the pull request is merged")
+    if onward != END:
+        moves.sync(decision)
+    moves.follow(decision, report)
 
 
 def on_answer(decision: Decision, event: events.Answer) -> None:

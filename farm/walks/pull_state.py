@@ -11,12 +11,21 @@ _ROUNDING_MS = 2000  # forges tell whole seconds, by their own clocks
 _REFUSALS_WHILE_COMPARING = 7  # which take four minutes
 
 
+@dataclass(frozen=True)
+class Occasion:
+    """The journal entry after which a question is named."""
+
+    number: int = 0
+    at: int = 0
+
+
 @dataclass
 class PullState:
     sight: Sight
     began: int = 0  # the number of the entry that began this watch
     is_seen: bool = False  # since then
-    asked: tuple[int, int] = (0, 0)  # the number and time of that entry, or of the last that told of a new head
+    asked: Occasion = field(default_factory=Occasion)  # that entry, or the last that told of a new head
+    heads: list[str] = field(default_factory=list)  # the branch's commits while it was open, in order
     answered: set[str] = field(default_factory=set)  # the reviews that an agent was given
     were_red: set[str] = field(default_factory=set)
     last_red: str | None = None  # the commit
@@ -35,6 +44,11 @@ class PullState:
     def _refusals_borne(self) -> int:
         """Without a person. The first often means only that the forge is still thinking, which the next look tells."""
         return 1 if self.sight.pull.mergeable else _REFUSALS_WHILE_COMPARING
+
+    def holds(self, commit: str) -> bool:
+        """Whether it is at that commit, or people have taken it on from there."""
+        heads = [*self.heads, self.sight.pull.head]
+        return commit in heads[: heads.index(heads[-1]) + 1]
 
     def as_it_counts(self, sight: Sight) -> Sight:
         """GitHub can move an approval to a commit that was pushed after it."""
@@ -56,17 +70,22 @@ class PullState:
             it = Awaited("review" if len(self.refusals) > self._refusals_borne else "checks", what)
         return Awaited("review", f"{it.what}, which is overdue") if it and self.is_overdue else it
 
-    def note_began(self, entry: entries.WatchBegan, number: int, pushed_after: int) -> None:
+    def note_began(self, entry: entries.WatchBegan, number: int, pushed_after: int, pushed: str | None) -> None:
+        if pushed and entry.pull.state == "open":
+            self.heads.append(pushed)
         if entry.pull.head != self.sight.pull.head:
             self.approvable_from = pushed_after
         self._take(Sight(pull=entry.pull), entry.at)
-        self.began, self.is_seen, self.asked = number, False, (number, entry.at)
+        self.began, self.is_seen, self.asked = number, False, Occasion(number, entry.at)
 
     def note_seen(self, entry: entries.PullSeen, number: int) -> None:
+        if entry.overdue:
+            self.is_overdue = True
+            return
         if entry.sight.pull.head != self.sight.pull.head:
-            self.asked = number, entry.at
+            self.asked = Occasion(number, entry.at)
         self._take(entry.sight, entry.at)
-        self.is_seen, self.is_overdue = True, entry.overdue
+        self.is_seen = True
 
     def note_refusal(self, entry: entries.ChoreDone) -> None:
         self.refusals.append(entry)
@@ -85,6 +104,8 @@ class PullState:
 
     def _take(self, sight: Sight, at: int) -> None:
         self.void |= self._approvals_left_behind(sight.pull.head)
+        if sight.pull.state == "open" and sight.pull.head not in self.heads:
+            self.heads.append(sight.pull.head)
         self.sight, self.changed_at, self.refusals = sight, at, []
         self.is_overdue = self.has_looked = False
 

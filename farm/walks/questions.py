@@ -37,9 +37,19 @@ def on_answer(decision: Decision, event: events.Answer) -> None:
         moves.enter(decision, walk.node)
 
 
+def watches_its_branch(walk: Walk) -> bool:
+    """Whether it has a question that a push would change, and no such push is known."""
+    return walk.question is not None and walk.question.need != "push" and not _knows_of_a_push(walk)
+
+
+def _knows_of_a_push(walk: Walk) -> bool:
+    sync = walk.next_chore(BRANCH)
+    return walk.branch_moved or bool(sync and sync.trouble and sync.trouble.conflict)
+
+
 def on_pushed(decision: Decision, event: events.Pushed) -> None:
     walk = decision.walk
-    if walk.question and event.size > walk.synced and not walk.next_chore(BRANCH):
+    if watches_its_branch(walk) and event.size > walk.synced:
         decision.record(entries.BranchMoved(at=decision.now))
         moves.sync(decision)
 
@@ -77,6 +87,5 @@ def _require_open(walk: Walk, question: str) -> None:
         raise changed(walk, f"the ticket asks nothing now, and is {walk.status} at {walk.node}")
     if is_open.id != question:
         raise changed(walk, "the ticket has asked anew, or its files are not those that were shown")
-    sync = walk.next_chore(BRANCH)
-    if walk.branch_moved or (sync and sync.trouble and sync.trouble.conflict):
+    if _knows_of_a_push(walk):
         raise changed(walk, "somebody has pushed to the branch, and farm asks anew once it has taken that in")

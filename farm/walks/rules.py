@@ -30,6 +30,8 @@ def decide(walk: Walk, event: events.Event, now: int) -> Decision:
     match event:
         case events.Start() | events.Answer() | events.Tell() | events.Stop() if event.id and event.id in walk.requests:
             pass
+        case events.AwaitCommit():
+            pass
         case events.Start():
             _on_start(decision, event)
         case events.Admit():
@@ -44,11 +46,13 @@ def decide(walk: Walk, event: events.Event, now: int) -> Decision:
             questions.on_pushed(decision, event)
         case events.Sighted():
             pull_rules.on_sight(decision, event)
+        case events.Unsighted():
+            pull_rules.note_if_overdue(decision)
         case events.Done() | events.Troubled():
             _on_chore(decision, event)
         case VisitEnded():
             _on_visit_ended(decision, event)
-        case entries.StepAsked() | entries.StepAnswered() | entries.QuestionWithdrawn():
+        case entries.StepAsked() | entries.StepAnswered() | entries.StepWithdrawn():
             questions.on_step_news(decision, event)
         case events.Answer():
             questions.on_answer(decision, event)
@@ -116,6 +120,7 @@ def _start(decision: Decision, event: events.Start) -> None:
     # A person's restart begins at the first entry if the ticket's status names none.
     node = event.node or entry_for(workflow, event.ticket.status) or workflow.nodes[START].on_success[0].target
     _require_node(workflow, node)
+    closed = decision.walk.statuses[None] if moves.withdraw_closing(decision) else None
     moves.drop_conflicts(decision, "the walk began again")
     # A new title or prefix must not leave the work behind on the old branch.
     terms = event.terms.model_copy(update={"branch": decision.walk.terms.branch})
@@ -124,6 +129,8 @@ def _start(decision: Decision, event: events.Start) -> None:
     decision.record(entries.WalkStarted.model_validate({"at": decision.now, "terms": terms, "ticket": ticket} | order))
     for message in (it for it in event.messages if it.id not in decision.walk.requests):
         decision.record(entries.MessageQueued(at=decision.now, **vars(message)))
+    if closed:
+        paperwork.on_reopening(decision, ticket.status, closed)
     paperwork.on_start(decision)
     moves.sync(decision)
     if event.by and event.node:
@@ -245,7 +252,7 @@ def _is_repeat(walk: Walk, target: str | None, after: int | None) -> bool:
     if target != walk.node or not (arrival := walk.arrival):
         return False
     if target == END:
-        return walk.ending == "succeeded" or walk.closing or (bool(arrival.by) and walk.phase == "entering")
+        return walk.ending == "succeeded" or bool(walk.closing) or (bool(arrival.by) and walk.phase == "entering")
     has_come_to_a_result = walk.errors or walk.phase in ("asking", "ended")
     return bool(arrival.by) and not has_come_to_a_result
 

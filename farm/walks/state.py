@@ -5,18 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, assert_never
 
-from farm.attempts import Message
 from farm.engine.usage import NOTHING, Used
 from farm.flows.model import ModelStep
 from farm.ids import id_from
-from farm.tickets.model import END, START, Cause, Delivery, Node, Outcome, Terms, Ticket
+from farm.tickets.model import END, START, Cause, Node, Outcome, Terms, Ticket
 from farm.tickets.pulls import Sight
 from farm.tickets.readiness import Awaited
-from farm.tickets.situation import PastVisit, Situation
+from farm.tickets.situation import PastVisit
 from farm.walks import entries
 from farm.walks.chores import BRANCH, FORGE, Chore, Label, MergePull, Narrate, SetStatus, Sync, kind_of, purpose_of
 from farm.walks.events import UNHEARD
-from farm.walks.pull_state import PullState
+from farm.walks.pull_state import Occasion, PullState
 
 Phase = Literal["entering", "visiting", "watching", "asking", "ended"]
 WalkStatus = Literal["running", "waiting", "blocked"] | entries.WalkEnding
@@ -43,6 +42,12 @@ class Pending:
 class OpenQuestion:
     id: str
     at: int
+
+
+@dataclass(frozen=True)
+class Closing:
+    number: int  # of the entry that began it
+    status: str  # the ticket's until then
 
 
 @dataclass
@@ -77,14 +82,15 @@ class Walk:
     refusals: dict[str, tuple[Chore, str]] = field(default_factory=dict)  # of writes that were not made later either
     branch: entries.Branch | None = None
     synced: int = 0  # the number of the entry that told of it
-    changed_commit: str | None = None  # the last of this attempt that differed from the base
+    merged_before: set[str] = field(default_factory=set)  # commits whose merge came before the ticket was reopened
+    is_reopened: bool = False  # and no sync has ended since
 
     question: entries.PersonAsked | None = None
-    asked: int = 0  # the number of its entry
+    asked: Occasion = field(default_factory=Occasion)
     branch_moved: bool = False  # since then
     step_questions: dict[str, entries.StepAsked] = field(default_factory=dict)  # by id
     may_close: bool = False  # a person has said so, whatever spoke against it
-    closing: bool = False
+    closing: Closing | None = None
     messages: tuple[entries.MessageQueued, ...] = ()
     heard: set[str] = field(default_factory=set)  # the ids of those that an agent has had in its prompt
     answers: set[str] = field(default_factory=set)  # the ids of people's answers
@@ -132,9 +138,9 @@ class Walk:
 
     @property
     def is_watched(self) -> bool:
-        """Also while it asks a person, who may answer by merging."""
-        is_open = self.pull is not None and self.pull.sight.pull.state == "open"
-        return self.phase == "watching" or (self.phase == "asking" and self.here.pull is not None and is_open)
+        """Also while it asks a person, who may answer by merging, unless there is work that it may lack."""
+        may_be_merged = self.pull is not None and self.pull.sight.pull.state == "open" and not self.next_chore(BRANCH)
+        return self.phase == "watching" or (self.phase == "asking" and self.here.pull is not None and may_be_merged)
 
     @property
     def standstill(self) -> Awaited | None:
@@ -146,33 +152,13 @@ class Walk:
     def open_question(self) -> OpenQuestion | None:
         """What an answer would be for: its own question, its pull request as it stands, or a step's question."""
         if self.question:
-            number, at = self.asked, self.question.at
+            asked = self.asked
         elif self.phase == "watching" and self.pull:
-            number, at = self.pull.asked
+            asked = self.pull.asked
         else:
             return next((OpenQuestion(it.question, it.at) for it in self.step_questions.values()), None)
         # The time keeps ids new even when the journal has been restored from a backup.
-        return OpenQuestion(id_from(f"{self.id} {number} {at}"), at)
-
-    @property
-    def delivery(self) -> Delivery | None:
-        """Where its work is, as far as the journal tells."""
-        pull, branch = self.pull and self.pull.sight.pull, self.branch
-        merged = pull if pull and pull.state == "merged" else None
-        if self.next_chore(BRANCH):
-            return "pending"
-        if merged and self.visits and self.pull and self.visits[-1].started_at <= self.pull.asked[1]:
-            return "merged"
-        if branch is None:
-            return None
-        if (merged and merged.head == branch.commit) or (not branch.changed and self.changed_commit == branch.commit):
-            return "merged"
-        return "unchanged" if not branch.changed else "pushed" if branch.on_host else "deleted"
-
-    @property
-    def branch_to_name(self) -> str:
-        """None is named for a walk that is over, and has changed nothing."""
-        return "" if self.delivery == "unchanged" and (self.ending or self.node == END) else self.terms.branch
+        return OpenQuestion(id_from(f"{self.id} {asked.number} {asked.at}"), asked.at)
 
     @property
     def unheard(self) -> list[entries.MessageQueued]:
@@ -194,15 +180,6 @@ class Walk:
         """A tracker or git host that is down holds up no visit for longer than it takes to find that out."""
         return (first := self.next_chore(kind)) is None or first.trouble is not None
 
-    def situation(self, node: str | None = None) -> Situation:
-        messages = tuple(Message(by=it.by, text=it.text) for it in self.messages)
-        refusals = [f"cannot {purpose_of(chore)}: {why}" for chore, why in self.refusals.values()]
-        if (sync := self.next_chore(BRANCH)) and sync.trouble and sync.trouble.refused:
-            refusals.append(sync.trouble.error)
-        if self.pull and self.pull.refusals:
-            refusals.append(f"cannot merge its pull request: {self.pull.refusals[-1].refusal}")
-        return Situation(self.terms, self.ticket, self.attempt, node or self.node, tuple(self.past), messages, refusals)
-
     def apply(self, entry: entries.Entry) -> None:
         match entry:
             case entries.WalkStarted():
@@ -221,11 +198,7 @@ class Walk:
                 self.pending[entry.number].trouble = entry
                 self._take_files(entry.number, entry.snapshot)
             case entries.NodeEntered():
-                if entry.outcome:
-                    self.taken[self.node, entry.outcome, entry.node, entry.cause] += 1
-                self.node, self.errors, self.stop, self.arrival = entry.node, 0, None, entry
-                self.may_close = self.closing = False
-                self._enter("entering", entry.at)
+                self._arrive(entry)
             case entries.VisitStarted():
                 told = len(self.messages) if isinstance(self.here.step, ModelStep) else 0
                 self.visits.append(VisitState(self.node, entry.run, self.attempt, entry.at, told))
@@ -236,9 +209,11 @@ class Walk:
             case entries.WatchBegan() | entries.PullSeen() | entries.PullJudged():
                 self._watch(entry)
             case entries.ClosingBegan():
-                self.closing = True
+                self._begin_closing()
             case entries.WalkEnded():
                 self.ending, self.stop, self.queued_at = entry.ending, None, None
+                if entry.ending == "succeeded":
+                    self._begin_closing()
                 self._enter("ended", entry.at)
             case _:
                 self._hear(entry)
@@ -248,7 +223,7 @@ class Walk:
         match entry:
             case entries.PersonAsked():
                 self._enter("asking", entry.at)
-                self.question, self.asked = entry, self.size
+                self.question, self.asked = entry, Occasion(self.size, entry.at)
             case entries.BranchMoved():
                 self.branch_moved = True
             case entries.PersonAnswered():
@@ -258,9 +233,10 @@ class Walk:
             case entries.StepAnswered():
                 self.answers.add(entry.id)
                 del self.step_questions[entry.question]
+            case entries.StepWithdrawn():
+                del self.step_questions[entry.question]
             case entries.QuestionWithdrawn():
-                if not self.step_questions.pop(entry.question, None):
-                    self._enter("entering", entry.at)
+                self._enter("entering", entry.at)
             case entries.MessageQueued():
                 self.requests.add(entry.id)
                 self.messages += (entry,)
@@ -276,19 +252,37 @@ class Walk:
     def _begin_attempt(self, entry: entries.WalkStarted) -> None:
         self.terms, self.ticket, self.attempt = entry.terms, entry.ticket, self.attempt + 1
         self.node, self.ending, self.taken, self.forgiven = START, None, Counter(), self.used
-        self.refusals, self.changed_commit, self.queued_at = {}, None, entry.at if entry.queued else None
+        self.refusals, self.queued_at = {}, entry.at if entry.queued else None
         self.statuses[None] = entry.ticket.status
         self.requests.add(entry.id)
         self.orders.append(entry.node or START)
         self._enter("entering", entry.at)
 
+    def _arrive(self, entry: entries.NodeEntered) -> None:
+        if entry.outcome:
+            self.taken[self.node, entry.outcome, entry.node, entry.cause] += 1
+        if self.closing and entry.node != END:
+            self.is_reopened = True
+            if self.pull and self.pull.sight.pull.state == "merged":
+                self.merged_before.add(self.pull.sight.pull.head)
+        self.node, self.errors, self.stop, self.arrival = entry.node, 0, None, entry
+        self.may_close, self.closing = False, None
+        self._enter("entering", entry.at)
+
+    def _begin_closing(self) -> None:
+        self.closing = self.closing or Closing(self.size, self.statuses[None])
+
     def _issue(self, entry: entries.ChoreIssued) -> None:
         match chore := entry.chore:
             case Sync():
+                if (earlier := self.next_chore(BRANCH)) and earlier.trouble:
+                    self.has_looked = False  # that was before the wait for the git host
                 # It holds all that an earlier one would push.
                 self.pending = {number: it for number, it in self.pending.items() if not isinstance(it.chore, Sync)}
                 self.sync = self.size
             case SetStatus():
+                if self.node == END and not chore.only_look:
+                    self._begin_closing()  # 0.1.0 wrote no entry for that
                 self.statuses[chore.mailbox] = chore.status
                 self.has_looked |= chore.mailbox is None and self.phase == "entering"
                 if self.pull and self.phase == "watching":
@@ -307,14 +301,15 @@ class Walk:
             self.refusals.pop(write, None)
             if entry.refusal and not was_in_conflict:  # or else it is farm that has given it up
                 self.refusals[write] = chore, entry.refusal
-        if isinstance(chore, Sync) and pending.trouble:
-            self.has_looked = False  # that was before the wait for the git host
+        is_of_the_ticket = isinstance(chore, SetStatus) and chore.mailbox is None
+        if (isinstance(chore, Sync) and pending.trouble) or (was_in_conflict and not is_of_the_ticket):
+            self.has_looked = False  # that was before the wait for the git host, or for a person
         elif isinstance(chore, SetStatus) and entry.refusal and not chore.only_look:
             self.has_looked = False  # the ticket may be gone
         if branch := entry.branch:
-            was_merged = branch.by_people and self.changed_commit
-            self.branch, self.synced = branch, self.size
-            self.changed_commit = branch.commit if branch.changed or was_merged else self.changed_commit
+            if self.is_reopened and branch.merged:
+                self.merged_before.add(branch.merged)
+            self.branch, self.synced, self.is_reopened = branch, self.size, False
         self._take_files(entry.number, entry.snapshot)
         self.sync = None if self.sync == entry.number else self.sync
 
@@ -344,7 +339,7 @@ class Walk:
             if not self.pull or self.pull.sight.pull.number != entry.pull.number:
                 self.pull = PullState(Sight(pull=entry.pull))
             last = self.visits[-1].end if self.visits else None
-            self.pull.note_began(entry, self.size, last.at if last else 0)
+            self.pull.note_began(entry, self.size, last.at if last else 0, self.branch.commit if self.branch else None)
             self._enter("watching", entry.at)
             return
         assert self.pull

@@ -25,7 +25,7 @@ def news_of(walk: Walk, run: RunState) -> Iterator[events.StepNews | events.Tell
                 yield events.Tell(answer.id + events.UNHEARD, answer.by, answer.text)
         else:
             why = "the files have changed" if step.phase == "asking" else f"the step {step.id} no longer waits"
-            yield entries.QuestionWithdrawn(at=0, question=asked.question, why=why)
+            yield entries.StepWithdrawn(at=0, question=asked.question, why=why)
     for step in (run.steps[index] for index in run.asking):
         if len(walk.step_questions) >= _TOLD_AT_ONCE:
             return

@@ -13,6 +13,7 @@ from farm.tickets import prompts
 from farm.tickets.model import Report
 from farm.walks.decision import StartRun
 from farm.walks.entries import VisitEnded
+from farm.walks.situation import situation_of
 from farm.walks.state import Walk
 
 
@@ -25,7 +26,7 @@ def standing(walk: Walk) -> Standing | None:
 
 
 def run_for(walk: Walk, now: int) -> StartRun:
-    workflow, step, situation = walk.terms.workflow, walk.here.step, walk.situation()
+    workflow, step, situation = walk.terms.workflow, walk.here.step, situation_of(walk)
     assert step
     env = {name: literal(value) for name, value in prompts.variables(situation).items()}
     update: dict[str, object] = {"env": step.env | env}

@@ -2,6 +2,8 @@
 
 from farm.tickets.model import END
 from farm.tickets.situation import Asking
+from farm.walks.chores import BRANCH, purpose_of
+from farm.walks.delivery import delivery_of, merged_pull
 from farm.walks.entries import NodeEntered, StepAsked
 from farm.walks.state import Walk
 from farm.wording import counted, some_of
@@ -44,9 +46,18 @@ def unheard(walk: Walk) -> str:
     return f"No agent has heard {counted(len(messages), 'message')} from {senders}."
 
 
+def refusals(walk: Walk) -> list[str]:
+    """Of farm's writes to the tracker, the git host and the forge."""
+    found = [f"cannot {purpose_of(chore)}: {why}" for chore, why in walk.refusals.values()]
+    if (sync := walk.next_chore(BRANCH)) and sync.trouble and sync.trouble.refused:
+        found.append(sync.trouble.error)
+    if walk.pull and walk.pull.refusals:
+        found.append(f"cannot merge its pull request: {walk.pull.refusals[-1].refusal}")
+    return found
+
+
 def result(walk: Walk) -> str:
     """Of a walk that succeeds."""
-    if walk.delivery == "merged":
-        pull = walk.pull and walk.pull.sight.pull
-        return f"Merged: {pull.url}" if pull and pull.state == "merged" else "Its work is merged into the base."
-    return "Nothing has changed." if walk.delivery == "unchanged" else f"Its work is on the branch {walk.terms.branch}."
+    if (delivery := delivery_of(walk)) == "merged":
+        return f"Merged: {pull.url}" if (pull := merged_pull(walk)) else "Its work is merged into the base."
+    return "Nothing has changed." if delivery == "unchanged" else f"Its work is on the branch {walk.terms.branch}."

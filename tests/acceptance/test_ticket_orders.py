@@ -74,6 +74,31 @@ def test_restarts_and_moves_wait_their_turn_under_max_tickets_ahead_of_new_ticke
     assert len(desk.prompts) == 7
 
 
+def test_a_queued_walk_waits_under_the_max_tickets_of_today(cluster):
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+    with Desk(cluster) as desk:
+        desk.add(one_node(type="hitl"), maxTickets=2)
+        queued, leaving, staying = [desk.ticket() for _ in range(3)]
+        desk.wait(queued, status=3)
+        desk.type("ticket", "cancel", queued)
+        desk.wait(staying, status=3)
+        desk.type("ticket", "restart", queued)
+
+        desk.add(one_node(type="hitl"), maxTickets=1)
+        cluster.kill_coordinator()
+        cluster.start_coordinator()
+        desk.type("ticket", "approve", desk.wait(leaving, status=3)["key"])
+        desk.wait(leaving)
+
+        assert not desk.entries(queued, "walk.admitted")
+        assert "maxTickets of 1" in desk.json("ticket", "show", queued)["waiting_for"]["detail"]
+        desk.type("ticket", "cancel", queued)
+        desk.type("ticket", "restart", queued)
+        desk.add(one_node(type="hitl"), maxTickets=None)
+        assert desk.wait(queued, status=3)["visits"] == 2
+
+
 def test_recovered_tickets_wait_their_turn_too(desk):
     keys = [desk.new(f"wf:{desk.name}") for _ in range(3)]
     for key in keys:

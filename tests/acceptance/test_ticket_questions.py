@@ -171,3 +171,26 @@ def test_a_steps_question_that_times_out_is_withdrawn(desk):
     withdrawn = wait_for(lambda: desk.feed("question.withdrawn", key), "the question to time out")
 
     assert withdrawn[0].endswith("the step work/ask no longer waits")
+
+
+@pytest.mark.parametrize("host", ["takes it again", "still refuses"])
+def test_a_push_makes_it_another_question_even_while_farms_own_waits_to_be_tried_again(farm, host):
+    with Desk(farm, pollIntervalSeconds="3600") as desk:
+        (hook := desk.directory / "origin/.git/hooks/pre-receive").write_text("#!/bin/sh\nexit 1\n")
+        hook.chmod(0o755)
+        desk.add(one_node(type="hitl"))
+        first = asked(desk, key := desk.ticket())
+        backing_off = "UPDATE farm_outbox SET due_at = now() + '1 h' WHERE lane LIKE %s AND due_at > now() RETURNING 1"
+        wait_for(lambda: desk.sql(backing_off, f"branch {desk.name}/%"), "the push to back off")
+        shell(desk.directory / "origin", f"git branch farm/{key}")
+        desk.by_hand(key, FIX)
+        if host == "takes it again":
+            hook.unlink()
+
+        with pytest.raises(FarmError, match="the question has changed"):
+            desk.ask("POST", f"/tickets/{key}/approve", json={"question": first})
+
+        if host == "takes it again":
+            desk.type("ticket", "approve", key, "--question", asked(desk, key))
+            desk.wait(key)
+        hook.unlink(missing_ok=True)

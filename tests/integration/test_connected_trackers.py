@@ -54,7 +54,7 @@ def test_a_repository_whose_server_is_no_longer_named_is_listed_and_keeps_no_oth
     assert [ear.repo.name for ear in inbox.ears("linear")] == ["web"]
     with pytest.raises(TrackerError, match=r"api relied on .* or say where jira is"):
         trackers.of("api")
-    rounds = iter([[SimpleNamespace(terms=SimpleNamespace(repo="api"))], []])
+    rounds = iter([[SimpleNamespace(terms=SimpleNamespace(repo="api"), standstill=None, pull=None)], []])
     post = Post("api", Remarks(database, "api"))
     Watching(SimpleNamespace(database=database, watched_walks=lambda: next(rounds)), trackers, None)._work(post)
     assert "its pull requests: api relied on" in post.remarks.failure

@@ -1,11 +1,17 @@
 """What a walk does about writes that are refused or keep failing, and about answers that come too late."""
 
+from concurrent.futures import Future
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 
+from farm.adapters.trackers.tracker import TrackerError
 from farm.engine.decision import Refusal
-from farm.limits import OVERDUE_MS
+from farm.limits import CHECKS_MS, OVERDUE_MS
 from farm.notices.of_walks import notice_for
 from farm.ticketing.responses import Decline, to_a_live_walk
+from farm.ticketing.watching import Watching
 from farm.tickets.pulls import Check, Review
 from farm.tickets.signals import Signal
 from farm.walks import entries, events
@@ -26,7 +32,7 @@ def notices(walker, event):
 
 def drain(walker):
     walker.delivers = True
-    walker.tell(events.Pushed(0))
+    walker.tell(events.AwaitCommit())
 
 
 def by_hand(nodes):
@@ -104,6 +110,27 @@ def test_a_merge_that_the_forge_refuses_twice_reaches_the_tracker_a_notice_and_t
     assert [it for it in walker.delivered if isinstance(it, Comment) and "commits must be signed" in it.text]
     walker.answer(False, "Mend that.")
     assert "commits must be signed" in walker.run.flow.steps[0].prompt
+
+
+@pytest.mark.parametrize("look", [lambda *_: None, TrackerError("no route to host")], ids=["lags", "is down"])
+def test_a_forge_that_shows_nothing_for_too_long_is_brought_to_a_person(look):
+    walker, told = Walker(terms(PROPOSING)), []
+    walker.report("success", "pr")
+    walker.now += CHECKS_MS
+
+    def ask(request):
+        told.extend(notices(walker, request.event))
+        (answer := Future()).set_result("")
+        return answer
+
+    rounds = iter([[walker.walk], [walker.walk], []])
+    coordinator = SimpleNamespace(database=None, watched_walks=lambda: next(rounds), ask=ask)
+    trackers = SimpleNamespace(of=lambda _: SimpleNamespace(watch_seconds=0))
+    Watching(coordinator, trackers, Mock(look=Mock(side_effect=look)))._work(Mock(repo="shop"))
+
+    assert (walker.walk.status, ["which is overdue" in detail for _, detail in told]) == ("waiting", [True])
+    walker.see(checks=[Check(name="ci", state="pending")])
+    assert walker.walk.status == "running"
 
 
 def test_with_no_change_no_pull_request_is_opened_and_no_branch_named():

@@ -212,7 +212,8 @@ def something_happens(chance, walker, definition):
         case "visit" if walk.question:
             walker.tell(events.Pushed(walk.size))
         case "visit" if asked := next(iter(walk.step_questions), None):
-            walker.tell(entries.StepAnswered(at=0, question=asked, step="ask", id=request, by="owner", approved=True))
+            answered = entries.StepAnswered(at=0, question=asked, step="ask", id=request, by="owner", approved=True)
+            walker.tell(chance.choice([answered, entries.StepWithdrawn(at=0, question=asked, why="it is over")]))
         case "visit" if walk.run and chance.random() < 0.1:
             walker.tell(entries.StepAsked(at=0, question=f"q{walk.size}", step="ask", text="Well?", answers=0))
         case "visit" if walk.is_watched:
