@@ -91,6 +91,8 @@ ROUTES = {
     "GET /runs/{run}/patch": LOOK,
     "GET /tickets": LOOK,
     "GET /tickets/{repo}/{key}": LOOK,
+    "GET /tickets/{repo}/{key}/diff": LOOK,
+    "GET /tickets/{repo}/{key}/patch": LOOK,
     "GET /workers": LOOK,
     "GET /static/farm.js": LOOK,
     "POST /logout": LOOK,
