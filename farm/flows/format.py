@@ -7,6 +7,7 @@ from farm.flows.budgets import BudgetShape
 from farm.flows.dialect import RELAYFLOWS_VERSION, Dialect
 from farm.flows.document import Node
 from farm.flows.param_format import DECLARATIONS
+from farm.flows.script_format import Script
 from farm.flows.shapes import Invalid, Json, Key, Keys, ListOf, MapOf, Refused, Scalar, Writing
 from farm.flows.step_format import DEFAULTS, StepShape
 from farm.flows.trigger_format import TRIGGER
@@ -61,7 +62,7 @@ FLOW = Keys(
         "cli": Key(values.CLI, "The CLI of llm and agent steps that name none."),
         "agents": Key(MapOf(values.TRIMMED_NAME, _AGENT), "Named pairs of a CLI and a model."),
         "budget": Key(BudgetShape(), "What a run may spend, such as $5/run.", code="budget_syntax_invalid"),
-        "setup": Key(values.COMMAND, "A command for each checkout that farm makes, such as installing dependencies."),
+        "setup": Key(Script(), "A command for each checkout that farm makes, such as installing dependencies."),
         "secrets": Key(values.SECRETS, "Variables of the worker's environment that steps get, and that show as ***."),
         "defaults": Key(DEFAULTS, "Step keys, for every step that can take them."),
         "params": Key(DECLARATIONS, "The flow's parameters, which expressions read as params.NAME."),

@@ -7,6 +7,7 @@ from typing import Any, cast
 from farm.flows.document import Node
 from farm.flows.patterns import BadPattern, compile_re2
 from farm.flows.problems import either, quoted
+from farm.flows.script_format import Script
 from farm.flows.shapes import Entry, Invalid, Json, Key, Keys, ListOf, Reading, Writing, entries_of
 from farm.flows.spelling import Speller
 from farm.flows.values import (
@@ -18,7 +19,6 @@ from farm.flows.values import (
     NAME,
     VALUE_PATH,
     RelativePath,
-    Script,
     Text,
     choice,
     exactly,

@@ -113,6 +113,8 @@ def hidden_failure(script: str, interpreter: list[str]) -> str | None:
     """How a script under a shell of its own choosing can fail and still exit with 0. Raises `Unreadable`."""
     if _SHELLS.isdisjoint(word.rpartition("/")[2] for word in interpreter) or not re.search("[\n;|]", script.strip()):
         return None
+    if re.search(r"\bset \+e", script):
+        return None  # it is meant
     options = " ".join(interpreter)
     for statement in sorted(statements_of(script.encode()), key=lambda it: it.start):
         last = statement.pipelines[-1]

@@ -11,6 +11,7 @@ from farm.flows.gate_format import SchemaShape, Verification
 from farm.flows.globs import Glob
 from farm.flows.param_format import GIVEN
 from farm.flows.pull_format import PULL_REQUEST
+from farm.flows.script_format import Script
 from farm.flows.shapes import Entry, Json, Key, Keys, ListOf, MapOf, Reading, Refused, Writing
 from farm.flows.values import BODY, BOOLEAN, NAME, POSITIVE, Text, choice, exactly
 
@@ -163,7 +164,7 @@ _ALL_OPTIONAL_KEYS = {
     name: _SHARED_KEYS.get(name, key) for keys in OPTIONAL_KEYS.values() for name, key in keys.items()
 }
 _TEXTS = {
-    "command": Key(values.COMMAND, "A script, which stops at its first failure. A #! line chooses another language."),
+    "command": Key(Script(), "A script, which stops at its first failure. A #! line chooses another language."),
     "instruction": Key(BODY, "The task for an agent, which has tools and may edit files."),
     "prompt": Key(BODY, "The question for a model that only answers."),
     "approval": Key(BODY, "A question that a person answers with farm approve or farm reject."),

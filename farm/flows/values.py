@@ -3,14 +3,12 @@
 import math
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from farm import limits
 from farm.flows.document import Node
 from farm.flows.problems import either, quoted
-from farm.flows.scripts import Unreadable, hidden_failure, interpreter_of, needs_checks, statements_of
 from farm.flows.shapes import Entry, Invalid, Json, ListOf, MapOf, Reading, Scalar, Writing
 from farm.flows.spelling import Speller
 from farm.flows.template_format import Masked, Templates, judge_templates
@@ -246,35 +244,6 @@ class _Environment(MapOf):
         return variables
 
 
-@dataclass(frozen=True)
-class Script:
-    is_gate: bool = False
-
-    def read(self, node: Node, name: str, reading: Reading) -> str:
-        script = Text(templates="shell").read(node, name, reading)
-        interpreter, is_farm = interpreter_of(script), reading.dialect.form == "farm"
-        if is_farm and not interpreter:
-            try:
-                list(statements_of(script.encode()) if needs_checks(script) else ())
-            except Unreadable as cause:
-                raise Invalid(str(cause)) from None
-            return script
-        if interpreter and not is_farm and interpreter != ["/bin/sh"]:
-            message = f'the "#!" line of {name} has no effect: a Relayflows file runs every script with /bin/sh'
-            reading.report.warn(node, message, "no_effect")
-        with suppress(Unreadable):
-            if self.is_gate and (how := hidden_failure(script, interpreter if is_farm else ["sh"])):
-                remedy = 'remove its "#!" line' if is_farm else 'remove "version", for farm\'s own form'
-                message = f"this gate can pass though a part of it fails: {how}"
-                reading.report.warn(
-                    node, f"{message}; make each part a gate of its own, or {remedy}", "gate_hides_failure"
-                )
-        return script
-
-    def schema(self, writing: Writing) -> Json:
-        return Text().schema(writing)
-
-
 def json_value(node: Node, reading: Reading) -> Any:
     """Free-form data, with anything that JSON or the journal cannot hold reported and replaced."""
     if isinstance(node.value, dict):
@@ -316,7 +285,6 @@ TRIMMED_NAME = replace(NAME, trimmed=True, templates="fixed")
 CLI = replace(TRIMMED_NAME, check=_check_cli)
 MODEL = replace(TRIMMED_NAME, check=_check_model)
 BODY = Text(templates="filled")
-COMMAND = Script()
 SURFACE = Text(trimmed=True, check=_check_surface, templates="fixed")
 BOOLEAN = Scalar({"type": "boolean"}, _boolean)
 COUNT = whole_number(0)

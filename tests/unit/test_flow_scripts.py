@@ -29,11 +29,19 @@ def gated(script, top=""):
 )
 def test_check_warns_of_a_gate_under_a_plain_shell_that_can_hide_a_failure(tmp_path, script, how):
     def warned(text):
-        return [it.message for it in warnings_of(tmp_path, text) if it.code == "gate_hides_failure"]
+        return [it.message for it in warnings_of(tmp_path, text) if it.code == "failure_hidden"]
 
     assert [how in it for it in warned(gated(script, RELAYFLOWS))] == ([True] if how else [])
     assert len(warned(gated(f"#!/usr/bin/env bash\n{script}"))) == bool(how)
     assert warned(gated(script)) == warned(gated(f"#!/usr/bin/env python3\n{script}")) == []
+
+
+def test_so_it_does_of_a_command_under_a_shells_first_line_unless_that_is_meant(tmp_path):
+    def codes(script):
+        return [it.code for it in warnings_of(tmp_path, one_step(f"command: {json.dumps(script)}"))]
+
+    assert codes("#!/bin/sh\nfalse\necho done") == ["failure_hidden"]
+    assert codes("#!/bin/sh\nset +e\nfalse\necho done") == []
 
 
 def test_relayflows_keeps_its_shell_and_says_that_a_first_line_is_ignored(tmp_path):
