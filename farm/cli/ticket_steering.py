@@ -59,7 +59,7 @@ def tell(
     words = _words(text)
     ticket = find(key, repo, workflow).act("tell", text=words)
     who = "the running agent if its CLI allows, and else for the next" if ticket.run else "the next agent"
-    conclude(ticket, [f"Stored for {who}. If no other visit starts, no agent may hear it."], as_json)
+    conclude(ticket, [f"Stored for {who}. If no other visit starts, nobody will hear it."], as_json)
 
 
 def cancel(

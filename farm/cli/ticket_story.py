@@ -93,7 +93,7 @@ def outlook(ticket: TicketReport, name: str) -> list[str]:
     elif wait and wait.kind != "person":
         whom = f" for {_WAITS[wait.kind]}" if wait.kind in _WAITS else ""
         lines.append(f"It has waited{whom} since {_time(wait.since)}: {wait_note(wait)}")
-    if retry := ticket.retry:
+    if (retry := ticket.retry) and ticket.status != "blocked":
         known = wait and retry.last_error in wait.detail
         cause = "" if known else f": {gist(retry.last_error)}"
         failed = f"A write has failed {counted(retry.attempt, 'time')}"
@@ -131,7 +131,9 @@ def _ways(ticket: TicketReport, name: str) -> Iterator[tuple[str, str]]:
         yield f"farm ticket restart {name}", "begins again, with the branch as it is"
         yield f"farm ticket move {name} {shlex.quote(ticket.node or '')}", "goes on where it stopped"
     if ticket.local and (ticket.blocked_by == "status" or (ticket.untaken and not ticket.untaken.soon)):
-        yield f"farm ticket edit {name} ...", "changes its status or its labels"
+        yield f"farm ticket edit {name} ...", "changes its --status or a --label"
+    if ticket.status == "blocked" and not ticket.ended_at:
+        yield f"farm ticket cancel {name}", "ends its walk instead"
 
 
 def _heading(ticket: TicketReport) -> Iterator[str]:

@@ -151,8 +151,9 @@ class PersonAsked(_Entry):
 
     @property
     def text(self) -> str:
-        news = f"The branch has changed, and is at {self.new_commit[:8]}. " if self.new_commit else ""
-        return news + self.question
+        if not (commit := self.new_commit):
+            return self.question
+        return f"The branch has changed, and is at {commit[:8]}, which no gate or agent has judged. {self.question}"
 
 
 class StepAsked(_Entry):

@@ -23,7 +23,7 @@ def question(walk: Walk) -> Asking:
         "budget": f"the budget begins afresh, and {walk.node} is visited",
         "stuck": again,
         "push": "farm tries again at once",
-        "closing": "the ticket is closed",
+        "closing": "farm goes on to close the ticket",
     }
     given_up = f"the walk ends as failed, and {'the ticket is not closed' if walk.node == END else 'its work is kept'}"
     no = f"{again}, and its agent is told why" if asked.need == "approval" else given_up

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from farm.tokens import sign_in_link
 from tests.support.browser import chromium, form_on, signed_in
 from tests.support.cluster import TOKEN
+from tests.support.projects import Project
 from tests.support.waiting import wait_for
 
 
@@ -42,6 +43,22 @@ def test_four_retries_at_once_are_one_run_and_another_retry_is_its_own(farm):
     assert [farm.wait(it).status for it in (run, other)] == ["succeeded", "succeeded"]
     later = farm.json("retry", old, "--wait")["id"]
     assert (len({run, other, later}), len(farm.marks("frail"))) == (3, 3)
+
+
+def test_a_page_says_that_the_files_have_changed_and_keeps_what_was_typed_in_one_form(farm):
+    late = farm.held("late", "echo unseen > late") | {"checkout": "shared"}
+    run = Project(farm).submit([{"id": "ask", "approval": "Ship it?"}, late]).stdout.strip()
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(f"{sign_in_link(farm.url, TOKEN)}&next=/runs/{run}")
+        page.get_by_label("A comment").fill("half a thought")
+
+        farm.release("late")
+
+        expect(page.locator("#notice")).to_contain_text("The question has changed", timeout=60_000)
+        expect(page.get_by_label("A comment")).to_have_value("half a thought")
+        page.get_by_role("button", name="Approve").click(timeout=60_000)
+        assert wait_for(lambda: farm.step(run, "ask").decisions)[0].text == "half a thought"
 
 
 def test_a_second_click_does_not_approve_the_question_that_follows(farm):

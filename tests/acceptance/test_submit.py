@@ -126,7 +126,7 @@ def test_logs_stream_while_the_step_runs(farm):
 
 
 def test_a_log_past_its_limit_keeps_its_beginning_and_end_and_fails_nothing(farm):
-    command = f"echo begin; yes 0123456789 | head -c {limits.LOG_BYTES + 10**7}; echo; echo end"
+    command = f"echo begin; {{ yes 0123456789 || true; }} | head -c {limits.LOG_BYTES + 10**7}; echo; echo end"
     report = farm.finish([{"id": "flood", "checkout": "none", "command": command}])
 
     log = farm.command("logs", report.id, "flood").stdout
@@ -142,7 +142,11 @@ def test_nul_bad_bytes_and_shell_code_pass_through_the_journal_as_data(farm):
     text = 'it\'s (a) "test" $(touch marker)\n\0\t'
     report = farm.finish(
         [
-            {"id": "a\tb\n[red]", "output": {"type": "object"}, "env": {"V": json.dumps({"x": text})}}
+            {
+                "id": "a\tb\n[red]",
+                "output": {"type": "object"},
+                "env": {"V": json.dumps({"x": text}).replace("$", "${{ '$' }}")},
+            }
             | {"command": r'printf %s "$V"; printf "ok\377\0\n" >&2'},
             {
                 "id": "use",
@@ -213,7 +217,10 @@ def test_a_run_names_the_missing_label_and_wrapper_and_goes_on_when_a_worker_has
     assert "no live worker has the label gpu" in submitted.stderr
     assert "no live worker has the label gpu" in cluster.command("wait", run, "--timeout", "0.1", status=124).stderr
     waiting = cluster.json("status", run)
-    assert (waiting["status"], sorted(waiting["waiting_for"])) == ("running", ["detail", "kind", "since", "until"])
+    assert (waiting["status"], sorted(waiting["waiting_for"])) == (
+        "running",
+        ["detail", "kind", "question", "since", "until"],
+    )
 
     env = {"PASSED": "yes", "UNPASSED": "no", "PATH": f"{cluster.root}/bin:/usr/bin:/bin"}
     cluster.start_workers("gpu", arguments=["--label", "gpu", "--pass-env", "PASSED"], env=env)

@@ -149,7 +149,7 @@ def test_the_story_says_which_messages_no_agent_heard(farm, desk):
     assert signed_in(farm).get(f"/tickets/{desk.name}/{key}").text.count("no agent heard it") == 1
     for text in (desk.feed("ticket.ended", key)[0], desk.comments(key)[-1]):
         assert "No agent has heard 1 message from owner." in text
-    assert "no agent may hear it" in reply
+    assert "nobody will hear it" in reply
 
 
 @pytest.mark.parametrize("canceled", [False, True])

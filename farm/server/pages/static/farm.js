@@ -95,6 +95,13 @@ function show(text, afresh) {
   const stays = !afresh && before && !isAtEnd(before);
   const asked = questions().filter((it) => !answered.has(it));
   morph(main, page.getElementById("main"));
+  // What was typed for an earlier question moves to the one in its place, so that one form is left.
+  for (const stale of main.querySelectorAll("form:has([name=question]) + form:has([name=question])")) {
+    const words = stale.previousElementSibling.elements.text;
+    words.value = stale.elements.text.value;
+    if (stale.contains(document.activeElement)) words.focus();
+    stale.remove();
+  }
   const asking = questions();
   if (asked.some((it) => !asking.includes(it)) && asking.some((it) => !asked.includes(it))) {
     refusal ||= "The question has changed, or the files that it is about. Look again before you answer.";
