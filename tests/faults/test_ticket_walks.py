@@ -133,6 +133,7 @@ def test_two_agents_that_send_a_ticket_back_and_forth_stop_at_the_limit_and_ask(
     assert desk.wait(key, status=1)["visits"] == 6
 
 
+@pytest.mark.timeout(720)  # a minute of both cores, which it shares with three other tests
 def test_two_hundred_tickets_at_once_on_three_workers_all_end_each_with_one_walk(cluster):
     cluster.lease_seconds = 30  # so that no busy moment costs a lease, and each visit has one attempt
     cluster.start_coordinator()
@@ -146,7 +147,7 @@ def test_two_hundred_tickets_at_once_on_three_workers_all_end_each_with_one_walk
             walks = desk.walks()
             return len(walks) == 200 and all(it["ended_at"] for it in walks.values()) and walks
 
-        walks = wait_for(all_ended, "every walk to end", timeout=230)
+        walks = wait_for(all_ended, "every walk to end", timeout=700)
         assert {(it["status"], it["visits"]) for it in walks.values()} == {("succeeded", 1)}
         assert desk.sql("SELECT count(*) FROM farm_walk_journal WHERE kind = 'walk.started'") == [{"count": 200}]
         assert (sorted(walks), len(desk.prompts)) == (sorted(keys), 200)
