@@ -92,9 +92,7 @@ def statements_of(script: bytes) -> Iterator[Statement]:
         while inner := next((it for it in root.children if it.has_error), None):
             root = inner
         raise Unreadable(bisect(line_starts, root.start_byte))
-    for block in (
-        node for node in _descendants(root) if node.type in _BLOCKS and not (node.text or b"").startswith(b"`")
-    ):
+    for block in (node for node in _descendants(root) if node.type in _BLOCKS and not _is_backquoted(node)):
         condition_end = _CONDITION_ENDS.get(block.type)
         body = [it for it in block.children if it.type not in _NO_CODE]
         for place, node in enumerate(body):
@@ -178,9 +176,13 @@ def _descendants(root: "Node") -> Iterator["Node"]:
     todo = [root]
     while todo:
         yield (node := todo.pop())
-        # The grammar joins two `backquoted` commands that stand side by side.
-        if node.type not in _NO_CODE and not (node.child_count and node.children[0].type == "`"):
+        if node.type not in _NO_CODE and not _is_backquoted(node):
             todo += reversed(node.children)
+
+
+def _is_backquoted(node: "Node") -> bool:
+    """Such a command is left alone, since the grammar joins two that stand side by side."""
+    return node.child_count > 0 and node.children[0].type == "`"
 
 
 def _pipelines(statement: "Node", negated: dict[int, int]) -> list[Pipeline]:
