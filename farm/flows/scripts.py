@@ -47,9 +47,8 @@ class Pipeline:
     end: int
     negated: bool
     last_start: int = 0  # of its last command
-    commands: list[list[str]] = field(
-        default_factory=list
-    )  # the words of each; a compound one's kind, or its last jump
+    # The words of each; a compound one's kind, or its last jump.
+    commands: list[list[str]] = field(default_factory=list)
     followed_by: str = ""  # `&&`, `||`, or `&` for the background
 
 
@@ -62,10 +61,6 @@ class Statement:
     pipelines: list[Pipeline]
     is_condition: bool  # of an `if`, `while` or `until`
     is_last: bool  # of its block, and that is no loop's
-
-    @property
-    def end(self) -> int:
-        return self.pipelines[-1].end
 
 
 def interpreter_of(script: str) -> list[str]:

@@ -1,11 +1,10 @@
 """The notices that a walk's entries call for."""
 
+from farm.engine.usage import DAY_MS
 from farm.notices.notice import Notice
 from farm.walks import entries, wording
 from farm.walks.chores import kind_of
 from farm.walks.state import Walk
-
-_DAY_MS = 86_400_000
 
 
 def notice_for(walk: Walk, seq: int, entry: entries.Entry) -> Notice | None:
@@ -25,7 +24,7 @@ def notice_for(walk: Walk, seq: int, entry: entries.Entry) -> Notice | None:
     if isinstance(entry, entries.ChoreTroubled) and entry.conflict:
         return Notice("ticket_blocked", key, name, "a ticket is blocked", f"{about}: {entry.error}", show)
     if isinstance(entry, entries.ChoreTroubled) and entry.overdue and (pending := walk.pending.get(entry.number)):
-        once = f"{walk.terms.repo} {kind_of(pending.chore)} {entry.at // _DAY_MS}"  # an outage strikes all its tickets
+        once = f"{walk.terms.repo} {kind_of(pending.chore)} {entry.at // DAY_MS}"  # an outage strikes all its tickets
         return Notice("ticket_write_failed", once, name, "a write keeps failing", f"{about}: {entry.error}", show)
     if refusal := _refusal_past_asking(walk, entry):
         once = f"{walk.id} {walk.attempt} refused"
