@@ -33,6 +33,7 @@ HTTP_PORT = {port}
 ROOT_URL = http://127.0.0.1:{port}/
 DISABLE_SSH = true
 OFFLINE_MODE = true
+LFS_START_SERVER = true
 [database]
 DB_TYPE = sqlite3
 SQLITE_JOURNAL_MODE = WAL
@@ -132,6 +133,14 @@ class Gitea:
         reply = self._client.post(f"/users/{user}/tokens", json=wanted, auth=(user, _PASSWORD))
         return reply.raise_for_status().json()["sha1"]
 
+    def register(self, key):
+        """Commits that this key of `signing.py` has signed count as verified, if their committer is its owner."""
+        if key.format == "ssh":
+            added = self.ask("POST", "/user/keys", title=f"key{next(self._names)}", key=key.public)
+            self.change_database("UPDATE public_key SET verified = 1 WHERE id = ?", added["id"])  # it has no API
+        else:
+            self.ask("POST", "/user/gpg_keys", armored_public_key=key.public)
+
     def new_repository(self, files=None, private=True):
         """With `files` (path to text) committed on `main`; without any it is empty, which is quicker."""
         name = f"project{next(self._names)}"
@@ -184,6 +193,11 @@ class GiteaRepository:
 
     def let_write(self, user):
         self.ask("PUT", f"/collaborators/{user}", permission="write")
+
+    def require_signatures(self, pattern="farm/**"):
+        """These branches take only commits that a registered key has signed."""
+        pushing = {"enable_push": True, "enable_force_push": True}
+        self.ask("POST", "/branch_protections", rule_name=pattern, require_signed_commits=True, **pushing)
 
     def report(self, commit, name, state, output=""):
         """As CI does."""
