@@ -60,12 +60,16 @@ def _run_stages(attempt: Attempt, workspace: Workspace, run: RunCommand) -> Outc
     try:
         with workspace.guarded() as guard, _checking_the_lease(attempt, guard):
             context = AttemptContext.for_step(attempt, workspace.directory, layers, kept_files=workspace.kept_files)
+            failed = None
             try:
                 with guard.over_work():  # which checks the files at its end, and undoes any breach
                     evidence = _work(context, guard, run)
+            except Failure as failure:
+                failed = failure
+                raise
             finally:
                 if guard.is_clean:  # a failed step's files are saved too, for the next iteration
-                    workspace.save_snapshot()
+                    workspace.save_snapshot(failed)
             attempt.results.work = _finished_work(evidence, context)
             context = replace(context, layers=workspace.layers_for_gates(layers))
             with guard.over_gates(context.layers.below):

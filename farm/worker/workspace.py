@@ -61,8 +61,11 @@ class Workspace:
         """Spans the step's work and gates. However they end, it leaves the directory fit for the next attempt."""
         return nullcontext(Guard())
 
-    def save_snapshot(self) -> None:
-        """Returns once the store has the step's files, whose snapshot is then in the attempt's results."""
+    def save_snapshot(self, failure: Failure | None) -> None:
+        """Returns once the store has the step's files, whose snapshot is then in the attempt's results.
+
+        It fails if the step wrote a secret there. `failure` is that of the work.
+        """
 
     def layers_for_gates(self, of_work: Layers) -> Layers:
         """Leaves the snapshot and its environment, and nothing else of an agent's."""

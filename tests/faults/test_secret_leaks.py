@@ -53,7 +53,7 @@ def redis_traffic(cluster):
 
 
 def test_a_secret_reaches_no_log_row_or_message(cluster, redis_traffic):
-    says = write_script(cluster.root / "says", f'{HANDSHAKE}\ntouch "made-$MADE_UP"; echo "I know $MADE_UP"')
+    says = write_script(cluster.root / "says", f'{HANDSHAKE}\necho "I know $MADE_UP"')
     dies = write_script(cluster.root / "dies", f'{HANDSHAKE}\necho "dying of $MADE_UP" >&2; exit 3')
     cheats = write_script(cluster.root / "cheats", f'{HANDSHAKE}\nmkdir -p kept; touch "kept/$MADE_UP"; echo done')
     passing = [
@@ -74,6 +74,7 @@ def test_a_secret_reaches_no_log_row_or_message(cluster, redis_traffic):
         "***": {"command": 'echo "\\"$MADE_UP\\""', "output": {"type": "integer"}},
         "dying of ***": {"cli": str(dies), "instruction": "Tell."},
         "kept/***": {"cli": str(cheats), "instruction": "Tell.", "protect": ["kept"]},
+        "made-***": {"command": 'touch "made-$MADE_UP"'},
         "read-***": {"command": 'touch "read-$MADE_UP"', "checkout": "read"},
     }
     with ModelServer(
@@ -94,10 +95,7 @@ def test_a_secret_reaches_no_log_row_or_message(cluster, redis_traffic):
         {"***": ["***"]},
         {"got": {"***": ["***"]}},
     )
-    assert (outputs["wrapper"]["stdout_tail"].strip(), "made-***" in outputs["wrapper"]["artifacts"]) == (
-        "I know ***",
-        True,
-    )
+    assert outputs["wrapper"]["stdout_tail"].strip() == "I know ***"
     assert outputs["claude"]["stdout_tail"] == "It is ***"
     stored = dict(everything_stored(cluster, redis_traffic))
     assert [(place, trace) for place, text in stored.items() for trace in TRACES if trace in text] == []

@@ -20,6 +20,7 @@ from farm.git.take_snapshot import FILES_INDEX, KEPT_INDEX, take
 from farm.worker.attempt import SnapshotStore
 from farm.worker.checkouts.cache import RECENT, ObjectCache
 from farm.worker.checkouts.checkout import Checkout
+from farm.worker.checkouts.written_secrets import WrittenSecrets
 from farm.worker.processes.launcher import Launcher, launch_under
 
 logger = logging.getLogger(__name__)
@@ -85,8 +86,8 @@ class SnapshotSync:
             said = git.ask("check-ignore", "--no-index", "-z", "--stdin", input=asked, codes=(0, 1, 128)).stdout
         return {os.fsdecode(path[2:]) for path in records(said)}
 
-    def save(self) -> str | None:
-        """Takes a snapshot, and returns once the store has it."""
+    def save(self, secrets: WrittenSecrets | None = None) -> str | None:
+        """Takes a snapshot, less those secrets, and returns once the store has it."""
         self.checkout.shared.recover(self.checkout.user, logger.warning)  # if that failed as the program ended
         if self._has_no_files():
             return None
@@ -96,10 +97,13 @@ class SnapshotSync:
                 self._trees[taken.id] = taken.state.tree
                 if self._id_or_none(taken.id) == self.files.snapshot:
                     return self.files.snapshot
-                taken.git.pack([taken.id], filter(None, [self.files.snapshot]), pack)
-                self.cache.add(cache, taken.id, pack)
-            self.store.push(taken.id, pack, self.launcher)
-        return taken.id
+                id = secrets.taken_out(taken.git, self.files.snapshot, taken.id) if secrets else taken.id
+                if id is None or id == self.files.snapshot:
+                    return id
+                taken.git.pack([id], filter(None, [self.files.snapshot]), pack)
+                self.cache.add(cache, id, pack)
+            self.store.push(id, pack, self.launcher)
+        return id
 
     def merge(self, wanted: Merge, step: str) -> str | None:
         """Raises `Conflict`, or returns once the store has the result."""

@@ -17,6 +17,7 @@ from farm.worker.attempt import Attempt
 from farm.worker.checkouts.checkout import Checkout, Match
 from farm.worker.checkouts.pool import CheckoutPool
 from farm.worker.checkouts.transfer import SnapshotSync
+from farm.worker.checkouts.written_secrets import WrittenSecrets
 from farm.worker.environments.checkout_environment import CheckoutEnvironment
 from farm.worker.environments.setup import reported, set_up_as_the_step
 from farm.worker.environments.step_layers import StepLayers
@@ -24,6 +25,7 @@ from farm.worker.failures import Failure, Interrupted
 from farm.worker.guards.interface import Guard, guard_options
 from farm.worker.layers import Layers
 from farm.worker.processes.output import last_bytes
+from farm.worker.secret_search import all_known
 from farm.worker.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -82,7 +84,7 @@ class CheckoutWorkspace(Workspace):
         self._recovery = order.step.recovery if isinstance(order.step, ModelStep) else None
         self._keeps_partial_work = self._recovery in ("inspect", "manual")
         self._restored = Match(self._files.snapshot, self._files.snapshot)  # what the restored directory stands for
-        self._saved = False
+        self._saved = self._has_leaked = False
 
     def restore_files(self) -> None:
         if self._prepared:
@@ -168,8 +170,8 @@ class CheckoutWorkspace(Workspace):
             if self._files.checkout == "own" and not to_be_carried_on:
                 checkout.remove()
 
-    def save_snapshot(self) -> None:
-        results = self._attempt.results
+    def save_snapshot(self, failure: Failure | None) -> None:
+        results, secrets = self._attempt.results, WrittenSecrets(all_known(self._attempt))
         if self._files.checkout == "read":
             with _failing_as(self._attempt, "cannot read the run's snapshot"):
                 results.tree = self._sync.tree_of(self._files.snapshot)
@@ -179,7 +181,7 @@ class CheckoutWorkspace(Workspace):
             with _failing_as(self._attempt, "cannot save the step's files"):
                 self._checkout.reopen_parent()
                 self._layers.before_saving()
-                results.snapshot = self._sync.save()
+                results.snapshot = self._sync.save(secrets)
                 results.tree = self._sync.tree_of(results.snapshot)
         except Failure:
             self._set_aside()
@@ -187,6 +189,14 @@ class CheckoutWorkspace(Workspace):
         self._saved = True
         self._checkout.note_saved(self._files.snapshot)
         self._layers.note_saved(self._attempt.results.snapshot)
+        if leak := self._noted(secrets.failure(failure)):
+            raise leak
+
+    def _noted(self, leak: Failure | None) -> Failure | None:
+        if leak:
+            self._has_leaked = True
+            self._attempt.note(f"[farm] {leak}. {leak.excerpt}")
+        return leak
 
     def _may_stay(self) -> Match | None:
         """What the directory can be taken for, by what this step's earlier attempts did there. None has it remade."""
@@ -278,7 +288,7 @@ class CheckoutWorkspace(Workspace):
         if self._saved:
             step = self._order.step
             may_differ = self._layers.has_set_files_aside or any(not isinstance(gate, ExitCode) for gate in step.gates)
-            checkout.match = Match(results.snapshot, results.snapshot, doubtful=may_differ)
+            checkout.match = Match(results.snapshot, results.snapshot, doubtful=may_differ or self._has_leaked)
             return
         results.snapshot = self._files.snapshot
         if guard.is_clean:
@@ -293,8 +303,10 @@ class CheckoutWorkspace(Workspace):
         if not self._saved and guard.is_clean:
             try:
                 self._checkout.remove_git_locks()
+                secrets = WrittenSecrets(all_known(attempt))
                 with attempt.cleanup_window() as launcher:
-                    snapshot = replace(self._sync, launcher=launcher).save()
+                    snapshot = replace(self._sync, launcher=launcher).save(secrets)
+                self._noted(secrets.failure())
             except (Interrupted, Failure, FarmError, OSError):
                 if loss == "run_terminal":  # otherwise the next attempt may find them where they are
                     self._set_aside()

@@ -18,7 +18,7 @@ from farm.worker.environments import setup
 from farm.worker.environments.cache import Built
 from farm.worker.environments.ignored_files import IgnoredFiles
 from farm.worker.environments.inputs import changed_inputs
-from farm.worker.environments.secret_search import refuse_secrets
+from farm.worker.environments.left_secrets import refuse_secrets
 from farm.worker.environments.setup_record import SetupRecord
 from farm.worker.failures import Failure
 from farm.worker.layers import Layers

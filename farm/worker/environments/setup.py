@@ -19,7 +19,7 @@ from farm.worker.commands import run_setup
 from farm.worker.environments.cache import Built, Description, this_boot
 from farm.worker.environments.ignored_files import IgnoredFiles
 from farm.worker.environments.inputs import inputs_in
-from farm.worker.environments.secret_search import refuse_secrets
+from farm.worker.environments.left_secrets import refuse_secrets
 from farm.worker.environments.toolchain import toolchain
 from farm.worker.failures import Failure
 from farm.worker.layers import Layers

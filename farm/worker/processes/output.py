@@ -81,22 +81,25 @@ def last_bytes(data: bytes | bytearray, count: int) -> str:
 
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
+        given = set(values)
+        self.values = {it.strip() for it in given}
         # Longest first, so that a secret which holds another is masked whole.
-        self._values = sorted({form for value in set(values) for form in forms_of(value)}, key=len, reverse=True)
+        self._forms = sorted({form for value in given for form in forms_of(value)}, key=len, reverse=True)
 
     def add(self, others: "Secrets") -> None:
-        self._values = sorted({*self._values, *others._values}, key=len, reverse=True)
+        self.values = self.values | others.values
+        self._forms = sorted({*self._forms, *others._forms}, key=len, reverse=True)
 
     def in_lower_case(self) -> "Secrets":
         """As they read in a host's name."""
         lowered = Secrets()
-        lowered._values = [value.lower() for value in self._values]
+        lowered._forms = [value.lower() for value in self._forms]
         return lowered
 
     def clean(self, text: str) -> str:
         """The text as it may leave the worker."""
         text = sanitized(text)
-        return self.mask(text.encode()).decode(errors="replace") if self._values else text
+        return self.mask(text.encode()).decode(errors="replace") if self._forms else text
 
     def mask(self, data: bytes) -> bytes:
         return found.sub(MASK.encode(), data) if (found := self._those_in(data)) else data
@@ -112,12 +115,12 @@ class Secrets:
 
     def _those_in(self, data: bytes) -> re.Pattern[bytes] | None:
         # Most data holds none, and a plain search for each is far quicker than one pattern of them all.
-        present = [re.escape(value) for value in self._values if value in data]
+        present = [re.escape(value) for value in self._forms if value in data]
         return re.compile(b"|".join(present)) if present else None
 
     def _unfinished_secret(self, data: bytes, earliest: int) -> int:
         cut = len(data)
-        for value in self._values:
+        for value in self._forms:
             start = max(earliest, len(data) - len(value) + 1)
             while 0 <= (start := data.find(value[0], start)) < cut and not value.startswith(data[start:]):
                 start += 1

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from farm.core import limits
@@ -11,27 +11,23 @@ from farm.worker.attempt import Attempt
 from farm.worker.failures import Failure
 from farm.worker.file_trees import within_reach
 from farm.worker.layers import DOWNLOADED, INSTALLED
-from farm.worker.processes.output import forms_of
-
-_SHORTEST = 8  # anything shorter is in some package by chance
+from farm.worker.secret_search import declared, found_in
 
 
 def refuse_secrets(
     attempt: Attempt, names: Iterable[str], files: tuple[Path, Iterable[str]], home: Path | None = None
 ) -> None:
     """`files` is a folder, and the entries in it to search. `home` is as in `Layers`."""
-    offered = attempt.worker_env.offered
-    values = {name: value for name in names if len(value := offered.get(name, "").strip()) >= _SHORTEST}
-    # One line of a secret does not count, since a key's first is in every library that reads keys.
-    forms = {form: name for name, value in values.items() for form in forms_of(value) if len(form) >= len(value)}
+    secrets = declared(attempt, names)
     places = [
         (*files, ""),
         *((home / it, [""], "/") for it in (INSTALLED, DOWNLOADED) if home and (home / it).exists()),
     ]
-    for top, entries, prefix in places if forms else ():
+    for top, entries, prefix in places if secrets else ():
         for path in _files_in(top, entries):
             attempt.launcher.check()
-            if name := _secret_in(top / path, forms):
+            if found := found_in(_contents(top / path), secrets):
+                name = min(found, key=str).name
                 cause = f"setup left the secret {name} in {attempt.masked(prefix + path)}, where agents could read it"
                 remedy = f"have that file name the variable, as in ${{{name}}}, or remove it before setup ends"
                 raise Failure(f"{cause}; {remedy}", retryable=False)
@@ -42,15 +38,6 @@ def _files_in(top: Path, entries: Iterable[str]) -> Iterator[str]:
         yield entry
         for folder, _, names in walk(top / entry):
             yield from (f"{entry}/{folder}{name}".lstrip("/") for name in names)
-
-
-def _secret_in(path: Path, forms: Mapping[bytes, str]) -> str | None:
-    data, overlap = b"", max(map(len, forms))
-    for more in _contents(path):
-        data = data[-overlap:] + more
-        if name := next((name for form, name in forms.items() if form in data), None):
-            return name
-    return None
 
 
 def _contents(path: Path) -> Iterator[bytes]:
