@@ -39,6 +39,16 @@ def verbs_built_once():
         yield
 
 
+@pytest.fixture
+def git_config(tmp_path, monkeypatch):
+    """The file that stands for this user's git configuration. At first there is none."""
+    for name in ("EMAIL", *(f"GIT_{who}_{what}" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL"))):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(path := tmp_path / "gitconfig"))
+    return path
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_farm_of_the_users():
     """Nothing in the tests may reach a farm that the shell points at."""

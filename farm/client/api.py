@@ -154,8 +154,11 @@ class Api:
 
     # Their files. They travel as plain packs, so that no token goes near a git process.
 
-    def snapshots(self, run: str, step: str | None = None) -> model.snapshot_report.SnapshotRange:
-        return self._one(model.snapshot_report.SnapshotRange, "GET", f"{_run_path(run)}/snapshots", step=step)
+    def snapshots(
+        self, run: str, step: str | None = None, *, for_pull: bool = False
+    ) -> model.snapshot_report.SnapshotRange:
+        path = f"{_run_path(run)}/snapshots"
+        return self._one(model.snapshot_report.SnapshotRange, "GET", path, step=step, for_pull=for_pull or None)
 
     @contextmanager
     def diff(

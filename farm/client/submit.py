@@ -12,7 +12,6 @@ from farm.core.directories import current_directory
 from farm.core.errors import FarmError
 from farm.core.model.run_journal import AttachedDirectory
 from farm.core.model.submission import Retry, Submission
-from farm.core.model.touched import may_use_a_sandbox
 from farm.core.text import quoted
 from farm.flows.params import RawParams, from_texts
 from farm.flows.problems import Problem
@@ -69,7 +68,7 @@ def with_files(
         here = current_directory()
         repo = start.repository_of(api, here, opens) if opens else None
         snapshot = start.from_working_tree(submission.id, api, here, warn, tell, opens=opens)
-        if submission.flow.setup and not repo and may_use_a_sandbox(submission.flow.steps):
+        if not repo:
             project = start.project_of(here)
     else:
         snapshot = start.from_repository(submission.id, api, repo, ref, tell)

@@ -20,8 +20,9 @@ from farm.core.untrusted_text import inert
 from farm.engine.decision import JobDelayed, JobDone, JobEvent, JobJoined, JobRefused
 from farm.engine.state import RunState
 from farm.git import snapshot
-from farm.git.commit import commit_subject
+from farm.git.committer import CannotSign
 from farm.git.merge import Conflict
+from farm.git.message import commit_message, harmless_title
 from farm.git.publisher import Publisher, PushRefused, PushRequest, open_branch
 from farm.git.remote import Remote
 
@@ -85,7 +86,7 @@ class PullRequestJobs:
             result: JobEvent = JobDone(step, self._publish(job, queued.key))
         except Unjudged as merge:
             result = JobJoined(step, merge.snapshot, merge.tree, job.proposal.judged)
-        except Refused as refusal:
+        except (Refused, CannotSign) as refusal:
             result = JobRefused(step, cause_to_show(refusal))
         except Exception as error:
             tell(job.run, JobDelayed(step, cause := cause_to_show(error))).result()
@@ -95,11 +96,11 @@ class PullRequestJobs:
     def _publish(self, job: ProposalJob, key: str) -> run_journal.Pull | None:
         """None if there is nothing to propose."""
         wanted, store = job.proposal, self._store
-        name, title = wanted.branch, inert(commit_subject(wanted.title))  # which a squash makes it
+        name, title = wanted.branch, inert(harmless_title(wanted.title))  # which a squash makes it
         with open_branch(
             store, self._services.branch_records, key_of_runs_branch(job.repo, name), name, job.run
         ) as publisher:
-            if not (commits := commit_run(publisher, job.start, wanted.snapshot, title)):
+            if not (commits := commit_run(publisher, job.start, wanted.snapshot, wanted.title)):
                 return None
             host = self._hosts.of(job.repo)
             forge = host.require_forge()
@@ -146,7 +147,7 @@ class PullRequestJobs:
             raise TrackerError("its step was being stopped")
 
 
-def commit_run(publisher: Publisher, start: str, end: str, message: str) -> tuple[str, str] | None:
+def commit_run(publisher: Publisher, start: str, end: str, title: str) -> tuple[str, str] | None:
     """From two snapshots: the commit that the run began at and the one with its work, unless it changed no file."""
     git = publisher.git
     first, last = snapshot.read(git, start), snapshot.read(git, end)
@@ -154,6 +155,9 @@ def commit_run(publisher: Publisher, start: str, end: str, message: str) -> tupl
         raise Refused("the run began with no commit, so there is nothing to build a branch on")
     if not (last.head and git.are_related(last.head, first.head)):
         last = replace(first, tree=last.tree)  # its `.git` was deleted or begun anew, so only the files count
+    run = publisher.record.first_runs.setdefault(f"{last.tree} {last.head}", publisher.owner)
+    message = commit_message(title, "", "Run", run)
+    publisher.leave_alone(last)
     commit = publisher.commit(replace(last, refs={}), message)  # other branches may be a person's working tree's
     return None if publisher.tree_of(commit) == publisher.tree_of(first.head) else (first.head, commit)
 
@@ -168,13 +172,14 @@ def push_run(
         raise Refused(f"the repository has no branch {remote.base} to merge into")
     if not git.are_related(commit, base):
         raise Refused(f"the run's files share no history with the branch {remote.base}")
-    if git.reaches(base, commit):
+    tip, persons = tips.branch, None if git.reaches(base, began) else began
+    work = publisher.adopt(remote, PushRequest(commit, known_tip=tip, persons_commit=persons, vet=vet))
+    if git.reaches(base, commit := work.commit):
         return None
-    if (tip := tips.branch) and not git.are_related(commit, tip):
+    if tip and not git.are_related(commit, tip):
         raise Refused(f"the run's files share no history with the branch {name}; name another")
     if tip and commit == record.published and tip in record.theirs and not git.reaches(tip, commit):
         raise Refused(f"a person has rewritten this work on {name}, so it is not pushed again")
-    work = PushRequest(commit, known_tip=tip, persons_commit=None if git.reaches(base, began) else began, vet=vet)
     try:
         pushed = publisher.push(remote, tips, work)
     except Conflict as conflict:
@@ -183,11 +188,11 @@ def push_run(
             f"Get it with `farm pull {publisher.owner}` and merge it by hand, or name another `branch`"
         ) from None
     except PushRefused as refusal:
-        if "[remote rejected]" in str(refusal):
+        if refusal.is_final:
             raise Refused(f"the git host refuses the branch {name}: {refusal}") from None
         raise
-    record.published = commit
-    return pushed.head
+    record.published = pushed.work
+    return pushed.head if pushed.on_host else None
 
 
 def _as_branch(ref: str | None) -> str | None:

@@ -70,6 +70,8 @@ GIT_STATE_BYTES = 1024 * MIB  # a sandbox's git directory, less its objects
 OBJECTS_ASKED = 20_000  # git objects that one request names
 REPOSITORY_ANSWER_SECONDS = 30  # to list a ticket's branch; its walk waits for that long at most
 REPOSITORY_FETCH_SECONDS = 600
+COMMIT_BODY_CHARACTERS = 600  # of farm's own
+SIGNING_SECONDS = 10  # for one commit, on the coordinator
 
 RECORDED_IGNORED_FILES = 2_000  # whose content is kept for a reset, or to undo a reviewer's writes on a worker
 RECORDED_IGNORED_BYTES = 64 * MIB

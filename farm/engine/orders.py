@@ -166,7 +166,8 @@ def _repository(run: RunState) -> str | None:
     start = run.start
     if start.visit and start.visit.repository:
         return start.visit.repository
-    return (start.repo or start.project or f"run:{start.first_run or run.id}") if run.has_sandboxes else None
+    project = start.project if start.flow.setup else None  # or it would get the hosts of another flow's `setup`
+    return (start.repo or project or f"run:{start.first_run or run.id}") if run.has_sandboxes else None
 
 
 def _bound_input(run: RunState, step: StepState) -> tuple[dict[str, JsonValue], str | None]:

@@ -1,20 +1,17 @@
 """Turns a snapshot into a commit, for `farm pull`, a pull request and a ticket alike."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from farm.core.directories import temporary_folder
-from farm.git.command import EMAIL, GITLINK, NAME, Git, make_bare, records
+from farm.git.command import GITLINK, Git, make_bare, records
+from farm.git.committer import Committer
 from farm.git.config_text import as_settings
 from farm.git.snapshot import EMPTY_TREE, Snapshot
 
-_AS_FARM = {
-    f"GIT_{who}_{what}": it for who in ("AUTHOR", "COMMITTER") for what, it in (("NAME", NAME), ("EMAIL", EMAIL))
-}
 _PLAIN_INDEX = {
     "core.fileMode": "true",
     "core.symlinks": "true",
@@ -26,12 +23,6 @@ _PLAIN_INDEX = {
     "core.protectNTFS": "false",
     "core.hooksPath": os.devnull,
 }
-_SUBJECT_CHARACTERS = 200
-# Git hosts act on these in a commit's message: `fixes #12` closes an issue, and `[skip ci]` stops the checks.
-_CLOSING = re.compile(
-    r"\b((?:clos|fix|resolv|reopen|implement|complet)[a-z]{0,3})\b[: ]*(?=(?:issues? )?\S*(?:[#!/-]\d))", re.IGNORECASE
-)
-_SKIPPING = re.compile(r"\[((?:skip|no)[ -]\w+|\w+[ -]skip)\]", re.IGNORECASE)
 
 TimeOf = Callable[[str, Sequence[str]], int]  # a commit's time in seconds, by its tree and parents
 
@@ -43,7 +34,13 @@ class Commit(NamedTuple):
 
 
 def commit_snapshot(
-    git: Git, snapshot: Snapshot, message: str, *, parents: Sequence[str] | None = None, time_of: TimeOf | None = None
+    git: Git,
+    snapshot: Snapshot,
+    message: str,
+    *,
+    parents: Sequence[str] | None = None,
+    time_of: TimeOf | None = None,
+    by: Committer | None = None,
 ) -> Commit:
     """The steps' own commits, and one more if they left something uncommitted. By default its parent is their last."""
     head, tree = snapshot.head, snapshot.tree
@@ -53,23 +50,10 @@ def commit_snapshot(
         parents = [head] if head else []
     if len(parents) == 1 and tree == (head_tree if parents[0] == head else git.tree_of(parents[0])):
         return Commit(parents[0], tree, submodules)
-    return Commit(write_commit(git, tree, message, parents, time_of), tree, submodules)
-
-
-def write_commit(git: Git, tree: str, message: str, parents: Sequence[str], time_of: TimeOf | None = None) -> str:
-    """In farm's name."""
-    env = {**git.env, **_AS_FARM}
-    if time_of:
-        env |= dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"@{time_of(tree, parents)} +0000")
-    following = (part for parent in parents for part in ("-p", parent))
-    text = f"{message.rstrip()}\n".encode(errors="replace")
-    return replace(git, env=env).text("commit-tree", *following, tree, input=text)
-
-
-def commit_subject(text: str) -> str:
-    """One line, on which no git host acts."""
-    line = " ".join("".join(it if it.isprintable() else " " for it in text).split())[:_SUBJECT_CHARACTERS]
-    return _SKIPPING.sub(r"(\1)", _CLOSING.sub(r"\1 - ", line)) or "Work left uncommitted"
+    by = by or Committer(git)
+    return Commit(
+        by.write(by.draft(tree, message, parents, time_of(tree, parents) if time_of else None)), tree, submodules
+    )
 
 
 def _tree_to_commit(git: Git, snapshot: Snapshot) -> tuple[str, tuple[bytes, ...]]:

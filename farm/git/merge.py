@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from farm.core.text import some_of
 from farm.git.command import Git, records, shown
+from farm.git.message import merge_of_step
 from farm.git.snapshot import CARRIED_CONFIG, EMPTY_TREE, Snapshot, as_excludes, commit_of
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ def merge(git: Git, base: Snapshot, ours: Snapshot, theirs: Snapshot, step: str)
         files,
         tree=tree,
         repository=True,
-        head=_merge_heads(git, was, mine, yours, tree, f"Merge step {step}"),
+        head=_merge_heads(git, was, mine, yours, tree, merge_of_step(step)),
         branch=branch,
         refs={name: commit for name, (commit, _) in refs.items()},
         annotations={name: tag for name, (_, tag) in refs.items() if tag},

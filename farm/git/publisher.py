@@ -2,21 +2,33 @@
 
 Farm may replace its own commits, and never a person's. Git cannot tell which are which, so each branch has a record.
 Whatever that does not show to be farm's counts as a person's, so a record that is lost or out of date loses no commit.
+
+Work is committed under farm's own name, which needs no host and no key. Only on its way out is it *adopted*: made anew
+under the coordinator's identity, and signed. So what the host has refused is never built on in that form.
 """
 
 import re
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol, TypeVar
 
+from farm.core.ids import id_from
 from farm.git.command import GitError
-from farm.git.commit import commit_snapshot, write_commit
+from farm.git.commit import commit_snapshot
+from farm.git.committer import Committer, Draft
 from farm.git.merge import Conflict, merge_commits, merge_trees
+from farm.git.message import is_farms
 from farm.git.remote import Remote, Tips
+from farm.git.rewrite import commits_beyond, holding_what_is_gone, rewrite, squash
 from farm.git.snapshot import Snapshot
 from farm.git.store import Store
+
+T = TypeVar("T")
+
+_HOSTED_REMEMBERED = 100
 
 
 @dataclass
@@ -29,7 +41,11 @@ class BranchRecord:
     theirs: list[str] = field(default_factory=list)  # where people have put the branch
     merges: list[str] = field(default_factory=list)  # farm's own
     times: dict[str, int] = field(default_factory=dict)  # of farm's commits, so that a repeat makes the same ones
+    hosted: list[str] = field(default_factory=list)  # where it and its base have lately stood
+    signed: dict[str, str] = field(default_factory=dict)  # by a hash of the rest, since no two signatures need be equal
+    squashed: dict[str, str] = field(default_factory=dict)  # work that the host refused, to what it got in its place
     # Of a run's branch:
+    first_runs: dict[str, str] = field(default_factory=dict)  # by files and parent, so equal work is the same commit
     published: str | None = None  # the last work that was pushed
     # Of a ticket's:
     given: dict[str, str] = field(default_factory=dict)  # by a sync's number: the snapshot that a visit got from it
@@ -44,6 +60,11 @@ class BranchRecord:
         if tip not in (self.seen, self.offered):
             self.offered = None
         self.seen = tip
+        self.note_hosted(tip)
+
+    def note_hosted(self, commit: str | None) -> None:
+        if commit:
+            self.hosted = [*(it for it in self.hosted if it != commit), commit][-_HOSTED_REMEMBERED:]
 
     def is_farms_own(self, tip: str) -> bool:
         """Whether farm has put the branch there, and taken nothing in to do so."""
@@ -79,12 +100,18 @@ class PushRequest:
 @dataclass(frozen=True)
 class Pushed:
     head: str  # the work, joined with people's commits
+    work: str  # as it was adopted
     on_host: bool  # no branch is made for what has nothing new
     tips: Tips  # before the push
 
 
 class PushRefused(GitError):
     """The host answers, and the branch has not moved."""
+
+    @property
+    def is_final(self) -> bool:
+        """Otherwise the connection may only have broken."""
+        return "[remote rejected]" in str(self)
 
 
 def set_aside_from(branch: str) -> str | None:
@@ -107,10 +134,17 @@ def open_branch(store: Store, records: BranchRecords, key: str, branch: str, own
 class Publisher:
     def __init__(self, store: Store, records: BranchRecords, record: BranchRecord, branch: str, owner: str) -> None:
         self.git, self.record, self.branch, self.owner = store.git, record, branch, owner
-        self._records = records
+        self._store, self._records = store, records
         self.kept: set[str] = set()  # commits that the store keeps with all that they reach, and so need no fetch
+        self._others: set[str] = set()  # commits that are not farm's to make anew, with all that they reach
+        self._has_listed = False
+        self._signed: set[str] = set()  # the keys in the record that this push has used
         self._trees: dict[str, str] = {}
         self._merge_message = f"Merge branch '{branch}'"
+
+    def leave_alone(self, snapshot: Snapshot) -> None:
+        """What its steps have fetched from other repositories. A step that lies about that only goes unsigned."""
+        self._others |= {it for name, it in snapshot.refs.items() if re.match("refs/remotes/(?!origin/)", name)}
 
     def commit(self, snapshot: Snapshot, message: str) -> str:
         head, tree, _ = commit_snapshot(self.git, snapshot, message, time_of=self.record.time_of)
@@ -127,6 +161,7 @@ class Publisher:
     def fetch(self, remote: Remote, known_tip: str | None = None) -> Tips:
         tips = remote.tips_with_base(self.branch)
         self.record.see(tips.branch)
+        self.record.note_hosted(tips.base)
         if tips.base and tips.base not in self.kept:
             remote.fetch_base(tips.base)
             self.kept.add(tips.base)
@@ -136,12 +171,55 @@ class Publisher:
             self.kept.add(tips.branch)
         return tips
 
+    def adopt(self, remote: Remote, work: PushRequest) -> PushRequest:
+        """The work as it goes to the host. It follows `fetch`, and a repeat gives the same. Raises `GitError`."""
+        self._others.update(filter(None, [work.persons_commit]))
+        commit = self._adopted(remote, work.commit)
+        while (fewer := self.record.squashed.get(commit)) and self._store.known([fewer]):
+            commit = fewer
+        return replace(work, commit=commit)
+
     def push(self, remote: Remote, tips: Tips, work: PushRequest) -> Pushed:
-        """`tips` are from `fetch`. Safe to repeat. Raises `Conflict`, with nothing pushed, or `GitError`."""
+        """`work` is from `adopt`. Safe to repeat. Raises `Conflict`, with nothing pushed, or `GitError`."""
+        return self.offer(remote, work.commit, lambda it: self._push(remote, tips, replace(work, commit=it)))
+
+    def offer(self, remote: Remote, commit: str, push: Callable[[str], T]) -> T:
+        """A host judges every commit. So a file that it refuses would stop later pushes, even once it is deleted."""
+        try:
+            return push(commit)
+        except PushRefused as error:
+            refusal = error
+        for fewer in self._without_what_is_gone(remote, commit, is_final=refusal.is_final):
+            if fewer != commit:
+                self.record.squashed[commit] = fewer
+            try:
+                return push(fewer)
+            except PushRefused as error:
+                self.record.squashed.pop(commit, None)
+                refusal = error
+        if refusal.is_final:  # perhaps for its key, which may be another by the next try
+            for key in [it for it in self._signed if self._unpublished(remote, self.record.signed[it])]:
+                del self.record.signed[key]
+        raise refusal
+
+    def set_aside(self, remote: Remote, commit: str) -> str:
+        """Pushes farm's side of a conflict to a branch of its own, and gives that one's name."""
+        if not remote.tip_of(aside := f"{self.branch}-unmerged-{commit[:8]}"):
+            self.record.aside[aside] = commit
+            self._records.save(self.record)
+            try:
+                remote.push(aside, commit, expected=None)
+            except GitError as error:
+                if not remote.tip_of(aside):
+                    del self.record.aside[aside]
+                    raise PushRefused(str(error)) from None
+        return aside
+
+    def _push(self, remote: Remote, tips: Tips, work: PushRequest) -> Pushed:
         record, tries = self.record, work.tries
-        while (head := self._head_for(work, tips.branch)) != tips.branch:
+        while (head := self._head_for(remote, work, tips.branch)) != tips.branch:
             if not tips.branch and not work.restore and not self._is_new(head, work, tips):
-                return Pushed(head, False, tips)
+                return Pushed(head, work.commit, False, tips)
             if work.persons_commit and work.persons_commit not in record.theirs:
                 record.theirs.append(work.persons_commit)
             record.offered, record.offered_by = head, work.number
@@ -157,11 +235,11 @@ class Publisher:
             else:
                 record.see(head)
                 break
-        return Pushed(head, True, tips)
+        return Pushed(head, work.commit, True, tips)
 
-    def count_taken_in(self, head: str, work: PushRequest) -> int:
+    def count_taken_in(self, pushed: Pushed, known_tip: str | None) -> int:
         """The commits of people's that joining has brought."""
-        had = [it for it in (work.commit, work.known_tip) if it]
+        head, had = pushed.head, [it for it in (pushed.work, known_tip) if it]
         return 0 if head in had else len(set(self._beyond(head, *had)) - set(self.record.merges))
 
     def tree_of(self, commit: str) -> str:
@@ -169,11 +247,58 @@ class Publisher:
             self._trees[commit] = self.git.tree_of(commit)
         return self._trees[commit]
 
+    def _adopted(self, remote: Remote, commit: str, *done: str) -> str:
+        if not (committer := remote.committer).is_configured:
+            return commit
+        commits = self._unpublished(remote, commit, *done)
+        with self._store.unpruned():
+            ids = rewrite(commits, committer.adopted, partial(self._write, committer), every=bool(committer.key))
+            self._keep(commit, adopted := ids.get(commit, commit))
+        self.record.merges += {new for old, new in ids.items() if old in self.record.merges} - set(self.record.merges)
+        return adopted
+
+    def _without_what_is_gone(self, remote: Remote, commit: str, *, is_final: bool) -> Iterator[str]:
+        """The same files in ever fewer commits: the steps' own are kept apart if that is enough."""
+        commits = self._unpublished(remote, commit)
+        if not (holders := holding_what_is_gone(self.git, commits, commit)):
+            return
+        if not is_final:
+            yield commit
+        farms = {it for it in holders if is_farms(commits[it].message)}
+        for dropped in (farms, holders) if farms and farms != holders else (holders,):
+            with self._store.unpruned():
+                fewer = squash(self.git, commits, dropped, partial(self._write, remote.committer))
+                self._keep(commit, fewer)
+            yield fewer
+
+    def _unpublished(self, remote: Remote, commit: str, *but: str) -> dict[str, Draft]:
+        """By the host's word and the record's, since an agent can move the checkout's refs."""
+        known = (*self.record.hosted, *self.record.theirs, *but)
+        if (commits := commits_beyond(self.git, commit, (*known, *self._others))) and not self._has_listed:
+            self._others |= remote.all_tips()
+            self._has_listed = True
+            return self._unpublished(remote, commit, *but)
+        return commits
+
+    def _write(self, committer: Committer, draft: Draft) -> str:
+        if not committer.key:
+            return committer.write(draft)
+        signed, key = self.record.signed, id_from(ascii((committer.key, draft)))
+        if key not in signed or not self._store.known([signed[key]]):
+            signed[key] = committer.write(draft)
+        self._signed.add(key)
+        return signed[key]
+
+    def _keep(self, old: str, new: str) -> None:
+        """So that `farm gc` leaves it for a repeat. The caller holds `unpruned`."""
+        if new != old:
+            self._store.keep(self.owner, "adopted", new, self.kept)
+
     def _is_new(self, head: str, work: PushRequest, tips: Tips) -> bool:
         bases = {it for it in (tips.base, work.known_base) if it}
         return head != work.known_tip and not any(self.git.reaches(base, head) for base in bases)
 
-    def _head_for(self, work: PushRequest, tip: str | None) -> str:
+    def _head_for(self, remote: Remote, work: PushRequest, tip: str | None) -> str:
         """A branch that a person has deleted comes back with their commits."""
         if tip:
             head = self._join(work, tip)
@@ -182,6 +307,8 @@ class Publisher:
                 head = self._join(work, work.known_tip) if work.known_tip else work.commit
             except Conflict:
                 head = work.commit  # the other side went with its branch, by a person's choice
+        if head not in (work.commit, tip):
+            head = self._adopted(remote, head, work.commit)
         if work.vet:
             work.vet(head)
         return head
@@ -230,7 +357,8 @@ class Publisher:
         return commit
 
     def _write_merge(self, tree: str, *parents: str) -> str:
-        commit = write_commit(self.git, tree, self._merge_message, parents, self.record.time_of)
+        farm = Committer(self.git)
+        commit = farm.write(farm.draft(tree, self._merge_message, parents, self.record.time_of(tree, parents)))
         self._trees[commit] = tree
         return commit
 

@@ -5,14 +5,17 @@ found whole. If `farm gc` prunes it in between, the job fails and is tried again
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from farm.core import limits
 from farm.git.command import GitError
+from farm.git.committer import Committer
 from farm.git.fetch import FETCHING, Source, branch_in, git_for, is_commit_id, list_refs, refs_of, spellings_of
 from farm.git.store import NotWhole, Store
 
 _PUSHING = ("--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+_NO_PLACE_TO_ASK = dict.fromkeys(("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS"), "")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,14 @@ class Remote:
         self._store, self._name, self._url, self.base = store, name, source.url, base
         self._git = git_for(store, source)
         self._listing = git_for(store, source, timeout or limits.REPOSITORY_ANSWER_SECONDS)
+
+    @cached_property
+    def committer(self) -> Committer:
+        return committer_for(self._store, self._url)
+
+    def all_tips(self) -> set[str]:
+        """Of its branches and tags."""
+        return set(list_refs(self._listing, self._url, "refs/heads/*", "refs/tags/*").commits.values())
 
     def tip_of(self, branch: str) -> str | None:
         return self.tips_of([branch])[branch]
@@ -85,6 +96,13 @@ class Remote:
     def _fetch(self, commit: str, haves: Iterable[str]) -> None:
         tips = (f"--negotiation-tip={it}" for it in (f"{refs_of(self._name)}/*", *haves))
         self._git.run("fetch", *FETCHING, *tips, "--", self._url, commit)
+
+
+def committer_for(store: Store, url: str) -> Committer:
+    """As the coordinator's user would commit in a clone of it, so that `includeIf "hasconfig:remote.*.url:…"` holds."""
+    git = git_for(store, Source(url), limits.SIGNING_SECONDS)
+    git = replace(git, config={**git.config, "remote.origin.url": url}, env={**git.env, **_NO_PLACE_TO_ASK})
+    return Committer.of(git, "the coordinator's")
 
 
 def base_ref_of(repository: str) -> str:

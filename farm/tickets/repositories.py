@@ -19,6 +19,7 @@ from farm.core.errors import Refusal
 from farm.core.model.record import Record
 from farm.git.command import Git, GitError
 from farm.git.fetch import Repository, Source, checked_ref, git_for, refs_of
+from farm.git.remote import committer_for
 from farm.git.store import Store
 from farm.tickets.rules.state import Walk
 from farm.tickets.store import walk_queries
@@ -115,6 +116,10 @@ def try_access(store: Store, database: Engine, row: Row, *, must_push: bool) -> 
         if must_push:
             raise GitError(cause) from None
         warnings.append(f"{cause}. Flows need no push")
+    try:
+        committer_for(store, repo.source.url).try_signing()
+    except GitError as error:
+        warnings.append(f"no branch can be pushed yet: {error}")
     return warnings
 
 

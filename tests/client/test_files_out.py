@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.checkouts import REPOSITORY, files_in, shell
 from tests.support.projects import Project
+from tests.support.signing import EMAIL, new_key
 from tests.support.tokens import grant
 
 COMMIT = "git -c user.name=step -c user.email=step@localhost commit -q"
@@ -57,7 +58,7 @@ def test_a_failed_private_copy_is_found_by_the_hint_and_is_no_part_of_the_run(fa
 
 
 def test_pull_makes_a_branch_of_the_steps_commits_and_one_more_and_touches_no_file(farm):
-    project = Project(farm)
+    project = Project(farm, f"{REPOSITORY}; git config user.name Me; git config user.email me@example.com")
     command = f"echo 1 > one; git add one; {COMMIT} -m 'by the step'; echo 2 > two; echo k > a.log; rm tracked"
     run = project.finish([{"id": "work", "command": command, "keep": ["*.log"]}]).id
     before = files_in(project.directory), (project.directory / ".git/index").read_bytes()
@@ -66,7 +67,9 @@ def test_pull_makes_a_branch_of_the_steps_commits_and_one_more_and_touches_no_fi
 
     assert (files_in(project.directory), (project.directory / ".git/index").read_bytes()) == before
     assert pulled["branch"] == f"farm/{run}"
-    assert project.shell(f"git log --format=%an main..farm/{run}") == "farm\nstep"
+    assert project.shell(f"git log --format=%an main..farm/{run}") == "Me\nstep"
+    said = project.shell(f"git log -1 --format=%B farm/{run}")
+    assert said.endswith(f": update tracked, two\n\nFarm-Run: {run}")
     assert project.shell(f"git ls-tree --name-only farm/{run}") == ".gitignore\none\ntwo"
     assert project.shell("git fsck --no-progress --unreachable; git branch --show-current") == "main"
     assert "up to date" in project.command("pull", run).stdout
@@ -93,6 +96,58 @@ def test_a_second_pull_moves_the_branch_forward_but_not_under_a_person(farm):
     assert project.shell(f"git merge-base --is-ancestor {early} farm/{run}; git show farm/{run}:two") == "2"
     assert project.shell(f"git log --format=%s --author=step farm/{run}") == "one"
     assert other.shell(f"git rev-parse farm/{run}") == mine
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["ssh", "openpgp"])
+def test_pull_signs_its_own_commit_and_farms_merges_and_rewrites_none_of_a_steps(farm, format):
+    project, committing = Project(farm), f"git add -A; {COMMIT} -m step; git rev-parse HEAD"
+    steps = [{"id": it, "checkout": "own", "command": f"touch {it}; {committing}"} for it in "ab"]
+    steps.append({"id": "c", "dependsOn": ["a", "b"], "command": "touch c"})
+    report = project.finish({"name": "mend", "description": "Mend the sum. It was wrong.", "steps": steps})
+    log = f"git log --format='%G? %ae %ce %s' main..farm/{report.id}"
+
+    with new_key(format) as key:
+        project.shell(f"git config include.path {key.config_file(**{'user.signingkey': '/nowhere'})}")
+        assert "git cannot sign" in project.command("pull", report.id, status=2).stderr
+        key.config_file()
+        project.command("pull", report.id)
+        own, merge, *_ = project.shell(log).splitlines()
+        assert (own, merge[:-2]) == (f"G {EMAIL} {EMAIL} Mend the sum", f"G {EMAIL} {EMAIL} Merge step")
+        project.command("pull", report.id, "a")
+        project.command("pull", report.id)
+        assert project.shell(log).count("Merge step") == 1
+
+    theirs = project.shell(f"git rev-list --author=step main..farm/{report.id}").split()
+    assert sorted(theirs) == sorted(it.output["stdout_tail"].strip() for it in report.steps[:2])
+
+
+@pytest.mark.slow
+def test_pull_refuses_a_run_from_another_repository_and_knows_its_own_in_any_shape(farm):
+    address = "git remote add origin https://git.example.com/team/shop.git"
+    project = Project(farm, f"{REPOSITORY}; git commit -q --allow-empty -m second; {address}")
+    other, unborn = (
+        Project(farm, "git init -q; git commit -q --allow-empty -m other", "other"),
+        Project(farm, "git init -q", "unborn"),
+    )
+    run, first, outside = (it.finish("echo 1 > one").id for it in (project, unborn, Project(farm, "true", "outside")))
+    before = files_in(other.directory), sorted((other.directory / ".git").rglob("*"))
+
+    for foreign in (run, first):
+        assert "came from another repository" in other.command("pull", foreign, status=2).stderr
+    assert (files_in(other.directory), sorted((other.directory / ".git").rglob("*"))) == before
+
+    cloning = f"git clone -q --depth 1 file://{project.directory} ."
+    shallow = Project(farm, cloning, "shallow")
+    project.shell("git commit -q --allow-empty -m third")
+    project.finish("true")  # so the farm knows that commit, beneath which the next clone has nothing
+    later = Project(farm, cloning, "later")
+    assert "git fetch --unshallow" in later.command("pull", run, status=2).stderr
+    later.shell("git remote set-url origin git@git.example.com:team/shop")
+    unborn.shell(f"git commit -q --allow-empty -m since; {address}")
+    for here, pulled in ((shallow, run), (later, run), (unborn, first), (other, outside)):
+        here.command("pull", pulled)
+        assert here.shell(f"git fsck --no-progress --no-dangling; git show farm/{pulled}:one") == "1"
 
 
 def test_pull_names_a_branch_that_is_in_the_way_and_the_remedy_works(farm):

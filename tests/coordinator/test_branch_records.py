@@ -125,7 +125,7 @@ def test_after_the_move_a_persons_commit_is_still_told_from_farms(old):
     pushed = ticket.commits
 
     ticket.works("echo polish >> work.txt")
-    ticket.sync("shop-1: Mend the sum, with a test (polish)")
+    ticket.sync("shop-1: Mend the sum, with a test (polish)", summary=None)
     assert ticket.commits == pushed, "a repeat of the last sync of 0.1.0 must make the commit that it made"
     ticket.visit("git reset -q --hard HEAD~")
     assert ticket.commits == pushed[1:]

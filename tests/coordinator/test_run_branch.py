@@ -3,29 +3,14 @@
 import pytest
 
 from farm.adapters.trackers.tracker import Refused
-from farm.coordinator.pull_request_step import commit_run, push_run
-from farm.git.publisher import open_branch
-from farm.git.remote import Remote
-from tests.support.branches import BRANCH, Parties, commit
+from tests.support.branches import BRANCH, Parties, commit, publish
 
 
 @pytest.fixture
-def parties(tmp_path):
+def parties(tmp_path, git_config):
     parties = Parties(tmp_path)
     parties.start = parties.sync().snapshot
     return parties
-
-
-def publish(parties, script=None, start=None):
-    """A new run's work or, with no script, the last one's again."""
-    if script:
-        parties.snapshot = start or parties.start
-        parties.works(script)
-    with open_branch(parties.store, parties.records, "place", BRANCH, "run") as publisher:
-        commits = commit_run(publisher, start or parties.start, parties.snapshot, "The rest")
-        return commits and push_run(
-            publisher, Remote(parties.store, "shop", parties.repository.source, "main"), *commits
-        )
 
 
 def added(parties):

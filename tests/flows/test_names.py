@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from farm.core.model.ticket import Ticket, Workflow
-from farm.git.commit import commit_subject
+from farm.git.message import harmless_title
 from farm.tickets.sync.branches import branch_name
 
 
@@ -49,8 +49,8 @@ def test_any_key_title_and_prefix_give_a_branch_that_git_takes_and_no_two_keys_s
         ("1: resolve https://host/team/shop/issues/3", "1: resolve - https://host/team/shop/issues/3"),
         ("1: fix ENG-7 [skip ci]", "1: fix - ENG-7 (skip ci)"),
         ("1: Fix the sum in #12 (implement)", "1: Fix the sum in #12 (implement)"),
-        ("", "Work left uncommitted"),
+        ("", "Update files"),
     ],
 )
 def test_a_title_is_only_text_in_a_commit(text, subject):
-    assert commit_subject(text) == subject
+    assert harmless_title(text) == subject

@@ -11,7 +11,7 @@ FORCE = "git push -qf origin HEAD"
 
 
 @pytest.fixture
-def ticket(tmp_path):
+def ticket(tmp_path, git_config):
     """Farm has pushed one commit."""
     ticket = Parties(tmp_path)
     ticket.synced()

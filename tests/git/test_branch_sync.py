@@ -13,7 +13,7 @@ from tests.support.checkouts import shell
 
 
 @pytest.fixture
-def ticket(tmp_path):
+def ticket(tmp_path, git_config):
     ticket = Parties(tmp_path)
     ticket.synced()
     return ticket
@@ -31,7 +31,7 @@ def test_the_branch_gets_the_steps_commits_and_one_for_the_rest_and_a_repeat_cha
     work = f"{commit('a', 1)}; git tag -am v v1; git branch -f main; echo 2 > b; echo 3 > c.log"
     done = ticket.visit(work, keep=["*.log"])
     subjects = ticket.git(f"log --format=%an/%s main..{BRANCH}").splitlines()
-    assert subjects == ["farm/shop-1: Mend the sum (implement)", "tester/a is 1"]
+    assert subjects == ["farm/shop-1: Mend the sum", "tester/a is 1"]
     tip = ticket.tip
     assert (ticket.files, ticket.state.head) == ({"a": "1", "b": "2"}, tip)
     assert (ticket.repeat(), ticket.tip) == (done, tip)

@@ -4,11 +4,13 @@ import shutil
 from copy import deepcopy
 from types import SimpleNamespace
 
+from farm.coordinator.pull_request_step import commit_run, push_run
 from farm.core.errors import FarmError
 from farm.git import snapshot
 from farm.git.command import Git, make_bare
 from farm.git.fetch import Source
-from farm.git.publisher import BranchRecord
+from farm.git.publisher import BranchRecord, open_branch
+from farm.git.remote import Remote
 from farm.git.restore import restore
 from farm.git.store import Store
 from farm.git.take_snapshot import take
@@ -45,9 +47,9 @@ class Parties:
         self.branches = Branches(self.store, self.records, SimpleNamespace(of=lambda _: self.repository))
         self.walk, self.number, self.snapshot, self.job = "walk", 0, None, None
 
-    def sync(self, message="shop-1: Mend the sum (implement)", **keys):
+    def sync(self, message="shop-1: Mend the sum", summary="", **keys):
         self.number += 1
-        action = SyncBranch(snapshot=self.snapshot, message=message, **keys)
+        action = SyncBranch(snapshot=self.snapshot, message=message, summary=summary, **keys)
         about = {"walk": self.walk, "repo": "shop", "ticket": "shop-1", "claim": "wf:ship", "branch": BRANCH}
         self.job = WalkJob(number=self.number, action=action, **about)
         return self.repeat()
@@ -118,3 +120,15 @@ class Parties:
 
 def commit(name, text):
     return f"echo {text} > {name}; git add -A; git commit -qm '{name} is {text}'"
+
+
+def publish(parties, script=None, start=None, run="run"):
+    """A new run's work or, with no script, the last one's again."""
+    if script:
+        parties.snapshot = start or parties.start
+        parties.works(script)
+    with open_branch(parties.store, parties.records, "place", BRANCH, run) as publisher:
+        commits = commit_run(publisher, start or parties.start, parties.snapshot, "The rest")
+        return commits and push_run(
+            publisher, Remote(parties.store, "shop", parties.repository.source, "main"), *commits
+        )

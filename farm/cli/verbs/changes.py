@@ -53,7 +53,7 @@ def pull(
     from farm.client.files.extract import shown_path
     from farm.client.files.pull_branch import pull_run
 
-    api, snapshots = _find(run, step)
+    api, snapshots = _find(run, step, for_pull=True)
     branch = f"farm/{snapshots.run}"
     pulled = pull_run(api, snapshots, step, branch, current_directory())
     for path in pulled.submodules:
@@ -98,9 +98,9 @@ def get(
     print_result(document, f"Copied {counted(len(written), 'file')} to {shown_path(target)}.", as_json)
 
 
-def _find(run: str, step: str | None) -> "tuple[Api, SnapshotRange]":
+def _find(run: str, step: str | None, *, for_pull: bool = False) -> "tuple[Api, SnapshotRange]":
     api = connect()
-    snapshots = api.snapshots(run, step and _text(step))
+    snapshots = api.snapshots(run, step and _text(step), for_pull=for_pull)
     if snapshots.live and step is None:
         print_note(f"Run {snapshots.run} has not ended, so these are its files as of its last finished attempt.")
     return api, snapshots

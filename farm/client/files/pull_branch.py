@@ -2,20 +2,26 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from farm.client.api import Api
+from farm.client.files.start import is_clone_of, project_at, project_of
 from farm.core.errors import FarmError
-from farm.core.model.snapshot_report import SnapshotRange
-from farm.core.text import printable
-from farm.git.command import Git, GitError, names_clash, records, shown
+from farm.core.model.snapshot_report import Origin, SnapshotRange
+from farm.core.text import printable, some_of
+from farm.git.command import Git, GitError, lines, names_clash, records, shown
 from farm.git.commit import commit_snapshot
-from farm.git.snapshot import Snapshot
+from farm.git.committer import Committer
+from farm.git.message import commit_message, is_merge_of_step
+from farm.git.rewrite import commits_beyond, rewrite
+from farm.git.snapshot import EMPTY_TREE, Snapshot
 from farm.git.store import unpack
 from farm.git.working_tree import find_root, git_of
 
 _HAVES = 300
+_FILES_NAMED = 3
 _PULLED = "farm pull of snapshot "  # in the branch's reflog, which is how a person's commits are told from a run's
 
 
@@ -41,24 +47,75 @@ def pull_run(api: Api, snapshots: SnapshotRange, step: str | None, branch: str, 
         return Pulled(tip, tip)
     if not tip:
         _require_free_name(git, branch)
-    _fetch(api, git, snapshot)
+    if snapshots.origin:
+        _require_same_repository(api, git, root, snapshots.run, snapshots.origin)
+    _fetch(api, git, snapshot, snapshots.origin)
     behind = tip is None or (head is not None and git.reaches(head, tip))
     if not behind and tip != pulled_commit:
         raise GitError(
             f"the branch {branch} has commits that `farm pull` did not put there, so it is left as it is; "
             f"rename it (`git branch -m {branch} NAME`), pull again, and merge the two"
         )
-    parents = [head] if head else []
-    if tip and not behind:
+    by = Committer.of(git)
+    began = snapshots.origin.head if snapshots.origin else None
+    last = head and _with_merges_adopted(by, head, began, tip)
+    parents = [last] if last else []
+    if tip and not (last and git.reaches(last, tip)):
         parents = [tip, *(it for it in parents if not git.reaches(tip, it))]
-    whose = f"run {snapshots.run}" if step is None else f"step {step} of run {snapshots.run}"
-    message = f"{printable(snapshots.flow)}: what {printable(whose)} left uncommitted\n"
     files = Snapshot(snapshots.tree, head=head)
-    commit, _, submodules = commit_snapshot(git, files, message, parents=parents)
+    commit, _, submodules = commit_snapshot(git, files, _message(git, snapshots, step), parents=parents, by=by)
     if commit != tip:
         _require_not_checked_out(git, branch)
         git.run("update-ref", "--create-reflog", "-m", _PULLED + snapshot, ref, commit, tip or "")
     return Pulled(commit, tip, submodules)
+
+
+def _require_same_repository(api: Api, git: Git, root: Path, run: str, origin: Origin) -> None:
+    """A shallow clone may share no commit with the run, and is then known by its address. An empty one takes all."""
+    if _has_any(git, origin.history) or not git.run("rev-list", "--max-count=1", "--all"):
+        return
+    if origin.project in (f"tree:{project_of(root)}", f"tree:{project_at(root)}"):
+        return
+    if any(it.name == origin.repo and is_clone_of(root, it.url) for it in api.repositories()):
+        return
+    source = f"the repository {printable(origin.repo)}" if origin.repo else "the repository that it was submitted from"
+    deepen = "; if this is one, run `git fetch --unshallow` first" if _is_shallow(git) else ""
+    raise FarmError(
+        f"run {run} came from another repository than {shown(os.fsencode(root))}: they share no commit. "
+        f"Pull it in a clone of {source}{deepen}. To copy its files here, use `farm get {run} . -o FOLDER`"
+    )
+
+
+def _has_any(git: Git, commits: Sequence[str]) -> bool:
+    """In a way that has a partial clone fetch none of them."""
+    asking = ("rev-list", "--no-walk", "--missing=allow-any", "--ignore-missing", "--stdin")
+    return bool(commits and git.run(*asking, input=lines(commits)))
+
+
+def _is_shallow(git: Git) -> bool:
+    return git.text("rev-parse", "--is-shallow-repository") == "true"
+
+
+def _with_merges_adopted(by: Committer, head: str, began: str | None, tip: str | None) -> str:
+    """farm's merges of `own` steps become the puller's, but for those beneath a step's commit, which keeps its id."""
+    commits = commits_beyond(by.git, head, filter(None, (began, tip)))
+    fixed: set[str] = set()
+    for id, it in reversed(commits.items()):
+        if id in fixed or not is_merge_of_step(it.message, it.parents):
+            fixed.update((id, *it.parents))
+    if tip and not fixed:
+        return tip if commits else head  # an earlier pull has brought all the steps' commits
+    merges = {id: it for id, it in commits.items() if id not in fixed and by.is_configured}
+    return rewrite(merges, by.adopted, by.write, every=bool(by.key)).get(head, head)
+
+
+def _message(git: Git, snapshots: SnapshotRange, step: str | None) -> str:
+    title = snapshots.title
+    if not title:
+        names = records(git.run("diff-tree", "-z", "--name-only", snapshots.head or EMPTY_TREE, snapshots.tree))
+        title = f"{snapshots.flow}: update {some_of([*map(shown, names)], _FILES_NAMED) or 'files'}"
+    body = "" if step is None else f"These are the files as of the step {step}."
+    return commit_message(title, body, "Run", snapshots.run)
 
 
 def _last_pull(git: Git, ref: str) -> tuple[str | None, str | None]:
@@ -69,8 +126,10 @@ def _last_pull(git: Git, ref: str) -> tuple[str | None, str | None]:
     return None, None
 
 
-def _fetch(api: Api, git: Git, snapshot: str) -> None:
+def _fetch(api: Api, git: Git, snapshot: str, origin: Origin | None) -> None:
     haves = git.text("rev-list", f"--max-count={_HAVES}", "--all").split()
+    if _is_shallow(git):  # it lacks what lies beneath its commits, and the run may have begun there
+        haves = [origin.head] if origin and origin.head and _has_any(git, [origin.head]) else []
     with tempfile.TemporaryFile() as pack:
         api.fetch_pack(snapshot, haves, pack, for_branch=True)
         unpack(git, pack)

@@ -91,8 +91,7 @@ def repository_of(api: Api, directory: Path, opens: str) -> str:
     root, why = working_tree.find_root(directory), f"the flow opens a {opens}"
     if root is None:
         raise FarmError(f"{why}, and this is no git repository; submit it from one, or with --repo NAME")
-    places = (str(root), _origin_of(root))
-    names = [name for name, url in added.items() if any(it and is_same_repository(it, url, root) for it in places)]
+    names = [name for name, url in added.items() if is_clone_of(root, url)]
     if not names:
         raise FarmError(
             f"{why}, and neither this working tree nor its origin is an added repository; "
@@ -107,7 +106,16 @@ def project_of(directory: Path) -> str:
     """A name that all clones of one origin share. It is a hash, since the URL may hold a password."""
     root = working_tree.find_root(directory)
     remote = _REMOTE.fullmatch(_origin_of(root).removeprefix("file://")) if root else None
-    return id_from(ascii(_place_of(remote) if remote else (socket.gethostname(), str(root or directory))))
+    return id_from(ascii(_place_of(remote))) if remote else project_at(root or directory)
+
+
+def project_at(root: Path) -> str:
+    """Its name while it has no origin on a host."""
+    return id_from(ascii((socket.gethostname(), str(root))))
+
+
+def is_clone_of(root: Path, url: str) -> bool:
+    return any(it and is_same_repository(it, url, root) for it in (str(root), _origin_of(root)))
 
 
 def _origin_of(root: Path) -> str:

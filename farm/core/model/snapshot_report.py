@@ -16,6 +16,15 @@ TOO_LARGE = (
 _CHANGES = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
+class Origin(Record):
+    """What tells the repository that a run began in."""
+
+    head: str | None  # none before its first commit
+    history: tuple[str, ...]  # the latest commits up to that, and the first
+    project: str | None
+    repo: str | None
+
+
 class SnapshotRange(Record):
     """The snapshots between which a run, or one of its steps, worked."""
 
@@ -28,6 +37,9 @@ class SnapshotRange(Record):
     why_none: str | None  # if there is no `after`
     head: str | None  # these two are of `after`
     tree: str
+    # Only for a pull:
+    title: str = ""
+    origin: Origin | None = None  # none if it began outside any repository
 
     def require_after(self) -> str:
         if self.after is None:

@@ -8,7 +8,8 @@ from urllib.parse import unquote_to_bytes
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from farm.core.errors import NotFound, Refusal
-from farm.core.model.snapshot_report import DiffForm, SnapshotRange
+from farm.core.model.run_journal import RunStarted
+from farm.core.model.snapshot_report import DiffForm, Origin, SnapshotRange
 from farm.core.text import printable
 from farm.engine.state import StepState
 from farm.git import snapshot as snapshots
@@ -18,7 +19,9 @@ from farm.git.store import Store
 from farm.server.access import Viewer
 from farm.server.routes.snapshots import SnapshotId, answer_file, streamed
 from farm.server.run_reader import RunReader
+from farm.server.work_title import title_of
 
+_HISTORY_TOLD = 1000  # commits
 _FORMS = {
     "patch": ("--patch", "--binary"),
     "readable": ("--patch",),
@@ -37,7 +40,7 @@ class Changes:
         router.get("/snapshots/{snapshot}/diff")(self.diff)
         router.get("/snapshots/{snapshot}/archive")(self.archive)
 
-    def range_of(self, caller: Viewer, run: str, step: str | None = None) -> SnapshotRange:
+    def range_of(self, caller: Viewer, run: str, step: str | None = None, for_pull: bool = False) -> SnapshotRange:
         with self._reader.current(run, caller.name) as state:
             if place := state.start.attachment:
                 raise Refusal(
@@ -46,15 +49,15 @@ class Changes:
                 )
             before, after = state.start.snapshot, state.snapshot
             why_none = None if after else f"run {state.id} has no files"
-            if step is not None:
-                found = state.step_named(step)
+            if found := None if step is None else state.step_named(step):
                 before, after = found.before, found.after
                 why_none = None if after else f"step {step!r} has left no files, {_why_no_files(found)}"
-            run_id, flow, live = state.id, state.start.flow.name, state.reason is None
+            run_id, start, live = state.id, state.start, state.reason is None
+            title = title_of(state, found) if for_pull else ""
         files = self._read(after)
         return SnapshotRange(
             run=run_id,
-            flow=flow,
+            flow=start.flow.name,
             live=live,
             changed=after not in (None, before) and files.tree != self._read(before).tree,
             before=before,
@@ -62,7 +65,18 @@ class Changes:
             why_none=why_none,
             head=files.head,
             tree=files.tree,
+            title=title,
+            origin=self._origin_of(start) if for_pull else None,
         )
+
+    def _origin_of(self, start: RunStarted) -> Origin | None:
+        if not (first := self._read(start.snapshot)).repository:
+            return None
+        history: list[str] = []
+        for which in (f"--max-count={_HISTORY_TOLD}", "--max-parents=0") if first.head else ():
+            history += self._store.git.text("rev-list", which, str(first.head), "--").split()
+        repo = start.repo or (start.visit.repository if start.visit else None)
+        return Origin(head=first.head, history=tuple(history), project=start.project, repo=repo)
 
     def diff(
         self,

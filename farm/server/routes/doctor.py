@@ -27,6 +27,8 @@ from farm.core.text import counted, some_of
 from farm.engine.placement import explain_no_route
 from farm.engine.state import RunState
 from farm.engine.waits import step_wait
+from farm.git.committer import CannotSign, Committer, Stamp
+from farm.git.remote import committer_for
 from farm.git.store import Store
 from farm.server.access import Viewer
 from farm.server.server_checks import check_disk, check_postgres, check_redis, identity_of
@@ -159,6 +161,25 @@ def check_logins(connection: Connection) -> Iterator[Finding]:
             yield broken("repositories", str(error), "mend that, and farm goes on by itself")
 
 
+def check_signing(store: Store, connection: Connection) -> Iterator[Finding]:
+    """Each key is tried once, whichever repositories share it."""
+    users: defaultdict[tuple[Stamp, str | None], list[tuple[str, Committer]]] = defaultdict(list)
+    for row in repositories.listed(connection):
+        committer = committer_for(store, row["url"])
+        users[committer.committer, committer.key].append((row["name"], committer))
+    for (who, key), named in users.items():
+        names = some_of([name for name, _ in named], _RUNS_NAMED)
+        try:
+            named[0][1].try_signing()
+        except CannotSign as error:
+            cause, _, remedy = str(error).rpartition("; ")
+            yield broken("commits", f"nothing can be pushed to {names}: {cause}", remedy)
+        else:
+            yield ok(
+                "commits", f"those for {names} are by {who.name} <{who.email}>, and {'signed' if key else 'not signed'}"
+            )
+
+
 def check_polls(tickets: TicketService) -> Iterator[Finding]:
     """A warning, since an outage or a rate limit passes by itself."""
     for repo, cause in (*tickets.tracker_polls.failures(), *tickets.pull_request_polls.failures()):
@@ -210,6 +231,7 @@ class Doctor:
             "triggers": lambda: self._in_postgres(check_triggers),
             "flows": lambda: self._in_postgres(check_added_before_sandboxes),
             "repositories": lambda: self._in_postgres(check_logins),
+            "commits": lambda: self._in_postgres(partial(check_signing, services.store)),
             "trackers": lambda: check_polls(self._ticket_service),
             "plugins": lambda: (
                 broken("plugins", it, "see docs/extending.md") for it in (*TRACKERS.problems(), *FORGES.problems())

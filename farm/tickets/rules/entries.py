@@ -81,7 +81,7 @@ class JobFailing(_Entry):
     error: str
     conflict: bool = False  # a person has changed something, and the walk is blocked until that is put right
     snapshot: Snapshot | None = None  # committed, though not pushed
-    refused: bool = False  # the git host has answered, and will not take the push
+    refused: bool = False  # the git host has answered and will not take the push, or it cannot be signed
     overdue: bool = False  # it has failed for so long that a person should know
 
 

@@ -126,7 +126,7 @@ def _of_writes(walk: Walk, entry: Entry) -> _Line | None:
         case entries.JobFailing(conflict=True):
             return "ticket.blocked", "error", f"blocked{_saying(entry.error)}"
         case entries.JobFailing(refused=True):
-            return "write.refused", "error", f"the git host refuses the push{_saying(entry.error)}"
+            return "write.refused", "error", f"the push is refused{_saying(entry.error)}"
         case entries.JobFailing():
             pending = walk.pending.get(entry.number)
             whom = "git host" if pending and kind_of(pending.action) != TRACKER_JOB else "tracker"

@@ -1,5 +1,6 @@
 """The moves of a walk, which its rules choose among."""
 
+from farm.core import limits
 from farm.core.model.ticket import END, Cause, NodeReport, RouteResult
 from farm.tickets.rules import entries, events, session_updates, tracker_updates, wording
 from farm.tickets.rules.decision import Decision
@@ -100,9 +101,15 @@ def give_up(decision: Decision, ending: entries.WalkEnding, reason: str) -> None
 
 def sync(decision: Decision, *, restore: bool = False) -> None:
     walk = decision.walk
-    node = walk.visits[-1].node if walk.visits else walk.node
-    message = f"{walk.ticket.key}: {walk.ticket.title} ({node})"
-    decision.issue(SyncBranch(snapshot=walk.snapshot, message=message, restore=restore, keep_base=walk.wants_base))
+    report = end.report if walk.visits and (end := walk.visits[-1].end) else None
+    title, summary = (
+        f"{walk.ticket.key}: {walk.ticket.title}",
+        report.gist if report and report.status == "success" else "",
+    )
+    summary = summary[: 2 * limits.COMMIT_BODY_CHARACTERS]  # the journal needs no more than the commit can use
+    decision.issue(
+        SyncBranch(snapshot=walk.snapshot, restore=restore, keep_base=walk.wants_base, message=title, summary=summary)
+    )
 
 
 def withdraw_closing(decision: Decision) -> bool:

@@ -4,14 +4,16 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from farm.core.errors import FarmError
 from farm.core.text import printable
 from farm.git import snapshot
 from farm.git.command import GitError, names_clash
-from farm.git.commit import commit_subject
+from farm.git.committer import CannotSign
 from farm.git.fetch import lack_of, require_complete
 from farm.git.merge import Conflict, fork_point, has_work
+from farm.git.message import commit_message, harmless_title
 from farm.git.publisher import BranchRecords, Publisher, PushRefused, PushRequest, open_branch
 from farm.git.remote import Remote, Tips
 from farm.git.snapshot import Snapshot
@@ -48,7 +50,7 @@ class _BranchSync:
         assert isinstance(job.action, SyncBranch)
         self._store, self._git, self._publisher, self._record = store, store.git, publisher, publisher.record
         self._walk, self._number, self._branch, self._sync = job.walk, job.number, job.branch, job.action
-        self._tracking = _TRACKING + job.branch
+        self._ticket, self._tracking = job.ticket, _TRACKING + job.branch
 
     def run(self, connect: Callable[[], Remote]) -> Done | Failed:
         record, files = self._record, self._visits_files()
@@ -57,7 +59,9 @@ class _BranchSync:
                 return self._begin(connect())
             except FarmError as error:
                 return Failed(self._number, printable(f"cannot fetch the branch {self._branch}: {error}"))
-        message = commit_subject(self._sync.message)
+        title, summary = self._sync.message, self._sync.summary
+        message = harmless_title(title) if summary is None else commit_message(title, summary, "Ticket", self._ticket)
+        self._publisher.leave_alone(files)
         work = PushRequest(
             self._publisher.commit(files, message),
             known_tip=files.refs.get(self._tracking),
@@ -69,11 +73,14 @@ class _BranchSync:
         )
         refused = False
         try:
-            return self._publish(remote := connect(), files, work)
+            tips = self._publisher.fetch(remote := connect(), work.known_tip)
+            work = self._publisher.adopt(remote, work)
+            return self._publish(remote, tips, files, work)
         except Conflict as conflict:
             record.conflict = trouble = self._set_aside(remote, work.commit, conflict.files)
         except FarmError as error:
-            trouble, refused = f"cannot push the branch {self._branch}: {error}", isinstance(error, PushRefused)
+            trouble = f"cannot push the branch {self._branch}: {error}"
+            refused = isinstance(error, PushRefused | CannotSign)
             if record.conflict:  # a host that is down has settled nothing
                 trouble = f"{record.conflict} At present farm {trouble}"
         with self._store.unpruned():  # committed anew, since `farm gc` may have pruned it while the host was awaited
@@ -92,15 +99,15 @@ class _BranchSync:
         self._record.conflict = None
         return Done(self._number, kept, branch=branch)
 
-    def _publish(self, remote: Remote, files: Snapshot, work: PushRequest) -> Done:
-        pushed = self._publisher.push(remote, self._publisher.fetch(remote, work.known_tip), work)
+    def _publish(self, remote: Remote, tips: Tips, files: Snapshot, work: PushRequest) -> Done:
+        pushed = self._publisher.push(remote, tips, work)
         head, tips = pushed.head, pushed.tips
         self._clear_aside(remote, head)
         with self._store.unpruned():
             kept = self._keep(files, head, self._tracked(tips, head if pushed.on_host else work.known_tip))
-        branch = self._compared(head, tips, on_host=pushed.on_host, work=work.commit)
+        branch = self._compared(head, tips, on_host=pushed.on_host, work=pushed.work)
         self._record.conflict = None
-        return Done(self._number, kept, self._publisher.count_taken_in(head, work), branch=branch)
+        return Done(self._number, kept, self._publisher.count_taken_in(pushed, work.known_tip), branch=branch)
 
     def _visits_files(self) -> Snapshot | None:
         """With what the agent has removed of the history that it was given. None if `farm gc` has removed them."""
@@ -161,14 +168,11 @@ class _BranchSync:
 
     def _set_aside(self, remote: Remote, ours: str, files: str) -> str:
         """Says what a person must do."""
-        aside = f"{self._branch}-unmerged-{ours[:8]}"
         cause = f"farm's work conflicts with commits on {self._branch}, in {files}."
         try:
-            if not remote.tip_of(aside):
-                self._record.aside[aside] = ours
-                remote.push(aside, ours, expected=None)
+            aside = self._publisher.offer(remote, ours, partial(self._publisher.set_aside, remote))
         except GitError as error:
-            return f"{cause} Farm cannot push its side to {aside}, for you to merge: {error}."
+            return f"{cause} Farm cannot push its side to a second branch, for you to merge: {error}."
         return (
             f"{cause} Farm's side is on the branch {aside}. Merge that into {self._branch} "
             f"(`git pull --no-rebase origin {aside}`), settle the conflict and push; the ticket then goes on by itself."

@@ -6,8 +6,8 @@ from functools import lru_cache
 from farm.adapters.forges.forge import NotMerged
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.core.model.pull_request import Proposal, PullRequest, PullStatus
-from farm.git.commit import commit_subject
 from farm.git.merge import merge_commits
+from farm.git.message import harmless_title
 from farm.git.remote import Remote, Tips
 from farm.git.store import Store
 from farm.tickets.rules.events import Done
@@ -72,7 +72,7 @@ class PullRequests:
         if not tips.base or self._is_merged(repo, job.walk, tips):
             raise Refused(f"the branch {branch} has no changes")
         base = tips.base_name or forge.default_branch()
-        title = commit_subject(action.title)  # which a squash makes it
+        title = harmless_title(action.title)  # which a squash makes it
         pull = forge.propose(Proposal(branch=branch, base=base, title=title, body=action.body, draft=action.draft))
         return pull.model_copy(update={"head": tips.branch})
 
