@@ -157,8 +157,12 @@ def test_giteas_rule_that_commits_be_signed_is_met_once_the_key_is_right(tmp_pat
     ("first", "then", "subjects"),
     [
         ("seq 99 > big", "rm big", ["shop-1: Mend the sum", "a is 2", "a is 1"]),
-        ("echo 1 > b; seq 99 > big", "git rm -q big; git commit -qm less", ["shop-1: Mend the sum", "a is 2", "a is 1"]),
-        (commit("big", "large"), f"rm big; {commit('b', 1)}", ["a is 1"]),
+        (
+            "echo 1 > b; seq 99 > big",
+            "git rm -q big; git commit -qm less",
+            ["shop-1: Mend the sum", "a is 2", "a is 1"],
+        ),
+        (commit("big", "large"), f"rm big; {commit('b', 1)}", ["big is large", "a is 1"]),
     ],
 )
 def test_a_file_that_the_host_refuses_stops_nothing_once_it_is_deleted(ticket, first, then, subjects):
