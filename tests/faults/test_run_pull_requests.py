@@ -12,6 +12,7 @@ from tests.support.browser import signed_in
 from tests.support.checkouts import REPOSITORY, shell
 from tests.support.gitea import USER, gitea
 from tests.support.http_relay import HttpRelay
+from tests.support.signing import EMAIL, new_key
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.xdist_group("gitea")
@@ -179,3 +180,40 @@ def test_with_no_forge_nothing_is_journaled(farm):
     finally:
         farm.remote.connection.request("DELETE", "/repositories/forgeless")
     assert [it["id"] for it in farm.remote.connection.request("GET", "/runs").json()] == [it["id"] for it in runs]
+
+
+def test_a_branch_that_must_be_signed_gets_the_work_once_doctor_finds_the_key_sound(
+    cluster, tmp_path, monkeypatch, git_config
+):
+    gitea().admit(monkeypatch)
+    cluster.start_coordinator()
+    cluster.start_workers("only")
+    project = gitea().new_repository({"Makefile": ""})
+    project.require_signatures()
+    (agent := tmp_path / "agent").write_text(AGENT)
+    agent.chmod(0o755)
+    fix = {"id": "fix", "cli": str(agent), "instruction": "Mend the sum. It is wrong."}
+    with new_key() as key:
+        gitea().register(key)
+        only_there = f'[includeIf "hasconfig:remote.*.url:{gitea().url}/**"]\npath = '
+        git_config.write_text(f"{only_there}{key.config_file(**{'user.signingkey': '/nowhere'})}\n")
+        assert "cannot sign" in cluster.command("repo", "add", "shop", project.url, "--set", "forge=gitea").stderr
+        assert "nothing can be pushed to shop" in cluster.command("doctor", status=1).stdout
+        run = submit(cluster, [fix, shipping(title="Put the sum right")[1]])
+        assert "user.signingkey" in cluster.wait(run).steps[1].error
+
+        key.config_file()
+        assert f"<{EMAIL}>, and signed" in cluster.command("doctor").stdout
+        again = cluster.remote.connection.request("POST", f"/runs/{run}/retry", json={}).json()["id"]
+        head = cluster.wait(again).steps[1].output["commit"]
+
+    own, agents = (it["commit"] for it in project.ask("GET", f"/commits?sha={head}&not=main"))
+    assert (own["message"], agents["author"]["name"]) == (f"Put the sum right\n\nFarm-Run: {run}\n", "Agent")
+    assert own["verification"]["verified"] is agents["verification"]["verified"] is True
+
+    git_config.unlink()
+    alone = submit(cluster, [fix])
+    cluster.wait(alone)
+    shell(clone := tmp_path / "clone", "git init -q")
+    pulled = cluster.json("pull", alone, cwd=clone)["commit"]
+    assert shell(clone, f"git log -1 --format='%ae %s' {pulled}") == "farm@localhost Mend the sum\n"

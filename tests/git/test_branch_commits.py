@@ -83,10 +83,12 @@ def test_a_push_signs_all_that_farm_brings_once_and_nothing_of_peoples(ticket, g
         theirs = ticket.person(commit("p", 1))
         other = f"git switch -qc other origin/main; {commit('o', 1)}; git push -q origin other; git rev-parse HEAD"
         other = shell(ticket.clone, other).strip()
-        done = ticket.visit(f"git fetch -q {ticket.host} other; git merge -q --no-edit FETCH_HEAD; echo 1 > c")
+        upstream = shell(ticket.clone, f"git switch -qc up origin/main; {commit('u', 1)}; git rev-parse HEAD").strip()
+        fetching = f"git fetch -q {ticket.clone} up:refs/remotes/upstream/up; git fetch -q {ticket.host} other"
+        done = ticket.visit(f"{fetching}; git merge -q --no-edit FETCH_HEAD upstream/up; echo 1 > c")
         signatures = dict(it.split() for it in log(ticket, "%H %G?", key))
-        assert {id for id, it in signatures.items() if it != "G"} == {theirs, other}
-        assert (len(signatures), set(first) < set(signatures), done.taken_in) == (7, True, 1)
+        assert {id for id, it in signatures.items() if it != "G"} == {theirs, other, upstream}
+        assert (len(signatures), set(first) < set(signatures), done.taken_in) == (8, True, 1)
         assert (ticket.repeat(), ticket.tip) == (done, done.branch.commit)
 
         ticket.git(f"update-ref refs/heads/main {BRANCH}")

@@ -54,6 +54,10 @@ def test_a_refused_push_stops_no_visit_reaches_the_next_agent_and_then_a_person(
             hook(shop, "exit 0")
             shop.type("ticket", "approve", key)
             assert (shop.wait(key)["local"]["status"], on_host(shop, key)) == ("closed", ["work", "check"])
+            title, *_, trailer = shell(shop.directory / "origin", f"git log -1 --format=%B farm/{key}").split("\n\n")[
+                :-1
+            ]
+            assert (title, trailer) == (f"{key}: {ticket['title']}", f"Farm-Ticket: {key}")
 
 
 @pytest.mark.slow
