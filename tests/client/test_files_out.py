@@ -225,3 +225,20 @@ def test_a_run_that_was_run_here_says_where_its_files_are(farm):
 
     for arguments in (("diff", run), ("pull", run), ("get", run, "made")):
         assert f"its files are in {farm.directory}" in farm.command(*arguments, status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_merge_beneath_a_steps_commit_has_the_identity_of_its_worker(cluster, tmp_path, monkeypatch):
+    shell(home := tmp_path / "me", "printf '[user]\\nname = Me\\nemail = me@example.com\\n' > .gitconfig")
+    cluster.start_coordinator()
+    with monkeypatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        cluster.start_workers("only")
+    project, committing = Project(cluster), "touch {0}; git add -A; git commit -qm {0}; git rev-parse HEAD".format
+    steps = [{"id": it, "checkout": "own", "command": committing(it)} for it in "ab"]
+    report = project.finish([*steps, {"id": "c", "dependsOn": ["a", "b"], "command": committing("c")}])
+
+    pulled = project.json("pull", report.id)["commit"]
+
+    assert pulled == report.steps[2].output["stdout_tail"].strip()
+    assert project.shell(f"git log --format='%ae %ce' main..{pulled}").split() == ["me@example.com"] * 8

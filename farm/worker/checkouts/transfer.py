@@ -9,14 +9,17 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from farm.core.model.attempt import Files, Merge
 from farm.git import snapshot
 from farm.git.command import Git, forget_settings, records
+from farm.git.committer import Committer, as_variables
 from farm.git.merge import merge
 from farm.git.restore import restore
 from farm.git.snapshot import Snapshot
 from farm.git.take_snapshot import FILES_INDEX, KEPT_INDEX, take
+from farm.git.working_tree import UsersGit
 from farm.worker.attempt import SnapshotStore
 from farm.worker.checkouts.cache import RECENT, ObjectCache
 from farm.worker.checkouts.checkout import Checkout
@@ -113,6 +116,9 @@ class SnapshotSync:
         with tempfile.TemporaryFile(dir=self.checkout.git_dir.parent) as pack:
             with self._cache_with(*sides) as cache:
                 git = replace(self._git(cache), work_tree=None)
+                # As steps' commits are, since `farm pull` cannot change a merge that lies beneath one.
+                by = Committer.of(UsersGit(Path(os.devnull)))
+                git = replace(git, env={**git.env, **as_variables(by.author, by.committer)})
                 base, ours, theirs = (snapshot.read(git, side) for side in sides)
                 merged = snapshot.write(git, merge(git, base, ours, theirs, step))
                 if self._id_or_none(merged) in sides[1:]:
