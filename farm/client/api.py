@@ -182,9 +182,9 @@ class Api:
             self.connection.download("GET", f"/snapshots/{snapshot}/archive", file, params=query)
             yield file
 
-    def fetch_pack(self, snapshot: str, haves: Iterable[str], into: IO[bytes], *, for_branch: bool = False) -> None:
-        """All that the snapshot reaches and `haves` do not; `for_branch`, only its HEAD and its working files."""
-        body = {"haves": list(haves)[: limits.OBJECTS_ASKED], "for_branch": for_branch}
+    def fetch_pack(self, snapshot: str, haves: Iterable[str], into: IO[bytes], shallow: Iterable[str] = ()) -> None:
+        """All that the snapshot reaches and `haves` do not, whose history is cut at `shallow`."""
+        body = {"haves": list(haves)[: limits.OBJECTS_ASKED], "shallow": list(shallow)[: limits.OBJECTS_ASKED]}
         self.connection.download("POST", f"/snapshots/{snapshot}/pack", into, json=body)
 
     def known_objects(self, ids: Sequence[str]) -> list[str]:

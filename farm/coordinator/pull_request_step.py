@@ -20,6 +20,7 @@ from farm.core.untrusted_text import inert
 from farm.engine.decision import JobDelayed, JobDone, JobEvent, JobJoined, JobRefused
 from farm.engine.state import RunState
 from farm.git import snapshot
+from farm.git.command import CannotDeliver
 from farm.git.committer import CannotSign
 from farm.git.merge import Conflict
 from farm.git.message import commit_message, harmless_title
@@ -86,7 +87,7 @@ class PullRequestJobs:
             result: JobEvent = JobDone(step, self._publish(job, queued.key))
         except Unjudged as merge:
             result = JobJoined(step, merge.snapshot, merge.tree, job.proposal.judged)
-        except (Refused, CannotSign) as refusal:
+        except (Refused, CannotSign, CannotDeliver) as refusal:
             result = JobRefused(step, cause_to_show(refusal))
         except Exception as error:
             tell(job.run, JobDelayed(step, cause := cause_to_show(error))).result()
@@ -103,8 +104,9 @@ class PullRequestJobs:
             if not (commits := commit_run(publisher, job.start, wanted.snapshot, wanted.title)):
                 return None
             host = self._hosts.of(job.repo)
+            remote = Remote(store, host.name, host.source, host.base)
             forge = host.require_forge()
-            base = self._base(host, job, default := forge.default_branch())
+            base = _base_for(job, remote, default := forge.default_branch())
             if name in (base, default, _as_branch(host.base)):
                 raise Refused(f"{name} is the base or the default branch, to which farm never pushes; name another")
             with self._services.database.connect() as connection:
@@ -113,31 +115,21 @@ class PullRequestJobs:
             if wanted.unchecked and (found := forge.find(name)) and not found.draft:
                 raise Refused(f"{found.url} is no draft, so it gets no files that a failed step has left")
             self._require_wanted(key)
-            remote = Remote(store, host.name, host.source, base)
-            vet = partial(self._require_judged, job, publisher, commits[1]) if job.judges_merges else None
+            remote.aim_at(base)
+            vet = partial(self._require_judged, job, publisher, remote, commits[1]) if job.judges_merges else None
             if not (head := push_run(publisher, remote, *commits, vet)):
                 return None
             self._require_wanted(key)
             pull = forge.propose(Proposal(branch=name, base=base, title=title, body=wanted.body, draft=wanted.draft))
         return run_journal.Pull(number=pull.number, url=pull.url, branch=name, commit=head)
 
-    def _require_judged(self, job: ProposalJob, publisher: Publisher, work: str, head: str) -> None:
-        if (tree := publisher.tree_of(head)) == (job.proposal.judged or publisher.tree_of(work)):
+    def _require_judged(self, job: ProposalJob, publisher: Publisher, remote: Remote, work: str, head: str) -> None:
+        if not job.proposal.judged and publisher.tree_of(head) == publisher.tree_of(work):
             return
-        files = replace(snapshot.read(publisher.git, job.proposal.snapshot), tree=tree, head=head, staged=None)
-        with self._store.unpruned():
-            id = snapshot.write(publisher.git, replace(files, repository=True))
-            self._store.keep(job.run, "joined", id)
-        raise Unjudged(id, tree)
-
-    def _base(self, host: GitHost, job: ProposalJob, default: str) -> str:
-        """`--ref` and the repository's base may also be tags or commits, into which nothing can be merged."""
-        remote = Remote(self._store, host.name, host.source, None)
-        if named := job.proposal.base:
-            if not remote.tip_of(named):
-                raise Refused(f"the repository {host.name} has no branch {named} to merge into")
-            return named
-        return next((it for it in map(_as_branch, (job.ref, host.base)) if it and remote.tip_of(it)), default)
+        files = publisher.files_at(head, snapshot.read(publisher.git, job.proposal.snapshot), remote)
+        if files.tree != job.proposal.judged:
+            with self._store.unpruned():
+                raise Unjudged(publisher.keep("joined", files), files.tree)
 
     def _require_wanted(self, key: str) -> None:
         """The commit that ends the step withdraws its job."""
@@ -145,6 +137,15 @@ class PullRequestJobs:
             is_wanted = outbox.waiting_among(connection, [key])
         if not is_wanted:
             raise TrackerError("its step was being stopped")
+
+
+def _base_for(job: ProposalJob, remote: Remote, default: str) -> str:
+    """`--ref` and the repository's base may also be tags or commits, into which nothing can be merged."""
+    if named := job.proposal.base:
+        if not remote.tip_of(named):
+            raise Refused(f"the repository {remote.name} has no branch {named} to merge into")
+        return named
+    return next((it for it in map(_as_branch, (job.ref, remote.base)) if it and remote.tip_of(it)), default)
 
 
 def commit_run(publisher: Publisher, start: str, end: str, title: str) -> tuple[str, str] | None:
@@ -158,7 +159,8 @@ def commit_run(publisher: Publisher, start: str, end: str, title: str) -> tuple[
     run = publisher.record.first_runs.setdefault(f"{last.tree} {last.head}", publisher.owner)
     message = commit_message(title, "", "Run", run)
     publisher.leave_alone(last)
-    commit = publisher.commit(replace(last, refs={}), message)  # other branches may be a person's working tree's
+    # Other branches may be a person's working tree's.
+    commit = publisher.commit(replace(last, refs={}), message, first.head)
     return None if publisher.tree_of(commit) == publisher.tree_of(first.head) else (first.head, commit)
 
 

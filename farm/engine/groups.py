@@ -45,7 +45,7 @@ def all_needs(run: RunState, flow: Flow, touched: dict[str, Certainty]) -> Itera
 
 def _needs_of(run: RunState, step: AnyStep, touched: Certainty, holder: Flow) -> Needs:
     needs = Needs.of(step, touched, holder, run.start.flow)
-    if step.clis and run.has_default_prices:
+    if (step.clis and run.has_default_prices) or (needs.store and run.start.snapshot_version > 1):
         needs = replace(needs, protocol=max(needs.protocol, 2))
     return Needs(protocol=needs.protocol, sandbox=needs.sandbox) if run.start.attachment else needs
 

@@ -1,24 +1,28 @@
 """Runs git with one fixed configuration, so that it does the same on every host and bytes stay bytes."""
 
 import errno
+import hashlib
+import io
 import os
 import re
 import resource
 import shutil
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 from farm.core.errors import FarmError
 
 NAME, EMAIL = "farm", "farm@localhost"
 
 GITLINK = b"160000"  # the mode of a submodule's entry
+FETCHING = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--no-auto-maintenance")
 _OLDEST = (2, 38)  # the first that merges without a work tree
 HOW_TO_GET_GIT = "install git {}.{} or later".format(*_OLDEST)
 _CONFIGURATION = {
@@ -39,6 +43,8 @@ _ENVIRONMENT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_ALLOW_PROTOCOL": "",  # unlike `protocol.allow`, it outranks a repository's own settings
     "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_DEFAULT_HASH": "sha1",
+    "GIT_DEFAULT_REF_FORMAT": "files",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
@@ -51,6 +57,7 @@ _DISARMING = {"filter": {"clean": "", "smudge": "", "process": "", "required": "
 # `info/attributes` outranks every .gitattributes among the files.
 _NO_CONVERSION = "* -text !eol !ident !filter !working-tree-encoding\n"
 _OMISSION = re.compile(rb"(warning: )?could not open directory .*|Ignoring path .*")  # of these git only warns
+_PACKED_TYPES = {"blob": 3, "tag": 4}
 _PATH_MAX = 4096
 _LONGEST_SHOWN = 600  # characters of a path, beyond which it would crowd the cause out of an error
 
@@ -60,6 +67,10 @@ Launch = Callable[[Sequence[str], Mapping[str, str], Path, Streams], int]
 
 class GitError(FarmError):
     pass
+
+
+class CannotDeliver(GitError):
+    """No branch can hold the work as it is, however often that is tried."""
 
 
 class GitResult(NamedTuple):
@@ -157,15 +168,18 @@ class Git:
 
     def environment(self) -> dict[str, str]:
         env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
-        env |= _ENVIRONMENT | {"GIT_DIR": str(self.git_dir)}
+        return self._added_to(env | _ENVIRONMENT, {**_CONFIGURATION, **self.config})
+
+    def _added_to(self, env: dict[str, str], config: Mapping[str, str]) -> dict[str, str]:
+        env["GIT_DIR"] = str(self.git_dir)
         if self.work_tree:
             env["GIT_WORK_TREE"] = str(self.work_tree)
         if self.borrowed:
             quoted = (str(path).replace("\\", "\\\\").replace('"', '\\"') for path in self.borrowed)
             env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = ":".join(f'"{path}"' for path in quoted)
-        config = {**_CONFIGURATION, **self.config}
-        env["GIT_CONFIG_COUNT"] = str(len(config))
-        for number, (key, value) in enumerate(config.items()):
+        given = int(env.get("GIT_CONFIG_COUNT") or 0)
+        env["GIT_CONFIG_COUNT"] = str(given + len(config))
+        for number, (key, value) in enumerate(config.items(), given):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         return env | dict(self.env)
 
@@ -190,20 +204,58 @@ class Git:
     def are_related(self, one: str, other: str) -> bool:
         return self.ask("merge-base", one, other).code == 0
 
-    def first_submodule(self, tree: str) -> bytes | None:
-        entries = records(self.run("ls-tree", "-rdz", tree))
-        return next((entry.partition(b"\t")[2] for entry in entries if entry.startswith(GITLINK)), None)
+    def present(self, names: Iterable[str]) -> list[str]:
+        """The ids of those that are here."""
+        if not (asked := lines(names)):
+            return []
+        found = self.text("cat-file", "--batch-check=%(objectname)", "--buffer", input=asked)
+        return [line for line in found.splitlines() if " " not in line]
 
-    def pack(self, wanted: Iterable[str], haves: Iterable[str], into: IO[bytes]) -> None:
-        """Writes, from its start, a pack of all that `wanted` reach and `haves` do not. All must be present here."""
+    def contents(self, ids: Iterable[str]) -> dict[str, bytes]:
+        """Of those that are here. For small objects."""
+        if not (asked := lines(ids)):
+            return {}
+        said, found = io.BytesIO(self.run("cat-file", "--batch", "--buffer", input=asked)), {}
+        while header := said.readline().split():
+            if header[-1] != b"missing":
+                found[header[0].decode()] = said.read(int(header[2]) + 1)[:-1]
+        return found
+
+    def write_objects(self, kind: Literal["blob", "tag"], bodies: Collection[bytes]) -> list[str]:
+        """As one pack, since there may be thousands. Returns their ids."""
+        if bodies:
+            parts = [b"PACK", (2).to_bytes(4), len(bodies).to_bytes(4), *(_packed(kind, body) for body in bodies)]
+            pack = b"".join(parts)
+            self.run("index-pack", "--stdin", input=pack + hashlib.sha1(pack, usedforsecurity=False).digest())
+        return [object_id(kind, body) for body in bodies]
+
+    def pack(self, wanted: Iterable[str], haves: Iterable[str], into: IO[bytes], shallow: Iterable[str] = ()) -> None:
+        """Writes, from its start, a pack of all that `wanted` reach and `haves` do not. All must be present here.
+
+        It goes no further back than the `shallow` commits.
+        """
         known = list(haves)
         if known:
             # Snapshots do not descend from each other, so git must be told of their trees, and their kept files' too.
             families = self.text("rev-list", "--no-walk", "--parents", "--stdin", input=lines(known)).splitlines()
             known += [f"{commit}^{{tree}}" for family in families for commit in family.split()[:4]]
-        revisions = lines([*wanted, *(f"^{have}" for have in known)])
+        revisions = lines([*(f"--shallow {it}" for it in shallow), *wanted, *(f"^{have}" for have in known)])
         self.run("pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", input=revisions, into=into)
         into.seek(0)
+
+
+def object_id(kind: str, body: bytes) -> str:
+    return hashlib.sha1(b"%s %d\0%s" % (kind.encode(), len(body), body), usedforsecurity=False).hexdigest()
+
+
+def _packed(kind: str, body: bytes) -> bytes:
+    """Its type and size, seven bits to a byte, and then its content."""
+    header, rest = [_PACKED_TYPES[kind] << 4 | len(body) & 15], len(body) >> 4
+    while rest:
+        header[-1] |= 128
+        header.append(rest & 127)
+        rest >>= 7
+    return bytes(header) + zlib.compress(body)
 
 
 def make_bare(path: Path) -> None:

@@ -1,7 +1,7 @@
 """Writes commits as git is set up to: under its identity, and signed if it signs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from farm.git.message import is_merge_of_step
 from farm.git.snapshot import EMPTY_TREE
 
 _OF_THE_KEY = ("gpg.", "user.signingkey")
+
+TimeOf = Callable[[str, Sequence[str]], int]  # a commit's time in seconds, by its tree and parents
 
 
 class Stamp(NamedTuple):
@@ -103,6 +105,12 @@ class Committer:
                 f"{self.whose} git configuration has commit.gpgsign, and git cannot sign ({error}); "
                 "set user.signingkey to a key that needs no passphrase or is unlocked in its agent"
             ) from None
+
+    def commit(self, tree: str, message: str, parents: Sequence[str], time_of: TimeOf | None = None) -> str:
+        """Or gives the one parent, if that has the tree already."""
+        if len(parents) == 1 and self.git.tree_of(parents[0]) == tree:
+            return parents[0]
+        return self.write(self.draft(tree, message, parents, time_of(tree, parents) if time_of else None))
 
     def try_signing(self) -> None:
         """Raises `CannotSign`."""

@@ -1,11 +1,10 @@
-"""Fetches a repository into the store, with the git credentials of the coordinator's own user."""
+"""A repository's address and its refs, and git as it reaches them: with the credentials of the coordinator's user."""
 
 import os
 import re
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,11 +12,9 @@ from urllib.parse import unquote
 
 from farm.core import limits
 from farm.core.text import printable
-from farm.git import snapshot
-from farm.git.command import Git, GitError, Streams, shown
-from farm.git.snapshot import Snapshot
-from farm.git.store import START, Store
-from farm.git.working_tree import CLONE_IN_SETUP, UsersGit
+from farm.git.command import Git, GitError, Streams
+from farm.git.store import Store
+from farm.git.working_tree import UsersGit
 
 _SYMBOLIC = "ref: "
 
@@ -34,7 +31,6 @@ _NEVER_ASKING = {
 }
 # The shell's own printf, so the password is in no process's arguments.
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$FARM_GIT_USER" "$FARM_GIT_PASSWORD"; }; f"""
-FETCHING = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--no-auto-maintenance")
 
 
 @dataclass(frozen=True)
@@ -117,82 +113,17 @@ class Source:
         return cls(found[1] + found[3], (user, password))
 
 
-class Repository:
-    def __init__(self, store: Store, name: str, source: Source) -> None:
-        self._store, self._name, self._source = store, name, source
-        self._refs, self._git = refs_of(name), git_for(store, source)
-
-    def try_fetching(self, ref: str | None) -> None:
-        with self._fetched(ref):
-            pass
-
-    def start(self, run: str, ref: str | None) -> Snapshot:
-        """Keeps the ref's commit as the snapshot that the run starts from."""
-        with self._fetched(ref) as state:
-            self._store.keep(run, START, snapshot.write(self._store.git, state), [f"{self._refs}/last"])
-        return state
-
-    @contextmanager
-    def _fetched(self, ref: str | None) -> Iterator[Snapshot]:
-        try:
-            remote_ref, branch = self._resolve(ref)
-            with self._store.locked(f"repository-{self._name}"), self._store.unpruned():
-                head = self._fetch(remote_ref)
-                tree = self._store.git.tree_of(head)
-                require_complete(self._store.git, tree)
-                yield Snapshot(tree=tree, repository=True, head=head, branch=branch)
-        except GitError as error:
-            raise GitError(f"cannot use the repository {self._name} at {self._source.url}: {error}") from None
-
-    def _fetch(self, remote_ref: str) -> str:
-        git, incoming = self._store.git, f"{self._refs}/incoming"
-        git.run("update-ref", "-d", incoming)
-        # Only its own commits are named to the git host, and none of other repositories or of runs.
-        tips = f"--negotiation-tip={self._refs}/*"
-        self._git.run("fetch", *FETCHING, tips, "--", self._source.url, f"+{remote_ref}:{incoming}")
-        # Git only warns of a history that is cut short, and sets no ref.
-        if not (head := git.id_of(f"{incoming}^{{commit}}")):
-            raise GitError("it is a shallow clone; run `git fetch --unshallow` in it, or add its origin instead")
-        git.run("update-ref", f"{self._refs}/last", head)
-        return head
-
-    def _resolve(self, ref: str | None) -> tuple[str, str | None]:
-        """What to fetch, and the branch that the checkout is to be on."""
-        if ref and is_commit_id(ref):
-            return ref.lower(), None
-        listed = list_refs(self._git, self._source.url, *spellings_of(ref))
-        commit, name = listed.find(ref)
-        if commit is None:
-            raise GitError(f"it has {lack_of(ref)}{'; a commit needs its full id' if ref else ''}")
-        return name, branch_in(name)
-
-
 def git_for(store: Store, source: Source, seconds: float | None = None) -> UsersGit:
     """The store, with all that it takes to reach the source. `seconds` is a limit for each command."""
     config, env = {**store.git.config, "fetch.prune": "false"}, dict(_NEVER_ASKING)
     if source.login:
         # Only for this host, since git follows redirects. The empty one keeps the user's helpers from storing it.
         host = "/".join(source.url.split("/")[:3])
-        config |= {"credential.helper": "", f"credential.{host}.helper": _HELPER}
+        config |= {f"credential.{host}.helper": "", f"credential.{host}/.helper": _HELPER}
         env |= {"FARM_GIT_USER": source.login[0], "FARM_GIT_PASSWORD": source.login[1]}
+    if source.url.startswith(("/", "file://")):
+        env["GIT_NO_LAZY_FETCH"] = "0"  # a partial clone may ask its own origin for what it lacks
     return UsersGit(store.path, config=config, env=env, launch=partial(_launch_without_terminal, source, seconds))
-
-
-def require_complete(git: Git, tree: str) -> None:
-    if path := git.first_submodule(tree):
-        raise GitError(f"{shown(path)} is a submodule, which farm does not fetch; submit from a working tree instead")
-    uses_lfs = git.ask("grep", "-qF", "filter=lfs", tree, "--", ":(glob)**/.gitattributes").code == 0
-    if uses_lfs and git.ask("grep", "-qI", "^oid sha256:", tree).code == 0:
-        raise GitError(f"it stores files with Git LFS, which farm does not fetch; {CLONE_IN_SETUP}")
-
-
-def forget(store: Store, name: str) -> None:
-    """Runs keep what they started from."""
-    store.drop(store.refs(refs_of(name)))
-
-
-def refs_of(name: str) -> str:
-    return f"refs/repositories/{name.encode().hex()}"  # not every name is one that git allows
 
 
 def _launch_without_terminal(
@@ -217,7 +148,7 @@ def _launch_without_terminal(
         if source.login and (secret := source.login[1] or source.login[0]):  # a host may say it back
             cause = cause.replace(secret, "***")
         if "promisor remote" in cause:
-            raise GitError("it is a partial clone, and lacks a part of its history; add its origin instead")
+            raise GitError("it is a partial clone, and its origin does not give what it lacks; add that one instead")
         causes = (line.strip() for line in cause.splitlines() if not line.startswith("warning:"))
         raise GitError(printable("; ".join(causes)) or f"git ended with exit code {code}")
     return code

@@ -30,7 +30,10 @@ def merge(git: Git, base: Snapshot, ours: Snapshot, theirs: Snapshot, step: str)
     kept, in_kept = merge_trees(git, *(_tree_of(git, side.kept) for side in sides))
     branch = _changed(base.branch, ours.branch, theirs.branch)
     refs, in_refs = _merge_refs(base, ours, theirs, but=f"refs/heads/{branch}")
-    if conflicts := [*in_files, *in_kept, *in_refs]:
+    submodules, in_submodules = _merge_submodules(base, ours, theirs)
+    # Its state is about the commit and the files that its own side had.
+    unfinished = ["an unfinished git command"] if ours.unfinished or theirs.unfinished else []
+    if conflicts := [*in_files, *in_kept, *in_refs, *in_submodules, *unfinished]:
         raise Conflict(conflicts)
     files = Snapshot(tree=tree, kept=None if kept == EMPTY_TREE else commit_of(git, kept, "kept"))
     if not _changed(base.repository, ours.repository, theirs.repository):
@@ -40,11 +43,17 @@ def merge(git: Git, base: Snapshot, ours: Snapshot, theirs: Snapshot, step: str)
     if conflicts:
         raise Conflict(conflicts)
     was, mine, yours = (_tip(side, branch, base) for side in sides)
+    large = merge_trees(git, EMPTY_TREE, _tree_of(git, ours.lfs), _tree_of(git, theirs.lfs))[0]  # a union
+    # Such files are not what a commit would hold. What it then lacks is among the uncommitted changes.
+    settled = _tree_of(git, mine) if large != EMPTY_TREE or submodules else tree
     merged = replace(
         files,
+        shallow=tuple(sorted({*ours.shallow, *theirs.shallow})),
+        lfs=None if large == EMPTY_TREE else commit_of(git, large, "lfs"),
+        submodules=submodules,
         tree=tree,
         repository=True,
-        head=_merge_heads(git, was, mine, yours, tree, merge_of_step(step)),
+        head=_merge_heads(git, was, mine, yours, settled, merge_of_step(step)),
         branch=branch,
         refs={name: commit for name, (commit, _) in refs.items()},
         annotations={name: tag for name, (_, tag) in refs.items() if tag},
@@ -59,6 +68,18 @@ def merge(git: Git, base: Snapshot, ours: Snapshot, theirs: Snapshot, step: str)
         if not (unsettled or behind) and staged != _tree_of(git, merged.head):
             return replace(merged, staged=commit_of(git, staged, "staged"))
     return merged
+
+
+def _merge_submodules(base: Snapshot, ours: Snapshot, theirs: Snapshot) -> tuple[dict[str, Snapshot], list[str]]:
+    """Their files are merged with the rest. Only one side may move one."""
+    merged, conflicts = {}, []
+    for path in sorted({*ours.submodules, *theirs.submodules}):
+        was, mine, yours = (side.submodules.get(path) for side in (base, ours, theirs))
+        if was not in (mine, yours) and mine != yours:
+            conflicts.append(_shown_ref(path))
+        elif inner := _changed(was, mine, yours):
+            merged[path] = inner
+    return merged, conflicts
 
 
 def _merge_excludes(base: str, ours: str, theirs: str) -> str:

@@ -7,6 +7,7 @@ Work is committed under farm's own name, which needs no host and no key. Only on
 under the coordinator's identity, and signed. So what the host has refused is never built on in that form.
 """
 
+import os
 import re
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,9 +17,11 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from farm.core.ids import id_from
-from farm.git.command import GitError
-from farm.git.commit import commit_snapshot
+from farm.git import lfs, snapshot, trees
+from farm.git.cloned_files import as_cloned
+from farm.git.command import CannotDeliver, GitError, shown
 from farm.git.committer import Committer, Draft
+from farm.git.conversion import prepared, tree_to_commit
 from farm.git.merge import Conflict, merge_commits, merge_trees
 from farm.git.message import is_farms
 from farm.git.remote import Remote, Tips
@@ -44,6 +47,7 @@ class BranchRecord:
     hosted: list[str] = field(default_factory=list)  # where it and its base have lately stood
     signed: dict[str, str] = field(default_factory=dict)  # by a hash of the rest, since no two signatures need be equal
     squashed: dict[str, str] = field(default_factory=dict)  # work that the host refused, to what it got in its place
+    committed: str | None = None  # the last work, which has been through the filters
     # Of a run's branch:
     first_runs: dict[str, str] = field(default_factory=dict)  # by files and parent, so equal work is the same commit
     published: str | None = None  # the last work that was pushed
@@ -140,23 +144,54 @@ class Publisher:
         self._has_listed = False
         self._signed: set[str] = set()  # the keys in the record that this push has used
         self._trees: dict[str, str] = {}
+        self._large: lfs.Objects = {}  # those that the work may point at
         self._merge_message = f"Merge branch '{branch}'"
 
-    def leave_alone(self, snapshot: Snapshot) -> None:
+    def leave_alone(self, state: Snapshot) -> None:
         """What its steps have fetched from other repositories. A step that lies about that only goes unsigned."""
-        self._others |= {it for name, it in snapshot.refs.items() if re.match("refs/remotes/(?!origin/)", name)}
+        self._others |= {it for name, it in state.refs.items() if re.match("refs/remotes/(?!origin/)", name)}
 
-    def commit(self, snapshot: Snapshot, message: str) -> str:
-        head, tree, _ = commit_snapshot(self.git, snapshot, message, time_of=self.record.time_of)
-        self._trees[head] = tree
-        left = snapshot.refs.get(f"refs/heads/{self.branch}")
-        if not left or self.git.reaches(head, left):
-            return head
-        # HEAD has left the branch, which is no reason to lose what is on that.
-        try:
-            return self._merge(head, left)
-        except Conflict:
-            return head if self._people_in(left, head) else self._write_merge(tree, head, left)
+    def commit(self, state: Snapshot, message: str, *began: str | None) -> str:
+        """The steps' own commits since they `began`, and one more for what they left. Raises `CannotDeliver`."""
+        given = [Snapshot(head=it) for it in self._store.known(filter(None, {*began, self.record.committed}))]
+        ready = self._prepared(state, given)
+        tree = tree_to_commit(self.git, ready)
+        head = Committer(self.git).commit(tree, message, [ready.head] if ready.head else [], self.record.time_of)
+        self._trees[head], left = tree, state.refs.get(f"refs/heads/{self.branch}")
+        if left and not self.git.reaches(head, left):  # HEAD has left the branch, which is no reason to lose that
+            left = self._prepared(Snapshot(self.tree_of(left), head=left), given).head or left
+            try:
+                head = self._merge(head, left)
+            except Conflict:
+                head = head if self._people_in(left, head) else self._write_merge(tree, head, left)
+        self.record.committed = head
+        return head
+
+    def files_at(self, commit: str, earlier: Snapshot, remote: Remote | None) -> Snapshot:
+        """The `earlier` files, once they are a clean checkout of that commit. With no `remote`, nothing is fetched."""
+        known = replace(earlier, lfs=lfs.commit_for(self.git, lfs.objects_in(self.git, earlier.lfs) | self._large))
+        files = as_cloned(self.git, commit, [known], remote.host if remote else None)
+        # Commits that are yet to be pushed may point at objects that its files no longer do.
+        large = lfs.commit_for(self.git, lfs.objects_in(self.git, known.lfs) | lfs.objects_in(self.git, files.lfs))
+        state = replace(earlier, tree=files.tree, repository=True, head=commit, staged=None)
+        return replace(state, lfs=large, submodules=files.submodules)
+
+    def keep(self, token: str, files: Snapshot) -> str:
+        """Stores it for as long as the owner's other files. The caller holds `unpruned`."""
+        id = snapshot.write(self.git, replace(files, shallow=tuple(sorted(self._store.cuts_in(files.history)))))
+        self._store.keep(self.owner, token, id, self.kept)
+        return id
+
+    def _prepared(self, state: Snapshot, given: Sequence[Snapshot]) -> Snapshot:
+        ready = prepared(self.git, state, *given)
+        self._large |= lfs.objects_in(self.git, ready.lfs)
+        for path, entry in trees.entries(self.git, ready.tree, map(os.fsencode, ready.submodules)).items():
+            if entry.mode == trees.FOLDER:
+                raise CannotDeliver(
+                    f"files have changed inside the submodule {shown(path)}, to whose repository farm does not push; "
+                    "undo that, or deliver it with `farm pull`"
+                )
+        return ready
 
     def fetch(self, remote: Remote, known_tip: str | None = None) -> Tips:
         tips = remote.tips_with_base(self.branch)
@@ -208,7 +243,7 @@ class Publisher:
             self.record.aside[aside] = commit
             self._records.save(self.record)
             try:
-                remote.push(aside, commit, expected=None)
+                remote.deliver(aside, commit, None, self.record.hosted, self._large)
             except GitError as error:
                 if not remote.tip_of(aside):
                     del self.record.aside[aside]
@@ -225,7 +260,9 @@ class Publisher:
             record.offered, record.offered_by = head, work.number
             self._records.save(record)  # first, or after a crash the commit would pass for a person's
             try:
-                remote.push(self.branch, head, expected=tips.branch)
+                remote.deliver(self.branch, head, tips.branch, record.hosted, self._large)
+            except CannotDeliver:
+                raise
             except GitError as error:
                 before, tips, tries = tips, self.fetch(remote, work.known_tip), tries - 1
                 if tips.branch == before.branch:

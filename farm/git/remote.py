@@ -1,20 +1,18 @@
-"""A repository's git host, as a branch that farm publishes needs it: list, fetch and push.
+"""An added repository, as a branch that farm publishes needs it: list, fetch and push."""
 
-No lock that others need is held across the network. So what arrives has no ref at first, and gets one once it has been
-found whole. If `farm gc` prunes it in between, the job fails and is tried again.
-"""
-
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from farm.core import limits
-from farm.git.command import GitError
+from farm.git import lfs, trees
+from farm.git.command import CannotDeliver, Git, GitError, lines, shown
 from farm.git.committer import Committer
-from farm.git.fetch import FETCHING, Source, branch_in, git_for, is_commit_id, list_refs, refs_of, spellings_of
-from farm.git.store import NotWhole, Store
+from farm.git.fetch import HostRefs, Source, branch_in, git_for, is_commit_id, spellings_of
+from farm.git.host import NotOnHost
+from farm.git.repository import Repository, refs_of
+from farm.git.store import Store
 
-_PUSHING = ("--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 _NO_PLACE_TO_ASK = dict.fromkeys(("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS"), "")
 
 
@@ -27,36 +25,39 @@ class Tips:
     base_name: str | None  # none unless it is a branch
 
 
-class Remote:
+class Remote(Repository):
     def __init__(self, store: Store, name: str, source: Source, base: str | None, timeout: float | None = None) -> None:
         """`timeout` is in seconds, and for listing alone."""
-        self._store, self._name, self._url, self.base = store, name, source.url, base
-        self._git = git_for(store, source)
-        self._listing = git_for(store, source, timeout or limits.REPOSITORY_ANSWER_SECONDS)
+        super().__init__(store, name, source, base)
+        self._timeout = timeout
+
+    def aim_at(self, base: str) -> None:
+        """Branches are to be merged there. Addresses still come from the repository's own base."""
+        self.base = base
 
     @cached_property
     def committer(self) -> Committer:
-        return committer_for(self._store, self._url)
+        return committer_for(self.store, self.source.url)
 
     def all_tips(self) -> set[str]:
         """Of its branches and tags."""
-        return set(list_refs(self._listing, self._url, "refs/heads/*", "refs/tags/*").commits.values())
+        return set(self._list("refs/heads/*", "refs/tags/*").commits.values())
 
     def tip_of(self, branch: str) -> str | None:
         return self.tips_of([branch])[branch]
 
     def tips_of(self, branches: Collection[str]) -> dict[str, str | None]:
-        commits = list_refs(self._listing, self._url, *(f"refs/heads/{it}" for it in branches)).commits
+        commits = self._list(*(f"refs/heads/{it}" for it in branches)).commits
         return {it: commits.get(f"refs/heads/{it}") for it in branches}
 
     def branches_from(self, start: str) -> tuple[str, ...]:
         """Those whose names begin so."""
-        names = map(branch_in, list_refs(self._listing, self._url, f"refs/heads/{start}*").commits)
+        names = map(branch_in, self._list(f"refs/heads/{start}*").commits)
         return tuple(it for it in names if it and it.startswith(start))
 
     def tips_with_base(self, branch: str) -> Tips:
         ref = f"refs/heads/{branch}"
-        listed = list_refs(self._listing, self._url, ref, *spellings_of(self.base))
+        listed = self._list(ref, *spellings_of(self.base))
         if self.base and is_commit_id(self.base):
             return Tips(listed.commits.get(ref), self.base.lower(), None)
         base, base_ref = listed.find(self.base)
@@ -65,37 +66,69 @@ class Remote:
         return Tips(listed.commits.get(ref), base, branch_in(base_ref))
 
     def fetch_base(self, commit: str) -> None:
-        """Tickets that want the same new commit wait for one download, and others for nothing."""
-        git, ref = self._store.git, base_ref_of(self._name)
-        if git.id_of(ref) == commit:
-            return
-        with self._store.locked(f"base-{self._name}"):
-            if git.id_of(ref) == commit:
-                return
-            self._fetch(commit, ())
-            with self._store.unpruned():
-                if not self._store.has(commit):
-                    raise _cut_short()
-                git.run("update-ref", ref, commit)
+        self.keep_as("base", commit)
 
-    def fetch_tip(self, owner: str, commit: str, haves: Iterable[str] = ()) -> None:
+    def fetch_tip(self, owner: str, commit: str, haves: Collection[str] = ()) -> None:
         """It is kept as long as the run or walk that is its `owner`. `haves` are commits that the host has had."""
-        self._fetch(commit, haves)
-        with self._store.unpruned():
-            try:
-                self._store.keep(owner, "fetched", commit)
-            except NotWhole:
-                raise _cut_short() from None
+        self.fetch(commit, haves)
+        with self.store.unpruned():
+            self.store.keep(owner, "fetched", commit)
+
+    def deliver(
+        self, branch: str, commit: str, expected: str | None, hosted: Collection[str], large: lfs.Objects
+    ) -> None:
+        """Pushes it once a clone could get all that it points at. `hosted` are commits that the host has had."""
+        self._require_submodules(commit, hosted)
+        self._upload(commit, hosted, large)
+        self.push(branch, commit, expected)
 
     def push(self, branch: str, commit: str | None, expected: str | None) -> None:
-        """The host refuses unless the branch is where it is expected. No commit deletes it."""
-        ref = f"refs/heads/{branch}"
-        lease = f"--force-with-lease={ref}:{expected or ''}"
-        self._git.run("push", *_PUSHING, lease, "--", self._url, f"{commit or ''}:{ref}")
+        self.host.push(f"refs/heads/{branch}", commit, expected)
 
-    def _fetch(self, commit: str, haves: Iterable[str]) -> None:
-        tips = (f"--negotiation-tip={it}" for it in (f"{refs_of(self._name)}/*", *haves))
-        self._git.run("fetch", *FETCHING, *tips, "--", self._url, commit)
+    def _require_submodules(self, commit: str, hosted: Collection[str]) -> None:
+        git = self.store.git
+        if not (links := trees.gitlinks(git, commit, trees.submodules_named(git, commit))):
+            return
+        forks = (it[1:] for it in _listed(git, commit, hosted, "--boundary") if it.startswith("-"))
+        unmoved = {link for fork in forks for link in trees.gitlinks(git, fork, links).items()}
+        for path, pinned in (link for link in links.items() if link not in unmoved):
+            if not (host := self.host.submodule(path)):
+                raise CannotDeliver(
+                    f"the base does not give the address of the submodule {shown(path)}, so farm cannot see that its "
+                    "commit is there; add it to the base first, or deliver the work with `farm pull`"
+                )
+            try:
+                host.fetch_pinned(pinned)
+            except NotOnHost as error:
+                raise CannotDeliver(f"{error}, and farm does not push there; deliver it with `farm pull`") from None
+
+    def _upload(self, commit: str, hosted: Collection[str], large: lfs.Objects) -> None:
+        git = self.store.git
+        if not (large or trees.attributes_mention(git, commit, "filter=lfs")):
+            return
+        pointed = lfs.pointers_among(git, (it[:40] for it in _listed(git, commit, hosted, "--objects")))
+        if ours := {oid: large[oid] for oid in pointed.values() if oid in large}:
+            self.host.upload(ours)
+        if len(ours) < len(set(pointed.values())):  # written by hand, perhaps
+            with trees.under_its_rules(git, commit) as ruled:
+                others = {
+                    path: it.id
+                    for path, it in trees.entries(git, commit).items()
+                    if it.id in pointed and pointed[it.id] not in ours
+                }
+                wanted = {
+                    path: others[path] for path, name in trees.filters(ruled, others).items() if name == lfs.FILTER
+                }
+            if wanted:
+                self.host.download(wanted)
+
+    def _list(self, *names: str) -> HostRefs:
+        return self.host.list_refs(*names, seconds=self._timeout)
+
+
+def _listed(git: Git, commit: str, hosted: Collection[str], option: str) -> list[str]:
+    beyond = lines([commit, *(f"^{it}" for it in hosted)])
+    return git.text("rev-list", option, "--no-object-names", "--ignore-missing", "--stdin", input=beyond).split()
 
 
 def committer_for(store: Store, url: str) -> Committer:
@@ -108,7 +141,3 @@ def committer_for(store: Store, url: str) -> Committer:
 def base_ref_of(repository: str) -> str:
     """Where the store has its base, as that was last fetched."""
     return f"{refs_of(repository)}/base"
-
-
-def _cut_short() -> GitError:
-    return GitError("a part of its history did not arrive; if it is a shallow clone, run `git fetch --unshallow` in it")

@@ -3,6 +3,9 @@
 A snapshot is kept for as long as it has a ref, and it gets one only when it is whole and on disk. Objects without a ref
 prove nothing: they may be what a refused push left. Whoever relies on such objects staying holds the lock that
 `collect` takes to prune them.
+
+Shallow clones leave commits here whose parents are not. Git's file `shallow` lists just those, so that one clone's cut
+never hides the history that another has brought. A snapshot is whole if it is cut only where it says that it is.
 """
 
 import fcntl
@@ -10,18 +13,23 @@ import io
 import os
 import struct
 import tempfile
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
+from farm.core.directories import remove_tree, temporary_folder
 from farm.core.errors import BadInput
+from farm.git import shallow
 from farm.git.command import Git, GitError, lines, make_bare
+from farm.git.snapshot import cuts_of
 
 START = "start"  # stands where an attempt's token would, for the files that a run began with
 
 _PACK_HEADER = struct.Struct("!4sII")
+_SCRATCH, _SCRATCH_SECONDS = "scratch-", 24 * 3600
 _MOST_LOOSE = 100  # a pack for each small push would slow every later one
 _CONFIGURATION = {
     "core.fsync": "all",
@@ -70,14 +78,24 @@ class Store:
 
     def keep(self, run: str, token: str, snapshot: str, bases: Collection[str] | None = None) -> None:
         """Gives a ref to a snapshot whose objects are here already. The caller holds `unpruned`."""
-        ref = f"refs/runs/{run}/{token}/{snapshot}"
-        if not self._is_whole(snapshot, bases):
+        try:
+            cuts = cuts_of(self.git, [snapshot]).get(snapshot)  # a plain commit is as long as it is here
+        except GitError as error:
+            raise NotWhole(str(error)) from None
+        if bases is None or (cuts or set()).difference(shallow.listed_in(self.path)):
+            self.note_cuts(cuts or ())
+        if not self._is_whole(snapshot, bases) or (cuts is not None and self.cuts_in([snapshot], cuts, bases or ())):
             raise NotWhole(f"the farm lacks snapshot {snapshot}, or a part of it")
+        ref = f"refs/runs/{run}/{token}/{snapshot}"
         (self._arrivals / run).touch()
         self.git.run("update-ref", ref, snapshot)
         # Git syncs files, and not the folders that name them.
         for folder in (*Path(ref).parents[:-1], Path("objects/pack"), Path("objects", snapshot[:2])):
             _sync(self.path / folder)
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        """A folder on the store's own disk. `collect` removes one that a killed coordinator has left."""
+        return temporary_folder(_SCRATCH, self.path)
 
     def require_start(self, run: str, snapshot: str) -> None:
         """Raises `NotWhole` unless the run can start from it. If it can, the snapshot lasts as long as the run."""
@@ -103,13 +121,51 @@ class Store:
 
     def known(self, ids: Iterable[str]) -> list[str]:
         """Those of the objects that are here."""
-        found = self.git.text("cat-file", "--batch-check=%(objectname)", "--buffer", input=lines(ids))
-        return [line for line in found.splitlines() if " " not in line]
+        return self.git.present(ids)
 
-    def pack(self, wanted: Sequence[str], haves: Sequence[str], into: IO[bytes]) -> None:
-        """Of all that `wanted` reach, less what those of `haves` reach that are here."""
+    def known_uncut(self, ids: Iterable[str]) -> list[str]:
+        """Less the commits whose history is cut here, since whoever asks may have more of it."""
+        found, cut = self.known(ids), shallow.listed_in(self.path)
+        if found and cut:
+            kinds = self.git.text("cat-file", "--batch-check=%(objecttype) %(objectname)", input=lines(found))
+            commits = lines(it.removeprefix("commit ") for it in kinds.splitlines() if it.startswith("commit "))
+            walk = ("rev-list", "--parents", "--topo-order", "--reverse", "--stdin")
+            for family in map(
+                str.split, self.git.ask(*walk, input=commits, codes=(0, 128)).stdout.decode().split("\n")
+            ):
+                if cut.intersection(family):
+                    cut.add(family[0])
+        return [it for it in found if it not in cut]
+
+    def pack(self, snapshot: str, haves: Sequence[str], into: IO[bytes], askers_cuts: Collection[str] = ()) -> None:
+        """Of all that it reaches, less what those of `haves` reach that are here."""
         with self.unpruned():
-            self.git.pack(wanted, self.known(haves) if haves else (), into)
+            theirs = cuts_of(self.git, [snapshot, *haves])
+            cuts = theirs.get(snapshot, set()).union(self.known(askers_cuts))
+            if shorter := set[str]().union(*theirs.values()) - cuts:  # such a one stands for none of the history
+                shorter &= shallow.roots_of(self.git, [snapshot], cuts | shorter)
+            self.git.pack(
+                [snapshot], [it for it in self.known(haves) if shorter.isdisjoint(theirs.get(it, ()))], into, cuts
+            )
+
+    def note_cuts(self, commits: Collection[str]) -> None:
+        """After history has arrived, which may be cut at these, or may mend earlier cuts. The caller holds a lock."""
+        if not (commits or shallow.listed_in(self.path)):
+            return
+        with self.locked("shallow"):
+            # Twice, since history that arrives meanwhile may find no list yet.
+            for more in (self.known(commits), ()):
+                listed = shallow.listed_in(self.path)
+                if (cut := self._still_cut(listed.union(more))) == listed:
+                    return
+                shallow.write(self.path, cut)
+                _sync(self.path)
+
+    def cuts_in(self, commits: Iterable[str], given: Collection[str] = (), but: Collection[str] = ()) -> set[str]:
+        """Where their history ends early here, unless it has ended at `given` or come to `but`."""
+        if not (listed := shallow.listed_in(self.path).difference(given)):
+            return set()
+        return listed & shallow.roots_of(self.git, [*commits, *(f"^{it}" for it in but)], given)
 
     def run_ids(self) -> dict[str, datetime]:
         """The runs that have snapshots, each with the time of its last."""
@@ -126,10 +182,16 @@ class Store:
     def collect(self) -> None:
         """Packs what is kept, and removes the rest. Pushes and fetches wait only while it prunes."""
         with self.locked("collecting"):
-            self.git.run("repack", "-A", "-d", "-n", "-q", "--no-write-bitmap-index")
+            with self.locked("shallow"):  # git rewrites that list
+                self.git.run("repack", "-A", "-d", "-n", "-q", "--no-write-bitmap-index")
             with self.locked("pruning"):
+                self.note_cuts(())
                 self.git.run("pack-refs", "--all")
                 self.git.run("prune", "--expire=now")
+        for left in self.path.glob(f"{_SCRATCH}*"):
+            with suppress(FileNotFoundError):
+                if left.stat().st_mtime < time.time() - _SCRATCH_SECONDS:
+                    remove_tree(left)
 
     def refs(self, under: str) -> list[str]:
         return self.git.text("for-each-ref", "--format=%(refname)", under).splitlines()
@@ -160,6 +222,17 @@ class Store:
         revisions = lines([f"{snapshot}^{{commit}}", *checked])
         walk = ("rev-list", "--objects", "--quiet", "--stdin", *(("--not", "--all") if bases is None else ()))
         return self.git.ask(*walk, input=revisions, codes=(0, 128)).code == 0
+
+    def _still_cut(self, commits: set[str]) -> set[str]:
+        parents = {id: shallow.parents_in(body) for id, body in self.git.contents(commits).items()}
+        here = set(self.known({parent for it in parents.values() for parent in it}))
+        with shallow.cut_at(self.git, parents) as git:
+            walk = ("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all")
+            return {
+                id
+                for id, its in parents.items()
+                if not here.issuperset(its) or (its and git.ask(*walk, input=lines(its), codes=(0, 128)).code)
+            }
 
     def _last_arrival(self, run: str) -> datetime:
         if not (mark := self._arrivals / run).exists():

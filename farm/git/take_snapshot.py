@@ -1,23 +1,25 @@
 """Takes a snapshot of a directory through a private git directory, changing nothing in it."""
 
+import hashlib
 import os
-import subprocess
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from farm.core.directories import files_among, is_folder
-from farm.git import snapshot
-from farm.git.command import GITLINK, Git, GitError, find_git, make_bare, records, shown
+from farm.core.directories import files_among, is_folder, walk
+from farm.git import lfs, shallow, snapshot, unfinished
+from farm.git.command import GITLINK, Git, GitError, records, shown
+from farm.git.config_text import as_settings
+from farm.git.file_finder import PLACEHOLDER, FileFinder, update_index, with_scratch_index
 from farm.git.snapshot import CARRIED_CONFIG, EMPTY_TREE, Snapshot, as_excludes
 
 FILES_INDEX, KEPT_INDEX = "index", "kept-index"
+ASKING_CONFIG = ("--null", "--type=bool-or-str", "--get-regexp", f"^({'|'.join(CARRIED_CONFIG)})$")
 
-_SCRATCH_INDEX = "scratch-index"
-_ASKING_CONFIG = ("--null", "--type=bool-or-str", "--get-regexp", f"^({'|'.join(CARRIED_CONFIG)})$")
-# An entry with no file times, so git reads the file anew.
-PLACEHOLDER = b"100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t%s\0"
+_FORCED_INDEX = "forced"  # files that stay in the snapshot although git would ignore them, as if it tracked them
 _REMOVAL = b"0 " + 40 * b"0" + b"\t%s\0"
+_REFS = "--format=%(HEAD) %(refname) %(symref) %(objecttype) %(objectname) %(type) %(object)"
 
 
 @dataclass(frozen=True)
@@ -28,50 +30,56 @@ class LocalSnapshot:
     state: Snapshot
     git: Git  # has every object of the snapshot: `git.pack([id], haves, into)`
     untracked: tuple[bytes, ...]  # the files in it that the directory's repository does not track
-    nested: tuple[bytes, ...]  # the repositories inside, whose files are in it as ordinary ones
-
-
-def take_working_tree(directory: Path, private: Path) -> LocalSnapshot:
-    """For a person's own repository, from its top: their settings count, and their other branches stay at home."""
-    make_bare(private)
-    ignore_file = ignore_file_of_user(directory)
-    git = Git(private, directory, config={"core.excludesFile": ignore_file})
-    config = _carried(_ask_users_config(directory, *_ASKING_CONFIG))
-    return take(git, user=Snapshot(excludes=_text_of(git, directory / ignore_file), config=config))
+    nested: tuple[bytes, ...]  # the repositories inside that are no submodules, whose files are in it as ordinary ones
 
 
 def take(private: Git, keep: Sequence[str] = (), *, user: Snapshot | None = None) -> LocalSnapshot:
-    """Of `private.work_tree`. Used again, the same private directory spares reading the files that did not change."""
+    """Of `private.work_tree`. Used again, the same private directory spares reading the files that did not change.
+
+    Of a `user`'s own repository it takes those settings, and no other branch, nor the history of submodules.
+    """
     assert private.work_tree
-    finder = _FileFinder(private, private.work_tree)
+    repositories = _Repositories(finder := FileFinder(private, private.work_tree), is_personal=bool(user))
     state = Snapshot()
     if os.path.lexists(private.work_tree / ".git"):
-        own = replace(private, git_dir=private.work_tree / ".git")
-        objects, finder.excludes = _locate(own)
-        finder.git = private = replace(private, borrowed=(*private.borrowed, objects))
+        state = repositories.read(own := replace(private, git_dir=private.work_tree / ".git"), b"")
+        assert finder.common
         state = replace(
-            _history(own, all_refs=not user),
-            excludes=as_excludes(user.excludes if user else "", _text_of(private, finder.excludes)),
-            config=user.config if user else _carried(own.ask("config", "--local", *_ASKING_CONFIG).stdout),
+            state,
+            excludes=as_excludes(user.excludes if user else "", text_of(private, finder.common / "info/exclude")),
+            config=user.config if user else carried_config(own.ask("config", "--local", *ASKING_CONFIG).stdout),
         )
-        finder.read_repository(own)
-        if own.ask("diff-index", "--cached", "--quiet", "--ignore-submodules=none", state.head or EMPTY_TREE).code:
-            state = replace(state, staged=_staged(private, finder.index))
-    else:
-        finder.untracked = finder.walk(ignoring=True)
-    files = finder.tracked | finder.untracked
+    finder.read_nested(repositories.submodules)
+    private = finder.git
+    forced = _listed(private, _FORCED_INDEX) | finder.tracked_within
+    if finder.tracked_within:
+        force_files(private, forced)
+    files = finder.tracked | finder.untracked | forced
+    _require_restorable(finder.root, files)
     state = replace(state, tree=_tree(private, FILES_INDEX, files, finder.absent))
-    nested = tuple(sorted(finder.nested))
+    nested = tuple(sorted(finder.nested - repositories.submodules))
     if keep and (kept := finder.walk(_pathspecs(keep), ignoring=False) - files):
         state = replace(state, kept=snapshot.commit_of(private, _tree(private, KEPT_INDEX, kept), "kept"))
-    return LocalSnapshot(snapshot.write(private, state), state, private, tuple(sorted(finder.untracked)), nested)
+    shallow.write(private.git_dir, state.cuts)
+    untracked = tuple(sorted(finder.untracked - finder.tracked_within))
+    return LocalSnapshot(snapshot.write(private, state), state, private, untracked, nested)
 
 
 def index_kept_files(private: Git, keep: Sequence[str], files: set[bytes]) -> None:
     """Has the index of kept files list those that are there now."""
     assert private.work_tree
-    found = _FileFinder(private, private.work_tree).walk(_pathspecs(keep), ignoring=False) if keep else set()
+    found = FileFinder(private, private.work_tree).walk(_pathspecs(keep), ignoring=False) if keep else set()
     _tree(private, KEPT_INDEX, found - files)
+
+
+def force_files(private: Git, paths: Iterable[bytes]) -> None:
+    (private.git_dir / _FORCED_INDEX).unlink(missing_ok=True)
+    update_index(private.with_index(private.git_dir / _FORCED_INDEX), (PLACEHOLDER % path for path in paths))
+
+
+def lfs_index_of(path: bytes) -> str:
+    """For the repository at that path, which is empty at the top."""
+    return f"lfs-{hashlib.sha256(path).hexdigest()[:16]}-index"
 
 
 def placed_globs(globs: Iterable[str]) -> list[str]:
@@ -80,141 +88,7 @@ def placed_globs(globs: Iterable[str]) -> list[str]:
     return [glob + inside for glob in placed for inside in ("", "/**")]
 
 
-def _pathspecs(globs: Iterable[str]) -> list[str]:
-    return [f":(glob){glob}" for glob in placed_globs(globs)]
-
-
-class _FileFinder:
-    """Which paths belong in the snapshot."""
-
-    def __init__(self, git: Git, root: Path) -> None:
-        self.git, self.root = git, root
-        self.excludes: Path | None = None
-        self.index: list[bytes] = []  # the repository's own, as `ls-files -t --stage` gives it
-        self.tracked: set[bytes] = set()
-        self.untracked: set[bytes] = set()
-        self.nested: set[bytes] = set()
-        self.absent: list[bytes] = []  # entries that have no file on purpose: sparse ones, and empty submodules
-
-    def read_repository(self, own: Git) -> None:
-        for record in records(own.run("ls-files", "-zt", "--stage", "--others", "--killed", "--exclude-standard")):
-            if record[0] in b"?K":
-                if record.endswith(b"/"):
-                    self.nested.add(record[2:-1])
-                else:
-                    self.untracked.add(record[2:])
-                continue
-            self.index.append(record)
-            path = record.partition(b"\t")[2]
-            if record.startswith(GITLINK, 2) and _is_own_folder(place := self.root / os.fsdecode(path), self.root):
-                if any(place.iterdir()):
-                    self.nested.add(path)
-                else:
-                    self.absent.append(record)
-            elif record.startswith(b"S") and not os.path.lexists(self.root / os.fsdecode(path)):
-                self.absent.append(record)
-            else:
-                self.tracked.add(path)
-        if self.nested:
-            self.untracked |= self.walk([f":(literal){os.fsdecode(path)}" for path in self.nested], ignoring=True)
-
-    def walk(self, pathspecs: Sequence[str] = (), *, ignoring: bool) -> set[bytes]:
-        """Git enters a nested repository only if the index has a file in it, so it is given one for each."""
-        options = ["--exclude-standard"] if ignoring else []
-        if ignoring and self.excludes and self.excludes.exists():
-            options.append(f"--exclude-from={self.excludes}")
-        while True:
-            git = _with_scratch_index(self.git, (PLACEHOLDER % (path + b"/.farm-nested") for path in self.nested))
-            found = set(records(git.run("ls-files", "-z", "--others", *options, "--", *pathspecs)))
-            if not (closed := {path[:-1] for path in found if path.endswith(b"/")}):
-                return found - self._excluded_in_nested() if ignoring else found
-            if closed <= self.nested:
-                raise GitError(f"cannot read the files of the repository in {shown(min(closed))}")
-            self.nested |= closed
-
-    def _excluded_in_nested(self) -> set[bytes]:
-        """What those repositories ignore by their own `info/exclude`."""
-        excluded = set()
-        for path in self.nested:
-            if (place := self.root / os.fsdecode(path)).joinpath(".git").exists():
-                inner = replace(self.git, git_dir=place / ".git", work_tree=place)
-                listed = inner.ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard", codes=(0, 128))
-                excluded |= {path + b"/" + name for name in records(listed.stdout)}
-        return excluded
-
-
-def _is_own_folder(path: Path, root: Path) -> bool:
-    """Not one that a link leads to."""
-    return all(is_folder(it) for it in (path, *path.parents) if root in it.parents)
-
-
-def _locate(own: Git) -> tuple[Path, Path]:
-    """The repository's objects and its list of excluded files."""
-    said = own.text("rev-parse", "--is-shallow-repository", "--show-object-format", "--git-common-dir")
-    shallow, object_format, common = said.split("\n", 2)
-    if shallow == "true":
-        raise GitError("the repository is a shallow clone, which farm cannot carry; run `git fetch --unshallow`")
-    if object_format != "sha1":
-        raise GitError(f"the repository's object format is {object_format}, and farm carries only sha1")
-    return Path(common, "objects"), Path(common, "info/exclude")
-
-
-def _history(own: Git, all_refs: bool) -> Snapshot:
-    head = branch = None
-    refs, annotations = {}, {}
-    shape = "--format=%(HEAD) %(refname) %(symref) %(objecttype) %(objectname) %(type) %(object)"
-    for line in own.run("for-each-ref", shape, *(() if all_refs else ("refs/heads",))).splitlines():
-        name, symref, kind, id, tagged_kind, tagged = os.fsdecode(line[2:]).split(" ")
-        if line.startswith(b"*"):
-            head, branch = id, name.removeprefix("refs/heads/")
-        elif not all_refs or symref:
-            continue
-        elif kind == "commit":
-            refs[name] = id
-        elif tagged_kind == "commit":
-            refs[name], annotations[name] = tagged, os.fsdecode(own.run("cat-file", "tag", id))
-        else:
-            raise GitError(f"{shown(os.fsencode(name))} does not name a commit, so farm cannot carry it; delete it")
-    if head is None:
-        head, unborn = own.id_of("HEAD"), own.current_branch()
-        branch = unborn and unborn.removeprefix("refs/heads/")
-    return Snapshot(repository=True, head=head, branch=branch, refs=refs, annotations=annotations)
-
-
-def _staged(private: Git, index: Iterable[bytes]) -> str:
-    """Of a file in conflict, our side stands for it."""
-    entries = (record.partition(b"\t") for record in index)
-    settled = (b"%s\t%s\0" % (about[2:-2], path) for about, _, path in entries if about[-1] in b"02")
-    return snapshot.commit_of(private, _with_scratch_index(private, settled).text("write-tree"), "staged")
-
-
-def _tree(private: Git, index: str, paths: set[bytes], absent: Collection[bytes] = ()) -> str:
-    """Brings a private index up to date with those of `paths` that are files."""
-    assert private.work_tree
-    git = private.with_index(private.git_dir / index)
-    indexed = set(records(git.run("ls-files", "-z")))
-    changes = [_REMOVAL % path for path in indexed - paths]
-    new = files_among(private.work_tree, map(os.fsdecode, sorted(paths - indexed)))
-    changes += [PLACEHOLDER % os.fsencode(path) for path, _ in new]
-    _update(git, changes)
-    git.run("add", "--update")
-    _update(git, (record[2:] + b"\0" for record in absent))
-    return git.text("write-tree")
-
-
-def _with_scratch_index(private: Git, entries: Iterable[bytes]) -> Git:
-    (private.git_dir / _SCRATCH_INDEX).unlink(missing_ok=True)
-    git = private.with_index(private.git_dir / _SCRATCH_INDEX)
-    _update(git, entries)
-    return git
-
-
-def _update(git: Git, entries: Iterable[bytes]) -> None:
-    if changes := b"".join(entries):
-        git.run("update-index", "-z", "--index-info", input=changes)
-
-
-def _text_of(private: Git, file: Path) -> str:
+def text_of(private: Git, file: Path) -> str:
     """Git reads it, since git has only the rights of the directory's owner."""
     if not os.path.isfile(file):  # noqa: PTH113 - it raises nothing
         return ""
@@ -222,20 +96,156 @@ def _text_of(private: Git, file: Path) -> str:
     return os.fsdecode(private.run("cat-file", "blob", blob))
 
 
-def _carried(listed: bytes) -> dict[str, str]:
+def carried_config(listed: bytes) -> dict[str, str]:
     last = dict(os.fsdecode(record).lower().partition("\n")[::2] for record in records(listed))
     return {key: value for key, value in last.items() if value in CARRIED_CONFIG.get(key, ())}
 
 
-def ignore_file_of_user(directory: Path) -> str:
-    said = _ask_users_config(directory, "--path", "--null", "core.excludesFile")
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
-    return os.fsdecode(said[:-1]) if said else str(default)
+def _pathspecs(globs: Iterable[str]) -> list[str]:
+    return [f":(glob){glob}" for glob in placed_globs(globs)]
 
 
-def _ask_users_config(directory: Path, *arguments: str) -> bytes:
-    asking = [find_git(), "config", *arguments]
-    said = subprocess.run(asking, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if said.returncode > 1:
-        raise GitError(f"cannot read git's configuration: {said.stderr.decode(errors='replace').strip()}")
-    return said.stdout
+class _Place(NamedTuple):
+    git_dir: Path  # of the work tree
+    common: Path
+    is_shallow: bool
+
+
+class _Repositories:
+    """Reads all but the files: of the directory's repository, and of its submodules."""
+
+    def __init__(self, finder: FileFinder, *, is_personal: bool) -> None:
+        self._finder, self._is_personal = finder, is_personal
+        self.submodules: set[bytes] = set()
+
+    def read(self, own: Git, path: bytes) -> Snapshot:
+        finder, place = self._finder, _locate(own)
+        finder.git = replace(finder.git, borrowed=(*finder.git.borrowed, place.common / "objects"))
+        if not path:
+            finder.common = place.common
+        index = finder.read_submodule(own, path) if path else finder.read_repository(own)
+        state = _refs(own, "refs/heads") if self._is_personal else _refs(own)
+        state = replace(state, lfs=self._lfs(own, place, index, path), submodules=self._submodules(own, index, path))
+        if self._is_personal and path:
+            return replace(state, branch=None, refs={}, shallow=tuple(filter(None, [state.head])))
+        if self._is_personal:
+            tags = _refs(own, f"--merged={state.head}", "refs/tags") if state.head else Snapshot()
+            state = replace(state, refs=tags.refs, annotations=tags.annotations)
+        if own.ask("diff-index", "--cached", "--quiet", "--ignore-submodules=none", state.head or EMPTY_TREE).code:
+            state = replace(state, staged=_staged(finder.git, index))
+        state = replace(state, unfinished=unfinished.take(with_scratch_index(finder.git), own, place.git_dir, index))
+        if place.is_shallow:
+            cuts = set(text_of(finder.git, place.common / "shallow").split())
+            state = replace(state, shallow=tuple(sorted(cuts & shallow.roots_of(finder.git, state.history, cuts))))
+        return state
+
+    def _submodules(self, own: Git, index: Iterable[bytes], above: bytes) -> dict[str, Snapshot]:
+        assert own.work_tree
+        prefix, found = above and above + b"/", {}
+        links = {it[52:] for it in index if it.startswith(GITLINK, 2) and prefix + it[52:] in self._finder.nested}
+        if not links:
+            return {}
+        asking = ("--file", ".gitmodules", "--no-includes", "--null", "--get-regexp", r"^submodule\..*\.path$")
+        named = {
+            os.fsencode(it).rstrip(b"/") for _, it in as_settings(own.ask("config", *asking, codes=(0, 1, 128)).stdout)
+        }
+        for link in sorted(links & named):
+            folder = own.work_tree / os.fsdecode(link)
+            inner = replace(own, git_dir=folder / ".git", work_tree=folder)
+            if not inner.ask("rev-parse", "--quiet", "--verify", "HEAD", codes=(0, 1, 128)).code:
+                self.submodules.add(prefix + link)
+                found[os.fsdecode(link)] = self.read(inner, prefix + link)
+        return found
+
+    def _lfs(self, own: Git, place: _Place, index: Iterable[bytes], path: bytes) -> str | None:
+        """Only objects that git has a pointer to, since even `git status` stores others."""
+        storage = lfs.storage_of(own).resolve() if self._is_personal else place.common / "lfs/objects"
+        if not (is_folder(storage.parent) and is_folder(storage)):
+            return None
+        names = filter(lfs.OBJECT_NAME.fullmatch, (folder + it for folder, _, files in walk(storage) for it in files))
+        by_pointer = {
+            lfs.pointer_blob(name[-64:], it.st_size): name.encode() for name, it in files_among(storage, names)
+        }
+        private, name = replace(self._finder.git, work_tree=storage), lfs_index_of(path)
+        if self._is_personal:  # not those of all history
+            unpushed = (
+                "rev-list",
+                "--objects",
+                "--no-object-names",
+                "--missing=allow-any",
+                "HEAD",
+                "--not",
+                "--remotes",
+            )
+            newer = own.ask(*unpushed, codes=(0, 128)).stdout.split() if own.run("remote") else []
+            wanted = {by_pointer.get(it.decode()) for it in (*(record[9:49] for record in index), *newer)}
+        else:
+            wanted = {*_listed(private, name), *map(by_pointer.get, own.present(by_pointer))}
+        tree = _tree(private, name, set(filter(None, wanted)))
+        return None if tree == EMPTY_TREE else snapshot.commit_of(private, tree, "lfs")
+
+
+def _locate(own: Git) -> _Place:
+    said = own.text("rev-parse", "--is-shallow-repository", "--show-object-format", "--git-common-dir")
+    is_shallow, object_format, common = said.split("\n", 2)
+    if object_format != "sha1":
+        raise GitError(f"the repository's object format is {object_format}, and farm carries only sha1")
+    git_dir = own.git_dir if is_folder(own.git_dir) else Path(own.text("rev-parse", "--absolute-git-dir"))
+    return _Place(git_dir, Path(common), is_shallow == "true")
+
+
+def _refs(own: Git, *only: str) -> Snapshot:
+    """With `only`, one that cannot be carried is passed over."""
+    head = branch = None
+    refs, tags = {}, {}
+    for line in own.run("for-each-ref", _REFS, *only).splitlines():
+        name, symref, kind, id, tagged_kind, tagged = os.fsdecode(line[2:]).split(" ")
+        if line.startswith(b"*"):
+            head, branch = id, name.removeprefix("refs/heads/")
+        elif symref:
+            continue
+        elif kind == "commit":
+            refs[name] = id
+        elif tagged_kind == "commit":
+            refs[name], tags[name] = tagged, id
+        elif not only:
+            raise GitError(f"{shown(os.fsencode(name))} does not name a commit, so farm cannot carry it; delete it")
+    if head is None:
+        head, unborn = own.id_of("HEAD"), own.current_branch()
+        branch = unborn and unborn.removeprefix("refs/heads/")
+    texts = own.contents(tags.values())
+    annotations = {name: os.fsdecode(texts[id]) for name, id in tags.items()}
+    return Snapshot(repository=True, head=head, branch=branch, refs=refs, annotations=annotations)
+
+
+def _staged(private: Git, index: Iterable[bytes]) -> str:
+    """Of a file in conflict, our side stands for it."""
+    settled = (b"%s\t%s\0" % (record[2:49], record[52:]) for record in index if record[50] in b"02")
+    return snapshot.commit_of(
+        private, with_scratch_index(private, settled).text("write-tree", "--missing-ok"), "staged"
+    )
+
+
+def _require_restorable(root: Path, files: Iterable[bytes]) -> None:
+    """Git judges a name by the kind of file too, and a placeholder is a plain one."""
+    for path in (it for it in files if it[-11:].lower() == b".gitmodules" and it[-12:-11] in b"/"):
+        if (root / os.fsdecode(path)).is_symlink():
+            raise GitError(f"{shown(path)} is a symlink, which git refuses to check out; make it a file, or remove it")
+
+
+def _listed(private: Git, index: str) -> set[bytes]:
+    file = private.git_dir / index
+    return set(records(private.with_index(file).run("ls-files", "-z"))) if file.exists() else set()
+
+
+def _tree(private: Git, index: str, paths: set[bytes], absent: Collection[bytes] = ()) -> str:
+    """Brings a private index up to date with those of `paths` that are files."""
+    assert private.work_tree
+    git, indexed = private.with_index(private.git_dir / index), _listed(private, index)
+    changes = [_REMOVAL % path for path in indexed - paths]
+    new = files_among(private.work_tree, map(os.fsdecode, sorted(paths - indexed)))
+    changes += [PLACEHOLDER % os.fsencode(path) for path, _ in new]
+    update_index(git, changes)
+    git.run("add", "--update")
+    update_index(git, (record[2:] + b"\0" for record in absent))
+    return git.text("write-tree", "--missing-ok")  # a partial clone lacks some, which are fetched if the farm does too

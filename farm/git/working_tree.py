@@ -4,37 +4,24 @@ import os
 import subprocess
 from pathlib import Path
 
-from farm.git.command import Git, GitError, find_git, records, shown
-from farm.git.take_snapshot import LocalSnapshot, take_working_tree
+from farm.git import unfinished
+from farm.git.command import Git, GitError, find_git, make_bare, records
+from farm.git.snapshot import Snapshot
+from farm.git.take_snapshot import ASKING_CONFIG, LocalSnapshot, carried_config, text_of
+from farm.git.take_snapshot import take as take_snapshot
 
 # Git sets these for its hooks, and they would point it away from the directory that is meant.
 _PLACING = frozenset(
     f"GIT_{name}"
     for name in ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "NAMESPACE", "QUARANTINE_PATH")
 )
-# What git leaves in its directory while a command is unfinished. The first that is there names the command.
-_UNFINISHED = {
-    "rebase-apply/applying": "am",
-    "rebase-apply": "rebase",
-    "rebase-merge": "rebase",
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-}
-CLONE_IN_SETUP = "clone it in `setup` (`test -d src || git clone URL src`)"
 
 
 class UsersGit(Git):
     """With this user's own configuration, filters and credentials."""
 
     def environment(self) -> dict[str, str]:
-        place = {"GIT_DIR": str(self.git_dir)} | ({"GIT_WORK_TREE": str(self.work_tree)} if self.work_tree else {})
-        env = _users_environment()
-        count = int(env.get("GIT_CONFIG_COUNT") or 0)
-        for key, value in self.config.items():
-            env |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
-            count += 1
-        return env | place | {"GIT_CONFIG_COUNT": str(count)} | dict(self.env)
+        return self._added_to(_users_environment(), self.config)
 
 
 def find_root(directory: Path) -> Path | None:
@@ -63,34 +50,28 @@ def git_of(root: Path) -> UsersGit:
 
 
 def take(root: Path, private: Path) -> LocalSnapshot:
-    """Refuses what would not arrive as it is here."""
-    git = git_of(root)
-    _require_settled(git)
-    promising = r"^(extensions\.partialclone|remote\..*\.promisor)$"
-    if git.ask("config", "--local", "--get-regexp", promising).stdout:
+    """For a person's own repository, from its top: their settings count, and their other branches stay at home."""
+    theirs = git_of(root)
+    make_bare(private)
+    ignore_file = ignore_file_of_user(root)
+    # What is written there is thrown away, or compressed as it is sent.
+    git = Git(private, root, config={"core.excludesFile": ignore_file, "core.looseCompression": "0"})
+    config = carried_config(theirs.ask("config", *ASKING_CONFIG).stdout)
+    taken = take_snapshot(git, user=Snapshot(excludes=text_of(git, root / ignore_file), config=config))
+    if taken.state.unfinished:
         raise GitError(
-            "this repository is a partial clone, so a part of its history is not here to send; "
-            "clone it without --filter, or use `farm repo add` and `farm submit --repo`"
+            f"{unfinished.described(taken.git, taken.state.unfinished, 'this repository')}, and submit again"
         )
-    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    if large := records(git.run(*listing, "--", ":(attr:filter=lfs)")):
-        raise GitError(
-            f"{shown(large[0])} is stored with Git LFS, which farm does not carry; "
-            f"use `farm run`, or submit from outside the repository and {CLONE_IN_SETUP}"
-        )
-    return take_working_tree(root, private)
+    return taken
 
 
-def _require_settled(git: Git) -> None:
-    git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
-    if command := next((it for mark, it in _UNFINISHED.items() if (git_dir / mark).exists()), None):
-        raise GitError(
-            f"this repository is in the middle of `git {command}`, which farm cannot carry; "
-            f"finish it (`git {command} --continue`) or give it up (`git {command} --abort`), and submit again"
-        )
-    if unmerged := records(git.run("ls-files", "-z", "--unmerged")):
-        path = shown(unmerged[0].partition(b"\t")[2])
-        raise GitError(f"{path} has an unresolved conflict; resolve it, `git add` the file, and submit again")
+def ignore_file_of_user(directory: Path) -> str:
+    asking = [find_git(), "config", "--path", "--null", "core.excludesFile"]
+    said = subprocess.run(asking, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if said.returncode > 1:
+        raise GitError(f"cannot read git's configuration: {said.stderr.decode(errors='replace').strip()}")
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+    return os.fsdecode(records(said.stdout)[0]) if said.stdout else str(default)
 
 
 def _users_environment() -> dict[str, str]:

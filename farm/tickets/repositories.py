@@ -18,8 +18,9 @@ from farm.core import limits
 from farm.core.errors import Refusal
 from farm.core.model.record import Record
 from farm.git.command import Git, GitError
-from farm.git.fetch import Repository, Source, checked_ref, git_for, refs_of
+from farm.git.fetch import Source, checked_ref, git_for
 from farm.git.remote import committer_for
+from farm.git.repository import Repository, refs_of
 from farm.git.store import Store
 from farm.tickets.rules.state import Walk
 from farm.tickets.store import walk_queries
@@ -103,7 +104,7 @@ def try_access(store: Store, database: Engine, row: Row, *, must_push: bool) -> 
                     "unless one mirrors the other, add the repository by the forge's git URL"
                 )
     try:
-        Repository(store, repo.name, repo.source).try_fetching(repo.base)
+        Repository(store, repo.name, repo.source, repo.base).try_fetching(repo.base)
     except GitError as error:
         if repo.forge or not repo.url.lower().startswith(("http://", "https://")) or repo.source.login:
             raise

@@ -21,8 +21,7 @@ from farm.core.errors import FarmError
 from farm.core.home import saved_in
 from farm.core.model.attempt import Merge
 from farm.git.command import Git
-from farm.git.take_snapshot import ignore_file_of_user
-from farm.git.working_tree import find_root
+from farm.git.working_tree import find_root, ignore_file_of_user
 from farm.worker.attempt import Attempt
 from farm.worker.checkouts.pool import CheckoutPool
 from farm.worker.failures import Failure

@@ -12,7 +12,8 @@ from farm.git import snapshot
 from farm.git.command import Git, GitError, find_git, launch_here, make_bare
 from farm.git.merge import Conflict, merge
 from farm.git.restore import restore
-from farm.git.take_snapshot import take, take_working_tree
+from farm.git.take_snapshot import take
+from farm.git.working_tree import take as take_working_tree
 from farm.worker.checkouts import cache as cache_module
 from farm.worker.checkouts.cache import ObjectCache
 from farm.worker.failures import Interrupted
@@ -168,7 +169,7 @@ def test_taking_a_users_tree_changes_nothing_runs_nothing_and_heeds_their_ignore
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        (f"{REPOSITORY}; git rev-parse HEAD > .git/shallow", "shallow clone"),
+        (f"{REPOSITORY}; mkdir d; ln -s x d/.GitModules", "d/.GitModules is a symlink"),
         ("git init -q --object-format=sha256", "sha256"),
         (f"{REPOSITORY}; git tag blob HEAD:tracked", "refs/tags/blob"),
         ("mkdir .GIT; echo a > .GIT/a", ".GIT/a"),
@@ -352,7 +353,7 @@ def test_an_attempts_git_ends_with_its_lease_and_no_other_starts(repos):
 
 
 def test_a_snapshot_of_a_later_format_is_refused(repos):
-    later = snapshot.commit_of(repos.cache, snapshot.EMPTY_TREE, '{"farm_snapshot": 2}')
+    later = snapshot.commit_of(repos.cache, snapshot.EMPTY_TREE, '{"farm_snapshot": 3}')
 
     with pytest.raises(GitError, match="upgrade farm"):
         snapshot.read(repos.cache, later)

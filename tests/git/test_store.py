@@ -10,16 +10,16 @@ import pytest
 
 from farm.client.api import Api
 from farm.client.files.extract import copy_out
-from farm.client.files.start import Upload
+from farm.client.files.upload import Upload
 from farm.client.http import ApiRefused
 from farm.client.submit import read_submission
 from farm.core import limits
 from farm.core.errors import FarmError
 from farm.core.ids import new_run_id
 from farm.core.settings import Settings
-from farm.git.command import lines
+from farm.git.command import Git, lines, make_bare
 from farm.git.store import START, NotWhole, Store
-from farm.git.take_snapshot import take_working_tree
+from farm.git.take_snapshot import take as take_snapshot
 from tests.support.checkouts import shell
 from tests.support.tokens import ask, grant
 from tests.support.waiting import wait_for
@@ -29,7 +29,8 @@ from tests.support.waiting import wait_for
 def take(tmp_path):
     def taken_after(script):
         shell(tmp_path / "files", script)
-        return take_working_tree(tmp_path / "files", tmp_path / "private")
+        make_bare(tmp_path / "private")
+        return take_snapshot(Git(tmp_path / "private", tmp_path / "files"))
 
     return taken_after
 

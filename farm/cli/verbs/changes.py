@@ -57,7 +57,7 @@ def pull(
     branch = f"farm/{snapshots.run}"
     pulled = pull_run(api, snapshots, step, branch, current_directory())
     for path in pulled.submodules:
-        print_note(f"{shown_path(path)} is a submodule, so changes inside it are only in `farm diff`.")
+        print_note(f"The submodule {shown_path(path)} has its part on a branch of the same name. Push that one first.")
     if as_json:
         print_document({"run": snapshots.run, "step": step, "branch": branch, "commit": pulled.commit})
     elif pulled.commit == pulled.was:

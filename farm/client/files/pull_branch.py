@@ -3,22 +3,25 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm.client.api import Api
 from farm.client.files.start import is_clone_of, project_at, project_of
+from farm.core.directories import temporary_folder
 from farm.core.errors import FarmError
 from farm.core.model.snapshot_report import Origin, SnapshotRange
 from farm.core.text import printable, some_of
-from farm.git.command import Git, GitError, lines, names_clash, records, shown
-from farm.git.commit import commit_snapshot
+from farm.git import lfs, shallow, trees
+from farm.git import snapshot as snapshot_format
+from farm.git.command import GITLINK, CannotDeliver, Git, GitError, lines, names_clash, records, shown
 from farm.git.committer import Committer
+from farm.git.conversion import PLAIN_INDEX, tree_to_commit
 from farm.git.message import commit_message, is_merge_of_step
 from farm.git.rewrite import commits_beyond, rewrite
 from farm.git.snapshot import EMPTY_TREE, Snapshot
 from farm.git.store import unpack
-from farm.git.working_tree import find_root, git_of
+from farm.git.working_tree import UsersGit, find_root, git_of
 
 _HAVES = 300
 _FILES_NAMED = 3
@@ -29,12 +32,12 @@ _PULLED = "farm pull of snapshot "  # in the branch's reflog, which is how a per
 class Pulled:
     commit: str
     was: str | None
-    submodules: tuple[bytes, ...] = ()  # their files stay off the branch
+    submodules: tuple[bytes, ...] = ()  # each has a branch of that name too
 
 
 def pull_run(api: Api, snapshots: SnapshotRange, step: str | None, branch: str, directory: Path) -> Pulled:
     """The branch only ever moves forward, so whatever was on it stays on it."""
-    snapshot, head = snapshots.require_after(), snapshots.head
+    snapshot = snapshots.require_after()
     if not (root := find_root(directory)):
         raise FarmError(
             "`farm pull` makes a branch, and this directory is in no git repository; "
@@ -49,25 +52,85 @@ def pull_run(api: Api, snapshots: SnapshotRange, step: str | None, branch: str, 
         _require_free_name(git, branch)
     if snapshots.origin:
         _require_same_repository(api, git, root, snapshots.run, snapshots.origin)
-    _fetch(api, git, snapshot, snapshots.origin)
-    behind = tip is None or (head is not None and git.reaches(head, tip))
-    if not behind and tip != pulled_commit:
-        raise GitError(
-            f"the branch {branch} has commits that `farm pull` did not put there, so it is left as it is; "
-            f"rename it (`git branch -m {branch} NAME`), pull again, and merge the two"
+    with temporary_folder("farm-pull-") as scratch:
+        receiver = _Receiver(root, git, scratch)
+        files = receiver.fetch(api, snapshots)
+        head = files.head
+        behind = tip is None or (head is not None and receiver.working.reaches(head, tip))
+        if not behind and tip != pulled_commit:
+            raise GitError(
+                f"the branch {branch} has commits that `farm pull` did not put there, so it is left as it is; "
+                f"rename it (`git branch -m {branch} NAME`), pull again, and merge the two"
+            )
+        began = snapshots.origin.head if snapshots.origin else None
+        message = _message(receiver.working, snapshots, files, step)
+        return receiver.put_on(branch, files, message, _PULLED + snapshot, began)
+
+
+class _Receiver:
+    """A person's repository, or a submodule of it. It gains nothing but what the branch holds."""
+
+    def __init__(self, root: Path, git: UsersGit, scratch: Path, above: tuple[Path, ...] = ()) -> None:
+        self._root, self._git, self._scratch = root, git, scratch
+        self._common = Path(git.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
+        env = {**git.env, "GIT_OBJECT_DIRECTORY": str(scratch)}
+        self.working = replace(git, borrowed=(self._common / "objects", *above), config=PLAIN_INDEX, env=env)
+
+    def fetch(self, api: Api, snapshots: SnapshotRange) -> Snapshot:
+        assert snapshots.for_branch
+        haves = self._git.text("rev-list", f"--max-count={_HAVES}", "--all").split()
+        with tempfile.TemporaryFile() as pack:
+            api.fetch_pack(snapshots.for_branch, haves, pack, shallow.listed_in(self._common))
+            unpack(self.working, pack)
+        return self._whole(snapshot_format.read(self.working, snapshots.for_branch))
+
+    def put_on(self, branch: str, files: Snapshot, message: str, why: str, began: str | None = None) -> Pulled:
+        git, by, ref = self.working, Committer.of(self.working), f"refs/heads/{branch}"
+        tip, links, inside = git.id_of(ref), {}, []
+        for path, entry in trees.entries(git, files.tree, map(os.fsencode, files.submodules)).items():
+            inner = (receiver := self._submodule(path))._whole(files.submodules[os.fsdecode(path)])
+            tree = entry.id if entry.mode == trees.FOLDER else git.tree_of(entry.id)
+            pulled = receiver.put_on(branch, replace(inner, tree=tree), message, why)
+            links[path] = trees.Entry(GITLINK, pulled.commit)
+            inside += [path, *(path + b"/" + it for it in pulled.submodules)]
+        last = files.head and _with_merges_adopted(by, files.head, began, tip)
+        parents = [last] if last else []
+        if tip and not (last and git.reaches(last, tip)):
+            parents = [tip, *(it for it in parents if not git.reaches(tip, it))]
+        commit = by.commit(
+            tree_to_commit(git, replace(files, tree=trees.edited(git, files.tree, links))), message, parents
         )
-    by = Committer.of(git)
-    began = snapshots.origin.head if snapshots.origin else None
-    last = head and _with_merges_adopted(by, head, began, tip)
-    parents = [last] if last else []
-    if tip and not (last and git.reaches(last, tip)):
-        parents = [tip, *(it for it in parents if not git.reaches(tip, it))]
-    files = Snapshot(snapshots.tree, head=head)
-    commit, _, submodules = commit_snapshot(git, files, _message(git, snapshots, step), parents=parents, by=by)
-    if commit != tip:
-        _require_not_checked_out(git, branch)
-        git.run("update-ref", "--create-reflog", "-m", _PULLED + snapshot, ref, commit, tip or "")
-    return Pulled(commit, tip, submodules)
+        if commit != tip:
+            _require_not_checked_out(git, branch)
+            lfs.write_to(git, lfs.storage_of(git), lfs.objects_in(git, files.lfs))
+            self._keep(commit)
+            self._git.run("update-ref", "--create-reflog", "-m", why, ref, commit, tip or "")
+        return Pulled(commit, tip, tuple(inside))
+
+    def _whole(self, files: Snapshot) -> Snapshot:
+        if files.head and self.working.ask("rev-list", "--quiet", files.head, "--not", "--all", codes=(0, 128)).code:
+            raise GitError(
+                f"the run has only the end of the history of {shown(os.fsencode(self._root))}, and what comes before "
+                "is not there; run `git fetch` there, with `--unshallow` in a shallow clone, and pull again"
+            )
+        return files
+
+    def _submodule(self, path: bytes) -> "_Receiver":
+        """A step chose the path, so it must be one that the person has."""
+        listed = records(self._git.run("ls-files", "-zs", "--", f":(literal){os.fsdecode(path)}"))
+        folder = self._root / os.fsdecode(path)
+        if not (any(it.startswith(GITLINK) and it[50:] == path for it in listed) and (folder / ".git").exists()):
+            raise CannotDeliver(
+                f"the run has changed the submodule {shown(path)}, which is not checked out here; "
+                "run `git submodule update --init --recursive`, and pull again, or copy its files with `farm get`"
+            )
+        return _Receiver(folder, git_of(folder), self._scratch, self.working.borrowed)
+
+    def _keep(self, commit: str) -> None:
+        with tempfile.TemporaryFile() as pack:
+            new = self.working.run("rev-list", "--objects", commit, "--not", "--all")
+            self.working.run("pack-objects", "--stdout", "--quiet", "--delta-base-offset", input=new, into=pack)
+            unpack(self._git, pack)
 
 
 def _require_same_repository(api: Api, git: Git, root: Path, run: str, origin: Origin) -> None:
@@ -109,10 +172,10 @@ def _with_merges_adopted(by: Committer, head: str, began: str | None, tip: str |
     return rewrite(merges, by.adopted, by.write, every=bool(by.key)).get(head, head)
 
 
-def _message(git: Git, snapshots: SnapshotRange, step: str | None) -> str:
+def _message(git: Git, snapshots: SnapshotRange, files: Snapshot, step: str | None) -> str:
     title = snapshots.title
     if not title:
-        names = records(git.run("diff-tree", "-z", "--name-only", snapshots.head or EMPTY_TREE, snapshots.tree))
+        names = records(git.run("diff-tree", "-z", "--name-only", files.head or EMPTY_TREE, files.tree))
         title = f"{snapshots.flow}: update {some_of([*map(shown, names)], _FILES_NAMED) or 'files'}"
     body = "" if step is None else f"These are the files as of the step {step}."
     return commit_message(title, body, "Run", snapshots.run)
@@ -124,15 +187,6 @@ def _last_pull(git: Git, ref: str) -> tuple[str | None, str | None]:
         if why.startswith(_PULLED):
             return commit, why.removeprefix(_PULLED)
     return None, None
-
-
-def _fetch(api: Api, git: Git, snapshot: str, origin: Origin | None) -> None:
-    haves = git.text("rev-list", f"--max-count={_HAVES}", "--all").split()
-    if _is_shallow(git):  # it lacks what lies beneath its commits, and the run may have begun there
-        haves = [origin.head] if origin and origin.head and _has_any(git, [origin.head]) else []
-    with tempfile.TemporaryFile() as pack:
-        api.fetch_pack(snapshot, haves, pack, for_branch=True)
-        unpack(git, pack)
 
 
 def _require_free_name(git: Git, branch: str) -> None:

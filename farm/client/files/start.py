@@ -6,30 +6,23 @@
 import os
 import re
 import socket
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from farm.client.api import Api
-from farm.client.http import ApiRefused
-from farm.core import limits
-from farm.core.directories import temporary_folder
+from farm.client.files.upload import send_working_tree
 from farm.core.errors import FarmError
 from farm.core.home import home_of
 from farm.core.ids import id_from
 from farm.core.text import counted, printable
 from farm.git import snapshot, working_tree
-from farm.git.command import lines, records, shown
-from farm.git.snapshot import Snapshot
+from farm.git.cloned_files import as_cloned
+from farm.git.command import records, shown
 from farm.git.take_snapshot import LocalSnapshot
 
-_HISTORY_SAMPLED = 10_000
-_MOST_ASKED = 5 * limits.OBJECTS_ASKED  # past this, the farm has hardly any of them
-_ASKED_ID_BYTES = 43  # in a JSON list
-_NOT_WHOLE = 422
 _PATHS_LISTED = 20
 _REMOTE = re.compile(r"(?:(\w+)://)?(?:[^/]*@)?(\[[^\]]+\]|[^/:]+)(?(1)(?::(\d+))?/|:)(.*)")
 
@@ -53,23 +46,29 @@ def from_working_tree(
         warn(f"Steps start at the top of the repository, {shown(os.fsencode(root))}, unless they set `cwd`.")
     if api.settings.home:
         _require_ignored(home_of(api.settings), root)
-    with temporary_folder("farm-submit-") as private:
+
+    def take(private: Path) -> LocalSnapshot:
         taken = working_tree.take(root, private)
-        if opens:
-            left, taken = taken.untracked, _only_committed(root, taken, opens)
-            if left:
-                warn(_listing(f"The flow opens a {opens}, so these untracked files stay here:", left))
-            if count := _count_unpushed(root):
-                warn(f"The {opens} will also publish your {counted(count, 'unpushed commit')}.")
-        nested = tuple(path + b"/" for path in taken.nested)
-        if untracked := [path for path in taken.untracked if not path.startswith(nested)]:
-            title = f"Sending {counted(len(untracked), 'untracked file')} too"
-            warn(_listing(f"{title} (those that git ignores stay here):", untracked))
-        if nested:
-            warn(_listing("Sending the files of these repositories as ordinary ones, without their history:", nested))
-        sent = Upload(api, run, taken).send()
+        return _only_committed(root, taken, opens) if opens else taken
+
+    sent = send_working_tree(api, run, root, take, lambda taken: _announce(root, taken, warn, opens), warn)
     tell(f"Sent the working tree: {decimal(sent.bytes)}, for {sent.objects:,} git objects that the farm lacked.")
-    return taken.id
+    return sent.snapshot
+
+
+def _announce(root: Path, taken: LocalSnapshot, warn: Tell, opens: str | None) -> None:
+    if opens:
+        if taken.untracked:
+            warn(_listing(f"The flow opens a {opens}, so these untracked files stay here:", taken.untracked))
+        if count := _count_unpushed(root):
+            warn(f"The {opens} will also publish your {counted(count, 'unpushed commit')}.")
+        return
+    nested = tuple(path + b"/" for path in taken.nested)
+    if untracked := [path for path in taken.untracked if not path.startswith(nested)]:
+        title = f"Sending {counted(len(untracked), 'untracked file')} too"
+        warn(_listing(f"{title} (those that git ignores stay here):", untracked))
+    if nested:
+        warn(_listing("Sending the files of these repositories as ordinary ones, without their history:", nested))
 
 
 def _require_ignored(home: Path, root: Path) -> None:
@@ -145,11 +144,9 @@ def _only_committed(root: Path, taken: LocalSnapshot, opens: str) -> LocalSnapsh
             f"{why}, which would publish your uncommitted changes, such as those to {shown(changed[0][3:])}; "
             "commit them, or set them aside with `git stash`"
         )
-    if path := git.first_submodule(state.head):
-        raise FarmError(f"{why}, which farm cannot do in a repository with a submodule, such as {shown(path)}")
-    tree = git.tree_of(state.head)
-    state = Snapshot(tree=tree, repository=True, head=state.head, branch=state.branch, excludes=state.excludes)
-    return replace(taken, id=snapshot.write(taken.git, state), state=state, untracked=(), nested=())
+    files = as_cloned(taken.git, state.head, [state], None)
+    state = replace(state, tree=files.tree, submodules=files.submodules, staged=None, config={})
+    return replace(taken, id=snapshot.write(taken.git, state), state=state)
 
 
 def _count_unpushed(root: Path) -> int:
@@ -158,58 +155,3 @@ def _count_unpushed(root: Path) -> int:
     if "origin" not in git.text("remote").split():
         return 0
     return int(git.text("rev-list", "--count", "HEAD", "--not", "--remotes=origin"))
-
-
-@dataclass
-class Sent:
-    objects: int = 0
-    bytes: int = 0  # of packs and of questions alike
-
-
-class Upload:
-    """Sends a snapshot, less the objects that the farm has."""
-
-    def __init__(self, api: Api, run: str, taken: LocalSnapshot) -> None:
-        self._api, self._run, self._git, self._snapshot = api, run, taken.git, taken.id
-        self._sent = Sent()
-
-    def send(self) -> Sent:
-        try:
-            self._put(self._lacking())
-        except ApiRefused as refusal:
-            if refusal.status != _NOT_WHOLE:
-                raise
-            # The farm had an object without all that it reaches, or has pruned one since it was asked.
-            self._put(self._walk([], "--objects"))
-        return self._sent
-
-    def _lacking(self) -> list[bytes]:
-        """It asks of commits, then folders, then the rest, since each answer spares many questions."""
-        history = self._walk([], f"--max-count={_HISTORY_SAMPLED}")
-        known = self._known([commit for age, commit in enumerate(history) if age < 8 or age.bit_count() == 1])
-        edges = self._walk(known, "--objects-edge", "--filter=blob:none", "--max-count=1")
-        known |= self._known([line for line in edges if b" " in line])
-        listed = self._walk(known, "--objects-edge")
-        known = self._known([line for line in listed if not line.startswith(b"-")][:_MOST_ASKED])
-        return [line for line in listed if line[:40].decode() not in known]
-
-    def _walk(self, known: Iterable[str], *options: str) -> list[bytes]:
-        """Lines of an id and perhaps a path. One that starts with a dash is a commit to make deltas against."""
-        revisions = lines([self._snapshot, *(f"^{it}" for it in known)])
-        return self._git.run("rev-list", *options, "--stdin", input=revisions).split(b"\n")[:-1]
-
-    def _known(self, listed: Sequence[bytes]) -> set[str]:
-        known = set()
-        for start in range(0, len(listed), limits.OBJECTS_ASKED):
-            ids = [line[:40].decode() for line in listed[start : start + limits.OBJECTS_ASKED]]
-            known.update(self._api.known_objects(ids))
-            self._sent.bytes += _ASKED_ID_BYTES * len(ids)
-        return known
-
-    def _put(self, listed: Sequence[bytes]) -> None:
-        with tempfile.TemporaryFile() as pack:
-            wanted = b"".join(line + b"\n" for line in listed)
-            self._git.run("pack-objects", "--stdout", "--quiet", "--delta-base-offset", input=wanted, into=pack)
-            self._api.push_start(self._run, self._snapshot, pack)
-            self._sent.bytes += pack.seek(0, os.SEEK_END)
-        self._sent.objects += sum(not line.startswith(b"-") for line in listed)

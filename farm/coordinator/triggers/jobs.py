@@ -6,10 +6,11 @@ Each flow's events are jobs in one lane, so their runs start in order. Nothing i
 import json
 import logging
 import time
+from functools import partial
 
 from sqlalchemy import Connection
 
-from farm.coordinator.agents_branches import with_touched_files
+from farm.coordinator.agents_branches import is_farms, with_facts_of_its_files
 from farm.coordinator.forge_access import source_of
 from farm.coordinator.jobs import outbox
 from farm.coordinator.jobs.outbox import Job, JobFailed, NotYet
@@ -27,7 +28,7 @@ from farm.core.limits import DAY_MS
 from farm.core.model.submission import Submission
 from farm.core.text import printable
 from farm.git.command import GitError
-from farm.git.fetch import Repository
+from farm.git.repository import Repository
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ class Starter:
         )
         starter = catalog.starter_of(event.flow, event.trigger)
         start = first_entry(submission, starter, self._services.evaluator, json.loads(str(job.payload)))
-        start = with_touched_files(self._services, job.key, start)
+        start = with_facts_of_its_files(self._services, job.key, start)
         with self._database.connect() as connection:  # the flow may have been removed during a long fetch
             is_wanted = events.of_run(connection, job.key)
         if is_wanted:
@@ -86,8 +87,10 @@ class Starter:
             row = repositories.named(connection, added.repository)
         if row is None:
             raise GitError(f"the repository {added.repository} has been removed; add it again with `farm repo add`")
-        repository = Repository(self._services.store, added.repository, source_of(row))
-        return repository.start(run_id, added.ref or row["base"]).id
+        repository = Repository(self._services.store, added.repository, source_of(row), row["base"])
+        return repository.start(
+            run_id, added.ref or row["base"], partial(is_farms, self._database, added.repository)
+        ).id
 
     def _fail(self, event: Stored, job: Job, error: Exception) -> None:
         """Raises `JobFailed`, unless it gives the event up."""

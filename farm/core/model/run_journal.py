@@ -46,6 +46,7 @@ class RunStarted(_Entry):
     key: str | None = None
     attachment: AttachedDirectory | None = None
     snapshot: Snapshot | None = None
+    snapshot_version: int = 1  # a worker of protocol 1 reads no other
     params: dict[str, JsonValue] = Field(default_factory=dict)  # those that were given
     event: JsonValue = None  # `{type, payload}`, if one started it
     slot: str | None = None  # its concurrency key

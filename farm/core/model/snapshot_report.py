@@ -40,6 +40,7 @@ class SnapshotRange(Record):
     # Only for a pull:
     title: str = ""
     origin: Origin | None = None  # none if it began outside any repository
+    for_branch: str | None = None  # a snapshot with what a branch needs of `after`
 
     def require_after(self) -> str:
         if self.after is None:

@@ -14,6 +14,7 @@ from farm.core.text import printable
 from farm.engine.state import StepState
 from farm.git import snapshot as snapshots
 from farm.git.command import shown
+from farm.git.conversion import prepared
 from farm.git.snapshot import Snapshot
 from farm.git.store import Store
 from farm.server.access import Viewer
@@ -67,7 +68,13 @@ class Changes:
             tree=files.tree,
             title=title,
             origin=self._origin_of(start) if for_pull else None,
+            for_branch=self._prepared(files, start) if for_pull and after else None,
         )
+
+    def _prepared(self, files: Snapshot, start: RunStarted) -> str:
+        """It has no ref, so a pull that `farm gc` overtakes must be repeated."""
+        with self._store.unpruned():
+            return snapshots.write(self._store.git, prepared(self._store.git, files, self._read(start.snapshot)))
 
     def _origin_of(self, start: RunStarted) -> Origin | None:
         if not (first := self._read(start.snapshot)).repository:

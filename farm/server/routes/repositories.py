@@ -1,5 +1,6 @@
 """The routes under /api/repositories."""
 
+from functools import partial
 from typing import Any
 
 from anyio import CapacityLimiter
@@ -8,13 +9,15 @@ from pydantic import Field
 from sqlalchemy import Connection, Engine, RowMapping
 
 from farm.adapters.trackers.kind import LOCAL, TRACKERS
+from farm.coordinator.agents_branches import is_farms
 from farm.coordinator.forge_access import NoSuchRepository, forge_settings, source_of
 from farm.coordinator.journal import repositories
 from farm.core.errors import NotFound, Refusal
 from farm.core.ids import RUN_ID
 from farm.core.model.record import Record
 from farm.core.model.repository import AddedRepository, RepositoryReport, StartingPoint
-from farm.git.fetch import Repository, Source, checked_name, checked_ref, forget
+from farm.git.fetch import Source, checked_name, checked_ref
+from farm.git.repository import Repository, forget
 from farm.git.store import Store
 from farm.server.access import Operator, Viewer
 from farm.server.routes import on_threads
@@ -89,7 +92,7 @@ class Repositories:
         checked_name(name)
         require_new_run(self._database, wanted.run)
         repository, ref = self._opened(name, wanted.ref)
-        state = repository.start(wanted.run, ref)
+        state = repository.start(wanted.run, ref, partial(is_farms, self._database, name))
         return StartingPoint.model_validate({"snapshot": state.id, "commit": state.head, "branch": state.branch})
 
     def try_fetching(self, name: str, ref: str | None) -> None:
@@ -107,7 +110,9 @@ class Repositories:
     def _opened(self, name: str, ref: str | None) -> tuple[Repository, str | None]:
         if (row := self._named(name)) is None:
             raise _unknown(name)
-        return Repository(self._store, name, source_of(row)), row["base"] if ref is None else checked_ref(ref)
+        return Repository(self._store, name, source_of(row), row["base"]), row["base"] if ref is None else checked_ref(
+            ref
+        )
 
     def _named(self, name: str) -> RowMapping | None:
         with self._database.connect() as connection:

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic_core import to_json
 
-from farm.coordinator.agents_branches import with_touched_files
+from farm.coordinator.agents_branches import with_facts_of_its_files
 from farm.coordinator.forge_access import require_forge
 from farm.coordinator.journal import queries
 from farm.coordinator.new_run import first_entry
@@ -172,7 +172,7 @@ class RunRoutes:
         start = first_entry(submission, asker, self._services.evaluator)
         if submission.snapshot:
             self._services.store.require_start(submission.id, submission.snapshot)
-        return with_touched_files(self._services, submission.id, start)
+        return with_facts_of_its_files(self._services, submission.id, start)
 
     def _require_own_key(self, run_id: str, asker: str) -> None:
         """Another token's run is neither passed off as the asker's nor started a second time."""
@@ -250,7 +250,9 @@ class RunRoutes:
         }
         lineage |= {"resumes": resumption is not None, "changes": wanted.changes}
         files = {"resumes_from": reuse.snapshot, "touched": reuse.touched, "untouched": untouched}
-        return start.model_copy(update=lineage | files | {"project": began.project}), reuse.entries
+        return start.model_copy(
+            update=lineage | files | {"project": began.project, "snapshot_version": began.snapshot_version}
+        ), reuse.entries
 
 
 def _json(document: str | bytes) -> Response:

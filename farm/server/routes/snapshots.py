@@ -19,7 +19,6 @@ from farm.core.ids import RUN_ID
 from farm.core.model.flow import Snapshot
 from farm.core.model.record import Record
 from farm.core.model.snapshot_report import TOO_LARGE
-from farm.git import snapshot as snapshots
 from farm.git.store import START, Store
 from farm.server.access import Anyone, Operator, Worker
 from farm.server.bodies import read_body
@@ -29,12 +28,12 @@ RunId = Annotated[str, Path(pattern=f"^{RUN_ID}$")]
 SnapshotId = Annotated[str, Path(pattern="^[0-9a-f]{40}$")]
 
 _CHUNK_BYTES = 256 * limits.KIB
-_QUESTION_BYTES = 64 * limits.OBJECTS_ASKED
+_QUESTION_BYTES = 128 * limits.OBJECTS_ASKED
 
 
 class _Question(Record):
     haves: list[Snapshot] = Field(default_factory=list, max_length=limits.OBJECTS_ASKED)
-    for_branch: bool = False  # only HEAD and the working files
+    shallow: list[Snapshot] = Field(default_factory=list, max_length=limits.OBJECTS_ASKED)  # where those are cut
 
 
 class Snapshots:
@@ -47,7 +46,7 @@ class Snapshots:
         router.put("/runs/{run}/attempts/{token}/snapshots/{snapshot}", status_code=204)(self.push)
 
     async def known(self, _: Operator, request: Request) -> list[str]:
-        return await run_in_threadpool(self._store.known, (await _question(request)).haves)
+        return await run_in_threadpool(self._store.known_uncut, (await _question(request)).haves)
 
     async def fetch(self, _: Anyone, snapshot: SnapshotId, request: Request) -> Response:
         return await run_in_threadpool(self._pack, snapshot, await _question(request))
@@ -63,12 +62,8 @@ class Snapshots:
     def _pack(self, snapshot: str, question: _Question) -> Response:
         if not self._store.known([snapshot]):
             raise NotFound(f"the farm lacks snapshot {snapshot}")
-        wanted = [snapshot]
-        if question.for_branch:
-            state = snapshots.read(self._store.git, snapshot)
-            wanted = [it for it in (state.head, state.tree) if it]
         with answer_file(self._store) as pack:
-            self._store.pack(wanted, question.haves, pack)
+            self._store.pack(snapshot, question.haves, pack, question.shallow)
             return streamed(pack)
 
     def _store_start(self, run: str, snapshot: str, pack: IO[bytes]) -> None:

@@ -9,9 +9,9 @@ from functools import partial
 from farm.core.errors import FarmError
 from farm.core.text import printable
 from farm.git import snapshot
-from farm.git.command import GitError, names_clash
+from farm.git.command import CannotDeliver, GitError, names_clash
 from farm.git.committer import CannotSign
-from farm.git.fetch import lack_of, require_complete
+from farm.git.fetch import lack_of
 from farm.git.merge import Conflict, fork_point, has_work
 from farm.git.message import commit_message, harmless_title
 from farm.git.publisher import BranchRecords, Publisher, PushRefused, PushRequest, open_branch
@@ -62,10 +62,17 @@ class _BranchSync:
         title, summary = self._sync.message, self._sync.summary
         message = harmless_title(title) if summary is None else commit_message(title, summary, "Ticket", self._ticket)
         self._publisher.leave_alone(files)
+        known_tip, known_base = files.refs.get(self._tracking), files.refs.get(_BASE)
+        commit = partial(self._publisher.commit, files, message, known_tip, known_base)
+        try:
+            committed = commit()
+        except CannotDeliver as error:  # the next visit gets the files as they are, and may mend that
+            trouble = printable(f"cannot commit to the branch {self._branch}: {error}")
+            return Failed(self._number, trouble, bool(record.conflict), self._sync.snapshot, refused=True)
         work = PushRequest(
-            self._publisher.commit(files, message),
-            known_tip=files.refs.get(self._tracking),
-            known_base=files.refs.get(_BASE),
+            committed,
+            known_tip=known_tip,
+            known_base=known_base,
             may_rewrite=files.branch == self._branch,
             restore=self._sync.restore,
             number=self._number,
@@ -80,11 +87,11 @@ class _BranchSync:
             record.conflict = trouble = self._set_aside(remote, work.commit, conflict.files)
         except FarmError as error:
             trouble = f"cannot push the branch {self._branch}: {error}"
-            refused = isinstance(error, PushRefused | CannotSign)
+            refused = isinstance(error, PushRefused | CannotSign | CannotDeliver)
             if record.conflict:  # a host that is down has settled nothing
                 trouble = f"{record.conflict} At present farm {trouble}"
         with self._store.unpruned():  # committed anew, since `farm gc` may have pruned it while the host was awaited
-            committed = self._keep(files, self._publisher.commit(files, message), {})
+            committed = self._keep(self._publisher.files_at(commit(), files, None), files, {})
         return Failed(self._number, printable(trouble), bool(record.conflict), committed, refused)
 
     def _begin(self, remote: Remote) -> Done:
@@ -92,10 +99,10 @@ class _BranchSync:
         tips = self._publisher.fetch(remote)
         if not (head := tips.branch or tips.base):
             raise GitError(f"the repository has {lack_of(remote.base)}")
-        require_complete(self._git, self._publisher.tree_of(head))
+        files = remote.fresh_files(head)
         with self._store.unpruned():
-            kept = self._keep(Snapshot(), head, self._tracked(tips, tips.branch))
-        branch = self._compared(head, tips, on_host=bool(tips.branch))
+            kept = self._keep(files, Snapshot(), self._tracked(tips, tips.branch))
+        branch = self._compared(remote, files, tips, on_host=bool(tips.branch))
         self._record.conflict = None
         return Done(self._number, kept, branch=branch)
 
@@ -103,9 +110,10 @@ class _BranchSync:
         pushed = self._publisher.push(remote, tips, work)
         head, tips = pushed.head, pushed.tips
         self._clear_aside(remote, head)
+        clean = self._publisher.files_at(head, files, remote)
         with self._store.unpruned():
-            kept = self._keep(files, head, self._tracked(tips, head if pushed.on_host else work.known_tip))
-        branch = self._compared(head, tips, on_host=pushed.on_host, work=pushed.work)
+            kept = self._keep(clean, files, self._tracked(tips, head if pushed.on_host else work.known_tip))
+        branch = self._compared(remote, clean, tips, on_host=pushed.on_host, work=pushed.work)
         self._record.conflict = None
         return Done(self._number, kept, self._publisher.count_taken_in(pushed, work.known_tip), branch=branch)
 
@@ -137,9 +145,12 @@ class _BranchSync:
         self._publisher.kept |= {id, *files.commits}
         return files
 
-    def _compared(self, head: str, tips: Tips, *, on_host: bool, work: str | None = None) -> Branch:
+    def _compared(
+        self, remote: Remote, files: Snapshot, tips: Tips, *, on_host: bool, work: str | None = None
+    ) -> Branch:
         """A merge and a revert both leave the branch with no changes, so the last that it had are remembered."""
-        record, tree_of, base = self._record, self._publisher.tree_of, tips.base
+        record, tree_of, base, head = self._record, self._publisher.tree_of, tips.base, files.head
+        assert head
         changed, merged = True, None
         if base and (fork := fork_point(self._git, head, base)):
             if record.work and record.work != head and not self._store.has(record.work):
@@ -149,22 +160,25 @@ class _BranchSync:
                 record.work, record.fork = head, fork
             if record.work and record.fork and has_work(self._git, base, record.fork, record.work):
                 merged = record.work
-        kept = self._keep_base(tips) if self._sync.keep_base else None
+        kept = self._keep_base(remote, tips) if self._sync.keep_base else None
         return Branch(
             commit=head,
             changed=changed,
             on_host=on_host,
             by_people=work not in (None, head),
-            tree=tree_of(head),
+            tree=files.tree,
             joined=not work or tree_of(work) != tree_of(head),
             merged=merged,
             base=kept,
         )
 
-    def _keep_base(self, tips: Tips) -> str | None:
+    def _keep_base(self, remote: Remote, tips: Tips) -> str | None:
         """Its tip, since an agent can choose where the branch leaves it. It lasts as long as the walk's other files."""
+        if not tips.base:
+            return None
+        files = remote.fresh_files(tips.base)
         with self._store.unpruned():
-            return tips.base and self._keep(Snapshot(), tips.base, self._tracked(tips, None))
+            return self._keep(files, Snapshot(), self._tracked(tips, None))
 
     def _set_aside(self, remote: Remote, ours: str, files: str) -> str:
         """Says what a person must do."""
@@ -189,17 +203,13 @@ class _BranchSync:
         refs = {self._tracking: tip, _BASE: tips.base, _TRACKING + (tips.base_name or "HEAD"): tips.base}
         return {name: commit for name, commit in refs.items() if commit}
 
-    def _keep(self, files: Snapshot, head: str, tracked: dict[str, str]) -> str:
-        """Stores the snapshot of a clean checkout of the branch at `head`. The caller holds `unpruned`."""
+    def _keep(self, clean: Snapshot, files: Snapshot, tracked: dict[str, str]) -> str:
+        """Stores it as a checkout of the branch, after a visit that left `files`. The caller holds `unpruned`."""
         own = f"refs/heads/{self._branch}"
         left = {f"refs/heads/{files.branch}": files.head} if files.branch and files.head else {}
         refs = {
             name: commit
-            for name, commit in {**files.refs, **left}.items()
+            for name, commit in {**clean.refs, **left}.items()
             if not any(names_clash(name, taken) for taken in (own, *tracked))
         }
-        tree, branch = self._publisher.tree_of(head), self._branch
-        clean = replace(files, tree=tree, repository=True, head=head, branch=branch, staged=None, refs=refs | tracked)
-        id = snapshot.write(self._git, clean)
-        self._store.keep(self._walk, "synced", id, self._publisher.kept)
-        return id
+        return self._publisher.keep("synced", replace(clean, branch=self._branch, refs=refs | tracked))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from farm.core.errors import FarmError
@@ -9,6 +10,8 @@ from farm.core.ids import id_from
 from farm.core.model.ticket import Terms, Ticket, Workflow
 from farm.core.text import either
 from farm.git import snapshot as snapshots
+from farm.git.command import CannotDeliver
+from farm.git.conversion import prepared, tree_to_commit
 from farm.git.merge import fork_point
 from farm.git.publisher import BranchRecord, BranchRecords, set_aside_from
 from farm.git.remote import Remote, base_ref_of
@@ -110,8 +113,11 @@ class Branches:
         state = snapshots.Snapshot(git.tree_of(tip), head=tip) if tip else snapshots.read(git, snapshot)
         base = git.id_of(base_ref_of(repo))
         fork = fork_point(git, state.head, base) if state.head else base
-        commit = state.head if state.head and git.tree_of(state.head) == state.tree else None
-        return Change(git.tree_of(fork) if fork else snapshots.EMPTY_TREE, state.tree, commit, is_current)
+        tree = state.tree
+        with suppress(CannotDeliver):
+            tree = tree if tip else tree_to_commit(git, prepared(git, state, state))
+        commit = state.head if state.head and git.tree_of(state.head) == tree else None
+        return Change(git.tree_of(fork) if fork else snapshots.EMPTY_TREE, tree, commit, is_current)
 
     def _remote(self, repo: str, outage: str | None = None, timeout: float | None = None) -> Remote:
         if outage:

@@ -1,17 +1,21 @@
 """The snapshots that a worker has seen lately, so that it fetches only what it lacks.
 
-Checkouts copy what they need out of it, so any of it may be dropped between two uses. It has no refs and only ever
-gains whole packs, so attempts use it side by side.
+Checkouts copy what they need out of it, or link to it, so any of it may be dropped between two uses. It has no refs
+and only ever gains whole packs, so attempts use it side by side.
 """
 
+import tempfile
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from farm.core.directories import remove_tree
+from farm.git import shallow, shared_history
 from farm.git.command import Git, Launch, lines
+from farm.git.snapshot import cuts_of
 from farm.worker.step_user import StepUser, make_git_directory, make_traversable
 
 RECENT = 20  # snapshots that outlast a trim, besides those of the checkouts held
@@ -67,6 +71,10 @@ class ObjectCache:
 
     def trim(self, needed: Collection[str], launch: Launch) -> None:
         """If enough has gathered, starts anew with one pack of what is recent or needed."""
+        if shared_history.surplus_in(self._git_dir):
+            with self._alone():
+                for file in shared_history.surplus_in(self._git_dir):
+                    file.unlink(missing_ok=True)
         if len(self.newest_first()) <= len(needed) + RECENT + SLACK:
             return
         with self._alone():
@@ -76,9 +84,12 @@ class ObjectCache:
             remove_tree(fresh)
             make_git_directory(fresh, self._user)
             git = Git(fresh, borrowed=(self.objects,), launch=launch)
-            git.run(
-                "pack-objects", "--revs", "-q", "--delta-base-offset", fresh / "objects/pack/pack", input=lines(kept)
-            )
+            with tempfile.TemporaryFile(dir=self._root) as listed:
+                for cuts, snapshots in _by_cuts(git, kept).items():
+                    with shallow.cut_at(git, cuts) as walking:
+                        walking.run("rev-list", "--objects", "--stdin", input=lines(snapshots), into=listed)
+                listed.seek(0)
+                git.run("pack-objects", "-q", "--delta-base-offset", fresh / "objects/pack/pack", input=listed)
             for snapshot in set(known) - kept:
                 (self._whole / snapshot).unlink()
             remove_tree(self._root / "old")
@@ -97,3 +108,11 @@ class ObjectCache:
             with self._changed:
                 self._trimming = False
                 self._changed.notify_all()
+
+
+def _by_cuts(git: Git, snapshots: Collection[str]) -> dict[frozenset[str], list[str]]:
+    """One may have the history at which another is cut."""
+    groups = defaultdict(list)
+    for snapshot, cuts in cuts_of(git, snapshots).items():
+        groups[frozenset(cuts)].append(snapshot)
+    return groups

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm.core.model.attempt import Files, Merge
-from farm.git import snapshot
+from farm.git import shallow, snapshot
 from farm.git.command import Git, forget_settings, records
 from farm.git.committer import Committer, as_variables
 from farm.git.merge import merge
@@ -120,6 +120,7 @@ class SnapshotSync:
                 by = Committer.of(UsersGit(Path(os.devnull)))
                 git = replace(git, env={**git.env, **as_variables(by.author, by.committer)})
                 base, ours, theirs = (snapshot.read(git, side) for side in sides)
+                shallow.write(git.git_dir, ours.cuts | theirs.cuts)
                 merged = snapshot.write(git, merge(git, base, ours, theirs, step))
                 if self._id_or_none(merged) in sides[1:]:
                     return self._id_or_none(merged)

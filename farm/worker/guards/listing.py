@@ -9,7 +9,8 @@ from pathlib import Path
 
 from farm.core.directories import files_among, walk
 from farm.git.command import GitError
-from farm.git.take_snapshot import PLACEHOLDER, placed_globs
+from farm.git.file_finder import PLACEHOLDER
+from farm.git.take_snapshot import placed_globs
 from farm.worker.guards.directory import GuardedDir, parents_of, texts
 from farm.worker.guards.rules import Rule
 

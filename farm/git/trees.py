@@ -1,0 +1,158 @@
+"""Trees as lists of entries: compared, edited, and asked what their `.gitattributes` and `.gitmodules` say."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from farm.core.directories import temporary_folder
+from farm.git.command import GITLINK, Git, GitError, make_bare, records
+from farm.git.config_text import as_settings
+
+FOLDER = b"040000"
+ATTRIBUTE_FILES = ":(glob)**/.gitattributes"
+
+
+class Entry(NamedTuple):
+    mode: bytes
+    id: str
+
+    @property
+    def is_file(self) -> bool:
+        """Not a link, a folder or a submodule."""
+        return self.mode.startswith(b"100")
+
+
+class Change(NamedTuple):
+    old: Entry | None
+    new: Entry | None
+
+
+Edits = Mapping[bytes, Entry | None]  # by path; none removes it, and a folder brings all that is in it
+
+
+def entries(git: Git, tree: str, paths: Iterable[bytes] | None = None) -> dict[bytes, Entry]:
+    """All its files, or else whatever is at these paths."""
+    names = None if paths is None else list(map(os.fsdecode, paths))
+    if names == []:
+        return {}
+    literal = replace(git, env={**git.env, "GIT_LITERAL_PATHSPECS": "1"})
+    listed = literal.run("ls-tree", "-z", "--full-tree", *(("-r", tree) if names is None else (tree, "--", *names)))
+    parts = (record.partition(b"\t") for record in records(listed))
+    return {path: Entry(about[:6], about[-40:].decode()) for about, _, path in parts}
+
+
+def changes(git: Git, before: str, after: str) -> dict[bytes, Change]:
+    fields = records(git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", before, after))
+    abouts = zip(fields[1::2], (about[1:].split() for about in fields[::2]), strict=True)
+    return {path: Change(_entry(it[0], it[2]), _entry(it[1], it[3])) for path, it in abouts}
+
+
+def brought_by(git: Git, commit: str, parents: int) -> dict[bytes, Entry]:
+    """What it has that none of its parents has."""
+    options = ("-r", "-z", "-c", "--raw", "--root", "--no-commit-id", "--no-renames", "--ignore-submodules=none")
+    fields, sides = records(git.run("diff-tree", *options, commit)), max(parents, 1)
+    abouts = zip(fields[1::2], map(bytes.split, fields[::2]), strict=True)
+    return {path: new for path, about in abouts if (new := _entry(about[sides], about[-2]))}
+
+
+def edited(git: Git, tree: str, edits: Edits) -> str:
+    if not edits:
+        return tree
+    with temporary_folder("farm-tree-") as scratch:
+        git = git.with_index(scratch / "index")
+        git.run("read-tree", tree)
+        edit_index(git, edits)
+        return git.text("write-tree", "--missing-ok")
+
+
+def edit_index(git: Git, edits: Edits) -> None:
+    """What is in an entry's way goes."""
+    flat: dict[bytes, Entry | None] = {}
+    for path, entry in edits.items():
+        if entry and entry.mode == FOLDER:
+            flat |= {path + b"/" + inner: it for inner, it in entries(git, entry.id).items()}
+        else:
+            flat[path] = entry
+    removals_first = sorted(flat.items(), key=lambda it: it[1] is not None)
+    listed = (
+        b"%s %s\t%s\0" % (*((it.mode, it.id.encode()) if it else (b"0", 40 * b"0")), path)
+        for path, it in removals_first
+    )
+    git.run("update-index", "-z", "--index-info", input=b"".join(listed))
+
+
+def zero_ended(paths: Iterable[bytes]) -> bytes:
+    return b"".join(path + b"\0" for path in paths)
+
+
+# Attributes
+
+
+def attributes_mention(git: Git, tree: str, pattern: str) -> bool:
+    """A quick way past most repositories."""
+    return git.ask("grep", "-qE", pattern, tree, "--", ATTRIBUTE_FILES).code == 0
+
+
+@contextmanager
+def under_its_rules(git: Git, tree: str, config: Mapping[str, str] | None = None) -> Iterator[Git]:
+    """A git with that tree as its index, an empty work tree and no filter, in which the tree's attributes hold."""
+    objects = Path(git.text("rev-parse", "--path-format=absolute", "--git-path", "objects"))
+    with temporary_folder("farm-rules-") as scratch:
+        make_bare(scratch / "git")
+        (scratch / "git/info/attributes").unlink()
+        (scratch / "files").mkdir()
+        ruled = Git(
+            scratch / "git", scratch / "files", git.borrowed, config or {}, {"GIT_OBJECT_DIRECTORY": str(objects)}
+        )
+        ruled.run("read-tree", tree)
+        yield ruled
+
+
+def attributes(git: Git, paths: Iterable[bytes]) -> dict[bytes, dict[str, str]]:
+    """Those that the index gives each path that has any. A value may be `set` or `unset`."""
+    fields = records(git.run("check-attr", "--cached", "--all", "-z", "--stdin", input=zero_ended(paths)))
+    found: dict[bytes, dict[str, str]] = {}
+    for path, name, value in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        found.setdefault(path, {})[os.fsdecode(name)] = os.fsdecode(value)
+    return found
+
+
+def filters(git: Git, paths: Iterable[bytes]) -> dict[bytes, str]:
+    """The name of the filter, for each path that has one."""
+    named = {path: it.get("filter", "unset") for path, it in attributes(git, paths).items()}
+    return {path: name for path, name in named.items() if name not in ("", "set", "unset")}
+
+
+# Submodules
+
+
+def submodules_named(git: Git, tree: str) -> dict[bytes, dict[str, str]]:
+    """By path, what `.gitmodules` says of each, with its `name`."""
+    by_name: dict[str, dict[str, str]] = {}
+    for key, value in settings_in(git, tree, ".gitmodules"):
+        section, _, rest = key.partition(".")
+        name, _, key = rest.rpartition(".")
+        if section == "submodule":
+            by_name.setdefault(name, {})[key] = value
+    inside = ((it.get("path", "").rstrip("/"), it | {"name": name}) for name, it in by_name.items())
+    return {os.fsencode(path): it for path, it in inside if not {"", ".", ".."}.intersection(path.split("/"))}
+
+
+def gitlinks(git: Git, tree: str, paths: Iterable[bytes]) -> dict[bytes, str]:
+    """The commit of each that is a submodule there."""
+    return {path: it.id for path, it in entries(git, tree, paths).items() if it.mode == GITLINK}
+
+
+def settings_in(git: Git, tree: str, file: str) -> tuple[tuple[str, str], ...]:
+    """None if git cannot read the file, as git itself then has none."""
+    try:
+        return as_settings(git.run("config", "--blob", f"{tree}:{file}", "--no-includes", "--null", "--list"))
+    except GitError:
+        return ()
+
+
+def _entry(mode: bytes, id: bytes) -> Entry | None:
+    return Entry(mode, id.decode()) if int(mode) else None

@@ -1,0 +1,42 @@
+"""Takes out of steps' commits what may not have been through its filter.
+
+A checkout's git may lack one, and so commit a file decrypted. Such a file is left for farm's own commit, which does go
+through the filter, and one of Git LFS's becomes a pointer where it is. A commit with neither keeps its id.
+"""
+
+from collections.abc import Collection
+
+from farm.git import lfs, trees
+from farm.git.command import Git, lines
+from farm.git.committer import Committer
+from farm.git.rewrite import commits_beyond
+from farm.git.snapshot import commit_of
+from farm.git.trees import Entry
+
+
+def without_unfiltered(
+    ruled: Git, head: str | None, staged: str | None, since: Collection[str], objects: lfs.Objects
+) -> tuple[str | None, str | None]:
+    """`ruled` is from `trees.under_its_rules`. Returns the new `head` and `staged`."""
+    # What is staged is as the next commit would be.
+    if not (last := commit_of(ruled, ruled.tree_of(staged), "staged", filter(None, [head])) if staged else head):
+        return None, None
+    listing = ("rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin")
+    new = set(ruled.text(*listing, input=lines([last, *(f"^{it}" for it in since)])).split())
+    stand_ins: dict[tuple[bytes, Entry], Entry | None] = {}
+    ids: dict[str, str] = {}
+    for id, draft in commits_beyond(ruled, last, since).items():
+        parents = tuple(dict.fromkeys(ids.get(it, it) for it in draft.parents))
+        brought = {path: it for path, it in trees.brought_by(ruled, id, len(draft.parents)).items() if it.is_file}
+        filters = trees.filters(ruled, brought)
+        large = {path: brought[path] for path, name in filters.items() if name == lfs.FILTER}
+        others = [path for path in filters if path not in large and brought[path].id in new]
+        before = trees.entries(ruled, parents[0], others) if parents else {}
+        stand_ins |= {(path, brought[path]): before.get(path) for path in others}
+        stand_ins |= {(path, brought[path]): it for path, it in lfs.as_pointers(ruled, large, objects).items()}
+        held = trees.entries(ruled, id, {path for path, _ in stand_ins}).items()
+        if (edits := {it[0]: stand_ins[it] for it in held if it in stand_ins}) or parents != draft.parents:
+            tree = trees.edited(ruled, draft.tree, edits)
+            is_emptied = bool(edits) and len(parents) == 1 and tree == ruled.tree_of(parents[0])
+            ids[id] = parents[0] if is_emptied else Committer(ruled).write(draft._replace(tree=tree, parents=parents))
+    return head and ids.get(head, head), staged and commit_of(ruled, ruled.tree_of(ids.get(last, last)), "staged")
