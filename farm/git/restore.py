@@ -12,14 +12,18 @@ from farm.git.file_finder import with_scratch_index
 from farm.git.snapshot import CARRIED_CONFIG, EMPTY_TREE, Snapshot
 from farm.git.take_snapshot import FILES_INDEX, KEPT_INDEX, force_files, index_kept_files, lfs_index_of
 
-# Objects are never wrong, and `setup` may have made the settings and hooks. All else is some attempt's state.
+# Objects are never wrong, and `setup` may have made the settings, hooks and keys. All else is some attempt's state.
 _RESET = """
 folders() { for it; do if [ -L "$it" ] || [ ! -d "$it" ]; then rm -f "$it"; mkdir -p "$it"; fi; done; }
 folders "$1"; cd "$1"
 find . -mindepth 1 -maxdepth 1 ! -name objects ! -name lfs ! -name modules ! -name config ! -name hooks ! -name info \\
-    -exec rm -rf {} +
+    ! -name git-crypt -exec rm -rf {} +
 folders info $2; rm -rf info/exclude; cat > info/exclude
 if [ -n "$3" ]; then printf '%s\\n' $3 > shallow; fi
+"""
+_ADD_EXCLUDES = """
+if [ -L .git ] || [ ! -d .git ] || [ -L .git/info ] || [ -L .git/info/exclude ]; then exit; fi
+mkdir -p .git/info; cat >> .git/info/exclude
 """
 _LEND_IDENTITY = f"""
 "$0" config user.name || "$0" config user.name {NAME}
@@ -53,6 +57,10 @@ def restore(private: Git, cache: Git, state: Snapshot, keep: Sequence[str], step
     if state.repository:
         own = _Repositories(private, cache, state.tree, files, step_env).restore(state, git_dir, b"")
         _hide_filtered(own, (path for path, it in differing.items() if it.old and it.new), step_env)
+
+
+def add_excludes(private: Git, patterns: Iterable[str]) -> None:
+    _shell(private, _ADD_EXCLUDES, input=lines(["", *sorted(patterns)]))
 
 
 class _Repositories:

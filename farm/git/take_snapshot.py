@@ -33,10 +33,13 @@ class LocalSnapshot:
     nested: tuple[bytes, ...]  # the repositories inside that are no submodules, whose files are in it as ordinary ones
 
 
-def take(private: Git, keep: Sequence[str] = (), *, user: Snapshot | None = None) -> LocalSnapshot:
+def take(
+    private: Git, keep: Sequence[str] = (), *, user: Snapshot | None = None, ignoring: Iterable[str] = ()
+) -> LocalSnapshot:
     """Of `private.work_tree`. Used again, the same private directory spares reading the files that did not change.
 
     Of a `user`'s own repository it takes those settings, and no other branch, nor the history of submodules.
+    The paths of `ignoring` count as ignored, whatever the ignore files say.
     """
     assert private.work_tree
     repositories = _Repositories(finder := FileFinder(private, private.work_tree), is_personal=bool(user))
@@ -54,6 +57,9 @@ def take(private: Git, keep: Sequence[str] = (), *, user: Snapshot | None = None
     forced = _listed(private, _FORCED_INDEX) | finder.tracked_within
     if finder.tracked_within:
         force_files(private, forced)
+    if tops := tuple(os.fsencode(f"{it}/") for it in ignoring):
+        finder.untracked = {it for it in finder.untracked if not (it + b"/").startswith(tops)}
+        forced |= {it for it in _listed(private, FILES_INDEX) if (it + b"/").startswith(tops)}  # it was there before
     files = finder.tracked | finder.untracked | forced
     _require_restorable(finder.root, files)
     state = replace(state, tree=_tree(private, FILES_INDEX, files, finder.absent))

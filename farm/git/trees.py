@@ -14,6 +14,8 @@ from farm.git.config_text import as_settings
 FOLDER = b"040000"
 ATTRIBUTE_FILES = ":(glob)**/.gitattributes"
 
+_MOST_NAMED = 200  # on one command line
+
 
 class Entry(NamedTuple):
     mode: bytes
@@ -44,6 +46,13 @@ def entries(git: Git, tree: str, paths: Iterable[bytes] | None = None) -> dict[b
     return {path: Entry(about[:6], about[-40:].decode()) for about, _, path in parts}
 
 
+def entries_at(git: Git, tree: str | None, paths: Iterable[bytes]) -> dict[bytes, Entry]:
+    """For any number of paths."""
+    wanted = sorted(paths) if tree else []
+    some = (wanted[start : start + _MOST_NAMED] for start in range(0, len(wanted), _MOST_NAMED))
+    return {path: it for named in some for path, it in entries(git, str(tree), named).items()}
+
+
 def changes(git: Git, before: str, after: str) -> dict[bytes, Change]:
     fields = records(git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", before, after))
     abouts = zip(fields[1::2], (about[1:].split() for about in fields[::2]), strict=True)
@@ -62,10 +71,16 @@ def edited(git: Git, tree: str, edits: Edits) -> str:
     if not edits:
         return tree
     with temporary_folder("farm-tree-") as scratch:
-        git = git.with_index(scratch / "index")
-        git.run("read-tree", tree)
-        edit_index(git, edits)
-        return git.text("write-tree", "--missing-ok")
+        return edited_in(git.with_index(scratch / "index"), tree, edits)
+
+
+def edited_in(git: Git, tree: str, edits: Edits) -> str:
+    """By way of its index, for a git that runs as the steps' user."""
+    if not edits:
+        return tree
+    git.run("read-tree", tree)
+    edit_index(git, edits)
+    return git.text("write-tree", "--missing-ok")
 
 
 def edit_index(git: Git, edits: Edits) -> None:

@@ -65,7 +65,8 @@ class Ticket:
         routes = {"onSuccess": [{"target": "work"}, {"target": "end"}], "onFailure": [{"target": "work"}]}
         work = {"type": "agent", "description": "Do it.", **routes, **node}
         nodes = {"start": {"onSuccess": [{"target": "work"}]}, "work": work, "end": {}}
-        shop.add(nodes, setup=f"mkdir -p deps; echo built > deps/cache; pwd >> '{shop.directory}/setups'")
+        makes = "mkdir -p deps; echo built > deps/cache; echo '#setup' | tee -a .gitignore > made"
+        shop.add(nodes, setup=f"{makes}; pwd >> '{shop.directory}/setups'")
         self.key = shop.new()
 
     def turn(self, script, then="work"):
@@ -127,9 +128,11 @@ def test_a_tickets_checkout_lasts_from_visit_to_visit_and_its_files_until_its_wa
         name = home.relative_to(cluster.root.resolve()).parts[0]
         cluster.workers[name].kill()
         wait_for(lambda: len(ticket.setups) == 2, "the checkout to move")
-        assert ticket.turn("cat work.txt p; ls deps; echo two >> work.txt", then="end") == ["one", "mine", "cache"]
+        seen = ticket.turn("git status -s; cat .gitignore made work.txt p; ls deps; echo two >> work.txt", then="end")
+        assert seen == ["deps/", "#setup", "#setup", "one", "mine", "cache"]
         walk = shop.ended(ticket.key)["id"]
         assert shell(origin, f"git show {branch}:work.txt") == "one\ntwo\n"
+        assert shell(origin, f"git diff --name-only main {branch}").split() == ["p", "work.txt"]
 
         assert home.exists()
         cluster.start_workers(name)

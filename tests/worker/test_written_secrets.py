@@ -4,13 +4,14 @@ import base64
 
 import pytest
 
-from farm.git import snapshot
+from farm.git import lfs, snapshot
 from farm.git.command import Git, make_bare
 from farm.git.take_snapshot import take
 from farm.worker.checkouts.written_secrets import WrittenSecrets
 from farm.worker.secret_search import Secret, found_in
 from tests.support.checkouts import REPOSITORY, shell
 from tests.support.environments import SECRET, _layering_farm, printed, workers  # noqa: F401
+from tests.support.tools import require
 from tests.support.waiting import wait_for
 
 TOKEN = Secret(SECRET, "TOKEN")
@@ -75,6 +76,23 @@ def test_every_place_is_named_and_masked_and_the_work_stays(tmp_path):
     assert "refs/stash" in state.refs
 
 
+def test_so_it_is_in_git_lfs_and_in_a_submodule(tmp_path):
+    require("git-lfs")
+    shell(tmp_path / "lib", REPOSITORY)
+    before = "git lfs install --local; git lfs track '*.bin'; git -c protocol.file.allow=always submodule add -q ../lib"
+    step = "echo $T | tee a.bin > lib/a; git -C lib add a; git -C lib commit -qm a; git add -A; git commit -qm work"
+    git, id, failure = saved(tmp_path, f"{before}; git add -A; git commit -qm second", f"{step}; rm a.bin")
+
+    assert "line 1 of lib/a" in str(failure)
+    assert "line 1 of a.bin in a commit" in str(failure)
+    reached = git.run("rev-list", "--objects", "--no-object-names", id)
+    assert SECRET.encode() not in git.run("cat-file", "--batch", input=reached)
+    state = snapshot.read(git, id)
+    ((oid, blob),) = lfs.objects_in(git, state.lfs).items()
+    assert (oid in git.text("show", f"{state.head}:a.bin"), git.text("show", blob)) == (True, "***")
+    assert git.id_of(f"{state.head}:lib") == state.submodules["lib"].head
+
+
 def test_what_the_files_had_before_does_not_count(tmp_path):
     before = "mkdir $T; echo $T | tee edited moved > kept.log; touch $T/a; git tag -am $T v1"
     step = "echo more | tee -a edited kept.log > $T/b; mv moved away; git add -A; git commit -qm work"
@@ -103,11 +121,12 @@ def test_the_agent_is_told_where_and_mends_it_with_its_other_work_in_place(worke
 
 def test_a_failed_or_canceled_step_stores_none_either(workers, tmp_path):  # noqa: F811
     def step(then):
-        return {"id": "a", "command": f'echo "work $TOKEN" > leak; {then}', "secrets": ["TOKEN"]}
+        command = f'echo "work $TOKEN" > leak; echo "$OPENAI_API_KEY" > key; {then}'
+        return {"id": "a", "command": command, "secrets": ["TOKEN"], "env": {"OPENAI_API_KEY": "dummy-model-key"}}
 
     canceled = workers.submit("off", None, step(f"touch {tmp_path}/flow-begun; sleep 600"))
     failed = workers.finish("off", None, step("exit 3"), status="failed")
-    assert "in line 1 of leak; also: " in failed.steps[0].error
+    assert "a model's key in line 1 of key, the secret TOKEN in line 1 of leak; also: " in failed.steps[0].error
     wait_for((tmp_path / "flow-begun").exists, "the step to begin")
     workers.cluster.command("cancel", canceled)
     for run in (failed.id, canceled):

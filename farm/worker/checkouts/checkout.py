@@ -13,23 +13,23 @@ from farm.worker.processes.launcher import Launcher
 from farm.worker.sandbox.shared import SharedDirectory, shared_directory
 from farm.worker.step_user import StepUser, give_to_user, make_git_directory, make_traversable
 
-_IN_NO_SNAPSHOT = "in no snapshot"
-
 
 @dataclass(frozen=True)
 class Match:
     """The directory stands for this snapshot."""
 
     snapshot: str | None
-    current_id: str | None  # a snapshot of it would have this id, which differs if `setup` wrote files that count
     doubtful: bool = False  # a gate or a reader has run since, and may have written
 
 
 class Checkout:
+    is_a_persons = False
+
     def __init__(self, directory: Path, records: Path, user: StepUser | None) -> None:
         self.directory, self._records, self.user = directory, records, user
         self.git_dir = records / "git"  # farm's own, in which snapshots are taken
         self._setup = records / "setup"  # on disk, to outlast a restart of the worker
+        self.setups_files = records / "setups-files.json"
         self._writer = records / "writer"
         self._unsaved = records / "unsaved"
         self._run = records / "run"
@@ -125,21 +125,11 @@ class Checkout:
         for lock in self.git_dir.glob("*.lock"):
             lock.unlink()
 
-    # `setup` runs once, and again only if restoring removes files of its making that git does not ignore.
-
     def is_set_up(self) -> bool:
         return self._setup.exists()
 
-    def note_setup(self, *, made_files: bool) -> None:
-        self._setup.write_text(_IN_NO_SNAPSHOT if made_files else "")
-
-    def note_saved(self, before: str | None) -> None:
-        if self.is_set_up() and self._setup.read_text() == _IN_NO_SNAPSHOT:
-            self._setup.write_text(f"not in {before}")
-
-    def note_restoring(self, snapshot: str | None) -> None:
-        if self.is_set_up() and self._setup.read_text() in (_IN_NO_SNAPSHOT, f"not in {snapshot}"):
-            self.forget_setup()
+    def note_setup(self) -> None:
+        self._setup.touch()
 
     def forget_setup(self) -> None:
         self._setup.unlink(missing_ok=True)

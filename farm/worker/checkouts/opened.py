@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 class OpenedCheckout(Checkout):
     """While it is made anew, the person's folder waits among its records, and comes back unless that succeeds."""
 
+    is_a_persons = True
+
     def __init__(self, directory: Path) -> None:
         self.root = directory.with_name(f".{directory.name}")  # all that a worker keeps in its own directory
         super().__init__(directory, self.root / "records", None)

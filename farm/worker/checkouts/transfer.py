@@ -16,13 +16,14 @@ from farm.git import shallow, snapshot
 from farm.git.command import Git, forget_settings, records
 from farm.git.committer import Committer, as_variables
 from farm.git.merge import merge
-from farm.git.restore import restore
+from farm.git.restore import add_excludes, restore
 from farm.git.snapshot import Snapshot
-from farm.git.take_snapshot import FILES_INDEX, KEPT_INDEX, take
+from farm.git.take_snapshot import FILES_INDEX, KEPT_INDEX, LocalSnapshot, take
 from farm.git.working_tree import UsersGit
 from farm.worker.attempt import SnapshotStore
 from farm.worker.checkouts.cache import RECENT, ObjectCache
 from farm.worker.checkouts.checkout import Checkout
+from farm.worker.checkouts.setups_files import SetupsFiles
 from farm.worker.checkouts.written_secrets import WrittenSecrets
 from farm.worker.processes.launcher import Launcher, launch_under
 
@@ -49,19 +50,49 @@ class SnapshotSync:
     def of(self, snapshot: str | None) -> "SnapshotSync":
         return replace(self, files=self.files.model_copy(update={"snapshot": snapshot}))
 
-    def restore(self, step_env: Mapping[str, str]) -> None:
+    @property
+    def setups_files(self) -> SetupsFiles:
+        return SetupsFiles.read(self.checkout.setups_files)
+
+    def restore(self, step_env: Mapping[str, str], *, sparing_kept_files: bool = False) -> None:
         if self._has_no_files():
             return
         with self._cache_with(self.files.snapshot) as cache:
-            state = snapshot.read(cache, self.files.snapshot)
-            restore(self._git(cache), cache, state, self.files.keep, step_env)
+            git, state, setups = self._git(cache), snapshot.read(cache, self.files.snapshot), self.setups_files
+            wanted = setups.over(git, state)
+            restore(git, cache, wanted, () if sparing_kept_files else self.files.keep, step_env)
+            setups.hide(git, state, wanted.excludes)
+
+    def leave_out(self, paths: Iterable[str]) -> None:
+        """Has what `setup` added count as ignored, if there is a repository."""
+        if not (paths := set(paths)):
+            return
+        with self.reading(self.files.snapshot) as git:
+            state, setups = snapshot.read(git, self.files.snapshot), self.setups_files
+            if state.repository and (new := paths - self.ignored_among(paths)):
+                setups = replace(setups, added=tuple(sorted({*setups.added, *(it.removesuffix("/") for it in new)})))
+                setups.write(self.checkout.setups_files)
+                add_excludes(git, setups.rules)
+
+    def leave_out_changes(self, step_env: Mapping[str, str]) -> None:
+        """Likewise for all else by which the directory's files differ from the snapshot's. Its commits are undone."""
+        if self._has_no_files():
+            return
+        with self.reading(self.files.snapshot, self.files.untouched) as git:
+            given, setups = snapshot.read(git, self.files.snapshot), self.setups_files
+            made = take(git, self.files.keep, ignoring=setups.added)
+            if given.repository and made.state.tree != given.tree:
+                setups = setups.with_changes(made.git, given, made.state, self.files.untouched or given.tree)
+                setups.write(self.checkout.setups_files)
+        if given.repository and _has_moved(given, made.state):
+            self.restore(step_env, sparing_kept_files=True)
 
     def current_id(self) -> str | None:
         """The id that a snapshot of the directory would have."""
         if self._has_no_files():
             return None
         with self._cache_with(self.files.snapshot) as cache:
-            return self._id_or_none(take(self._git(cache), self.files.keep).id)
+            return self._id_or_none(self._take(cache).id)
 
     def listed(self) -> set[str]:
         """The files of the snapshot that was last restored here, or taken."""
@@ -96,7 +127,7 @@ class SnapshotSync:
             return None
         with tempfile.TemporaryFile(dir=self.checkout.git_dir.parent) as pack:
             with self._cache_with(self.files.snapshot) as cache:
-                taken = take(self._git(cache), self.files.keep)
+                taken = self._take(cache)
                 self._trees[taken.id] = taken.state.tree
                 if self._id_or_none(taken.id) == self.files.snapshot:
                     return self.files.snapshot
@@ -135,6 +166,18 @@ class SnapshotSync:
         with self._cache_with(*snapshots) as cache:
             yield self._git(cache)
 
+    def _take(self, cache: Git) -> LocalSnapshot:
+        """It also brings back a change of `setup`'s that was undone, as by `git reset --hard`."""
+        git, setups = self._git(cache), self.setups_files
+        whole = take(git, self.files.keep, ignoring=setups.added)
+        if not setups:
+            return whole
+        state = setups.taken_from(whole.git, whole.state, snapshot.read(cache, self.files.snapshot))
+        if (tree := setups.over(whole.git, state).tree) != whole.state.tree:
+            whole.git.with_index(git.git_dir / FILES_INDEX).run("read-tree", "--reset", "-u", tree)
+        setups.hide(whole.git, state, whole.state.excludes)
+        return replace(whole, id=snapshot.write(whole.git, state), state=state)
+
     def _has_no_files(self) -> bool:
         return self.files.snapshot is None and self.checkout.is_empty()
 
@@ -165,3 +208,9 @@ class SnapshotSync:
                     self.cache.add(git, wanted, pack)
         finally:
             self.cache.fetching.release()
+
+
+def _has_moved(before: Snapshot, after: Snapshot) -> bool:
+    """Its `HEAD` or its index, or those of a submodule."""
+    inner = (_has_moved(it, after.submodules.get(path, Snapshot())) for path, it in before.submodules.items())
+    return (before.head, before.staged) != (after.head, after.staged) or any(inner)

@@ -19,7 +19,7 @@ from farm.worker.checkouts.pool import CheckoutPool
 from farm.worker.checkouts.transfer import SnapshotSync
 from farm.worker.checkouts.written_secrets import WrittenSecrets
 from farm.worker.environments.checkout_environment import CheckoutEnvironment
-from farm.worker.environments.setup import reported, set_up_as_the_step
+from farm.worker.environments.setup import reported
 from farm.worker.environments.step_layers import StepLayers
 from farm.worker.failures import Failure, Interrupted
 from farm.worker.guards.interface import Guard, guard_options
@@ -83,7 +83,6 @@ class CheckoutWorkspace(Workspace):
         self._files, self._shared = self._sync.files, checkout.shared
         self._recovery = order.step.recovery if isinstance(order.step, ModelStep) else None
         self._keeps_partial_work = self._recovery in ("inspect", "manual")
-        self._restored = Match(self._files.snapshot, self._files.snapshot)  # what the restored directory stands for
         self._saved = self._has_leaked = False
 
     def restore_files(self) -> None:
@@ -100,16 +99,14 @@ class CheckoutWorkspace(Workspace):
                 self.kept_files = self._prepared = True
                 self._attempt.note("[farm] The files are as the lost attempt left them.")
                 self._layers.rest()
-                checkout.match = Match(wanted, wanted, doubtful=True)
+                checkout.match = Match(wanted, doubtful=True)
                 return
             self._pool.spare_unsaved(checkout, self._order.run)
             if match is None:
                 checkout.remove()  # a writer may have been cut short here, among ignored files too
             checkout.make()
             checkout.forget_unsettled()
-            if match and match.snapshot == wanted and self._still_holds(match):
-                self._restored = match
-            else:
+            if not (match and match.snapshot == wanted and self._still_holds(match)):
                 self._restore()
             self._layers.rest()
 
@@ -121,13 +118,13 @@ class CheckoutWorkspace(Workspace):
             if files.setup and not (checkout.is_set_up() and self._environment.suits_the_step):
                 with reported(attempt), self._environment.sparing_the_commands_files():
                     self._set_up()
-                    self._restored = self._with_setups_files()
-                checkout.note_setup(made_files=self._restored.current_id != files.snapshot)
+                    self._environment.settle_with_the_snapshot()
+                checkout.note_setup()
             if files.setup and not self._layers.carries_on:
                 self._environment.follow_the_inputs()
         if files.place:
             checkout.assign_to_run(self._order.run)  # again, since it may have been made anew
-        checkout.match = replace(self._restored, doubtful=True)
+        checkout.match = Match(files.snapshot, doubtful=True)
 
     def layers_for_work(self) -> Layers:
         with _failing_as(self._attempt, "cannot provide the environment"):
@@ -171,12 +168,13 @@ class CheckoutWorkspace(Workspace):
                 checkout.remove()
 
     def save_snapshot(self, failure: Failure | None) -> None:
-        results, secrets = self._attempt.results, WrittenSecrets(all_known(self._attempt))
+        results = self._attempt.results
         if self._files.checkout == "read":
             with _failing_as(self._attempt, "cannot read the run's snapshot"):
                 results.tree = self._sync.tree_of(self._files.snapshot)
             return
         self._attempt.launcher.check()
+        secrets = WrittenSecrets([] if self._checkout.is_a_persons else all_known(self._attempt))
         try:
             with _failing_as(self._attempt, "cannot save the step's files"):
                 self._checkout.reopen_parent()
@@ -187,7 +185,6 @@ class CheckoutWorkspace(Workspace):
             self._set_aside()
             raise
         self._saved = True
-        self._checkout.note_saved(self._files.snapshot)
         self._layers.note_saved(self._attempt.results.snapshot)
         if leak := self._noted(secrets.failure(failure)):
             raise leak
@@ -206,20 +203,21 @@ class CheckoutWorkspace(Workspace):
             from farm.worker.guards.state import state_of
 
             if state_of(checkout).has("origin", step):
-                return Match(wanted, wanted, doubtful=True)  # its guard sees to the ignored files
+                return Match(wanted, doubtful=True)  # its guard sees to the ignored files
             return None if order.reset else checkout.match
         if order.previous and order.previous.token == token and (self._keeps_partial_work or order.previous.saved):
-            return Match(wanted, wanted, doubtful=True)
+            return Match(wanted, doubtful=True)
         return checkout.match
 
     def _still_holds(self, match: Match) -> bool:
         with suppress(GitError, OSError):
-            return not match.doubtful or self._sync.current_id() == match.current_id
+            return not match.doubtful or self._sync.current_id() == self._environment.id_with_unsaved(match.snapshot)
         return False
 
     def _restore(self) -> None:
         attempt, checkout = self._attempt, self._checkout
-        checkout.note_restoring(self._files.snapshot)
+        if self._environment.id_with_unsaved(self._files.snapshot) != self._files.snapshot:
+            checkout.forget_setup()
         fresh, installed = checkout.is_empty(), self._environment.installed()
         try:
             self._sync.restore(attempt.worker_env.for_every_step)
@@ -235,9 +233,12 @@ class CheckoutWorkspace(Workspace):
             self._sync.restore(attempt.worker_env.for_every_step)
 
     def _set_up(self) -> None:
-        """On the host or for the cache, `setup` would run whatever an agent had put in a manifest."""
+        """On the host or for the cache, `setup` would run whatever an agent had put in a manifest.
+
+        With no sandbox it gets the untouched files too, since `git-crypt unlock`, say, refuses an agent's changes.
+        """
         attempt, checkout, files, environment = self._attempt, self._checkout, self._files, self._environment
-        is_confined = self._order.touched and files.repository and attempt.sandboxes
+        is_confined = self._order.touched and files.repository and (attempt.sandboxes or files.untouched)
         start = self._sync.of(files.untouched) if is_confined else self._sync
         if environment.share(start):
             return
@@ -249,25 +250,9 @@ class CheckoutWorkspace(Workspace):
             checkout.make()
             start.restore(attempt.worker_env.for_every_step)
         environment.set_up_on_the_host(start)
-        with _failing_as(attempt, "cannot restore the run's files"):
-            loses_files = not files.past_setup and start.current_id() != start.files.snapshot
-            if start.files.snapshot != files.snapshot:
-                self._sync.restore(attempt.worker_env.for_every_step)
-        if start.files.snapshot != files.snapshot and loses_files:
-            attempt.note("[farm] setup runs again, since it writes files that git does not ignore.")
-            set_up_as_the_step(attempt, self.directory, Layers())
-            environment.note_snapshot(files.snapshot)
-
-    def _with_setups_files(self) -> Match:
-        attempt, wanted = self._attempt, self._files.snapshot
-        if (current_id := self._sync.current_id()) == wanted:
-            return Match(wanted, wanted)
-        if not self._files.past_setup:
-            attempt.note("[farm] setup wrote files that git does not ignore, so they count among the run's changes.")
-            return Match(wanted, current_id)
-        attempt.note("[farm] setup wrote files that git does not ignore. They are put back as the steps left them.")
-        self._sync.restore(attempt.worker_env.for_every_step)
-        return Match(wanted, wanted)
+        if start.files.snapshot != files.snapshot:
+            with _failing_as(attempt, "cannot restore the run's files"):
+                self._sync.restore(attempt.worker_env.for_every_step, sparing_kept_files=not files.past_setup)
 
     def _guard(self) -> Guard:
         if not guard_options(self._order.step):
@@ -288,7 +273,7 @@ class CheckoutWorkspace(Workspace):
         if self._saved:
             step = self._order.step
             may_differ = self._layers.has_set_files_aside or any(not isinstance(gate, ExitCode) for gate in step.gates)
-            checkout.match = Match(results.snapshot, results.snapshot, doubtful=may_differ or self._has_leaked)
+            checkout.match = Match(results.snapshot, doubtful=may_differ or self._has_leaked)
             return
         results.snapshot = self._files.snapshot
         if guard.is_clean:

@@ -1,5 +1,6 @@
 """How one attempt's checkout comes by its environment, and when it needs another."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +17,7 @@ from farm.worker.checkouts.pool import CheckoutPool
 from farm.worker.checkouts.transfer import SnapshotSync
 from farm.worker.environments import setup
 from farm.worker.environments.cache import Built
+from farm.worker.environments.footprint import footprint
 from farm.worker.environments.ignored_files import IgnoredFiles
 from farm.worker.environments.inputs import changed_inputs
 from farm.worker.environments.left_secrets import refuse_secrets
@@ -88,6 +90,10 @@ class CheckoutEnvironment:
         record = self.record
         return [] if record.in_cache else [it for it in record.entries if file_trees.status_in(self._top, it)]
 
+    def id_with_unsaved(self, snapshot: str | None) -> str | None:
+        """Of the directory when it stands for that snapshot."""
+        return unsaved[1] if (unsaved := self.record.unsaved)[:1] == [snapshot] else snapshot
+
     # The first one
 
     def share(self, untouched: SnapshotSync) -> bool:
@@ -98,18 +104,36 @@ class CheckoutEnvironment:
         self.ignored.remove(self.ignored.among(self.record.entries))
         if not self._has_overlay:
             self.ignored.copy_in([built.files])
-        entries = list(built.about.entries)
+        self._sync.leave_out(footprint(built.files, entries := list(built.about.entries)))
         self._note(SetupRecord(untouched.files.snapshot, entries, at_fixed_path=True, in_cache=self._has_overlay))
         return True
 
     def set_up_on_the_host(self, sync: SnapshotSync) -> None:
         self._checkout.held_environment.unlink(missing_ok=True)
         setup.set_up_on_the_host(self._attempt, self._top)
-        sync.current_id()  # so that what it wrote among the run's files is listed
+        sync.leave_out(footprint(self._top, self.ignored.present()))
+        sync.leave_out_changes(self._attempt.worker_env.for_every_step)
         entries = self.ignored.present()
         if self._files.repository and self._attempt.sandboxes:
-            refuse_secrets(self._attempt, self._attempt.order.secrets, (self._top, entries))
+            refuse_secrets(
+                self._attempt,
+                self._attempt.order.secrets,
+                (self._top, [*entries, *map(os.fsdecode, sync.setups_files.changed)]),
+            )
         self._note(SetupRecord(sync.files.snapshot, entries))
+
+    def settle_with_the_snapshot(self) -> None:
+        """Whatever else `setup` wrote follows the run, unless steps have worked on that already."""
+        attempt, wanted = self._attempt, self._files.snapshot
+        if (current_id := self._sync.current_id()) == wanted:
+            return
+        if self._files.past_setup:
+            attempt.note("[farm] setup wrote over files or refs of the run. They are put back as the steps left them.")
+            self._sync.restore(attempt.worker_env.for_every_step)
+            return
+        self._note(replace(self.record, unsaved=[wanted, current_id]))
+        if wanted is None:
+            attempt.note("[farm] The run has no repository, so the files that setup wrote count among its changes.")
 
     @contextmanager
     def sparing_the_commands_files(self) -> Iterator[None]:
@@ -190,6 +214,7 @@ class CheckoutEnvironment:
             self.ignored.move_out(made, entries := self.ignored.present())
             if sync.current_id() != snapshot:
                 sync.restore(attempt.worker_env.for_every_step)
+        sync.leave_out(footprint(made, entries))
         if attempt.sandboxes:
             refuse_secrets(attempt, self._step.secrets, (made, [""]), home=home)
         (record := SetupRecord(snapshot, entries, self.record.at_fixed_path)).write(file)

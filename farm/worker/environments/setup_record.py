@@ -13,6 +13,9 @@ class SetupRecord:
     at_fixed_path: bool = False
     in_cache: bool = False  # its files show from there, and are not in the directory
     provisional: bool = False  # it ran on a step's unfinished work, whose scripts may have altered it
+    # For a snapshot, the id that it has with what `setup` wrote that follows the run: kept files, refs, and with no
+    # repository all its files. It is saved with the first writer's.
+    unsaved: list[str | None] = field(default_factory=list)
 
     @classmethod
     def read(cls, file: Path) -> Self | None:

@@ -101,6 +101,11 @@ class StepLayers:
         self._is_saved = True
         if not self._has_agent:
             self._environment.note_snapshot(snapshot)
+        elif setups := self._sync.setups_files.added:
+            from farm.worker.environments.undelivered import account_among_setups
+
+            if account := account_among_setups(self._top, setups, self._shown_to_the_agent, self._sync.listed()):
+                self._attempt.note(account)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -1,15 +1,15 @@
-"""Tells an agent which of its changes a failed gate did not see."""
+"""Tells which of an agent's changes are not delivered."""
 
 import filecmp
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path, PurePath
 
 from farm.core.directories import walk
 from farm.core.text import printable, some_of
-from farm.worker.file_trees import is_whiteout, status_in
+from farm.worker.file_trees import has_folder, is_whiteout, status_in
 from farm.worker.guards.rules import is_cached
 
 _NAMED, _SOUGHT = 12, 500
@@ -29,6 +29,18 @@ def account_of(own: Path, layers: Sequence[Path], elsewhere: Iterable[str], prin
     changes.sort(key=lambda it: (not _is_mentioned(it[0], printed), it))
     named = some_of([f"{printable(path)} ({how})" for path, how in changes], _NAMED)
     return f"[farm] These changes of the agent's are not delivered, so the gate did not see them: {named}. {_ADVICE}"
+
+
+def account_among_setups(top: Path, setups: Sequence[str], layers: Sequence[Path], delivered: Collection[str]) -> str:
+    """Likewise. Nothing in the repository says that those paths are ignored, so a loss there would be a surprise."""
+    folders = {it for it in setups if has_folder(top, it)}
+    inside = (f"{entry}/{folder}{it}" for entry in folders for folder, _, names in walk(top / entry) for it in names)
+    files = (it for it in chain(set(setups) - folders, inside) if not is_cached(it))
+    written = (it for it in files if it not in delivered and _change_of(top, it, layers) in ("added", "changed"))
+    if not (paths := sorted(islice(written, _SOUGHT), key=lambda it: (it.count("/"), it))):
+        return ""
+    named, remedy = some_of(list(map(printable, paths)), _NAMED), "`git add --force` delivers such a file"
+    return f"[farm] Not delivered, since they lie among the files that setup made: {named}. {remedy}."
 
 
 def _changes(own: Path, layers: Sequence[Path]) -> Iterator[tuple[str, str]]:

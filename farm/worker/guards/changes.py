@@ -46,7 +46,7 @@ class Snapshots:
         brought, top = self.brought(), f"{directory.top}/"
         here = {path.removeprefix(top): text for path, text in listing.fix_ignore_rules(directory)[0].items()}
         of_setup = {path: text for path, text in here.items() if is_ignore_file(path) and path not in brought}
-        rules = listing.as_rules([origin.excludes], of_setup | ignore_files)
+        rules = listing.as_rules([origin.excludes, *self.sync.setups_files.rules], of_setup | ignore_files)
         return StepStart(rules, origin.branch and f"refs/heads/{origin.branch}")
 
     def brought(self) -> set[str]:

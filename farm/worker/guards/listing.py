@@ -1,7 +1,6 @@
 """Lists a directory's files by ignore rules that were fixed earlier, whatever has become of the ignore files."""
 
 import os
-import re
 import stat
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from farm.core.directories import files_among, walk
 from farm.git.command import GitError
 from farm.git.file_finder import PLACEHOLDER
 from farm.git.take_snapshot import placed_globs
+from farm.worker.checkouts.setups_files import as_pattern
 from farm.worker.guards.directory import GuardedDir, parents_of, texts
 from farm.worker.guards.rules import Rule
 
@@ -63,7 +63,7 @@ def visible(directory: GuardedDir, rules: str, *options: str, may_omit: bool = F
     """What `rules` do not ignore. Git enters a nested repository only if the index has a file in it, so it gets one."""
     options = (f"--exclude-from={directory.launcher.write_file(os.fsencode(rules + chr(10)))}", *options)
     if directory.home and directory.home.is_relative_to(directory.root):
-        options = (*options, f"--exclude=/{_literal(str(directory.home.relative_to(directory.top)))}/")
+        options = (*options, f"--exclude=/{as_pattern(str(directory.home.relative_to(directory.top)))}/")
     nested = {directory.prefix} - {""}
     while True:
         with directory.private((PLACEHOLDER % os.fsencode(f"{it}.farm-nested") for it in nested), from_top=True) as git:
@@ -88,8 +88,8 @@ def protected(directory: GuardedDir, rules: str, rule: Rule) -> set[str]:
     """Ignored or not. An ignored folder, such as `.venv`, is entered only if a glob covers it or spells it out."""
     if not rule.protect:
         return set()
-    start = f"!/{_literal(directory.prefix)}"
-    exceptions = [start + it for it in (*map(_literal, rule.folders), *placed_globs(rule.protect))]
+    start = f"!/{as_pattern(directory.prefix)}"
+    exceptions = [start + it for it in (*map(as_pattern, rule.folders), *placed_globs(rule.protect))]
     return {path for path in visible(directory, "\n".join([rules, *exceptions])) if rule.protects(path)}
 
 
@@ -109,9 +109,5 @@ def _patterns(text: str, folder: str) -> Sequence[str]:
         if line.startswith("#") or not pattern.strip(" /"):
             continue
         depth = "" if "/" in pattern.rstrip(" ").removesuffix("/") else "**/"
-        patterns.append(f"{negation}/{_literal(folder)}{depth}{pattern.removeprefix('/')}")
+        patterns.append(f"{negation}/{as_pattern(folder)}{depth}{pattern.removeprefix('/')}")
     return patterns
-
-
-def _literal(path: str) -> str:
-    return re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?")

@@ -53,7 +53,7 @@ def test_a_file_that_a_reading_command_deletes_leaves_no_mark(workers):
 def test_work_among_the_files_of_setup_is_not_removed_with_them(workers):
     generates = "mkdir -p made; for it in lock made/a made/b; do test -e $it || echo setup > $it; done"
     steps = in_turn(
-        workers.agent("echo agent | tee lock made/a made/b", id="edits"),
+        workers.agent("echo agent | tee lock made/a made/b; git add --force lock made", id="edits"),
         workers.agent("rm made/b; echo new > requirements.txt", id="deletes"),
         {"id": "later", "command": "cat lock made/a"},
     )

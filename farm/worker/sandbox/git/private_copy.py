@@ -39,7 +39,7 @@ class PrivateCopy:
             return cls(common, prefixes, {}, place)
         times = {it: _mtime(common / it / "index") for it in prefixes}  # first, since too early a time is safe
         files = with_refs_packed(_refs_of(common, prefixes))
-        files |= _read(common, ["config", "shallow", *_under(common, "info")])
+        files |= _read(common, ["config", "shallow", *_under(common, "info"), *_under(common, "git-crypt")])
         for prefix in prefixes:
             files |= _read(common, _state_of(common, prefix))
         for name, data in files.items():
