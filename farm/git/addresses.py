@@ -23,7 +23,7 @@ def resolved(address: str, parent: str) -> str:
 
 def require_allowed(address: str, settings: Mapping[str, str]) -> None:
     """By git's rule for an address that its user did not give, which Git LFS does not know."""
-    found = re.match(r"([\w+.-]+)://", address)
+    found = re.match(r"([\w+.-]+)(://|::)", address)
     protocol = found[1].lower() if found else "ssh" if re.match("[^/]+:", address) else "file"
     default = "always" if protocol in _SAFE else "user"
     if settings.get(f"protocol.{protocol}.allow", settings.get("protocol.allow", default)).lower() != "always":

@@ -37,13 +37,13 @@ def as_cloned(git: Git, commit: str, known: Sequence[Snapshot], origin: Origin |
         name = os.fsdecode(path)
         earlier = [it.submodules[name] for it in known if name in it.submodules]
         inner_origin = origin.submodule(path) if origin else None
-        if not any(it.head == pinned for it in earlier):
+        if not (same := next((it for it in earlier if it.head == pinned), None)):
             if not inner_origin:
                 continue
             inner_origin.fetch_pinned(pinned)
         if (inner := as_cloned(git, pinned, earlier, inner_origin)).tree != EMPTY_TREE:
             edits[path] = Entry(trees.FOLDER, inner.tree)
-            submodules[name] = replace(inner, tree=EMPTY_TREE, shallow=(pinned,))
+            submodules[name] = replace(inner, tree=EMPTY_TREE, shallow=same.shallow if same else (pinned,))
     files = trees.edited(git, tree, edits)
     return Snapshot(files, repository=True, head=commit, lfs=lfs.commit_for(git, objects), submodules=submodules)
 
@@ -71,7 +71,9 @@ def _converted(
     with trees.under_its_rules(git, tree) as ruled:
         rules = trees.attributes(ruled, files)
         large = {path: files[path].id for path, it in rules.items() if it.get("filter") == lfs.FILTER}
-        blobs = as_checked_out(ruled, [path for path, it in rules.items() if _converts(it) and path not in large])
+        converted = [path for path, it in rules.items() if _converts(it) and path not in large]
+        here = set(git.present(files[path].id for path in converted))  # a sparse, partial clone lacks some
+        blobs = as_checked_out(ruled, [path for path in converted if files[path].id in here])
     pointed = lfs.pointers_among(git, large.values())
     objects = {oid: blob for it in known for oid, blob in lfs.objects_in(git, it.lfs).items()}
     if origin and (lacking := {path: id for path, id in large.items() if id in pointed and pointed[id] not in objects}):

@@ -238,7 +238,7 @@ class Git:
         if known:
             # Snapshots do not descend from each other, so git must be told of their trees, and their kept files' too.
             families = self.text("rev-list", "--no-walk", "--parents", "--stdin", input=lines(known)).splitlines()
-            known += [f"{commit}^{{tree}}" for family in families for commit in family.split()[:4]]
+            known += [f"{commit}^{{tree}}" for family in families for commit in family.split()[:5]]
         revisions = lines([*(f"--shallow {it}" for it in shallow), *wanted, *(f"^{have}" for have in known)])
         self.run("pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", input=revisions, into=into)
         into.seek(0)

@@ -5,6 +5,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,16 +44,19 @@ def prepared(git: Git, state: Snapshot, *given: Snapshot) -> Snapshot:
     objects, index = lfs.objects_in(git, state.lfs), state.staged or state.head or EMPTY_TREE
     edits, submodules = _submodules(git, state, index, given)
     tree, head, staged = trees.edited(git, state.tree, edits), state.head, state.staged
-    differing = {path: it for path, it in trees.changes(git, index, tree).items() if it.new and it.new.is_file}
-    pointers = _unchanged_pointers(git, differing, objects)
-    if trees.attributes_mention(git, tree, "filter="):
-        with trees.under_its_rules(git, tree) as ruled:
-            inside = tuple(os.fsencode(f"{it}/") for it in submodules)
-            changed = (path for path in differing if path not in pointers and not path.startswith(inside))
-            large = (path for path, name in trees.filters(ruled, changed).items() if name == lfs.FILTER)
-            pointers |= lfs.as_pointers(git, {path: it for path in large if (it := differing[path].new)}, objects)
+    with trees.under_its_rules(git, tree) if trees.attributes_mention(git, tree, "filter=") else nullcontext() as ruled:
+        if ruled:
             since = [commit for it in given for commit in (it.head, *it.refs.values()) if commit]
             head, staged = without_unfiltered(ruled, head, staged, since, objects)
+        changes = trees.changes(git, staged or head or EMPTY_TREE, tree) if ruled or objects else {}
+        pointers = _unchanged_pointers(git, changes, objects)
+        if ruled:
+            inside = tuple(os.fsencode(f"{it}/") for it in submodules)
+            files = {path: it.new for path, it in changes.items() if it.new and it.new.is_file}
+            named = trees.filters(
+                ruled, (path for path in files if path not in pointers and not path.startswith(inside))
+            )
+            pointers |= lfs.as_pointers(git, {it: files[it] for it in named if named[it] == lfs.FILTER}, objects)
     had = {oid for it in given for oid in lfs.objects_in(git, it.lfs)}
     return Snapshot(
         trees.edited(git, tree, pointers),
@@ -118,7 +122,9 @@ def _has_changes(git: Git, state: Snapshot) -> bool:
 def _unchanged_pointers(git: Git, differing: Mapping[bytes, Change], objects: lfs.Objects) -> dict[bytes, Entry]:
     """Whatever the attributes now say."""
     contents = set(objects.values())
-    pairs = {path: (old, new) for path, (old, new) in differing.items() if old and new and new.id in contents}
+    pairs = {
+        path: (old, new) for path, (old, new) in differing.items() if old and new and new.is_file and new.id in contents
+    }
     pointed = lfs.pointers_among(git, (old.id for old, _ in pairs.values()))
     same = (path for path, (old, new) in pairs.items() if objects.get(pointed.get(old.id, "")) == new.id)
     return {path: Entry(pairs[path][1].mode, pairs[path][0].id) for path in same}

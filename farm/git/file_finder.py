@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,8 +48,11 @@ class FileFinder:
         self.tracked_within |= self._add_index(index, path + b"/")
         return index
 
-    def read_nested(self, submodules: Iterable[bytes]) -> None:
-        """Or, with no repository, the whole directory. Only what a repository inside tracks outranks an ignore rule."""
+    def read_nested(self, submodules: Mapping[bytes, bool]) -> None:
+        """Or, with no repository, the whole directory. Only what a repository inside tracks outranks an ignore rule.
+
+        A submodule is given with whether its untracked files count.
+        """
         if self.common and not self.nested:
             return
         within = [f":(literal){os.fsdecode(path)}" for path in self.nested] if self.common else ()
@@ -57,7 +60,10 @@ class FileFinder:
         for path in self.nested:
             if (place := self.root / os.fsdecode(path)).joinpath(".git").exists():
                 inner = replace(self.git, git_dir=place / ".git", work_tree=place)
-                by_its_own_rules = ("--others", "--ignored", "--exclude-standard")
+                by_its_own_rules = (
+                    "--others",
+                    *(("--ignored", "--exclude-standard") if submodules.get(path, True) else ()),
+                )
                 self.untracked -= _beneath(path, inner, *by_its_own_rules)
                 self.tracked_within |= set() if path in submodules else _beneath(path, inner, "--cached")
 

@@ -14,7 +14,7 @@ from functools import cached_property
 
 from farm.core import limits
 from farm.git import addresses, lfs, shallow, trees
-from farm.git.command import FETCHING, Git, GitError, lines, make_bare, shown
+from farm.git.command import FETCHING, CannotDeliver, Git, GitError, lines, make_bare, shown
 from farm.git.config_text import as_settings
 from farm.git.fetch import HostRefs, Source, git_for, list_refs
 from farm.git.snapshot import EMPTY_TREE, Snapshot, commit_of
@@ -107,7 +107,8 @@ class Host:
                 config |= {"lfs.locksverify": "false", "lfs.fetchrecentalways": "false"}
                 yield replace(git, config={**git.config, **config})
         except GitError as error:
-            raise GitError(
+            is_lost = "[404]" in str(error) or "missing object" in str(error)
+            raise (CannotDeliver if is_lost else GitError)(
                 f"Git LFS cannot {purpose}{(self.path and f' in {shown(self.path)}') or ''}: {error}"
             ) from None
 

@@ -13,6 +13,7 @@ from farm.git.command import GITLINK, Git, GitError, records, shown
 from farm.git.config_text import as_settings
 from farm.git.file_finder import PLACEHOLDER, FileFinder, update_index, with_scratch_index
 from farm.git.snapshot import CARRIED_CONFIG, EMPTY_TREE, Snapshot, as_excludes
+from farm.git.trees import submodules_in
 
 FILES_INDEX, KEPT_INDEX = "index", "kept-index"
 ASKING_CONFIG = ("--null", "--type=bool-or-str", "--get-regexp", f"^({'|'.join(CARRIED_CONFIG)})$")
@@ -63,7 +64,7 @@ def take(
     files = finder.tracked | finder.untracked | forced
     _require_restorable(finder.root, files)
     state = replace(state, tree=_tree(private, FILES_INDEX, files, finder.absent))
-    nested = tuple(sorted(finder.nested - repositories.submodules))
+    nested = tuple(sorted(finder.nested.difference(repositories.submodules)))
     if keep and (kept := finder.walk(_pathspecs(keep), ignoring=False) - files):
         state = replace(state, kept=snapshot.commit_of(private, _tree(private, KEPT_INDEX, kept), "kept"))
     shallow.write(private.git_dir, state.cuts)
@@ -122,7 +123,7 @@ class _Repositories:
 
     def __init__(self, finder: FileFinder, *, is_personal: bool) -> None:
         self._finder, self._is_personal = finder, is_personal
-        self.submodules: set[bytes] = set()
+        self.submodules: dict[bytes, bool] = {}  # by path: whether its untracked files count
 
     def read(self, own: Git, path: bytes) -> Snapshot:
         finder, place = self._finder, _locate(own)
@@ -151,15 +152,13 @@ class _Repositories:
         links = {it[52:] for it in index if it.startswith(GITLINK, 2) and prefix + it[52:] in self._finder.nested}
         if not links:
             return {}
-        asking = ("--file", ".gitmodules", "--no-includes", "--null", "--get-regexp", r"^submodule\..*\.path$")
-        named = {
-            os.fsencode(it).rstrip(b"/") for _, it in as_settings(own.ask("config", *asking, codes=(0, 1, 128)).stdout)
-        }
-        for link in sorted(links & named):
+        listed = own.ask("config", "--file", ".gitmodules", "--no-includes", "--null", "--list", codes=(0, 128))
+        named = submodules_in(as_settings(listed.stdout))
+        for link in sorted(links.intersection(named)):
             folder = own.work_tree / os.fsdecode(link)
             inner = replace(own, git_dir=folder / ".git", work_tree=folder)
             if not inner.ask("rev-parse", "--quiet", "--verify", "HEAD", codes=(0, 1, 128)).code:
-                self.submodules.add(prefix + link)
+                self.submodules[prefix + link] = named[link].get("ignore", "none") == "none"
                 found[os.fsdecode(link)] = self.read(inner, prefix + link)
         return found
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from farm.core.directories import temporary_folder
 from farm.git.command import GITLINK, Git, GitError, make_bare, records
-from farm.git.config_text import as_settings
+from farm.git.config_text import Setting, as_settings
 
 FOLDER = b"040000"
 ATTRIBUTE_FILES = ":(glob)**/.gitattributes"
@@ -145,9 +145,13 @@ def filters(git: Git, paths: Iterable[bytes]) -> dict[bytes, str]:
 
 
 def submodules_named(git: Git, tree: str) -> dict[bytes, dict[str, str]]:
-    """By path, what `.gitmodules` says of each, with its `name`."""
+    return submodules_in(settings_in(git, tree, ".gitmodules"))
+
+
+def submodules_in(gitmodules: Iterable[Setting]) -> dict[bytes, dict[str, str]]:
+    """By path, what that file says of each, with its `name`."""
     by_name: dict[str, dict[str, str]] = {}
-    for key, value in settings_in(git, tree, ".gitmodules"):
+    for key, value in gitmodules:
         section, _, rest = key.partition(".")
         name, _, key = rest.rpartition(".")
         if section == "submodule":
@@ -161,7 +165,7 @@ def gitlinks(git: Git, tree: str, paths: Iterable[bytes]) -> dict[bytes, str]:
     return {path: it.id for path, it in entries(git, tree, paths).items() if it.mode == GITLINK}
 
 
-def settings_in(git: Git, tree: str, file: str) -> tuple[tuple[str, str], ...]:
+def settings_in(git: Git, tree: str, file: str) -> tuple[Setting, ...]:
     """None if git cannot read the file, as git itself then has none."""
     try:
         return as_settings(git.run("config", "--blob", f"{tree}:{file}", "--no-includes", "--null", "--list"))

@@ -15,6 +15,7 @@ from farm.client.files.start import project_of
 from farm.client.submit import read_submission, with_files
 from farm.coordinator.journal.branch_records import PostgresBranchRecords, key_of_runs_branch
 from farm.coordinator.journal.database import open_database
+from farm.git import lfs
 from farm.git.command import GitError
 from farm.git.fetch import Source
 from farm.git.publisher import BranchRecord
@@ -40,7 +41,7 @@ def test_a_run_starts_from_the_repository_as_it_is_now_at_its_base_or_at_a_ref(f
 
     assert origin.printed(WHERE, "--repo", name) == "later (HEAD -> main)"
     assert origin.printed(WHERE, "--repo", f"{name}.dev") == "dev (HEAD -> dev)"
-    assert origin.printed(WHERE, "--repo", name, "--ref", "v1") == "first (HEAD)"
+    assert origin.printed(WHERE, "--repo", name, "--ref", "v1") == "first (HEAD, tag: v1)"
     assert origin.printed(WHERE, "--repo", name, "--ref", origin.shell("git rev-parse dev")) == "dev (HEAD)"
     assert "no branch or tag 'nope'" in origin.submit("true", "--repo", name, "--ref", "nope", status=2).stderr
     assert "--ref goes with --repo" in origin.submit("true", "--ref", "dev", status=2).stderr
@@ -123,7 +124,6 @@ def test_ten_runs_that_start_at_once_each_get_the_ref_that_they_asked_for(farm, 
     [
         ("true", "does not appear to be a git repository"),
         ("git init -q", "no commit on its default branch"),
-        (f"(mkdir ../o; cd ../o; {BRANCHES}); git clone -qb dev --depth 1 file://$PWD/../o .", "shallow clone"),
         (
             f"(mkdir ../o; cd ../o; {REPOSITORY}; git config uploadpack.allowFilter 1; echo $PWD > tracked; "
             "git commit -qam x); git clone -qn --filter=blob:none file://$PWD/../o .; rm -rf ../o",
@@ -131,11 +131,13 @@ def test_ten_runs_that_start_at_once_each_get_the_ref_that_they_asked_for(farm, 
         ),
         ("git init -q --object-format=sha256; git commit -qm x --allow-empty", "SHA-256"),
         (
-            f"{REPOSITORY}; git update-index --add --cacheinfo 160000,{'1' * 40},a/lib; git commit -qm x",
-            "a/lib is a submodule",
+            f"(mkdir ../lib; cd ../lib; {REPOSITORY}); {REPOSITORY}; "
+            "git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm x",
+            "protocol.file.allow always",
         ),
         (
-            f"{REPOSITORY}; echo 'a filter=lfs' > .gitattributes; echo oid sha256:0 > a; git add -A; git commit -qm x",
+            f"{REPOSITORY}; echo 'a filter=lfs' > .gitattributes; "
+            f"printf '{lfs.pointer('0' * 64, 1).decode()}' > a; git add -A; git commit -qm x",
             "Git LFS",
         ),
     ],

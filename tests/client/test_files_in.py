@@ -5,7 +5,12 @@ import re
 import pytest
 
 from farm import Client
-from tests.support.checkouts import REPOSITORY, files_in, shell
+from farm.client.files import upload
+from farm.core.directories import temporary_folder
+from farm.core.home import cache_of
+from farm.core.settings import Settings
+from farm.git import working_tree
+from tests.support.checkouts import REPOSITORY, files_in
 from tests.support.projects import Project
 
 SUBMODULE = (
@@ -98,24 +103,64 @@ def test_a_sparse_checkout_is_sent_with_all_its_files(farm):
     assert project.shell(f"git diff --name-only HEAD farm/{run.id}") == "both\nin/a"
 
 
-def test_a_submodules_files_travel_and_it_stays_a_submodule_on_the_pulled_branch(farm):
+def test_a_change_inside_a_submodule_is_pulled_onto_a_branch_there_or_is_an_error(farm):
     project = Project(farm, SUBMODULE)
-    run = project.finish("cp lib/lib.c copy; echo more >> lib/lib.c")
+    run = project.finish("cd lib; cp lib.c ../copy; echo more >> lib.c; git commit -qam More; echo left > new").id
+    without = Project(farm, "git clone -q ../project .", "without")
 
-    pulled = project.command("pull", run.id)
+    assert "submodule lib, which is not checked out" in without.command("pull", run, status=2).stderr
+    assert "The submodule lib has its part on a branch" in project.command("pull", run).stderr
 
-    assert project.shell(f"git diff --name-only HEAD farm/{run.id}; git show farm/{run.id}:copy") == "copy\ncode"
-    assert "lib is a submodule" in pulled.stderr
-    assert "+more" in project.command("diff", run.id).stdout
+    assert "+more" in project.command("diff", run).stdout
+    assert project.shell("git status --short") == without.shell("git branch --list 'farm/*'") == ""
+    project.shell(f"git switch -q --recurse-submodules farm/{run}; git -C lib fsck")
+    assert project.shell("cat copy lib/lib.c lib/new; git -C lib log -1 --format=%s HEAD~").split() == [
+        *("code", "code", "more", "left", "More")
+    ]
+
+
+def test_one_clones_cut_hides_no_history_from_another_run_whichever_comes_first(farm):
+    commits = "for n in 1 2 3 4; do echo $PWD $n > tracked; git commit -qam $n; done"
+    whole = Project(farm, f"{REPOSITORY}; {commits}")
+    one, two = (Project(farm, f"git clone -q --depth {it} file://{whole.directory} .", f"depth-{it}") for it in (1, 2))
+    counting = "git fsck --no-dangling; git log -p > /dev/null; git rev-list --count HEAD"
+
+    assert [it.printed(counting) for it in (one, two, one, whole, one, two)] == [*"121512"]
+
+    run = one.finish("echo new > new; git add new; git commit -qm new").id
+    whole.command("pull", run)
+    assert whole.shell(f"git fsck --no-dangling; git rev-list --count farm/{run}") == "6"
+
+
+def test_a_partial_clone_stays_as_it_is_and_without_its_origin_sends_its_last_commit(farm):
+    commits = "for n in 1 2; do echo $PWD $n > tracked; git commit -qam $n; done"
+    origin = Project(farm, f"{REPOSITORY}; {commits}; git config uploadpack.allowFilter true", "origin")
+    project = Project(farm, "git clone -q --filter=blob:none file://$PWD/../origin .")
+    before = project.shell("find .git -type f | sort | xargs cksum")
+
+    away = origin.directory.rename(farm.directory / "away")
+    submitted = project.submit("git rev-list --count HEAD")
+    assert "without its history" in submitted.stderr
+    assert farm.wait(submitted.stdout.strip()).steps[0].output["stdout_tail"] == "1\n"
+    away.rename(origin.directory)
+
+    assert project.printed("git show HEAD~:tracked") == f"{origin.directory} 1"
+    assert project.shell("find .git -type f | sort | xargs cksum") == before
+
+
+def test_a_file_that_was_read_for_an_earlier_submit_is_read_again_if_the_farm_lacks_it(farm):
+    project = Project(farm, f"{REPOSITORY}; echo $PWD > loose; touch -d yesterday loose")
+    remembered = cache_of(Settings()) / "working-trees"
+    with temporary_folder() as private, upload._remembering(remembered, project.directory, private):
+        working_tree.take(project.directory, private)  # as for another farm
+
+    assert project.printed("cat loose") == str(project.directory)
 
 
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        ("git clone -q --depth 1 file://$PWD/../origin .", "shallow clone.*git fetch --unshallow"),
-        ("git clone -q --filter=blob:none file://$PWD/../origin .", "partial clone.*without --filter"),
         ("git init -q --object-format=sha256", "SHA-256 repository.*farm run"),
-        ("git init -q; echo '*.bin filter=lfs' > .gitattributes; touch a.bin", "a.bin is stored with Git LFS"),
         (f"{DIVERGED}; git merge side || git add tracked", "middle of `git merge`.*git merge --abort"),
         (f"{DIVERGED}; git rebase side || true", "middle of `git rebase`.*git rebase --continue"),
         (f"{DIVERGED}; git cherry-pick side || true", "middle of `git cherry-pick`"),
@@ -126,9 +171,6 @@ def test_a_submodules_files_travel_and_it_stays_a_submodule_on_the_pulled_branch
     ],
 )
 def test_what_cannot_travel_is_refused_by_name_and_starts_no_run(farm, script, words):
-    shell(
-        farm.directory / "origin", f"{REPOSITORY}; git commit -qm 2 --allow-empty; git config uploadpack.allowFilter 1"
-    )
     runs = farm.remote.runs(1, None)
 
     assert re.search(words, Project(farm, script).submit("true", status=2).stderr)

@@ -9,7 +9,8 @@ from contextlib import closing
 import pytest
 
 from farm.git import snapshot
-from farm.git.command import Git, GitError, find_git, launch_here, make_bare
+from farm.git.command import CannotDeliver, Git, GitError, find_git, launch_here, make_bare
+from farm.git.conversion import prepared, tree_to_commit
 from farm.git.merge import Conflict, merge
 from farm.git.restore import restore
 from farm.git.take_snapshot import take
@@ -20,6 +21,7 @@ from farm.worker.failures import Interrupted
 from farm.worker.processes.guardian import Guardian
 from farm.worker.processes.launcher import launch_under
 from tests.support.checkouts import REPOSITORY, files_in, history_of, shell
+from tests.support.tools import tool
 
 ODD_FILES = r"""
 printf 'a\r\nb\n' > mixed.txt; echo '$Id$' > id.txt; echo '* text eol=crlf ident' > .gitattributes
@@ -27,6 +29,14 @@ echo x > run.sh; chmod +x run.sh; ln -s nowhere dangling; mkdir 'a dir'; ln -s '
 for name in 'new
 line' '-rf' ':(glob)*' 'quo"te\' 'café' "$(printf 'bad\377')" 'git~1' ' '; do echo odd > "./$name"; done
 """
+DIVERGED = (
+    f"{REPOSITORY}; git switch -qc side; echo 1 > tracked; git commit -qam 1; "
+    "git switch -q main; echo 2 > tracked; git commit -qam 2"
+)
+WITH_SUBMODULE = (
+    f"(mkdir ../lib; cd ../lib; {REPOSITORY}); {REPOSITORY}; "
+    "git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm lib"
+)
 
 
 class Repositories:
@@ -79,8 +89,30 @@ def repos(tmp_path):
         f"{REPOSITORY}; git checkout -q --detach; git commit -qm two --allow-empty",
         f"{REPOSITORY}; echo more >> tracked; git stash -q",
         "git init -q -b trunk; echo a > a",
+        f"{REPOSITORY}; git commit -qm two --allow-empty; git rev-parse HEAD > .git/shallow; git prune",
+        f"{REPOSITORY}; for n in $(seq 25); do git tag -am $n v$n; done; git tag light",
+        f"{DIVERGED}; git merge side || :",
+        f"{DIVERGED}; git rebase side || :",
+        f"{DIVERGED}; echo 3 > tracked; git stash -q; git switch -q side; git stash pop || :",
+        f"{WITH_SUBMODULE}; cd lib; git switch -qc topic; echo 1 > tracked; git commit -qam 1; touch new",
     ],
-    ids=["odd", "file-to-folder", "folder-to-link", "ignored", "staged", "refs", "detached", "stash", "unborn"],
+    ids=[
+        "odd",
+        "file-to-folder",
+        "folder-to-link",
+        "ignored",
+        "staged",
+        "refs",
+        "detached",
+        "stash",
+        "unborn",
+        "shallow",
+        "tags",
+        "merge",
+        "rebase",
+        "stash-conflict",
+        "submodule",
+    ],
 )
 def test_a_restored_repository_is_as_the_original(repos, script):
     state = repos.take("first", script)
@@ -115,6 +147,68 @@ def test_a_nested_repository_travels_as_ordinary_files_less_what_anyone_ignores(
     assert set(files) == {".gitignore", "tracked", "new/a", "new/deeper/b", "old/.gitignore", "old/tracked"}
     assert files["old/tracked"][0] == b"edited\n"
     assert repos.take("second") == state
+
+
+@pytest.mark.parametrize("command", ["merge side", "rebase side", "cherry-pick side", "revert --no-edit side"])
+def test_an_unfinished_command_can_be_finished_in_another_checkout_and_is_no_branch_until_then(repos, command):
+    state = repos.take("first", f"{DIVERGED}; git {command} || :")
+    name = command.split()[0]
+    with pytest.raises(CannotDeliver, match=f"middle of `git {name}`, with a conflict in tracked"):
+        prepared(repos.cache, state)
+    repos.restore("second", state)
+
+    finished = repos.take("second", f"echo 3 > tracked; git add -A; GIT_EDITOR=true git {name} --continue")
+
+    assert prepared(repos.cache, finished).tree == repos.cache.tree_of(finished.head)
+    assert repos.cache.reaches(finished.head, state.refs["refs/heads/side"]) == (name in ("merge", "rebase"))
+
+
+@pytest.mark.tools
+def test_newer_forms_are_refused_as_any_other_and_do_not_spread_to_checkouts(repos, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tool('git', 'git').parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("GIT_DEFAULT_REF_FORMAT", "reftable")
+    find_git.cache_clear()
+    try:
+        shell(repos.root / "user", f"{DIVERGED}; git cherry-pick side || git add tracked; test -d .git/reftable")
+        monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+        with pytest.raises(GitError, match="middle of `git cherry-pick`"):
+            take_working_tree(repos.root / "user", repos.root / "fresh")
+        shell(repos.root / "user", "git cherry-pick --abort")
+        state = repos.store(take_working_tree(repos.root / "user", repos.root / "fresh"))
+        assert shell(repos.restore("there", state), "git rev-parse --show-object-format; cat tracked") == "sha1\n2\n"
+    finally:
+        find_git.cache_clear()
+
+
+def test_no_file_vanishes_for_being_ignored_after_a_merge_or_where_a_nested_repository_tracks_it(repos):
+    nested = "git init -q in; cd in; touch a.log b.log; git add -f a.log; git commit -qm in"
+    merged = repos.merged(f"echo 1 > r.csv; {nested}", "echo '*.csv' >> .gitignore")
+
+    later = repos.take("merged", "echo 2 >> r.csv; touch other.csv")
+
+    assert set(files_in(repos.restore("later", later))) == {".gitignore", "tracked", "r.csv", "in/a.log"}
+    assert (merged / "r.csv").read_text() == "1\n2\n"
+
+
+@pytest.mark.parametrize("then", ["true", "git add -A; git commit -qm all"])
+def test_a_work_tree_inside_is_not_among_the_files_but_its_commits_are_kept(repos, then):
+    adding = "git worktree add -q try; git -C try commit -qm tried --allow-empty"
+    state = repos.take("here", f"{REPOSITORY}; {adding}; {then}", keep=["*.log"])
+
+    assert repos.cache.text("ls-tree", "--name-only", tree_to_commit(repos.cache, state)) == ".gitignore\ntracked"
+    assert "refs/heads/try" in state.refs
+
+
+def test_checkouts_share_a_pack_that_has_nothing_of_another_runs(repos):
+    first = repos.take("one", REPOSITORY)
+    other = repos.take("one", "git switch -qc other; echo private > a; git add a; git commit -qm private")
+    later = repos.take("one", "git switch -q main; git branch -qD other; git commit -qm later --allow-empty")
+
+    places = [repos.restore(name, state) for name, state in zip("abc", (first, other, later), strict=True)]
+
+    packs = [{it.stat().st_ino for it in place.glob(".git/objects/pack/*.pack")} for place in places]
+    assert packs[0] and packs[0] < packs[1] and packs[0] < packs[2]  # noqa: PT018
+    assert other.head not in shell(places[2], "git fsck; git cat-file --batch-all-objects --batch-check")
 
 
 def test_restoring_removes_all_that_a_lost_attempt_left_but_ignored_files(repos):

@@ -142,7 +142,8 @@ class _BranchSync:
             if self._store.known([id]):
                 raise
             return None
-        self._publisher.kept |= {id, *files.commits}
+        tagged = {commit for name, commit in files.refs.items() if name.startswith("refs/tags/")}  # maybe thousands
+        self._publisher.kept |= {id, *filter(None, [files.head]), *(set(files.commits) - tagged)}
         return files
 
     def _compared(

@@ -1,0 +1,229 @@
+"""What a ticket's branch points at or hides: submodules, Git LFS's objects, filtered files and cut history."""
+
+import base64
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from farm.git import addresses, lfs, shallow
+from farm.git.command import GitError
+from farm.git.fetch import Source
+from farm.git.host import Host
+from farm.git.repository import Repository
+from farm.tickets.rules.events import Failed
+from tests.support.branches import BRANCH, Parties
+from tests.support.checkouts import REPOSITORY, shell
+from tests.support.tools import require
+
+PUSH = "git add -A; git commit -qm more; git push -q origin main"
+
+
+@pytest.fixture
+def configure(tmp_path, monkeypatch):
+    """The coordinator's git. No other has these settings, nor Git LFS."""
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(file := tmp_path / "gitconfig"))
+    return lambda key, value: shell(tmp_path, f"git config -f {file} {key} '{value}'")
+
+
+@pytest.fixture
+def parties(tmp_path, configure):
+    return Parties(tmp_path)
+
+
+@pytest.fixture
+def library(parties, configure):
+    configure("protocol.file.allow", "always")
+    shell(folder := parties.root / "lib", REPOSITORY)
+    shell(parties.clone, f"git -c protocol.file.allow=always submodule -q add {folder}; {PUSH}")
+    return folder
+
+
+@pytest.fixture
+def listener():
+    """A server that asks for a login and has nothing. It notes each request's path and login."""
+    heard = []
+
+    class Asking(BaseHTTPRequestHandler):
+        def do_GET(self):
+            login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
+            heard.append((self.server.server_port, login))
+            self.send_response(404 if login else 401)
+            self.send_header("WWW-Authenticate", 'Basic realm="git"')
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        do_POST = do_GET
+
+    servers = [ThreadingHTTPServer(("127.0.0.1", 0), Asking) for _ in range(2)]
+    for server in servers:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield heard, *(server.server_port for server in servers)
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+def refusal(parties, script):
+    parties.works(script)
+    result = parties.sync()
+    assert isinstance(result, Failed)
+    assert result.refused
+    assert BRANCH not in parties.refs
+    return result.error
+
+
+def test_a_conflicted_merge_is_neither_pushed_nor_lost(parties):
+    parties.synced()
+    diverging = "git branch side; echo 1 > tracked; git commit -qam 1; git switch -q side; echo 2 > tracked"
+
+    error = refusal(parties, f"{diverging}; git commit -qam 2; git switch -q -; git merge side || :")
+
+    assert "middle of `git merge`, with a conflict in tracked" in error
+    parties.visit("grep -q '<<<<' tracked; echo 3 > tracked; git commit -qa --no-edit")
+    assert (parties.files, len(parties.commits)) == ({"tracked": "3"}, 3)
+
+
+def test_a_change_inside_a_submodule_is_an_error_until_it_is_undone_or_its_host_has_it(parties, library):
+    parties.synced()
+
+    assert "changed inside the submodule lib" in refusal(parties, "echo work > a; echo 1 >> lib/tracked")
+    assert "has no commit" in refusal(parties, "git -C lib commit -qam Mine")
+    parties.works(f"git -C lib push -q {library} HEAD:refs/heads/mine")
+    parties.synced()
+
+    assert parties.git(f"rev-parse {BRANCH}:lib") == shell(library, "git rev-parse mine").strip()
+    assert parties.works("git status --short; tail -n1 lib/tracked; cat a") == "1\nwork\n"
+
+
+def test_untracked_files_are_no_change_in_a_submodule_that_says_so(parties, library):
+    shell(parties.clone, f"git config -f .gitmodules submodule.lib.ignore untracked; {PUSH}")
+    parties.synced()
+
+    parties.visit("echo work > a; touch lib/built")
+
+    assert parties.files == {"a": "work"}
+
+
+def test_no_address_that_an_agent_wrote_is_followed(parties, library, listener):
+    require("git-lfs")
+    heard, port, _ = listener
+    parties.synced()
+    url = f"http://127.0.0.1:{port}/x"
+    planting = f"git config -f .gitmodules submodule.lib.url {url}; git config -f .lfsconfig lfs.url {url}"
+    parties.visit(f"{planting}; echo '*.bin filter=lfs' > .gitattributes; seq 99 > a.bin")
+    shell(library, "echo new > tracked; git commit -qam new")
+    moving = f"git update-index --cacheinfo 160000,$(git -C {library} rev-parse HEAD),lib"
+    adding = f"git config -f .gitmodules submodule.b.path b; git config -f .gitmodules submodule.b.url {url}"
+    adding += f"; git update-index --add --cacheinfo 160000,{'1' * 40},b"
+    parties.person(f"{moving}; {adding}; git add .gitmodules; git commit -qm moved")
+
+    parties.synced()
+    assert parties.works("cat lib/tracked; ls b; wc -l < a.bin") == "new\n99\n"
+    repository = Repository(parties.store, "other", parties.repository.source, None)
+    files = repository.start("run", BRANCH, is_farms=lambda *_: True)
+
+    assert (list(files.submodules), len(lfs.objects_in(parties.store.git, files.lfs)), heard) == (["lib"], 1, [])
+
+
+def test_a_token_goes_only_to_its_own_host(parties, listener):
+    require("git-lfs")
+    heard, own, other = listener
+    naming = "".join(
+        f'[submodule "{it}"]\npath = {it}\nurl = {url}\n'
+        for it, url in (("a", "../a.git"), ("b", f"http://127.0.0.1:{other}/b.git"))
+    )
+    shell(
+        parties.clone,
+        f"echo '{naming}' > .gitmodules; git config -f .lfsconfig lfs.url http://127.0.0.1:{other}; {PUSH}",
+    )
+    parties.synced()
+    host = Host(parties.store, Source.of(f"http://me:token@127.0.0.1:{own}/team/shop.git"), lambda: parties.state.head)
+    (pointer,) = parties.store.git.write_objects("blob", [lfs.pointer("0" * 64, 1)])
+
+    for fetching in (
+        lambda: host.submodule(b"a").fetch_pinned("1" * 40),
+        lambda: host.submodule(b"b").fetch_pinned("1" * 40),
+        lambda: host.download({b"a.bin": pointer}),
+    ):
+        with pytest.raises(GitError):
+            fetching()
+
+    assert set(heard) == {(own, ""), (own, "me:token"), (other, "")}
+
+
+@pytest.mark.parametrize(
+    ("address", "parent", "resolved"),
+    [
+        ("../lib.git", "https://host/team/shop.git", "https://host/team/lib.git"),
+        ("../../other/lib", "git@host:team/shop.git/", "git@host:other/lib"),
+        ("./lib", "ssh://git@host:22/shop", "ssh://git@host:22/shop/lib"),
+        ("../lib", "/srv/shop", "/srv/lib"),
+        ("git@host:lib", "/srv/shop", "git@host:lib"),
+    ],
+)
+def test_a_relative_address_goes_from_its_parents(address, parent, resolved):
+    assert addresses.resolved(address, parent) == resolved
+
+
+@pytest.mark.parametrize("address", ["/srv/secrets", "file:///srv/secrets", "ext::sh -c id", "ftp://host/a"])
+def test_only_the_protocols_that_git_allows_are_followed(address):
+    with pytest.raises(GitError, match="protocol"):
+        addresses.require_allowed(address, {})
+    addresses.require_allowed(address, {"protocol.allow": "always"})
+
+
+def test_large_files_become_pointers_in_every_commit_though_the_worker_has_no_git_lfs(parties):
+    require("git-lfs")
+    parties.synced()
+    committing = "git add -A; git commit -qm"
+
+    parties.visit(
+        f"echo '*.bin filter=lfs' > .gitattributes; seq 9 > a.bin; {committing} 1; seq 8 > a.bin; {committing} 2"
+    )
+
+    texts = [parties.git(f"show {commit}:a.bin") for commit in parties.commits]
+    assert [parties.host.joinpath("lfs/objects", lfs.name_of(it.split()[3][7:])).read_text()[-2] for it in texts] == [
+        *"89"
+    ]
+    parties.works(f"printf '{lfs.pointer('0' * 64, 1).decode()}' > by-hand.bin")
+    assert "missing object" in parties.sync().error
+
+
+def test_a_filtered_file_goes_through_the_coordinators_filter_or_is_an_error_and_no_commit_has_it_plain(
+    parties, configure
+):
+    shell(parties.clone, f"echo 's* filter=rev' > .gitattributes; echo dlo > secret; echo tpek > still; {PUSH}")
+    parties.synced()
+
+    error = refusal(parties, "echo plain > secret; echo work > a; git add -A; git commit -qm Both; mv still s2")
+    assert "secret has changed, and the coordinator's git lacks its filter rev" in error
+    configure("filter.rev.clean", "rev")
+    parties.hook("exit 1")
+    parties.sync()
+    parties.hook("exit 0")
+    parties.visit("echo more >> a")
+
+    assert [parties.git(f"show {BRANCH}:{name}") for name in ("secret", "s2", "a")] == ["nialp", "tpek", "work\nmore"]
+    assert "plain" not in parties.git(f"log -p {BRANCH}")
+    assert "Both" in parties.git(f"log {BRANCH}")
+
+
+def test_a_shallow_repository_has_tickets_and_the_store_keeps_all_that_it_gets(parties):
+    shell(
+        parties.clone, f"echo 1 > a; {PUSH}; echo 2 > a; {PUSH}; git clone -q --bare --depth 1 file://$PWD ../cut.git"
+    )
+    whole, parties.host = parties.repository.source, parties.root / "cut.git"
+    parties.repository.source = Source.of(str(parties.host))
+    parties.synced()
+    parties.visit("echo work > b")
+    parties.store.collect()
+    assert (parties.files, len(shallow.listed_in(parties.store.path))) == ({"b": "work"}, 1)
+
+    files = Repository(parties.store, "whole", whole, None).start("run", None, lambda *_: False)
+    parties.store.collect()
+
+    assert (files.shallow, parties.store.git.text("rev-list", "--count", files.head)) == ((), "3")
+    assert parties.works("git rev-list --count HEAD") == "2\n"
+    parties.store.git.run("fsck", "--no-dangling")
