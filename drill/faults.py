@@ -56,7 +56,7 @@ class Faults:
             redis.flushall()
 
     def restart_redis(self, fault: Fault) -> None:
-        server = self._ground.redis
+        server = self._ground.redis.primary
         server.process.stop(signal.SIGKILL, 30)
         time.sleep(fault.lasts / 2)
         server.start()
@@ -68,6 +68,10 @@ class Faults:
         time.sleep(fault.lasts / 2)  # while the dump grows old
         self.restart_redis(fault)
 
+    def fail_redis_over(self, fault: Fault) -> None:
+        with self._ground.redis.failing_over():
+            time.sleep(fault.lasts / 2)
+
     def restart_postgres(self, fault: Fault) -> None:
         server = self._ground.postgres
         server.process.stop(signal.SIGQUIT, 30)  # its "immediate" shutdown, after which it recovers as from a crash
@@ -77,6 +81,13 @@ class Faults:
 
     def kill_leader(self, fault: Fault) -> None:
         with self._ground.leader().killed():
+            time.sleep(fault.lasts)
+        self._ground.leader()
+
+    def freeze_leader(self, fault: Fault) -> None:
+        leader = self._ground.leader()
+        with leader.frozen():
+            until("the standby to take over from a frozen leader", lambda: self._ground.another_leads(leader))
             time.sleep(fault.lasts)
         self._ground.leader()
 
@@ -122,8 +133,10 @@ KINDS: dict[str, tuple[str | None, Callable[[Faults, Fault], None]]] = {
     "redis-emptied": ("redis", Faults.empty_redis),
     "redis-restarted": ("redis", Faults.restart_redis),
     "redis-restored": ("redis", Faults.restore_redis),
+    "redis-failed-over": ("redis", Faults.fail_redis_over),
     "postgres-restarted": ("postgres", Faults.restart_postgres),
     "leader-killed": ("coordinators", Faults.kill_leader),
+    "leader-frozen": ("coordinators", Faults.freeze_leader),
     "outcome-delayed": ("relays", Faults.delay_outcome),
 }
 

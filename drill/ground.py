@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 import psutil
 
+from drill.failover import RedisPair
 from drill.ledger import Ledger
 from drill.members import FARM, Member, environment
 from drill.relay import Relay
@@ -18,7 +19,7 @@ from drill.waiting import until, within
 from farm.client.api import Api
 from farm.client.local import sockets
 from farm.client.local.builds import ensure_builds
-from farm.client.local.servers import Postgres, Redis
+from farm.client.local.servers import Postgres
 from farm.core.errors import FarmError
 from farm.core.home import cache_of
 from farm.core.model.flow import Flow
@@ -36,7 +37,7 @@ class Ground:
         self.directory = directory
         self.ledger = Ledger(directory / "ledger")
         programs = ensure_builds(cache_of(read_settings()))
-        self.postgres, self.redis = Postgres(programs, directory / "postgres"), Redis(programs, directory / "redis")
+        self.postgres, self.redis = Postgres(programs, directory / "postgres"), RedisPair(programs, directory / "redis")
         self.coordinators: dict[str, Member] = {}  # by address
         self.workers: dict[str, Member] = {}
         self.relays: dict[str, Relay] = {}
@@ -91,6 +92,9 @@ class Ground:
 
         return until("a coordinator to lead", leading)
 
+    def another_leads(self, leader: Member) -> bool:
+        return any(self._answers(f"{url}/readyz") for url, it in self.coordinators.items() if it is not leader)
+
     def await_worker(self, worker: Member) -> None:
         def serving() -> bool:
             return any(it.pid == worker.pid and it.state == "serving" for it in self.remote.workers())
@@ -131,7 +135,7 @@ class Ground:
         sockets.link(self.directory)
         self._stack.callback(sockets.unlink, self.directory)
         for name in WORKERS:
-            relay = Relay(sockets.short_name(self.directory) / f"{name}.sock", self.redis.url.removeprefix("unix://"))
+            relay = Relay(sockets.short_name(self.directory) / f"{name}.sock", str(self.redis.path))
             self._stack.callback(relay.close)
             settings = {
                 "FARM_HOME": str(self.directory / name),

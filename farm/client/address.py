@@ -49,7 +49,7 @@ def find_running_coordinators(settings: Settings) -> Address | None:
 
 def find_redis(settings: Settings) -> str:
     if settings.redis_url:
-        from farm.core.redis_client import require_access
+        from farm.core.redis_fitness import require_access
 
         require_access(settings.redis_url)
         return settings.redis_url

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import PurePosixPath
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -167,7 +167,7 @@ class Api:
         with TemporaryFile() as file:
             if snapshots.after:
                 query = _query(form=form, before=snapshots.before)
-                self.connection.download("GET", f"/snapshots/{snapshots.after}/diff", file, params=query)
+                self._download("GET", f"/snapshots/{snapshots.after}/diff", file, params=query)
             yield file
 
     def changed_files(self, snapshots: model.snapshot_report.SnapshotRange) -> list[model.snapshot_report.ChangedFile]:
@@ -179,13 +179,13 @@ class Api:
         """A file or folder, as tar."""
         query = {"path": quote(os.fsencode("/".join(path.parts)))}  # encoded once more, since it need not be text
         with TemporaryFile() as file:
-            self.connection.download("GET", f"/snapshots/{snapshot}/archive", file, params=query)
+            self._download("GET", f"/snapshots/{snapshot}/archive", file, params=query)
             yield file
 
     def fetch_pack(self, snapshot: str, haves: Iterable[str], into: IO[bytes], shallow: Iterable[str] = ()) -> None:
         """All that the snapshot reaches and `haves` do not, whose history is cut at `shallow`."""
         body = {"haves": list(haves)[: limits.OBJECTS_ASKED], "shallow": list(shallow)[: limits.OBJECTS_ASKED]}
-        self.connection.download("POST", f"/snapshots/{snapshot}/pack", into, json=body)
+        self._download("POST", f"/snapshots/{snapshot}/pack", into, json=body)
 
     def known_objects(self, ids: Sequence[str]) -> list[str]:
         """Those of these git objects that the farm has."""
@@ -431,6 +431,10 @@ class Api:
 
     def _request(self, method: str, path: str, **options: Any) -> Response:
         return (self.connection.request_once if self._tries_once else self.connection.request)(method, path, **options)
+
+    def _download(self, method: str, path: str, into: IO[bytes], **options: Any) -> None:
+        download = partial(self.connection.download, method, path, into, **options)
+        return download() if self._tries_once else self.connection.insist(download)
 
     def _upload(self, path: str, pack: IO[bytes]) -> None:
         if (size := pack.seek(0, os.SEEK_END)) > limits.PACK_BYTES:

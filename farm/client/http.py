@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
@@ -12,6 +11,7 @@ import httpx
 
 from farm.client.address import Address, find_coordinator
 from farm.client.local import control
+from farm.client.takeover import TakeoverWatch
 from farm.core import protocol, startup
 from farm.core.errors import FarmError
 from farm.core.settings import Settings
@@ -25,6 +25,7 @@ OnOutage = Callable[[str], None]  # is given a line for people, once in each out
 _Seen = TypeVar("_Seen")
 
 _PATIENCE_SECONDS = 10  # long enough for a coordinator to restart
+_TAKEOVER_SECONDS = 120
 _RETRY_SECONDS = 0.1
 _WATCHER_RETRY_SECONDS = 0.5
 
@@ -35,6 +36,10 @@ class Unreachable(FarmError):
 
 class NotNow(Unreachable):
     """The coordinator, or a proxy, did answer."""
+
+
+class _Silent(Unreachable):
+    """Its host is frozen or cut off, so Postgres will take a lease to give up on it."""
 
 
 class ApiRefused(FarmError):
@@ -49,11 +54,11 @@ def within(seconds: float) -> KeepGoing:
 
 
 class Connection:
-    """Paths are under /api. Of several coordinators, it stays with one until that fails or does not lead."""
+    """Paths are under /api. Of several coordinators, it stays with one until that fails or another leads."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._url: str
+        self._target: tuple[str, TakeoverWatch]
         self._http: httpx.Client
         self._connect(find_coordinator(settings))
         startup.finish()  # a command that has a connection may follow a run for days
@@ -67,21 +72,38 @@ class Connection:
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """Tries for some seconds, and starts the local farm again if it has stopped."""
-        ask = partial(self.request_once, method, path, **options)
-        return next(self.poll(ask, within(_PATIENCE_SECONDS), start_farm=True))
+        return self.insist(partial(self.request_once, method, path, **options))
 
     def request_once(self, method: str, path: str, **options: Any) -> httpx.Response:
-        with self._stream(method, path, **options) as response:
-            response.read()
-        return response
+        return self._exchange(method, path, httpx.Response.read, options)
 
     def download(self, method: str, path: str, into: IO[bytes], **options: Any) -> None:
         """One try. `into` is left at its start."""
-        into.seek(0)
-        into.truncate()
-        with self._stream(method, path, timeout=SLOW, **options) as response:
+
+        def save(response: httpx.Response) -> None:
+            into.seek(0)
+            into.truncate()
             into.writelines(response.iter_bytes())
-        into.seek(0)
+            into.seek(0)
+
+        self._exchange(method, path, save, {"timeout": SLOW, **options})
+
+    def insist(self, ask: Callable[[], _Seen]) -> _Seen:
+        """With one coordinator silent and another standing by, it waits for the takeover."""
+        outages: set[type[Unreachable]] = set()
+        briefly, for_takeover = within(_PATIENCE_SECONDS), within(_TAKEOVER_SECONDS)
+
+        def look() -> _Seen:
+            try:
+                return ask()
+            except Unreachable as outage:
+                outages.add(type(outage))
+                raise
+
+        def keep_going() -> bool:
+            return briefly() or (outages >= {_Silent, NotNow} and for_takeover())
+
+        return next(self.poll(look, keep_going, start_farm=True))
 
     def poll(
         self,
@@ -117,39 +139,55 @@ class Connection:
                 has_yielded, cut_off = True, False
                 yield seen
 
-    @contextmanager
-    def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        """One try, with the body still to be read."""
-        url = self._url
-        try:
-            with self._http.stream(method, f"{url}/api{path}", **options) as response:
-                if not response.is_success:
-                    raise _complaint(url, response)
-                if response.headers.get("content-type", "").startswith("text/html"):
-                    raise FarmError(f"{url} answered with a web page, so it is not a coordinator; check FARM_URL")
-                yield response
-        except httpx.LocalProtocolError:
-            raise FarmError("FARM_TOKEN has characters that no token has; copy it again") from None
-        except (httpx.TransportError, Unreachable) as error:
-            urls = self._address.urls
-            self._url = urls[(urls.index(url) + 1) % len(urls)] if url in urls else self._url
-            if isinstance(error, Unreachable):
-                raise
-            if self.is_local and not control.is_running(self._settings):
-                raise Unreachable("the local farm has been stopped, and `farm up` starts it again") from None
-            raise Unreachable(f"cannot reach the coordinator at {url}: {str(error) or 'no answer'}") from None
+    def _exchange(
+        self, method: str, path: str, read: Callable[[httpx.Response], object], options: dict[str, Any]
+    ) -> httpx.Response:
+        """One try, which begins again at the new leader if there is a takeover meanwhile."""
+        while True:
+            url, watch = self._target
+            with watch.over(url) as watched:
+                try:
+                    traced = {"trace": watched.trace}
+                    with self._http.stream(method, f"{url}/api{path}", extensions=traced, **options) as response:
+                        if not response.is_success:
+                            raise _complaint(url, response)
+                        if response.headers.get("content-type", "").startswith("text/html"):
+                            raise FarmError(
+                                f"{url} answered with a web page, so it is not a coordinator; check FARM_URL"
+                            )
+                        read(response)
+                    return response
+                except httpx.LocalProtocolError:
+                    raise FarmError("FARM_TOKEN has characters that no token has; copy it again") from None
+                except (httpx.TransportError, Unreachable) as error:
+                    if watch is self._target[1]:
+                        urls = self._address.urls
+                        self._target = watched.successor or urls[(urls.index(url) + 1) % len(urls)], watch
+                    if not watched.successor:
+                        raise self._outage(url, error) from None
+
+    def _outage(self, url: str, error: Exception) -> Unreachable:
+        if isinstance(error, Unreachable):
+            return error
+        if self.is_local and not control.is_running(self._settings):
+            return Unreachable("the local farm has been stopped, and `farm up` starts it again")
+        kind = _Silent if isinstance(error, httpx.ConnectTimeout) else Unreachable
+        return kind(f"cannot reach the coordinator at {url}: {str(error) or 'no answer'}")
 
     def _connect(self, address: Address) -> None:
-        self._address, self._url = address, address.urls[0]
         places = [urlsplit(url) for url in address.urls]
-        self._http = httpx.Client(
+        make_client = partial(
+            httpx.Client,
+            trust_env=any(it.hostname not in ("127.0.0.1", "localhost", "::1") for it in places),  # for proxies
+            verify=any(it.scheme == "https" for it in places),  # loading certificates would slow a short command
+        )
+        self._address, self._target = address, (address.urls[0], TakeoverWatch(address.urls, make_client))
+        self._http = make_client(
             headers={
                 b"Authorization": b"Bearer " + os.fsencode(address.token),
                 protocol.HEADER.encode(): b"%d" % protocol.PROTOCOL,
             },
             timeout=httpx.Timeout(120, connect=5),
-            trust_env=any(it.hostname not in ("127.0.0.1", "localhost", "::1") for it in places),  # for proxies
-            verify=any(it.scheme == "https" for it in places),  # loading certificates would slow a short command
         )
 
     def _reconnect(self) -> None:

@@ -16,8 +16,8 @@ from sqlalchemy import Connection
 
 from farm.coordinator.jobs import outbox
 from farm.coordinator.jobs.outbox import Job
-from farm.coordinator.journal.database import Write
 from farm.coordinator.journal.journal import Entry, Journal, State
+from farm.coordinator.journal.writer import Write
 
 
 class Aggregate(ABC, Generic[State, Entry]):

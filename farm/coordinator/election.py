@@ -8,17 +8,19 @@ from contextlib import closing, suppress
 from redis import RedisError
 from sqlalchemy.exc import DBAPIError
 
-from farm.coordinator.journal.database import Writer, cause_of
+from farm.coordinator.journal.database import cause_of
+from farm.coordinator.journal.writer import Writer
 from farm.coordinator.loop import AggregateFactory, Loop
 from farm.coordinator.services import Services
 from farm.core.errors import FarmError
+from farm.core.fence import Deposed
 from farm.core.redis_client import TERM, LeadLost
 from farm.tasks.app import make_app
 
 logger = logging.getLogger(__name__)
 
 _STANDBY_SECONDS = 0.25
-_LEAST_PATIENCE_MS = 15_000
+_LEAST_PATIENCE_MS = 15_000  # with a loop that is busy, or waits for Redis
 
 
 class Coordinator:
@@ -35,12 +37,14 @@ class Coordinator:
         stand_by = services.leader.stand_by
         while not self._stopping.is_set():
             try:
-                if writer := Writer.try_to_lead(services.database, patience_ms, services.home):
+                if writer := Writer.try_to_lead(services.database, patience_ms, services.home, services.lease_ms):
                     self._lead(writer)
                 else:
                     stand_by("another coordinator leads")
             except DBAPIError as error:
                 stand_by(f"Postgres is out of reach ({cause_of(error)})")
+            except Deposed:
+                stand_by("Postgres has ended its lead")
             except LeadLost:
                 stand_by("a coordinator with a later term has written to Redis")
                 # Winning the lock after this proves that one gone, even if Postgres's clock has been set back.
@@ -63,8 +67,9 @@ class Coordinator:
         services, writer.term = self._services, max(writer.term, self._least_term)
         try:
             with closing(writer):
+                services.store.break_branch_locks()
                 loop = self._loop = Loop(services, writer, self._app, self._extensions)
-                with services.leader.term(loop.inbox.put), services.jobs.term():
+                with services.leader.term(loop.inbox.put, writer.fence), services.jobs.term(writer.fence):
                     logger.info("leading, with %d live runs", len(loop.runs.live))
                     if not self._stopping.is_set():
                         loop.run()

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -9,7 +10,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from farm.coordinator.runs import Load, Runs
+from farm.core import fence
 from farm.core.errors import NotLeading
+from farm.core.fence import Fence
 from farm.core.model.run_journal import Entry, RunStarted
 from farm.engine.decision import Event
 
@@ -38,10 +41,17 @@ class Leader:
         self._unanswered: set[Future[Any]] = set()
         self._lock = threading.Lock()
         self._why_not_leading = "it is starting"
+        self._fence: Fence | None = None
+        self._since = 0.0
+        self.has_redis = True  # as the loop last found it
 
     @property
     def leads(self) -> bool:
-        return self._send is not None
+        return self._send is not None and not (self._fence and self._fence.is_closed)
+
+    @property
+    def seconds_led(self) -> float:
+        return time.monotonic() - self._since
 
     def submit(self, id: str, start: RunStarted, carried: Sequence[Entry] = ()) -> Future[str]:
         """Gives the run's id. `carried` is what a retry takes over."""
@@ -61,6 +71,7 @@ class Leader:
 
     def ask(self, aggregate: type[_Aggregate], decide: Callable[[_Aggregate], _Answer]) -> Future[_Answer]:
         """`decide` runs on the loop's thread, so it must not block, and must return nothing that the loop changes."""
+        fence.current()  # what a job of an earlier term has seen is out of date
         answer: Future[_Answer] = Future()
         answer.set_running_or_notify_cancel()  # a client that hangs up takes nothing back
         with self._lock:
@@ -72,9 +83,10 @@ class Leader:
         return answer
 
     @contextmanager
-    def term(self, send: Callable[[Request], None]) -> Iterator[None]:
+    def term(self, send: Callable[[Request], None], its_fence: Fence) -> Iterator[None]:
         """Meanwhile, requests go to `send`."""
         with self._lock:
+            self._fence, self._since = its_fence, time.monotonic()
             self._send, self._why_not_leading = send, "it has just lost the lead"
         try:
             yield

@@ -18,7 +18,7 @@ from sqlalchemy import Connection
 
 from farm.coordinator.aggregate import Aggregate
 from farm.coordinator.dispatcher import Dispatcher
-from farm.coordinator.journal.database import Writer
+from farm.coordinator.journal.writer import Writer
 from farm.coordinator.leader import Request
 from farm.coordinator.reaper import Reaper
 from farm.coordinator.runs import Runs
@@ -55,7 +55,7 @@ class Loop:
         # The runs come last, since the others may start and cancel some just before a commit.
         self._aggregates = {type(it): it for it in (*(make(connection, self.runs) for make in extensions), self.runs)}
         self._evaluator, self._jobs = services.evaluator, services.jobs
-        self._writer, self._redis = writer, redis
+        self._writer, self._redis, self._leader = writer, redis, services.leader
         self._grantor = Grantor(redis, writer.term, lease_ms)
         self._replies = ReplySender(redis, writer.term)
         self._workers = WorkerRegistry(self.runs, redis, self._replies, writer.term, lease_ms)
@@ -200,6 +200,7 @@ class Loop:
             if self._redis_retry_at is not None:
                 logger.info("Redis is back")
             self._redis_retry_at = None
+        self._leader.has_redis = self._redis_retry_at is None
 
     def _patrol(self) -> None:
         if self._redis_retry_at is not None:

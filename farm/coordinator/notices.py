@@ -21,6 +21,7 @@ from farm.coordinator.jobs.outbox import Job, JobFailed
 from farm.coordinator.jobs.runner import Retries
 from farm.coordinator.journal.queries import Addition
 from farm.core import limits
+from farm.core.fence import require_lead
 from farm.core.model import run_journal
 from farm.core.text import as_argument, printable, shortened, ways_to_answer
 from farm.engine.state import RunState, StepState
@@ -160,6 +161,7 @@ class NoticeSender:
         url = httpx.URL(self._url)
         client = httpx.AsyncClient(timeout=None, trust_env=url.host not in ("127.0.0.1", "localhost", "::1"))
         headers = {"Idempotency-Key": job.key, "Accept-Encoding": "identity"}
+        require_lead()
         async with client, client.stream("POST", url, json=job.payload, headers=headers) as reply:
             if reply.is_success:
                 return

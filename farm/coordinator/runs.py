@@ -16,7 +16,7 @@ from farm.coordinator.aggregate import Aggregate
 from farm.coordinator.concurrency import ConcurrencyLimiter
 from farm.coordinator.jobs.outbox import Job
 from farm.coordinator.journal import queries
-from farm.coordinator.journal.database import Write
+from farm.coordinator.journal.writer import Write
 from farm.coordinator.metrics import Counters
 from farm.coordinator.notices import notices_for
 from farm.core.clock import now_ms

@@ -11,12 +11,14 @@ from farm.coordinator.jobs.outbox import Job
 from farm.coordinator.jobs.runner import JobRunner
 from farm.coordinator.journal.branch_records import PostgresBranchRecords
 from farm.coordinator.journal.database import cause_of, open_database
+from farm.coordinator.journal.fitness import objections_to_postgres
 from farm.coordinator.leader import Leader
 from farm.coordinator.logs import LogStore
 from farm.coordinator.metrics import Counters
 from farm.coordinator.runs import CommittedRuns
 from farm.core.errors import FarmError
-from farm.core.redis_client import connect, lasting_cause
+from farm.core.redis_client import connect
+from farm.core.redis_fitness import require_fit_redis
 from farm.engine.state import RunState
 from farm.flows.expressions.evaluator import Evaluator
 from farm.git.store import Store
@@ -26,15 +28,16 @@ class Services:
     def __init__(
         self, database_url: str, redis_url: str, home: Path, lease_seconds: float, notify_url: str | None = None
     ) -> None:
-        """A wrong address is refused now. Once it has started, the coordinator waits out any outage."""
+        """An absent or unfit server is refused now. Once it has started, the coordinator waits out any outage."""
         self.database, self.redis, self.redis_url = open_database(database_url), connect(redis_url), redis_url
         try:
-            self.database.connect().close()
-            self.redis.ping()
+            for objection in objections_to_postgres(self.database):
+                raise FarmError(f"cannot use the Postgres of FARM_DATABASE_URL: {objection}")
+            require_fit_redis(self.redis)
         except DBAPIError as error:
             raise FarmError(f"cannot use the Postgres of FARM_DATABASE_URL: {cause_of(error)}") from None
         except RedisError as error:
-            raise FarmError(f"cannot use the Redis of FARM_REDIS_URL: {lasting_cause(error) or error}") from None
+            raise FarmError(f"cannot use the Redis of FARM_REDIS_URL: {error}") from None
         self.home, self.lease_ms = home, round(lease_seconds * 1000)
         self.logs, self.store = LogStore(home / "logs"), Store(home)
         self.branch_records = PostgresBranchRecords(self.database)

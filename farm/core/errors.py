@@ -19,3 +19,11 @@ class Refusal(FarmError):
 
 class NotLeading(FarmError):
     """Worth asking again in a moment."""
+
+
+class Unfit(FarmError):
+    """A server answers, but cannot carry a farm."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause}; {remedy}")
+        self.cause, self.remedy = cause, remedy

@@ -58,6 +58,7 @@ COMMENT_CHARACTERS = 60_000
 MESSAGE_CHARACTERS = 32_000
 MESSAGES_PER_STEP = 100
 REQUEST_BYTES = 64 * MIB
+REQUEST_VALUES = 4_000_000  # the largest flow, with every key that the loader fills in, and the largest parameters
 RUNS_LISTED = 10_000
 TICKETS_LISTED = 10_000
 SLOTS = 1024

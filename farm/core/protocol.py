@@ -4,6 +4,8 @@
 PROTOCOL = 2
 OLDEST_SERVED = 1
 
+LEADING_HEADER = "Farm-Leading-Seconds"  # in the leader's answer to /readyz
+WITHOUT_REDIS = "waiting for Redis"  # that answer's status, while the leader can start no step
 HEADER = "Farm-Protocol"
 
 

@@ -1,6 +1,5 @@
 """A connection to Redis, and the Lua that the scripts of both sides share."""
 
-import logging
 import os
 import ssl
 import threading
@@ -14,9 +13,8 @@ from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
 from farm.core.errors import FarmError
+from farm.core.redis_failover import following_the_primary
 from farm.core.urls import with_password_escaped
-
-logger = logging.getLogger(__name__)
 
 REPORTS = "farm:reports"
 
@@ -86,7 +84,7 @@ def read_url(url: str) -> dict[str, Any]:
 
 def connect(url: str, timeout: float = 5) -> Redis:
     options = read_url(url)
-    return Redis(
+    redis = Redis(
         unix_socket_path=options.pop("path", None),
         ssl="ssl_cert_reqs" in options,
         socket_timeout=timeout,
@@ -95,6 +93,8 @@ def connect(url: str, timeout: float = 5) -> Redis:
         retry=Retry(NoBackoff(), 0),  # each caller knows whether its call may be repeated, and how soon
         **options,
     )
+    following_the_primary(redis.connection_pool)
+    return redis
 
 
 def lasting_cause(error: RedisError) -> str | None:
@@ -109,17 +109,6 @@ def lasting_cause(error: RedisError) -> str | None:
     if isinstance(error.__context__, ssl.SSLError) and error.__context__.reason in _WANTS_CLIENT_CERTIFICATE:
         return "it wants a client certificate that it trusts; name one with ?ssl_certfile=FILE&ssl_keyfile=FILE"
     return None
-
-
-def require_access(url: str) -> None:
-    """A Redis that is merely away passes: workers wait for it."""
-    try:
-        with connect(url) as redis:
-            redis.ping()
-    except RedisError as error:
-        if cause := lasting_cause(error):
-            raise FarmError(f"cannot use the Redis of FARM_REDIS_URL: {cause}") from None
-        logger.warning("waiting for the Redis of FARM_REDIS_URL: %s", error)
 
 
 class Script:

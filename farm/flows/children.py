@@ -10,13 +10,14 @@ from farm.core.model.flow import Param
 from farm.core.text import Speller, quoted, shortened
 from farm.flows.checks.expressions import check_wake_variables
 from farm.flows.checks.graph import BindingPaths
-from farm.flows.document import Node, excess
+from farm.flows.document import Node
 from farm.flows.draft import Draft, read_draft
 from farm.flows.expressions.templates import sole_expression
 from farm.flows.format.params import value_for
 from farm.flows.format.shapes import Entry, Reading, Scalar
 from farm.flows.format.steps import publishing_kind
 from farm.flows.problems import Problems
+from farm.flows.size import excess
 
 _ONLY_AT_THE_TOP = {
     "setup": "the checkout is its parent's",

@@ -21,6 +21,7 @@ from farm.core import limits
 from farm.core.text import quoted, shortened
 from farm.flows.expressions.templates import OPENING
 from farm.flows.problems import INVALID_SPEC, Place, Problems
+from farm.flows.size import TOO_MANY_STEPS, excess, too_large, where_too_large
 
 _REMEMBERED_BYTES = 2048
 _NEARBY_CHARACTERS = 400
@@ -187,6 +188,9 @@ def read_document(path: Path, problems: Problems, code: str = INVALID_SPEC) -> D
     if len(data) > limits.FLOW_FILE_BYTES:
         problems.error(whole, f"the file is larger than the limit of {limits.FLOW_FILE_BYTES // limits.MIB} MiB", code)
         return None
+    if found := where_too_large(data):
+        problems.error(Place(whole.file, *found[:2]), found[2], code)
+        return None
     try:
         return _Builder(whole.file, problems, code).build(_parse_events(data, whole.file))
     except _Unreadable as error:
@@ -204,15 +208,6 @@ def node_of(value: Any) -> Node:
     return Node("", value=value, text=value if isinstance(value, str) else json.dumps(value))
 
 
-def excess(values: int, characters: int) -> str | None:
-    """The limit on a flow's expanded size that these counts pass, if any."""
-    if values > limits.FLOW_VALUES:
-        return f"{limits.FLOW_VALUES:,} keys and values"
-    if characters > limits.FLOW_CHARACTERS:
-        return f"{limits.FLOW_CHARACTERS // limits.MIB} MiB of text"
-    return None
-
-
 def _plain_value(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
@@ -227,6 +222,7 @@ class _Builder:
         self._anchors: dict[str, Node] = {}
         self._merging: list[Node] = []
         self._values = self._characters = 0
+        self._has_aliases = False
 
     def build(self, stream: Iterator[Any]) -> Document:
         root = None
@@ -268,6 +264,7 @@ class _Builder:
             raise _Unreadable(place, message)
         if depth + node.depth > limits.NESTING:
             self._too_deep(place)
+        self._has_aliases = True
         self._count(place, node.values, node.characters)
         return node
 
@@ -289,7 +286,7 @@ class _Builder:
         while not isinstance(event := next(stream), events.SequenceEndEvent):
             item = self._child(node, event, stream, depth)
             if is_steps and len(node.value) == limits.STEPS:
-                raise _Unreadable(item, f"the flow has more than the limit of {limits.STEPS:,} steps")
+                raise _Unreadable(item, TOO_MANY_STEPS)
             node.value.append(item)
 
     def _fill_map(self, node: Node, stream: Iterator[Any], depth: int) -> None:
@@ -319,7 +316,7 @@ class _Builder:
         self._values += values
         self._characters += characters
         if limit := excess(self._values, self._characters):
-            raise _Unreadable(place, f"with its aliases written out, the file passes the limit of {limit}")
+            raise _Unreadable(place, too_large(limit, has_aliases=self._has_aliases))
 
     def _too_deep(self, place: Place) -> NoReturn:
         raise _Unreadable(place, f"the nesting is deeper than the limit of {limits.NESTING} levels")

@@ -8,13 +8,14 @@ from farm.core.model.flow import Options
 from farm.flows.checks import rules
 from farm.flows.checks.expressions import Endings, Mentions, Use, check_types
 from farm.flows.checks.graph import check_graph
-from farm.flows.document import Document, Node, excess, read_document
+from farm.flows.document import Document, Node, read_document
 from farm.flows.format.dialect import Dialect, detect_dialect, is_relayflows
 from farm.flows.format.flow import FLOW
 from farm.flows.format.shapes import Entry, Reading
 from farm.flows.format.steps import calls_a_model, checkout_of, kind_of, needs_a_worker
 from farm.flows.format.triggers import check_trigger
 from farm.flows.problems import Problems
+from farm.flows.size import excess
 
 _HOW_TO_USE_A_WORKFLOW = 'add it with "farm workflow add FILE", and the tickets that it matches will start it'
 _OLDER_PRODUCT = (

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from farm.core import limits
+from farm.core.fence import require_lead
 from farm.git import addresses, lfs, shallow, trees
 from farm.git.command import FETCHING, CannotDeliver, Git, GitError, lines, make_bare, shown
 from farm.git.config_text import as_settings
@@ -57,6 +58,7 @@ class Host:
         """The host refuses unless the ref is where it is expected. No commit deletes it."""
         with self._apart((), [commit] if commit else ()) as git:
             lease = f"--force-with-lease={ref}:{expected or ''}"
+            require_lead()
             git.run("push", *_PUSHING, lease, "--", self.source.url, f"{commit or ''}:{ref}")
 
     def tags_behind(self, commit: str) -> Snapshot:

@@ -210,6 +210,11 @@ class Store:
         (self.path / "locks").mkdir(exist_ok=True)
         return self.locked(f"locks/{key}")
 
+    def break_branch_locks(self) -> None:
+        """For a new leader. A frozen one would hold its own for good, and can neither push nor record any more."""
+        for lock in self.path.glob("locks/*.flock"):
+            lock.unlink(missing_ok=True)
+
     @contextmanager
     def locked(self, name: str, how: int = fcntl.LOCK_EX) -> Iterator[None]:
         """Against other threads and other coordinators alike."""

@@ -10,6 +10,7 @@ from sqlalchemy.exc import DBAPIError
 
 from farm.coordinator.journal.database import cause_of
 from farm.coordinator.services import Services
+from farm.core import protocol
 from farm.core.errors import BadInput, NotFound, NotLeading, Refusal
 from farm.git.command import GitError
 from farm.server.access import RequireToken, Viewer
@@ -103,9 +104,11 @@ def make_http_app(
 
     @app.get("/readyz")
     async def leading() -> JSONResponse:
-        # Open to all, so it does not say why not.
-        ready = services.leader.leads
-        return JSONResponse({"status": "leading" if ready else "standing by"}, 200 if ready else 503)
+        leader = services.leader
+        if not leader.leads:
+            return JSONResponse({"status": "standing by"}, 503)  # open to all, so it does not say why
+        status, code = ("leading", 200) if leader.has_redis else (protocol.WITHOUT_REDIS, 503)
+        return JSONResponse({"status": status}, code, {protocol.LEADING_HEADER: f"{leader.seconds_led:.3f}"})
 
     return app
 

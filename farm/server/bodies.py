@@ -6,6 +6,7 @@ from uuid import uuid4
 
 from fastapi import Depends, HTTPException, Request
 from pydantic import Field, ValidationError
+from pydantic_core import from_json
 
 from farm.core import limits
 from farm.core.model.record import Record
@@ -14,6 +15,11 @@ _Record = TypeVar("_Record", bound=Record)
 _Reader = TypeVar("_Reader", bound=Callable[..., Any])
 
 FLOW_TOO_LARGE = f"the flow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON"
+_TOO_MANY_VALUES = (
+    f"the request holds more than {limits.REQUEST_VALUES:,} values; the limit is {limits.FLOW_VALUES:,} keys and "
+    f"values for a flow or a workflow, and {limits.PARAMS_BYTES // limits.MIB} MiB for parameters"
+)
+_NO_MARKS = bytes(set(range(256)) - set(b'",[{'))
 
 
 class Words(Record):
@@ -50,11 +56,24 @@ async def read_body(request: Request, limit: int, refusal: str) -> bytearray:
 
 
 async def read_record(request: Request, kind: type[_Record], limit: int, refusal: str) -> _Record:
+    body = await read_body(request, limit, refusal)
+    if len(body) > limits.REQUEST_VALUES and _values_in(body) > limits.REQUEST_VALUES:
+        raise HTTPException(413, _TOO_MANY_VALUES)
     try:
-        return kind.model_validate_json(await read_body(request, limit, refusal))
+        return kind.model_validate_json(body)
     except ValidationError as error:
-        causes = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
-        raise HTTPException(422, "; ".join(causes)) from None
+        # There may be millions, and making an object of each would take far longer than finding them did.
+        listed = error.json(include_url=False, include_context=False, include_input=False)
+        first = (it for it in from_json(listed[: limits.MIB], allow_partial=True)[:10] if "msg" in it)
+        causes = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in first)
+        raise HTTPException(422, "; ".join(causes) or "a key is far too long") from None
+
+
+def _values_in(document: bytearray) -> int:
+    """Its commas and opening brackets, outside its texts. Parsing it would take many times its size in memory."""
+    marks = bytes(document).replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NO_MARKS).replace(b'""', b"")
+    # Between any two texts that are left, there is one at least.
+    return sum(map(len, marks.split(b'"', 2 * limits.REQUEST_VALUES + 2)[::2]))
 
 
 def json_body(kind: type[Record], limit: int = limits.MIB, refusal: str = "") -> Any:

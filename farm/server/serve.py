@@ -14,6 +14,7 @@ from farm.coordinator.services import Services
 from farm.coordinator.triggers.jobs import add_trigger_jobs
 from farm.core import startup
 from farm.server.app import make_http_app
+from farm.server.pauses import RefuseAfterPause
 from farm.tickets.service import TicketService
 
 
@@ -25,7 +26,7 @@ def serve(
     add_pull_request_jobs(services, tickets.trackers)
     coordinator = Coordinator(services, [tickets.open_walks])
     config = uvicorn.Config(
-        make_http_app(services, tickets, token, retention_days, public_url),
+        RefuseAfterPause(make_http_app(services, tickets, token, retention_days, public_url), services.lease_ms / 1000),
         log_config=None,
         access_log=False,
         lifespan="off",

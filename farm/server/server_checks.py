@@ -5,18 +5,19 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from redis import Redis, RedisError
+from redis import Redis, RedisError, ResponseError
 from sqlalchemy import Engine, func, select
 from sqlalchemy.exc import DBAPIError
 
 from farm.coordinator.journal.database import cause_of, open_database
+from farm.coordinator.journal.fitness import objections_to_postgres
 from farm.core import limits
 from farm.core.model.doctor import Examination, Finding, broken, ok, warning
 from farm.core.redis_client import connect, lasting_cause
+from farm.core.redis_failover import IsReplica
+from farm.core.redis_fitness import objections_to_redis
 from farm.core.settings import Settings
 
-_OLDEST_POSTGRES = 14
-_OLDEST_REDIS = 7
 _LITTLE_ROOM = 1024 * limits.MIB
 _NO_ROOM = 64 * limits.MIB
 
@@ -24,16 +25,16 @@ _NO_ROOM = 64 * limits.MIB
 def check_postgres(database: Engine) -> Iterator[Finding]:
     names = ("server_version_num", "fsync", "synchronous_commit")
     try:
+        if unfit := [broken("postgres", it.cause, it.remedy) for it in objections_to_postgres(database)]:
+            yield from unfit
+            return
         with database.connect() as connection:
             number, *switches = connection.execute(select(*map(func.current_setting, names))).one()
     except DBAPIError as error:
         yield broken("postgres", cause_of(error), "start Postgres, or correct the coordinator's FARM_DATABASE_URL")
         return
     major, minor = divmod(int(number), 10_000)
-    if major < _OLDEST_POSTGRES:
-        yield broken("postgres", f"version {major}.{minor} is too old", f"upgrade to {_OLDEST_POSTGRES} or later")
-    else:
-        yield ok("postgres", f"version {major}.{minor}")
+    yield ok("postgres", f"version {major}.{minor}")
     for name, value in zip(names[1:], switches, strict=True):
         if value == "off":
             detail = f"{name} is off, so a crash can lose steps that were reported as finished"
@@ -42,21 +43,26 @@ def check_postgres(database: Engine) -> Iterator[Finding]:
 
 def check_redis(redis: Redis) -> Iterator[Finding]:
     try:
+        if unfit := [broken("redis", it.cause, it.remedy) for it in objections_to_redis(redis)]:
+            yield from unfit
+            return
         info = redis.info()
+        redis.set("farm:trial", 1, px=1)  # one that is full, or cannot save, still answers
     except RedisError as error:
         yield unusable_redis("redis", error)
         return
     version, policy = str(info["redis_version"]), info.get("maxmemory_policy", "noeviction")
-    if int(version.partition(".")[0]) < _OLDEST_REDIS:
-        yield broken("redis", f"version {version} is too old", f"upgrade to {_OLDEST_REDIS} or later")
-    else:
-        yield ok("redis", f"version {version}")
+    yield ok("redis", f"version {version}")
     if policy != "noeviction":
         detail = f"its eviction policy is {policy}, so it may drop leases and queues when it is full"
         yield (broken if info.get("maxmemory") else warning)("redis", detail, "set maxmemory-policy noeviction")
 
 
 def unusable_redis(check: str, error: RedisError) -> Finding:
+    if isinstance(error, IsReplica):
+        return broken(check, str(error), "have the address in FARM_REDIS_URL lead to the primary")
+    if isinstance(error, ResponseError) and not lasting_cause(error):
+        return broken(check, f"it refuses farm: {error}", "mend that, and farm goes on by itself")
     return broken(check, lasting_cause(error) or str(error), "start Redis, or correct FARM_REDIS_URL")
 
 

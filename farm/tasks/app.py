@@ -6,9 +6,11 @@ from urllib.parse import quote
 
 from celery import Celery
 from celery.backends.redis import RedisBackend
+from kombu.transport import redis as broker
 from redis import RedisError
 
 from farm.core.redis_client import StickyPool, read_url
+from farm.core.redis_failover import following_the_primary
 
 ATTEMPT_TASK = "farm.attempt"
 JOIN_TASK = "farm.join"
@@ -28,11 +30,16 @@ class ChordCounter(RedisBackend):  # type: ignore[misc]
         return result
 
     def _get_pool(self, **options: Any) -> StickyPool:
-        return StickyPool(super()._get_pool(**options))
+        return StickyPool(following_the_primary(super()._get_pool(**options)))
 
     def on_chord_part_return(self, *arguments: Any, **options: Any) -> None:
         with suppress(RedisError):  # then the body never comes, which changes no outcome
             super().on_chord_part_return(*arguments, **options)
+
+
+class _Channel(broker.Channel):
+    def _get_pool(self, *arguments: Any, **options: Any) -> Any:
+        return following_the_primary(super()._get_pool(*arguments, **options))  # type: ignore[no-untyped-call]
 
 
 class _FarmCelery(Celery):  # type: ignore[misc]
@@ -51,6 +58,7 @@ class _FarmCelery(Celery):  # type: ignore[misc]
 
 
 def make_app(redis_url: str, *, task_events: bool = True) -> Celery:
+    broker.Transport.Channel = _Channel  # a socket's URL can name no other transport
     options = read_url(redis_url)
     url = _as_celery_spells_it(options)
     tls = {name: value for name, value in options.items() if name.startswith("ssl_")}

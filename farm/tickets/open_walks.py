@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from farm.coordinator.aggregate import Aggregate
 from farm.coordinator.jobs.outbox import Job
-from farm.coordinator.journal.database import Write
+from farm.coordinator.journal.writer import Write
 from farm.coordinator.leader import Leader
 from farm.coordinator.runs import Runs
 from farm.core.clock import now_ms

@@ -11,7 +11,8 @@ import pytest
 from sqlalchemy import event, inspect
 
 from farm.coordinator.journal.branch_records import PostgresBranchRecords
-from farm.coordinator.journal.database import Writer, open_database
+from farm.coordinator.journal.database import open_database
+from farm.coordinator.journal.writer import Writer
 from farm.core.errors import FarmError
 from farm.git.publisher import BranchRecord, open_branch
 from farm.git.remote import Remote

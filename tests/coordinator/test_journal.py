@@ -7,7 +7,8 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from farm.coordinator.journal import queries, tables
-from farm.coordinator.journal.database import Writer, open_database
+from farm.coordinator.journal.database import open_database
+from farm.coordinator.journal.writer import Writer
 from farm.core.errors import FarmError
 from farm.engine.usage import Account, Used
 from tests.support.engine import Driver, step

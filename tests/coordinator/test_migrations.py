@@ -7,7 +7,8 @@ import time
 import psycopg
 import pytest
 
-from farm.coordinator.journal.database import Writer, open_database
+from farm.coordinator.journal.database import open_database
+from farm.coordinator.journal.writer import Writer
 from farm.coordinator.triggers.intake import digest_of
 from farm.core.errors import FarmError
 from farm.core.model.flow import Sandbox, Trigger

@@ -12,7 +12,8 @@ from farm.coordinator.jobs import outbox
 from farm.coordinator.jobs.outbox import Job, JobFailed
 from farm.coordinator.jobs.runner import JobRunner
 from farm.coordinator.journal import queries
-from farm.coordinator.journal.database import Writer, open_database
+from farm.coordinator.journal.database import open_database
+from farm.coordinator.journal.writer import Writer
 from farm.coordinator.notices import RETRIES, NoticeSender
 from farm.core.model.flow import CommandStep, Flow
 from farm.core.model.run_journal import RunStarted

@@ -11,7 +11,7 @@ from farm.coordinator import loop
 from farm.coordinator.dispatcher import Dispatcher
 from farm.coordinator.election import Coordinator
 from farm.coordinator.journal import queries
-from farm.coordinator.journal.database import Writer
+from farm.coordinator.journal.writer import Writer
 from farm.coordinator.new_run import first_entry
 from farm.coordinator.reaper import Reaper
 from farm.coordinator.services import Services

@@ -150,3 +150,22 @@ def test_any_damage_to_a_flow_is_refused_or_gives_a_storable_flow_that_editors_a
 @given(st.binary(max_size=20) | st.text("a:-[]{},&*!|>'\"%#?<\\ \t\r\n1", max_size=30).map(str.encode))
 def test_any_bytes_are_refused_with_printable_lines(tmp_path_factory, data):
     assert all(str(error).isprintable() for error in errors_of(tmp_path_factory.getbasetemp(), data))
+
+
+def test_millions_of_tiny_values_are_refused_unparsed_and_text_is_not_taken_for_them(tmp_path, monkeypatch):
+    many = "0," * 200_000
+    monkeypatch.setattr(limits, "FLOW_VALUES", 100_000)
+    script = f"steps:\n- id: a\n  command: |\n    [{many}]\n# [{many}]\n"
+    assert many in load(tmp_path, script).steps[0].command
+
+    monkeypatch.setattr("farm.flows.document._parse_events", None)
+    for text, message in (
+        (
+            f'{{"description": "\\ud83d\\ude00",\n"x": [{many}0]}}',
+            "the file passes the limit of 100,000 keys and values",
+        ),
+        (f"a: &a [{many[:120_000]}]\nb: [*a, {many}]", "with its aliases written out, the file passes the limit"),
+        ("name: x\nsteps: [" + "{id: a}," * 100_000 + "]", "the flow has more than the limit of 20,000 steps"),
+    ):
+        (error,) = errors_of(tmp_path, text)
+        assert (error.message.startswith(message), ":2:" in str(error)) == (True, True), error

@@ -1,6 +1,7 @@
 import httpx
 import pytest
 
+from farm.client.http import ApiRefused
 from farm.core import limits
 from farm.core.ids import new_run_id
 from tests.support.cluster import TOKEN
@@ -72,3 +73,18 @@ def test_only_an_attempts_own_log_can_be_asked_for(farm, api):
 
     assert [reply.status_code for reply in replies] == [200, 404, 404, 404]
     assert (replies[0].text, replies[0].headers["content-type"]) == ("<b>\n", "text/plain; charset=utf-8")
+
+
+def test_a_request_of_millions_of_tiny_values_is_refused_by_their_number(farm):
+    def refusal(path, body):
+        with pytest.raises(ApiRefused) as refused:
+            farm.remote.connection.request("POST", path, content=body)
+        return refused.value.status, str(refused.value)
+
+    many = b"0," * 7_000_000
+    for path, key in (("/runs", b"params"), ("/flows", b"flow"), ("/workflows", b"nodes")):
+        status, cause = refusal(path, b'{"name": "\\\\", "%b": {"a": [%b0]}}' % (key, many))
+        assert (status, "more than 4,000,000 values" in cause) == (413, True)
+    assert refusal("/runs", b'{"x": "\\"[%b"}' % many) == (422, "flow: Field required")
+    status, cause = refusal("/runs", b'{"flow": {"name": "a", "steps": [%b0]}}' % many[:100_000])
+    assert (status, cause.count("flow.steps.")) == (422, 10)

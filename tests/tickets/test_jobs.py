@@ -11,8 +11,9 @@ from farm.adapters.trackers.tracker import TrackerError
 from farm.coordinator.jobs import outbox
 from farm.coordinator.jobs.outbox import Job, JobFailed
 from farm.coordinator.jobs.runner import JobRunner, Retries
-from farm.coordinator.journal.database import Writer, open_database
+from farm.coordinator.journal.database import open_database
 from farm.coordinator.journal.tables import ticket_comments
+from farm.coordinator.journal.writer import Writer
 from farm.core import limits
 from farm.server.routes.doctor import check_outbox
 from farm.tickets.local_tracker import Editing, LocalTracker, NewTicket

@@ -6,7 +6,8 @@ import httpx
 import pytest
 
 from farm.adapters.trackers.tracker import TrackerError
-from farm.coordinator.journal.database import Writer, open_database
+from farm.coordinator.journal.database import open_database
+from farm.coordinator.journal.writer import Writer
 from farm.core.errors import FarmError
 from farm.core.model.pull_request import PullTerms
 from farm.git.store import Store

@@ -17,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from farm.adapters.http.service import Account
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.core import limits
+from farm.core.fence import require_lead
 from farm.core.text import printable, shortened
 
 T = TypeVar("T")
@@ -75,10 +76,11 @@ class JsonApi:
             sent["Authorization"] = self._authorization()
         if (token := sent.get("Authorization", "").rpartition(" ")[2]) and token not in self._tokens:
             self._tokens.append(token)
+        options: dict[str, Any] = {"json": body, "data": form, "headers": sent}
+        if method != "GET":
+            options["extensions"] = {"trace": _fence_in}
         try:
-            reply = self._exchange(
-                self._client.build_request(method, self._base + path, json=body, data=form, headers=sent)
-            )
+            reply = self._exchange(self._client.build_request(method, self._base + path, **options))
         except httpx.TimeoutException:
             raise TrackerError(f"{self.server} did not answer within {limits.TRACKER_SECONDS} s") from None
         except httpx.HTTPError as error:
@@ -132,3 +134,9 @@ class JsonApi:
                     limit = limits.TRACKER_REPLY_BYTES // limits.MIB
                     raise TrackerError(f"{self.server} gave an answer over the limit of {limit} MiB")
         return Reply(self.server, response.status_code, response.headers, bytes(content))
+
+
+def _fence_in(event: str, _: object) -> None:
+    """Once it is connected, since a coordinator can freeze while it waits for that."""
+    if event.endswith("send_request_headers.started"):
+        require_lead()

@@ -18,6 +18,7 @@ from farm.client.local.processes import RecordedProcess
 from farm.client.local.programs import FarmConfig, Programs, stop_programs
 from farm.core import limits
 from farm.core.errors import FarmError
+from farm.core.protocol import WITHOUT_REDIS
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,11 @@ class Supervisor:
         """The address of the coordinator that leads. A standby does not call itself ready."""
         own = [self.programs.coordinator_url] if self.programs.coordinator.running else []
         urls = own + self.layout.foreground_coordinators()
-        return next((url for url in urls if http_get(url, "/readyz", timeout)[0] == HTTPStatus.OK), None)
+        for url in urls:
+            status, body = http_get(url, "/readyz", timeout)
+            if status == HTTPStatus.OK or WITHOUT_REDIS.encode() in body:
+                return url
+        return None
 
     def read_api(self, url: str, path: str, timeout: float = _PROBE_SECONDS) -> Any:
         """The document, or None if there is none to be had now."""

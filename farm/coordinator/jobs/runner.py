@@ -25,6 +25,7 @@ from farm.coordinator.jobs import outbox
 from farm.coordinator.jobs.outbox import LONGEST_RETRY_AFTER, Job, JobFailed, NotYet, group_of
 from farm.core import limits
 from farm.core.errors import FarmError, NotLeading
+from farm.core.fence import Fence, behind
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +82,7 @@ class JobRunner:
         self._timers_changed = threading.Condition()
         self._term_over = threading.Event()
         self._term_over.set()
+        self._fence: Fence | None = None
         self.repeat(_SCAN, self._scan)
         self.repeat(_FIND_KEYS, self._find_keys)
         self.repeat("pruning", self._prune)
@@ -119,9 +121,11 @@ class JobRunner:
             self._timers_changed.notify_all()
 
     @contextmanager
-    def term(self) -> Iterator[None]:
-        """Runs jobs meanwhile. Its end waits for none."""
-        with self._database.connect() as connection:  # whoever restarts a farm has often just mended what held them up
+    def term(self, fence: Fence | None = None) -> Iterator[None]:
+        """Runs jobs meanwhile, behind the fence. Its end waits for none."""
+        self._fence = fence
+        with behind(fence), self._database.connect() as connection:
+            # Whoever restarts a farm has often just mended what held them up.
             outbox.retry_now(connection, [kind for kind, (_, it) in self._kinds.items() if not it.give_up_after])
         over = self._term_over = threading.Event()
         self.wake()
@@ -144,7 +148,7 @@ class JobRunner:
 
     def _fire(self, name: str, timer: _Timer) -> None:
         pause = Pause(1, at_least=0.1)
-        with _outlasting_errors(name):
+        with _outlasting_errors(name), behind(self._fence):
             pause = timer.run()
         with self._timers_changed:
             now = time.monotonic()
@@ -188,11 +192,12 @@ class JobRunner:
     def _drain_lane(self, lane: str, over: threading.Event) -> None:
         try:
             while True:
-                with self._database.connect() as connection:
-                    job = outbox.next_due(connection, lane, self.kinds)
-                if job is None or over.is_set():
-                    return
-                failure = self._try(job)
+                with behind(self._fence):
+                    with self._database.connect() as connection:
+                        job = outbox.next_due(connection, lane, self.kinds)
+                    if job is None or over.is_set():
+                        return
+                    failure = self._try(job)
                 if not (failure and over.is_set()):  # the next leader owes it no pause
                     self._note(job, failure)
         except STANDBY_ERRORS:
@@ -213,8 +218,9 @@ class JobRunner:
         return None
 
     def _note(self, job: Job, failure: JobFailed | NotYet | None) -> None:
+        """In the present term, which need not be the job's: what is done need not be done again."""
         retries = self._kinds[job.kind][1]
-        with self._database.connect() as connection:
+        with behind(self._fence), self._database.connect() as connection:
             if failure is None:
                 outbox.finish(connection, job.key, None)
             elif isinstance(failure, NotYet):

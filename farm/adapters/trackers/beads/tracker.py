@@ -25,6 +25,7 @@ from farm.adapters.trackers.tracker import (
     unknown_status,
 )
 from farm.core import limits
+from farm.core.fence import require_lead
 from farm.core.model.record import Record
 from farm.core.model.ticket import Ticket
 from farm.core.text import printable, quoted, shortened
@@ -154,6 +155,7 @@ class BeadsTracker(Tracker):
         if not self._turn.acquire(timeout=2 * limits.TRACKER_SECONDS):
             raise TrackerError("`bd` is busy with farm's other commands")
         try:
+            require_lead()
             # Files, since a database server that `bd` starts would hold a pipe open.
             with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
                 code = subprocess.call(
