@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.rig import throw_away_farm
 from farm.client.api import Api
+from farm.core.home import home_of
 from farm.core.settings import Settings
 
 FOLDERS, FILES_EACH, FILE_BYTES = 1000, 50, 2048
@@ -65,7 +66,7 @@ def start_a_run(api: Api, root: Path, *arguments: str) -> tuple[float, float, st
     returned = time.time()
     output = api.wait(said.stdout.strip()).steps[0].output
     assert isinstance(output, dict)
-    while any(Path(str(api.workers()[0].checkouts)).parent.glob("[cs]*/[0-9a-z]*/[0-9.]*")):
+    while any(it for place in ("checkouts", "scratch") for it in home_of(api.settings).glob(f"workers/*/{place}/[!.]*")):
         time.sleep(0.1)  # until its checkout is removed, which would slow what is measured next
     sent = re.search("tree: (.*?), for", said.stderr)
     return returned - began, float(str(output["stdout_tail"])) - began, sent[1] if sent else ""
