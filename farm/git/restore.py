@@ -29,6 +29,11 @@ _LEND_IDENTITY = f"""
 "$0" config user.name || "$0" config user.name {NAME}
 "$0" config user.email || "$0" config user.email {EMAIL}
 """
+# The private one's file times spare `git status` from reading every file. As git writes an index, it reads each file
+# that is as new as the old one; so that is dated ahead meanwhile, and then back, which leaves those files in doubt.
+_COPY_INDEX = """
+cp "$1" "$2"; touch -t 203701010000 "$2"; GIT_INDEX_FILE="$2" "$0" read-tree --reset -i "$3"; touch -r "$1" "$2"
+"""
 _POINT_AT = """rm -rf "$1/.git"; printf 'gitdir: %s\\n' "$2" > "$1/.git" """
 
 
@@ -38,15 +43,16 @@ def restore(private: Git, cache: Git, state: Snapshot, keep: Sequence[str], step
     git_dir = private.work_tree / ".git"
     for stale in (*private.git_dir.glob("*.lock"), *private.git_dir.glob("lfs-*-index")):
         stale.unlink()
+    was_empty = not any(private.work_tree.iterdir())
     if state.repository:
         _reset(private, git_dir, state)
     else:
         _shell(private, "rm -rf .git")
 
-    files = replace(private, config={"core.excludesFile": str(git_dir / "info/exclude"), "checkout.workers": "0"})
+    files = replace(private, config={"core.excludesFile": str(git_dir / "info/exclude"), "checkout.workers": "8"})
     files = files.with_index(private.git_dir / FILES_INDEX)
     files.run("read-tree", "--reset", "-u", state.tree)
-    while b".gitignore" in (removed := files.run("clean", "-ffd")) or b"/\n" in removed:
+    while not was_empty and (b".gitignore" in (removed := files.run("clean", "-ffd")) or b"/\n" in removed):
         pass  # what a leftover ignore file hid shows only now
     if keep or state.kept:
         index_kept_files(private, keep, set(records(files.run("ls-files", "-z"))))
@@ -55,7 +61,7 @@ def restore(private: Git, cache: Git, state: Snapshot, keep: Sequence[str], step
     differing = trees.changes(private, state.staged or state.head or EMPTY_TREE, state.tree)
     force_files(private, _ignored_among(files, (path for path, it in differing.items() if not it.old)))
     if state.repository:
-        own = _Repositories(private, cache, state.tree, files, step_env).restore(state, git_dir, b"")
+        own = _Repositories(private, cache, state.tree, step_env).restore(state, git_dir, b"")
         _hide_filtered(own, (path for path, it in differing.items() if it.old and it.new), step_env)
 
 
@@ -66,8 +72,8 @@ def add_excludes(private: Git, patterns: Iterable[str]) -> None:
 class _Repositories:
     """Restores all but the files: of the directory's repository, and of its submodules."""
 
-    def __init__(self, private: Git, cache: Git, tree: str, files: Git, step_env: Mapping[str, str]) -> None:
-        self._private, self._cache, self._tree, self._files, self._step_env = private, cache, tree, files, step_env
+    def __init__(self, private: Git, cache: Git, tree: str, step_env: Mapping[str, str]) -> None:
+        self._private, self._cache, self._tree, self._step_env = private, cache, tree, step_env
 
     def restore(self, state: Snapshot, git_dir: Path, path: bytes) -> Git:
         private = self._private
@@ -81,8 +87,8 @@ class _Repositories:
         _restore_refs(own, state)
         if (index := state.staged or state.head) and path:
             own.run("read-tree", index)
-        elif index:  # by way of the private index, whose file times spare `git status` from reading every file
-            self._files.run("read-tree", "--reset", "-i", f"--index-output={git_dir / 'index'}", index)
+        elif index:
+            _shell(private, _COPY_INDEX, private.git_dir / FILES_INDEX, git_dir / "index", index)
         if state.unfinished:
             unfinished.restore(with_scratch_index(private), own, state.unfinished)
         if state.lfs:
@@ -144,8 +150,8 @@ def _restore_refs(own: Git, state: Snapshot) -> None:
     elif state.head:
         own.run("update-ref", "--no-deref", "HEAD", state.head)
     if named := [name for name in refs if name.startswith("refs/tags/")]:
-        own.run("update-ref", "--stdin", input=lines(f"update {name} {refs.pop(name)}" for name in named))
-        own.run("pack-refs")  # each sandbox gets a copy of them
+        packed = lines(f"{refs.pop(name)} {name}" for name in named)  # thousands of files would slow each sandbox too
+        _shell(own, 'cat > "$1"', own.git_dir / "packed-refs", input=packed)
     updates = lines(f"update {name} {target}" for name, target in refs.items())
     own.run("update-ref", "--create-reflog", "-m", "restored by farm", "--stdin", input=updates)
 

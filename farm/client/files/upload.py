@@ -20,6 +20,7 @@ from farm.git.take_snapshot import LocalSnapshot
 
 _HISTORY_SAMPLED = 10_000
 _MOST_ASKED = 5 * limits.OBJECTS_ASKED  # past this, the farm has hardly any of them
+_FEW = 100  # objects, of which it asks at once
 _ASKED_ID_BYTES = 43  # in a JSON list
 _NOT_WHOLE = 422
 _TREES_REMEMBERED = 20
@@ -107,9 +108,10 @@ class Upload:
         known = self._known([commit for age, commit in enumerate(history) if age < 8 or age.bit_count() == 1])
         if self._sent.snapshot in known:
             return []
-        edges = self._walk(known, "--objects-edge", "--filter=blob:none", "--max-count=1")
-        known |= self._known([line for line in edges if b" " in line])
-        listed = self._walk(known, "--objects-edge")
+        if not known or len(listed := self._walk(known, "--objects-edge")) > _FEW:
+            edges = self._walk(known, "--objects-edge", "--filter=blob:none", "--max-count=1")
+            known |= self._known([line for line in edges if b" " in line])
+            listed = self._walk(known, "--objects-edge")
         missing_first = sorted((line for line in listed if not line.startswith(b"-")), key=lambda it: it[:1] != b"?")
         known = self._known(missing_first[:_MOST_ASKED])
         return [line for line in listed if line.startswith(b"-") or _id_in(line) not in known]
