@@ -66,7 +66,9 @@ def start_a_run(api: Api, root: Path, *arguments: str) -> tuple[float, float, st
     returned = time.time()
     output = api.wait(said.stdout.strip()).steps[0].output
     assert isinstance(output, dict)
-    while any(it for place in ("checkouts", "scratch") for it in home_of(api.settings).glob(f"workers/*/{place}/[!.]*")):
+    while any(
+        it for place in ("checkouts", "scratch") for it in home_of(api.settings).glob(f"workers/*/{place}/[!.]*")
+    ):
         time.sleep(0.1)  # until its checkout is removed, which would slow what is measured next
     sent = re.search("tree: (.*?), for", said.stderr)
     return returned - began, float(str(output["stdout_tail"])) - began, sent[1] if sent else ""

@@ -3,7 +3,8 @@
 FROM python:3.11-slim-bookworm
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates curl git openssh-client \
+    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates curl git git-lfs gnupg \
+        openssh-client \
     && rm -rf /var/lib/apt/lists/*
 
 # Add what your steps need here: compilers, test tools and agent CLIs. For the four that farm drives, of which pi

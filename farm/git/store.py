@@ -143,7 +143,8 @@ class Store:
             theirs = cuts_of(self.git, [snapshot, *haves])
             cuts = theirs.get(snapshot, set()).union(self.known(askers_cuts))
             if shorter := set[str]().union(*theirs.values()) - cuts:  # such a one stands for none of the history
-                shorter &= shallow.roots_of(self.git, [snapshot], cuts | shorter)
+                with shallow.cut_at(self.git, cuts) as git:
+                    shorter &= set(git.text("rev-list", snapshot, "--").split())
             self.git.pack(
                 [snapshot], [it for it in self.known(haves) if shorter.isdisjoint(theirs.get(it, ()))], into, cuts
             )

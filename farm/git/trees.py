@@ -35,22 +35,16 @@ class Change(NamedTuple):
 Edits = Mapping[bytes, Entry | None]  # by path; none removes it, and a folder brings all that is in it
 
 
-def entries(git: Git, tree: str, paths: Iterable[bytes] | None = None) -> dict[bytes, Entry]:
+def entries(git: Git, tree: str | None, paths: Iterable[bytes] | None = None) -> dict[bytes, Entry]:
     """All its files, or else whatever is at these paths."""
-    names = None if paths is None else list(map(os.fsdecode, paths))
-    if names == []:
+    if not tree:
         return {}
+    names = sorted(map(os.fsdecode, paths or ()))
+    some = [[tree, "--", *names[start : start + _MOST_NAMED]] for start in range(0, len(names), _MOST_NAMED)]
     literal = replace(git, env={**git.env, "GIT_LITERAL_PATHSPECS": "1"})
-    listed = literal.run("ls-tree", "-z", "--full-tree", *(("-r", tree) if names is None else (tree, "--", *names)))
-    parts = (record.partition(b"\t") for record in records(listed))
+    listed = (literal.run("ls-tree", "-z", "--full-tree", *it) for it in ([["-r", tree]] if paths is None else some))
+    parts = (record.partition(b"\t") for it in listed for record in records(it))
     return {path: Entry(about[:6], about[-40:].decode()) for about, _, path in parts}
-
-
-def entries_at(git: Git, tree: str | None, paths: Iterable[bytes]) -> dict[bytes, Entry]:
-    """For any number of paths."""
-    wanted = sorted(paths) if tree else []
-    some = (wanted[start : start + _MOST_NAMED] for start in range(0, len(wanted), _MOST_NAMED))
-    return {path: it for named in some for path, it in entries(git, str(tree), named).items()}
 
 
 def changes(git: Git, before: str, after: str) -> dict[bytes, Change]:

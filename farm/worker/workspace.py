@@ -22,6 +22,7 @@ from farm.core.home import saved_in
 from farm.core.model.attempt import Merge
 from farm.git.command import Git
 from farm.git.working_tree import find_root, ignore_file_of_user
+from farm.worker import git_locks
 from farm.worker.attempt import Attempt
 from farm.worker.checkouts.pool import CheckoutPool
 from farm.worker.failures import Failure
@@ -135,9 +136,15 @@ class UserWorkspace(Workspace):
 
     def restore_files(self) -> None:
         self._user_directory.shared.recover(self._attempt.worker_env.user, self._attempt.note)
+        if self._attempt.order.number > 1:  # the last may have been killed with `farm run`
+            self._user_directory.remove_git_locks()
 
     def guarded(self) -> AbstractContextManager[Guard]:
         return nullcontext(self._user_directory.guard(self._attempt))
+
+    def save_snapshot(self, failure: Failure | None) -> None:
+        if failure and failure.reason == "timeout":
+            self._user_directory.remove_git_locks()
 
 
 class UserDirectory:
@@ -175,6 +182,10 @@ class UserDirectory:
             raise Failure(attempt.masked(f"cannot guard the files in {self.path}: {error}"), retryable=False) from None
         directory = GuardedDir(self.path, top, state.store, attempt.launcher, ignore_file, self._home, self._printed_to)
         return FileGuard(attempt, directory, state, backups=saved_in(self._home))
+
+    def remove_git_locks(self) -> None:
+        if top := next((it for it in (self.path, *self.path.parents) if os.path.lexists(it / ".git")), None):
+            git_locks.remove_unless_held(top)
 
     def close(self) -> None:
         if self._has_records and self._state.is_idle:

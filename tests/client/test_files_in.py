@@ -119,7 +119,10 @@ def test_a_change_inside_a_submodule_is_pulled_onto_a_branch_there_or_is_an_erro
     ]
 
 
-def test_one_clones_cut_hides_no_history_from_another_run_whichever_comes_first(farm):
+@pytest.mark.slow
+def test_one_clones_cut_hides_no_history_from_another_run_whichever_comes_first(cluster):
+    (farm := cluster).start_coordinator()
+    farm.start_workers("alone")  # whose cache then has them all
     commits = "for n in 1 2 3 4; do echo $PWD $n > tracked; git commit -qam $n; done"
     whole = Project(farm, f"{REPOSITORY}; {commits}")
     one, two = (Project(farm, f"git clone -q --depth {it} file://{whole.directory} .", f"depth-{it}") for it in (1, 2))

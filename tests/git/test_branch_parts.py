@@ -219,6 +219,7 @@ def test_a_shallow_repository_has_tickets_and_the_store_keeps_all_that_it_gets(p
     parties.synced()
     parties.visit("echo work > b")
     parties.store.collect()
+    shell(parties.root, "git clone -q --mirror --no-local snapshots.git backup; git -C backup fsck")  # as in the manual
     assert (parties.files, len(shallow.listed_in(parties.store.path))) == ({"b": "work"}, 1)
 
     files = Repository(parties.store, "whole", whole, None).start("run", None, lambda *_: False)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.core.directories import can_enter, is_folder, move_tree, remove_tree
+from farm.worker import git_locks
 from farm.worker.processes.launcher import Launcher
 from farm.worker.sandbox.shared import SharedDirectory, shared_directory
 from farm.worker.step_user import StepUser, give_to_user, make_git_directory, make_traversable
@@ -124,6 +125,8 @@ class Checkout:
         """After a git that was killed with its attempt."""
         for lock in self.git_dir.glob("*.lock"):
             lock.unlink()
+        if not self.is_a_persons and is_folder(self.directory):
+            git_locks.remove_from_checkout(self.directory, self.user)
 
     def is_set_up(self) -> bool:
         return self._setup.exists()

@@ -49,16 +49,16 @@ class SetupsFiles:
         changes = trees.changes(git, given.tree, made.tree)
         # A submodule that it has checked out is one change, so that a step's work there brings all its files.
         links = [path for path, it in changes.items() if it.old and it.old.mode == GITLINK]
-        for link, folder in trees.entries_at(git, made.tree, links).items():
+        for link, folder in trees.entries(git, made.tree, links).items():
             outside = {path: it for path, it in changes.items() if not path.startswith(link + b"/")}
             changes = outside | {link: Change(changes[link].old, folder)}
-        at_first = trees.entries_at(git, untouched, changes)
+        at_first = trees.entries(git, untouched, changes)
         changed = {path: it for path, it in changes.items() if it.old == at_first.get(path)}
         if ids := [it.new.id for it in changed.values() if it.new and it.new.mode != GITLINK]:  # some may be borrowed
             git.run("pack-objects", "--revs", "--quiet", git.git_dir / "objects/pack/pack", input=lines(ids))
         modified = records(_own(git).ask("ls-files", "-z", "--modified", codes=(0, 128)).stdout)
         unmodified = changed.keys() - self.changed.keys() - set(modified)
-        before, after = (trees.entries_at(git, it.staged or it.head, unmodified) for it in (given, made))
+        before, after = (trees.entries(git, it.staged or it.head, unmodified) for it in (given, made))
         filtered = self.filtered.union(it for it in before if before[it] == after.get(it))
         return replace(self, changed=changed, filtered=filtered)
 
@@ -68,7 +68,7 @@ class SetupsFiles:
 
     def over(self, git: Git, state: Snapshot) -> Snapshot:
         """What the directory is to hold for that snapshot."""
-        now = trees.entries_at(git, state.tree, self.changed)
+        now = trees.entries(git, state.tree, self.changed)
         edits = {path: it.new for path, it in self.changed.items() if now.get(path) == it.old}
         excludes = state.excludes + "".join(f"{it}\n" for it in self.rules)
         return replace(state, tree=_edited(git, state.tree, edits), excludes=excludes)
@@ -76,7 +76,7 @@ class SetupsFiles:
     def taken_from(self, git: Git, state: Snapshot, given: Snapshot) -> Snapshot:
         """`state` is the directory's. A version of `setup`'s is the work of a step that has staged or committed it."""
         sides = (state.tree, given.tree, state.staged or state.head, given.staged or given.head)
-        now, before, staged, staged_before = (trees.entries_at(git, it, self.changed) for it in sides)
+        now, before, staged, staged_before = (trees.entries(git, it, self.changed) for it in sides)
         back = {
             path: it.old
             for path, it in self.changed.items()
@@ -93,7 +93,7 @@ class SetupsFiles:
             return
         if lacking := set(self.rules).difference(excludes.split("\n")):
             add_excludes(git, lacking)
-        now, staged = (trees.entries_at(git, it, self.changed) for it in (state.tree, state.staged or state.head))
+        now, staged = (trees.entries(git, it, self.changed) for it in (state.tree, state.staged or state.head))
         as_left = {it for it in staged if now.get(it) == self.changed[it].old and staged[it].mode != GITLINK}
         # A later version that came from a commit is not decrypted, and `git commit -a` would encrypt it twice.
         unfiltered = {it for it in (staged.keys() - as_left) & self.filtered if now.get(it) == staged[it]}

@@ -11,6 +11,8 @@ from farm.core.errors import FarmError
 from farm.core.model.attempt import Merge
 from farm.core.model.flow import ExitCode, ModelStep
 from farm.core.text import some_of
+from farm.git import snapshot as snapshots
+from farm.git import unfinished
 from farm.git.command import GitError
 from farm.git.merge import Conflict
 from farm.worker.attempt import Attempt
@@ -188,6 +190,18 @@ class CheckoutWorkspace(Workspace):
         self._layers.note_saved(self._attempt.results.snapshot)
         if leak := self._noted(secrets.failure(failure)):
             raise leak
+        if not failure and isinstance(self._order.step, ModelStep):
+            self._require_finished(results.snapshot)
+
+    def _require_finished(self, saved: str | None) -> None:
+        """A command may begin a merge for a later step to finish. An agent that leaves one of its own is not done."""
+        origin = self._files.origin
+        with _failing_as(self._attempt, "cannot read the step's snapshot"), self._sync.reading(saved, origin) as git:
+            if not (left := snapshots.read(git, saved).unfinished) or snapshots.read(git, origin).unfinished:
+                return
+            cause = self._attempt.masked(unfinished.described(git, left))
+        self._attempt.note(f"[farm] The step is not done: {cause}.")
+        raise Failure(cause, "verification_failed")
 
     def _noted(self, leak: Failure | None) -> Failure | None:
         if leak:

@@ -110,7 +110,7 @@ class _Masking:
     def _tree(self, tree: str) -> str:
         found, edits = self._found, dict[bytes, Entry | None]()
         paths = {*found.in_names, *found.gitlinks, *(path for path, _ in found.in_files)}
-        for path, entry in trees.entries_at(self._git, tree, paths).items():
+        for path, entry in trees.entries(self._git, tree, paths).items():
             mended = self._files.get((path, entry), entry)
             if entry.mode == GITLINK:
                 mended = Entry(GITLINK, self._commits.get(entry.id, entry.id))
@@ -124,7 +124,7 @@ class _Masking:
         git, blob = self._git, self._found.behind_pointers.get(entry.id, entry.id)
         if self._found.sizes[blob] > _LARGEST_MASKED:
             old = self._found.old
-            return trees.entries_at(git, old.tree if blob == entry.id else old.head, [path]).get(path)
+            return trees.entries(git, old.tree if blob == entry.id else old.head, [path]).get(path)
         content = replaced(git.run("cat-file", "blob", blob), secrets, MASK)
         id = git.text("hash-object", "-w", "--stdin", input=content)
         if blob != entry.id:

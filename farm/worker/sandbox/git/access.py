@@ -39,7 +39,7 @@ def git_in_sandbox(
 ) -> Iterator[None]:
     """Spans the program, acting as `user`."""
     shared = shared_directory(view.workspace)
-    outside = Outside(shared.top, user, note, shared.saved)
+    outside = Outside(shared.top, user, note, shared.saved, view.layers.seen_at)
     if not may_write:
         with shared.lock, _failing_to_start():
             layout = shared.layout or _layout(shared, outside, unseen)[0]

@@ -68,7 +68,8 @@ class NestedRepositories:
             if control != (was := self.controls.get(path)):
                 wanted = self._harmless(outside, found, top / path, name, control, was)
                 if wanted != control:
-                    taken_out[path] = control
+                    if not (name == ".git" and wanted and wanted != was):  # which only leads there by its real path
+                        taken_out[path] = control
                     self._replace(outside, path, control, wanted)
                     continue
             self._part_from_hard_links(top / path)
@@ -91,8 +92,9 @@ class NestedRepositories:
         self, outside: Outside, found: Found, path: Path, name: str, control: Control, was: Control | None
     ) -> Control | None:
         if name == ".git":
-            if control.kind == "file" and self._may_be_pointed_at(outside.top, found, Path(control.leads_to)):
-                return control
+            target = outside.real(Path(control.leads_to))
+            if control.kind == "file" and self._may_be_pointed_at(outside.top, found, target):
+                return control if str(target) == control.leads_to else control._replace(content=f"gitdir: {target}\n")
             return was if was and was[:2] != control[:2] and _leads_to(path, was) == was.leads_to else None
         if control.kind != "file" or (was and was.kind != "file"):
             return was

@@ -34,11 +34,16 @@ class Outside:
     user: StepUser | None
     note: Callable[[str], None]
     saved: Path | None = None  # as in `SharedDirectory`
+    seen_at: Path | None = None  # as in `Layers`
     _gits: dict[Path, Git] = field(default_factory=dict)
 
     @property
     def is_personal(self) -> bool:
         return self.saved is not None
+
+    def real(self, path: Path) -> Path:
+        """Of one that git wrote in the sandbox."""
+        return self.top / path.relative_to(self.seen_at) if self.seen_at and path.is_relative_to(self.seen_at) else path
 
     def git(self, git_dir: Path) -> Git:
         """It is its own work tree, so that it reads none of the step's files."""

@@ -249,7 +249,7 @@ def _add_work_trees(outside: Outside, common: Path, before: Files, after: Files)
         prefix = name.removesuffix("gitdir")
         if not re.fullmatch("worktrees/[^/]+/", prefix) or f"{prefix}HEAD" not in after:
             continue
-        git_file = git_file_of(common / prefix, after[name])
+        git_file = outside.real(git_file_of(common / prefix, after[name]))
         is_inside = git_file.is_relative_to(outside.top) and Path(os.path.realpath(git_file)) == git_file
         if not (is_inside and git_file.name == ".git" and git_file.is_file()) or os.path.lexists(common / prefix):
             continue
