@@ -34,6 +34,7 @@ class AttachedWorker:
 
         Ctrl-C cancels it, a second ends `always` steps too, and a third leaves.
         """
+        from farm.cli.expiring import note_what_expires
         from farm.cli.views.run_details import explain_cancel
         from farm.cli.views.watch import watch
         from farm.client.address import find_redis
@@ -59,6 +60,7 @@ class AttachedWorker:
                     print(f"\n{spared}", file=sys.stderr)  # the live tree makes room for what goes to `sys.stderr`
             return cancels > 0 or self._process.poll() is None
 
+        note_what_expires(api.settings)
         report = watch(api, run_id, on_stderr=as_json, keep_going=keep_going, ask=not as_json, attached=True)
         if report.status == "running":
             self._output.seek(0)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
@@ -17,7 +18,8 @@ from farm.client.http import ApiRefused, Unreachable
 from farm.client.local.layout import Layout
 from farm.client.sandbox.checks import check_sandbox
 from farm.core.errors import FarmError
-from farm.core.home import home_of
+from farm.core.expiry import TO_KEEP, notices_in
+from farm.core.home import home_of, place_of_home
 from farm.core.model.doctor import NO_NOTICES, NO_WORKERS, Check, Examination, Finding, broken, ok, run_checks, warning
 from farm.core.protocol import PROTOCOL
 from farm.core.settings import Settings, read_settings
@@ -48,12 +50,21 @@ def examine(check_servers: CheckServers) -> list[Finding]:
     else:
         findings = check_settings(settings)
         checks["sandbox"] = partial(check_sandbox, settings)
+        checks["retention"] = partial(check_expiring, settings)
         checks["coordinator"] = partial(_check_farm, settings, check_servers)
-    return findings + run_checks(checks, _PATIENCE_SECONDS)
+    found = findings + run_checks(checks, _PATIENCE_SECONDS)
+    return [
+        it for n, it in enumerate(found) if it.check != "retention" or it not in found[:n]
+    ]  # a worker here says so too
 
 
 def check_plugins() -> Iterator[Finding]:
     yield from (broken("plugins", it, "see docs/extending.md") for it in AGENTS.problems())
+
+
+def check_expiring(settings: Settings) -> Iterator[Finding]:
+    for notice in notices_in(place_of_home(settings)):
+        yield warning("retention", f"on {socket.gethostname()}, {notice}", TO_KEEP)
 
 
 def check_settings(settings: Settings) -> list[Finding]:

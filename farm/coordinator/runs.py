@@ -32,6 +32,7 @@ from farm.engine.usage import Account, Used
 from farm.engine.waits import steps_wanting_workers
 
 _ENDED_KEPT_SECONDS = 5
+_SPARE_TIMERS = 1000
 _STARTS_WAIT_SECONDS = 0.05
 
 
@@ -264,12 +265,17 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
 
     def _retire(self, run: RunState) -> None:
         self._ended[run.id] = self.live.pop(run.id)
+        self._timed.pop(run.id, None)
+        if len(self._timers) > 2 * len(self._timed) + _SPARE_TIMERS:  # a time limit may lie months ahead
+            self._timers = sorted((due, id) for id, due in self._timed.items())
         self.needs -= Counter(run.needs)
         self._count_checkout(_checkout_worker(run), -1)
 
     def _count_checkout(self, worker_id: str | None, change: int) -> None:
         if worker_id:
             self.roster.checkouts_held[worker_id] += change
+            if not self.roster.checkouts_held[worker_id]:
+                del self.roster.checkouts_held[worker_id]
 
 
 def _only_a_person_can_move(run: RunState) -> bool:

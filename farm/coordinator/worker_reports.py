@@ -51,6 +51,7 @@ class ReportReader:
         self._runs, self._logs, self._reaper = runs, logs, reaper
         self.owed = Replies()
         self.roster_changed = False
+        self._log_errors: dict[tuple[str, str], str] = {}  # by run and token, of attempts that are out
 
     def read(self, entries: Iterable[StreamEntry]) -> None:
         for id, text in entries:
@@ -80,18 +81,24 @@ class ReportReader:
             self._store_log(report)
             # Repeated and stale ones too, or the worker would hold on to them for ever.
             self.owed.messages[report.worker.id].acknowledged.append(report.token)
+            error = self._log_errors.pop((report.run, report.token), None)
+            if error and isinstance(report, Finished):
+                report = report.model_copy(update={"outcome": report.outcome.model_copy(update={"log_error": error})})
         if run := self._runs.find(report.run):
             self._runs.apply(run, report)
 
     def _store_log(self, report: Logged | Finished | HandedBack) -> None:
         run = self._runs.live.get(report.run)
-        if report.log and run and report.token in run.open:
-            self._logs.write(run.id, report.token, report.log)
+        # A log that has lost a part ends there, and says so.
+        is_wanted = run and report.token in run.open and (report.run, report.token) not in self._log_errors
+        if report.log and is_wanted and (error := self._logs.write(report.run, report.token, report.log)):
+            self._log_errors = {key: it for key, it in self._log_errors.items() if key[0] in self._runs.live}
+            self._log_errors[report.run, report.token] = error
         if isinstance(report, Finished) and report.outcome.reason != "success" and run and report.token in run.open:
             step = run.steps[run.open[report.token].step]
             if step.check and step.taken:  # a check is not listed among the attempts, so nobody would find its log
                 heading = f"[farm] After the merge, the gates of {step.check.gates_of} failed:"
-                self._logs.append(run.id, step.taken[-1].token, heading, report.token)
+                self._logs.append(run.id, step.taken[-1], heading, run.open[report.token])
 
 
 class Listeners:

@@ -2,15 +2,12 @@
 
 import os
 import stat
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from farm.core import limits
-from farm.core.directories import files_among, make_folders, remove_tree, walk
+from farm.core.directories import make_folders, walk
 from farm.core.errors import FarmError
-
-_DAY_SECONDS = limits.DAY_MS // 1000
 
 
 def copy_regular_files(kept: Path, into: Path) -> None:
@@ -29,17 +26,6 @@ def copy_regular_files(kept: Path, into: Path) -> None:
                 make_folders(into / folder)
                 (copy := into / folder / name).write_bytes(file.read(status.st_size))
                 os.utime(copy, ns=(status.st_ctime_ns, status.st_ctime_ns))  # which no step can choose
-
-
-def remove_old_conversations(home: Path, days: float) -> None:
-    """Each run's, once nothing in them has changed for that long, and for a day at least."""
-    before = time.time() - max(days, 1) * _DAY_SECONDS
-    with suppress(OSError):
-        for run in list((home / "conversations").iterdir()):
-            paths = (inner + name for inner, _, names in walk(run) for name in names)
-            changes = (status.st_ctime for _, status in files_among(run, paths, skip_closed=True))
-            if run.lstat().st_mtime < before and all(it < before for it in changes):
-                remove_tree(run)
 
 
 def _open_plainly(path: str, flags: int) -> int:

@@ -21,8 +21,13 @@ SYSTEM_CACHE = Path("/var/cache/farm")
 _KEY_FILE = "encryption-key"
 
 
+def place_of_home(settings: "Settings") -> Path:
+    """It may not be there yet."""
+    return _absolute(settings.home or platformdirs.user_data_path("farm"))
+
+
 def home_of(settings: "Settings") -> Path:
-    home = _absolute(settings.home or platformdirs.user_data_path("farm"))
+    home = place_of_home(settings)
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not os.access(home, os.R_OK | os.W_OK | os.X_OK):

@@ -87,6 +87,7 @@ NOTICE_CHARACTERS = 1000  # of each name, error or question in a notice
 NOTICE_SECONDS = 10  # for one try
 OUTBOX_TRIED_HOURS = 24
 OUTBOX_KEPT_DAYS = 7
+SPEND_KEPT_DAYS = 400  # by flow
 OVERDUE_MS = 15 * 60_000  # after which a person is told of a ticket's write that keeps failing
 JOBS_AT_ONCE = 4  # writes to one repository's tracker, and likewise pushes to its git host
 
@@ -110,6 +111,14 @@ SETTING_CHARACTERS = 64 * KIB  # one value of `repo add --set`
 
 SANDBOX_CONNECTIONS = 256  # that one program has open through the proxy; more wait their turn
 SANDBOX_HOSTS = 100  # noted as reached, and as refused, for one attempt
+
+DISK_TIGHT_BYTES = 2048 * MIB  # free, or a fifth of a small disk; below it caches give way
+DISK_SHORT_BYTES = 512 * MIB  # or a tenth; below it a worker is sick
+DISK_FULL_BYTES = 16 * MIB  # or a hundredth; below it a failure is put down to the disk
+CACHE_BYTES = 10 * 1024 * MIB  # or a tenth: a worker's snapshots, and likewise its `unsaved/`
+UNSAVED_LARGE_BYTES = 1 * MIB  # a smaller file is always kept
+NOTICE_DAYS = 7  # before what may be somebody's work is removed
+SHORT_NOTICE_DAYS = 1  # for `unsaved/`, where it is over its bound or the disk is short
 
 LOCAL_WORKERS = 64
 LOCAL_LOG_BYTES = 16 * MIB

@@ -34,11 +34,17 @@ class Settings(BaseSettings):
     flower_url: _Shown | None = None
     lease_seconds: float = Field(default=30, ge=2, le=3600)
     retention_days: float = Field(default=30, ge=0, le=limits.RETENTION_DAYS)
+    failed_retention_days: float | None = Field(default=None, ge=0, le=limits.RETENTION_DAYS)
     environment_gb: float = Field(default=20, ge=0, allow_inf_nan=False)
     environment_days: float = Field(default=7, gt=0, le=limits.RETENTION_DAYS)
     sandbox: bool = True
     task_events: bool = True
     log_format: Annotated[Literal["text", "json"], BeforeValidator(lambda it: it.strip().lower())] = "text"
+
+    @property
+    def days_for_failed_work(self) -> float:
+        given = self.failed_retention_days
+        return min(3 * self.retention_days, limits.RETENTION_DAYS) if given is None else given
 
     @property
     def has_granted_token(self) -> bool:

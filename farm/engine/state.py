@@ -61,6 +61,8 @@ class AttemptState:
     sandbox: SandboxUse | None = None
     setup: SetupUse | None = None
     setup_since: int | None = None  # when that was reported
+    saving: bool = False
+    log_error: str | None = None
 
     @property
     def lane(self) -> str:

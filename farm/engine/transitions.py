@@ -197,6 +197,7 @@ def _note_progress(run: RunState, entry: run_journal.AttemptProgressed) -> None:
     attempt = run.attempts[entry.token]
     attempt.serial, attempt.agent = entry.serial, entry.agent or attempt.agent
     attempt.heard, attempt.sandbox = max(attempt.heard, entry.heard), summed((attempt.sandbox, entry.sandbox))
+    attempt.saving = bool(entry.saving)
     if entry.setup:
         attempt.setup, attempt.setup_since = entry.setup, entry.at
     _charge(run, attempt, entry.spend)
@@ -205,7 +206,7 @@ def _note_progress(run: RunState, entry: run_journal.AttemptProgressed) -> None:
 def _finish(run: RunState, entry: run_journal.AttemptFinished, graph: StepGraph) -> None:
     outcome, attempt = entry.outcome, run.open[entry.token]
     step = _close(run, attempt, outcome.reason, outcome.error, entry.at, reported_end=True)
-    step.hand_backs = 0
+    step.hand_backs, attempt.log_error = 0, outcome.log_error
     if outcome.tree:
         run.trees[outcome.snapshot or run.snapshot] = outcome.tree
     if step.check:
@@ -271,7 +272,7 @@ def _lose(run: RunState, entry: run_journal.AttemptLost, graph: StepGraph) -> No
     step.hand_backs += entry.handed_back
     _charge(run, attempt, entry.spend)
     _note_files(run, step, None if step.merging else entry.snapshot)
-    if attempt.worker is not None and not step.merging:
+    if attempt.worker is not None and entry.has_begun and not step.merging:
         _pass_on_loss(step, attempt, entry)
     graph.queue_again(step)
 

@@ -14,7 +14,11 @@ from farm.engine.scheduler import fail_if_over_budget
 from farm.engine.state import AttemptState, StepState
 
 _MERGE_RETRIES = 3
-_LOSS_REASONS: dict[HandBackCause, LossReason] = {"run_terminal": "canceled", "worker_stopped": "crashed"}
+_LOSS_REASONS: dict[HandBackCause, LossReason] = {
+    "run_terminal": "canceled",
+    "worker_stopped": "crashed",
+    "worker_sick": "crashed",
+}
 _FIRST_QUOTA_WAIT_MS, _LAST_QUOTA_WAIT_MS = 5_000, 900_000
 _RESETS_BELIEVED = 3  # in a row; after that a short one no longer spares the back-off
 _LONGEST_RESET_MS = 35 * 86_400_000  # limits last a month at most, so a later time was misread
@@ -51,6 +55,7 @@ def on_progress(decision: Decision, report: Progressed) -> None:
         heard=progress.heard if current else 0,
         sandbox=news_in(progress.sandbox, attempt.sandbox),
         setup=progress.setup if current and progress.setup != attempt.setup else None,
+        saving=True if progress.saving else None,
     )
     decision.record_spending(step, entry)
 
@@ -119,20 +124,21 @@ def _note_taken(decision: Decision, attempt: AttemptState, worker: WorkerIdentit
 
 
 def _on_handed_back(decision: Decision, step: StepState, report: HandedBack) -> None:
-    name = report.worker.name
+    name, why = report.worker.name, f", since {report.sickness}" if report.sickness else f" ({report.cause})"
     keeps_files = step.recovery in ("inspect", "manual") or (step.halt == "stopped" and not step.merging)
     entry = run_journal.AttemptLost(
         at=decision.now,
         step=step.id,
         token=report.token,
         reason=_LOSS_REASONS.get(report.cause, "lease_expired"),
-        cause="it was stopped" if report.cause == "run_terminal" else f"worker {name} handed it back ({report.cause})",
+        cause="it was stopped" if report.cause == "run_terminal" else f"worker {name} handed it back{why}",
         handed_back=True,
+        has_begun=report.has_begun,
         spend=report.spend,
         snapshot=report.snapshot if keeps_files else None,
     )
     decision.record_spending(step, entry)
-    if step.recovery == "manual":
+    if step.recovery == "manual" and report.has_begun:
         _ask_what_next(decision, step, entry.cause)
     elif step.hand_backs >= limits.HAND_BACKS_PER_STEP and not step.has_ended:
         error = f"{step.hand_backs} attempts were cut short, with no outcome between them; at the last, {entry.cause}"

@@ -11,12 +11,13 @@ import subprocess
 import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
+from farm.core.disk import full_tmpdir, speaks_of_no_room
 from farm.core.errors import FarmError
 
 NAME, EMAIL = "farm", "farm@localhost"
@@ -143,9 +144,11 @@ class Git:
     ) -> GitResult:
         """For commands whose exit code is part of the answer."""
         with ExitStack() as files:
-            stdin, stdout, stderr = (files.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in range(3))
+            stdin, stdout, stderr = (files.enter_context(_stream()) for _ in range(3))
             if isinstance(input, bytes):
-                stdin.write(input)
+                left = memoryview(input)
+                while left:
+                    left = left[stdin.write(left) :]
                 stdin.seek(0)
             else:
                 input.flush()
@@ -158,6 +161,7 @@ class Git:
             if code not in codes:
                 stderr.seek(max(0, stderr.tell() - 4 * _PATH_MAX))
                 cause = "; ".join(map(_complaint, stderr.read().strip().splitlines()[-3:]))[-2000:]
+                cause += f"; {full}" if speaks_of_no_room(cause) and (full := full_tmpdir()) else ""
                 raise GitError(f"git {arguments[0]} failed: {cause or f'exit code {code}'}")
             stderr.seek(0)
             if not self.may_omit and (omission := _OMISSION.search(stderr.read())):
@@ -242,6 +246,13 @@ class Git:
         revisions = lines([*(f"--shallow {it}" for it in shallow), *wanted, *(f"^{have}" for have in known)])
         self.run("pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", input=revisions, into=into)
         into.seek(0)
+
+
+def _stream() -> IO[bytes]:
+    """In memory where that can be, so that git runs on a full disk, and can say that it is full."""
+    with suppress(AttributeError, OSError):
+        return io.FileIO(os.memfd_create("git"), "r+")
+    return tempfile.TemporaryFile(buffering=0)
 
 
 def object_id(kind: str, body: bytes) -> str:

@@ -20,16 +20,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
+from farm.core import limits
 from farm.core.directories import remove_tree, temporary_folder
+from farm.core.disk import Room, room_in, speaks_of_no_room
 from farm.core.errors import BadInput
 from farm.git import shallow
 from farm.git.command import Git, GitError, lines, make_bare
+from farm.git.shrink import shrink_packs
 from farm.git.snapshot import cuts_of
 
 START = "start"  # stands where an attempt's token would, for the files that a run began with
 
 _PACK_HEADER = struct.Struct("!4sII")
 _SCRATCH, _SCRATCH_SECONDS = "scratch-", 24 * 3600
+_RESERVE_BYTES = 256 * limits.KIB
 _MOST_LOOSE = 100  # a pack for each small push would slow every later one
 _CONFIGURATION = {
     "core.fsync": "all",
@@ -50,6 +54,7 @@ class Store:
         self.path = home.absolute() / "snapshots.git"
         self.git = Git(self.path, config=_CONFIGURATION)
         self._arrivals = self.path / "arrivals"  # a file for each run, since a packed ref has no age
+        self._reserve = self.path / "reserve"
         self.path.mkdir(mode=0o700, exist_ok=True)
         if not self._arrivals.exists():
             with self.locked("making"):
@@ -181,18 +186,38 @@ class Store:
             (self._arrivals / run).unlink(missing_ok=True)
 
     def collect(self) -> None:
-        """Packs what is kept, and removes the rest. Pushes and fetches wait only while it prunes."""
+        """Packs what is kept, and removes the rest. With room for a copy, pushes and fetches wait only as it prunes."""
         with self.locked("collecting"):
-            with self.locked("shallow"):  # git rewrites that list
-                self.git.run("repack", "-A", "-d", "-n", "-q", "--no-write-bitmap-index")
+            counts = dict(line.split(": ", 1) for line in self.git.text("count-objects", "-v").splitlines())
+            size, room = (int(counts["size"]) + int(counts["size-pack"])) * limits.KIB, room_in(self.path)
+            is_repacked = room.free - room.least > 2 * size and self._repack(room)
             with self.locked("pruning"):
                 self.note_cuts(())
-                self.git.run("pack-refs", "--all")
                 self.git.run("prune", "--expire=now")
+                if not is_repacked:
+                    shrink_packs(self.git, _sync)
+                self.git.run("pack-refs", "--all")
         for left in self.path.glob(f"{_SCRATCH}*"):
             with suppress(FileNotFoundError):
                 if left.stat().st_mtime < time.time() - _SCRATCH_SECONDS:
                     remove_tree(left)
+
+    def hold_reserve(self) -> None:
+        """Room for `forget` and `collect`, since git must write to delete. Nothing is held on a disk that is short."""
+        with suppress(OSError):
+            refs = self.path / "packed-refs"
+            size = _RESERVE_BYTES + (2 * refs.stat().st_size if refs.exists() else 0)
+            if (not self._reserve.exists() or self._reserve.stat().st_size < size) and not room_in(self.path).is_full:
+                self._reserve.write_bytes(os.urandom(size))  # which no file system can compress
+
+    @contextmanager
+    def with_reserve_freed(self) -> Iterator[None]:
+        if room_in(self.path).is_short:
+            self._reserve.unlink(missing_ok=True)
+        try:
+            yield
+        finally:
+            self.hold_reserve()
 
     def refs(self, under: str) -> list[str]:
         return self.git.text("for-each-ref", "--format=%(refname)", under).splitlines()
@@ -222,6 +247,18 @@ class Store:
         with io.FileIO(self.path / f"{name}.flock", "a+") as file:
             fcntl.flock(file, how)
             yield
+
+    def _repack(self, room: Room) -> bool:
+        """Says whether it fitted. Packs of a bounded size can be rewritten one by one, should the disk be full."""
+        bound = f"--max-pack-size={max(int(room.share / 4), limits.MIB)}"
+        try:
+            with self.locked("shallow"):  # git rewrites that list
+                self.git.run("repack", "-A", "-d", "-n", "-q", "--no-write-bitmap-index", bound)
+        except GitError as error:
+            if speaks_of_no_room(str(error)):
+                return False
+            raise
+        return True
 
     def _is_whole(self, snapshot: str, bases: Collection[str] | None) -> bool:
         checked = [f"^{base}{part}" for base in bases or () for part in ("", "^{tree}")]

@@ -23,6 +23,7 @@ from farm.server.pages.overview import Overview
 from farm.server.pages.run import RunPage
 from farm.server.pages.sign_in import Sessions, SignInPages
 from farm.server.pages.tickets import TicketPages
+from farm.server.retention import Retention
 from farm.server.routes.changes import Changes
 from farm.server.routes.doctor import Doctor
 from farm.server.routes.events import Events
@@ -52,7 +53,7 @@ _STATUS_OF = {
 
 
 def make_http_app(
-    services: Services, ticket_service: TicketService, token: str, retention_days: float, public_url: str | None = None
+    services: Services, ticket_service: TicketService, token: str, retention: Retention, public_url: str | None = None
 ) -> FastAPI:
     app = FastAPI(title="farm", openapi_url=None)
     database, store, reader = services.database, services.store, RunReader(services)
@@ -71,8 +72,8 @@ def make_http_app(
         Feed(database),
         Workflows(services, ticket_service),
         tokens,
-        GarbageCollection(services, retention_days),
-        Doctor(services, ticket_service),
+        GarbageCollection(retention),
+        Doctor(services, ticket_service, retention),
         Metrics(services),
     ):
         app.include_router(routes.router)

@@ -21,7 +21,7 @@ from farm.engine.transitions import apply, replay
 from farm.server.run_report import describe_run
 from farm.tasks.presence import Presence
 
-_RUNS_KEPT = 16
+_RUNS_KEPT, _KEPT_SECONDS = 16, 60
 _WATCHED_SECONDS = 5  # a run that was looked at this lately is kept however many there are
 
 
@@ -105,9 +105,10 @@ class RunReader:
         return sorted(listed, key=lambda worker: worker.name)
 
     def _forget_unwatched(self, now: float) -> None:
-        while (
-            len(self._replicas) > _RUNS_KEPT and now - next(iter(self._replicas.values())).looked_at > _WATCHED_SECONDS
-        ):
+        def is_spare(replica: _Replica) -> bool:
+            return now - replica.looked_at > (_WATCHED_SECONDS if len(self._replicas) > _RUNS_KEPT else _KEPT_SECONDS)
+
+        while self._replicas and is_spare(next(iter(self._replicas.values()))):
             self._replicas.popitem(last=False)
 
 

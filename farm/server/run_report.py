@@ -73,7 +73,7 @@ def describe_step(run: RunState, step: StepState, roster: Roster, logs: LogStore
                 error=attempt.error,
                 started_at=moment(attempt.started_at or attempt.issued_at),
                 ended_at=None if attempt.ended_at is None else moment(attempt.ended_at),
-                log_bytes=logs.size(run.id, attempt.token),
+                log_bytes=logs.size(run.id, attempt),
                 agent=run_report.AgentReport.model_validate(dict(attempt.agent)) if attempt.agent else None,
                 sandbox=report_of(attempt.sandbox, step.definition.sandbox, earlier),
                 setup=_setup(attempt),
@@ -104,6 +104,8 @@ def describe_step(run: RunState, step: StepState, roster: Roster, logs: LogStore
 
 
 def _note(step: StepState) -> str | None:
+    if step.current and step.current.saving:
+        return f"saving its files on {step.current.worker}"
     if step.check:
         return f"the gates of {step.check.gates_of} are judging the merge"
     return kind.result(step) if (kind := JOB_KINDS.get(step.definition.type)) else None

@@ -9,24 +9,27 @@ import uvicorn
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from farm.coordinator.election import Coordinator
+from farm.coordinator.jobs.runner import Pause
 from farm.coordinator.pull_request_step import add_pull_request_jobs
 from farm.coordinator.services import Services
 from farm.coordinator.triggers.jobs import add_trigger_jobs
-from farm.core import startup
+from farm.core import memory, startup
 from farm.server.app import make_http_app
 from farm.server.pauses import RefuseAfterPause
+from farm.server.retention import Policy, Retention
 from farm.tickets.service import TicketService
 
 
-def serve(
-    services: Services, listener: socket.socket, token: str, retention_days: float, public_url: str | None
-) -> None:
+def serve(services: Services, listener: socket.socket, token: str, policy: Policy, public_url: str | None) -> None:
+    memory.share_heaps()
+    services.jobs.repeat("memory", _give_back_memory)
     add_trigger_jobs(services)
     tickets = TicketService(services, public_url)
     add_pull_request_jobs(services, tickets.trackers)
+    retention = Retention(services, tickets.walks, policy)
     coordinator = Coordinator(services, [tickets.open_walks])
     config = uvicorn.Config(
-        RefuseAfterPause(make_http_app(services, tickets, token, retention_days, public_url), services.lease_ms / 1000),
+        RefuseAfterPause(make_http_app(services, tickets, token, retention, public_url), services.lease_ms / 1000),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -54,3 +57,8 @@ def serve(
         finally:
             coordinator.stop()
         coordinating.result()
+
+
+def _give_back_memory() -> Pause:
+    memory.give_back()
+    return Pause(10)

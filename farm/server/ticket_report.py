@@ -151,6 +151,8 @@ def _history(journal: WalkHistory) -> Iterator[VisitReport | Note]:
         match entry:
             case entries.WalkStarted():
                 attempt, node = attempt + 1, "start"
+            case entries.WalkForgotten():
+                attempt, node = entry.attempt, entry.node
             case entries.NodeEntered():
                 node = entry.node
             case entries.VisitStarted():
@@ -193,6 +195,8 @@ def _told(entry: entries.Entry, journal: Sequence[entries.Entry]) -> tuple[NoteK
     match entry:
         case entries.WalkStarted():
             return "started", entry.by, ""
+        case entries.WalkForgotten():
+            return "ended", None, f"{entry.ending}; its history was past the retention, and has been removed"
         case entries.TicketEdited() if not entry.moved:
             return "edited", None, entry.ticket.title
         case entries.NodeEntered() if entry.by:

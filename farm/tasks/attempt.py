@@ -6,19 +6,20 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from queue import LifoQueue
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from celery.exceptions import Ignore
 from redis import RedisError
 
 from farm.core.logs import log_context
-from farm.core.model.attempt import Order, Outcome
+from farm.core.model.attempt import Order, Outcome, Spend
 from farm.core.model.messages import Finished, HandedBack, Started, WorkerIdentity
 from farm.leases import Claimant
 from farm.tasks.heartbeat import Heartbeat, Lease
 from farm.tasks.report_sender import PendingReports, ReportSender
 from farm.worker.attempt import Attempt, AttemptChannel, SnapshotStore
 from farm.worker.failures import Interrupted
+from farm.worker.health import Health
 from farm.worker.pipeline import run_attempt
 from farm.worker.processes.guardian import Guardian
 from farm.worker.processes.launcher import Launcher
@@ -33,6 +34,12 @@ logger = logging.getLogger(__name__)
 GUARDIAN_IDLE_SECONDS = 30
 
 
+class _TooSick(NamedTuple):
+    sickness: str
+    has_begun: bool = False
+    spend: Spend | None = None
+
+
 class AttemptRunner:
     def __init__(
         self,
@@ -45,9 +52,13 @@ class AttemptRunner:
         report_sender: ReportSender,
         store_for: Callable[[Lease, AttemptChannel], SnapshotStore] | None = None,
         sandboxes: "Callable[[], Sandboxes] | None" = None,
+        health: Health | None = None,
     ) -> None:
-        """A worker that knows no coordinator has no `store_for`, and one that goes without has no `sandboxes`."""
-        self.count, self._sandboxes = count, sandboxes
+        """A worker that knows no coordinator has no `store_for`, and one that goes without has no `sandboxes`.
+
+        That of a `farm run` has no `health`, since no other could take its attempts.
+        """
+        self.count, self._sandboxes, self._health = count, sandboxes, health
         self._holder, self._workspaces, self._worker_env, self._store_for = holder, workspaces, worker_env, store_for
         self._claimant, self._heartbeat, self._report_sender = claimant, heartbeat, report_sender
         # Last in, first out: a quiet worker keeps using one guardian and never starts the others.
@@ -99,9 +110,11 @@ class AttemptRunner:
 
     def _execute(
         self, order_json: bytes, lease: Lease, launcher: Launcher, reports: PendingReports
-    ) -> Outcome | Interrupted:
+    ) -> Outcome | Interrupted | _TooSick:
         name, env, channel = self._holder.name, self._worker_env, reports.channel
         mask: Callable[[str], str] = partial(masked, worker_env=env, secrets=())
+        if self._health and (sickness := self._health.sickness):
+            return _TooSick(sickness)
         try:
             order = Order.model_validate_json(order_json)
             lease.facts |= {"step": order.step.id, "attempt": order.number}
@@ -112,7 +125,8 @@ class AttemptRunner:
                 return Outcome(reason="worker_error", error=cause)
             attempt = Attempt(order, lease, launcher, channel, env, store, self._sandboxes)
             mask = attempt.masked  # a plugin's error may quote its key
-            return run_attempt(attempt, self._workspaces)
+            outcome = run_attempt(attempt, self._workspaces)
+            return self._excuse_for(outcome, attempt) or outcome
         except Interrupted as interruption:
             return interruption
         except Exception as error:
@@ -120,8 +134,23 @@ class AttemptRunner:
             cause = mask(repr(error))[:500]
             return Outcome(reason="worker_error", error=f"worker {name} could not run the step: {cause}")
 
-    def _final_report(self, lease: Lease, result: Outcome | Interrupted) -> Finished | HandedBack:
+    def _excuse_for(self, outcome: Outcome, attempt: Attempt) -> _TooSick | None:
+        """A step that has run may be what made this worker sick, so it is given to one more at most."""
+        if not self._health or outcome.reason != "worker_error" or not (sickness := self._health.examine()):
+            return None
+        has_begun = attempt.results.has_begun
+        if has_begun and (outcome.exit_code or attempt.order.number > 1):
+            return None
+        return _TooSick(sickness, has_begun, outcome.spend)
+
+    def _final_report(self, lease: Lease, result: Outcome | Interrupted | _TooSick) -> Finished | HandedBack:
         run, token = lease.started.run, lease.token
+        if isinstance(result, _TooSick):
+            assert self._health
+            self._health.await_withdrawal()
+            lease.lose("worker_sick")
+            cause = lease.loss or "worker_sick"
+            return HandedBack(run=run, token=token, worker=self._holder, cause=cause, **result._asdict())
         if isinstance(result, Outcome) and lease.accept_outcome():
             return Finished(run=run, token=token, worker=self._holder, outcome=result)
         lease.lose("renewal_expired")  # unless a cause is known: the guardian can see the deadline pass first

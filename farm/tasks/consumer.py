@@ -85,9 +85,13 @@ class Consumer:
         return self._connected is not None and time.monotonic() >= self._proven_at
 
     @property
+    def consumes_nothing(self) -> bool:
+        return not (self._connected and self._app.amqp.queues.consume_from)
+
+    @property
     def takes_nothing(self) -> bool:
         """It consumes no queue, and holds no message that has yet to reach a slot."""
-        return not (self._connected and self._app.amqp.queues.consume_from) and not celery_state.reserved_requests
+        return self.consumes_nothing and not celery_state.reserved_requests
 
     def run(self) -> None:
         try:

@@ -1,6 +1,5 @@
 """Sends each attempt's log, progress and outcome to the coordinator, until they are acknowledged."""
 
-import logging
 import os
 import tempfile
 import threading
@@ -19,8 +18,6 @@ from farm.tasks.accounts import Accounts
 from farm.tasks.transport import send_report
 from farm.worker.attempt import AttemptChannel
 
-logger = logging.getLogger(__name__)
-
 _TAIL_BYTES = limits.MIB
 _PART_BYTES = 256 * limits.KIB
 _GATHER_SECONDS = 0.1
@@ -31,23 +28,29 @@ _NEVER = float("inf")
 
 
 class Spool:
-    """Past the limit it keeps the log's beginning and end, since failures show at one or the other."""
+    """Past the limit it keeps the log's beginning and end, since failures show at one or the other.
+
+    A full disk is such a limit too, and what is kept from there on stays in memory.
+    """
 
     def __init__(self, directory: Path) -> None:
-        self.size = 0
+        self.size = self._spooled = 0
         self._directory = directory
         self._file: IO[bytes] | None = None
+        self._unspooled = bytearray()  # follows what is in the file
         self._tail: deque[bytes] = deque()
         self._tail_size = 0
         self._left_out = 0
+        self._error: str | None = None
 
     def write(self, text: str) -> None:
         data = text.encode(errors="replace")
-        if not self._tail and self.size + len(data) <= limits.LOG_BYTES - _TAIL_BYTES:
+        if not self._tail and not self._unspooled and self.size + len(data) <= limits.LOG_BYTES - _TAIL_BYTES:
             self._append(data)
             return
         if not self._tail:
-            self._append(b"\n[farm] This log is near its size limit. Its end follows when the step ends.\n")
+            why = self._error or "This log is near its size limit"
+            self._append(f"\n[farm] {why}. Its end follows when the step ends.\n".encode())
         self._tail.append(data)
         self._tail_size += len(data)
         while self._tail_size > _TAIL_BYTES and len(self._tail) > 1:
@@ -62,7 +65,14 @@ class Spool:
             self._append(self._tail.popleft())
 
     def read(self, offset: int, count: int) -> bytes:
-        return os.pread(self._file.fileno(), min(count, self.size - offset), offset) if self._file else b""
+        end = min(offset + count, self.size)
+        spooled = self._spooled
+        data = (
+            os.pread(self._file.fileno(), min(end, spooled) - offset, offset)
+            if self._file and offset < spooled
+            else b""
+        )
+        return data + self._unspooled[max(offset - spooled, 0) : max(end - spooled, 0)]
 
     def close(self) -> None:
         if self._file:
@@ -70,12 +80,16 @@ class Spool:
         self._file = None
 
     def _append(self, data: bytes) -> None:
+        size = self.size + len(data)
         try:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._directory, buffering=0)  # noqa: SIM115
-            self.size += os.pwrite(self._file.fileno(), data, self.size)
+            while data and not self._error:
+                self._file = self._file or tempfile.TemporaryFile(dir=self._directory, buffering=0)  # noqa: SIM115
+                written = os.pwrite(self._file.fileno(), data, self._spooled)
+                self._spooled, data = self._spooled + written, data[written:]
         except OSError as error:
-            # A full disk costs the log, not the step.
-            logger.debug("cannot spool a log: %s", error)
+            self._error = f"The worker cannot keep this log in {self._directory}: {error.strerror}"
+        self._unspooled += data
+        self.size = size
 
 
 class PendingReports:

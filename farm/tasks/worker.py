@@ -20,16 +20,17 @@ from typing import TYPE_CHECKING
 from redis import RedisError
 
 from farm.adapters.agents.kind import AGENTS
-from farm.core import startup
-from farm.core.conversations import remove_old_conversations
+from farm.core import memory, startup
 from farm.core.directories import temporary_folder
 from farm.core.errors import FarmError
+from farm.core.expiry import notices_in, tidy_home
 from farm.core.home import home_of
 from farm.core.installation import stop_searching
 from farm.core.model.messages import WorkerIdentity
 from farm.core.model.roster import Needs, Worker, queue_of_attached_run, queue_of_worker
 from farm.core.redis_client import StickyPool, connect
 from farm.core.settings import read_settings
+from farm.core.text import printable
 from farm.git.command import find_git
 from farm.leases import Claimant
 from farm.tasks.app import make_app
@@ -41,6 +42,7 @@ from farm.tasks.report_sender import ReportSender
 from farm.tasks.sandbox_support import Readiness, SandboxMode, SandboxSupport
 from farm.tasks.transport import await_notice
 from farm.worker.checkouts.pool import CheckoutPool, lasting_id, own_directory
+from farm.worker.health import Health
 from farm.worker.step_user import StepUser
 from farm.worker.variables import WorkerEnvironment
 from farm.worker.workspace import UserDirectory, Workspaces
@@ -54,6 +56,7 @@ _QUIT_SECONDS = 3
 _POLL_SECONDS = 0.1
 _RETIRE_SECONDS = 3
 _TIDY_SECONDS = 3600
+_NOTICES_SECONDS, _NOTICES_ANNOUNCED = 10, 5
 
 
 def serve_farm(
@@ -114,14 +117,6 @@ def serve_one_run(run: str, redis_url: str, *, slots: int, sandbox: SandboxMode,
         return worker.serve()
 
 
-def _remove_old_conversations() -> None:
-    settings = read_settings()
-    home = home_of(settings)
-    while True:
-        remove_old_conversations(home, settings.retention_days)
-        time.sleep(_TIDY_SECONDS)
-
-
 class WorkerProcess:
     def __init__(
         self,
@@ -146,6 +141,8 @@ class WorkerProcess:
         claimant = Claimant(self._redis)
         self._sandbox_mode = sandbox
         self._sandbox = SandboxSupport(workspaces.scratch, home_of(read_settings()), worker_env.user)
+        self._health = None if identity.run else Health(workspaces, worker_env.user, self._wake)
+        self._expiring: tuple[str, ...] = ()
         self._slots = AttemptRunner(
             identity.slots,
             holder,
@@ -156,6 +153,7 @@ class WorkerProcess:
             self._report_sender,
             store_for,
             self._sandbox.sandboxes if sandbox != "off" else None,
+            self._health,
         )
         self._wanted: set[Needs] = set()
         self._variables = worker_env.offered
@@ -189,10 +187,11 @@ class WorkerProcess:
         signal.signal(signal.SIGINT, lambda *_: self.drain())
         signal.signal(signal.SIGQUIT, lambda *_: self.quit())
         startup.finish()
+        memory.share_heaps()
         loops = self._consumer.run, self._heartbeat.run, self._report_sender.run, self._listen, self._retire_guardians
         for loop in loops:
             self._start(loop)
-        self._start(_remove_old_conversations)
+        self._start(self._tidy_home)
         if self._pool:
             self._start(self._pool.tidy)
         if self._sandbox_mode == "check":
@@ -237,7 +236,9 @@ class WorkerProcess:
 
     def _announce(self, *, stopped: bool = False) -> None:
         before = self._announced
+        sickness = self._health.sickness if self._health else None
         state = "draining" if self._draining else "serving" if self._consumer.connected else "connecting"
+        state = "sick" if sickness and state == "serving" else state
         sought = {*AGENTS.names(), *(cli for needs in self._wanted for cli in needs.clis)}
         clis = tuple(sorted(cli for cli in sought if shutil.which(cli)))
         secrets = tuple(sorted({name for needs in self._wanted for name in needs.secrets if self._variables.get(name)}))
@@ -245,17 +246,21 @@ class WorkerProcess:
         news: dict[str, object] = {"state": "stopped" if stopped else state, "clis": clis, "secrets": secrets}
         news["environments"] = self._pool.environments.families() if self._pool else ()
         news["sandbox"], news["sandbox_problem"] = self._sandbox_readiness()
-        self._announced = now = before.model_copy(update=news | {"busy": self._slots.busy, "held": held})
+        troubles = {"sickness": sickness, "expiring": self._expiring}
+        self._announced = now = before.model_copy(update=news | {"busy": self._slots.busy, "held": held} | troubles)
         if now.state != before.state:
-            logger.info("worker %s is %s", now.name, now.state)
+            level, why = (logging.WARNING, f": {sickness}") if now.state == "sick" else (logging.INFO, "")
+            logger.log(level, "worker %s is %s%s", now.name, now.state, why)
         if not now.run:
             self._queues |= {needs.queue for needs in self._wanted if now.meets(needs)}
-        self._consumer.consume_only(set() if self._draining else self._queues)
+        self._consumer.consume_only(set() if self._draining or sickness else self._queues)
         with suppress(RedisError):
             wanted = set(self._presence.announce(now, changed=any(getattr(before, key) != news[key] for key in news)))
             if not wanted <= self._wanted:
                 self._wake()
             self._wanted = wanted
+        if self._health:
+            self._health.note_withdrawn(bool(sickness) and self._consumer.consumes_nothing)
 
     def _sandbox_readiness(self) -> Readiness:
         if self._sandbox_mode == "off":
@@ -272,6 +277,17 @@ class WorkerProcess:
         while True:
             time.sleep(_RETIRE_SECONDS)
             self._slots.retire_idle_guardians()
+            if self._health:
+                self._health.recover()
+
+    def _tidy_home(self) -> None:
+        settings = read_settings()
+        home = home_of(settings)
+        while True:
+            tidy_home(home, settings.retention_days, settings.days_for_failed_work)
+            for _ in range(_TIDY_SECONDS // _NOTICES_SECONDS):
+                self._expiring = tuple(map(printable, notices_in(home)[:_NOTICES_ANNOUNCED]))
+                time.sleep(_NOTICES_SECONDS)
 
     def _listen(self) -> None:
         while True:

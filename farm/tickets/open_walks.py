@@ -1,7 +1,7 @@
 """The open walks in the leader's memory, to which their rules are applied, and what other threads have of them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -41,6 +41,9 @@ class WalkClient:
     def apply(self, id: str, event: events.Event) -> bool:
         """Returns after the commit: false if a poll's `Start` has come to nothing. Raises `Refusal`."""
         return self._leader.ask(OpenWalks, lambda walks: walks.apply(id, event)).result()
+
+    def forget(self, ids: Sequence[str], ended_before: int) -> None:
+        self._leader.ask(OpenWalks, lambda walks: walks.forget(ids, ended_before)).result()
 
     def get(self, id: str) -> Walk | None:
         return self._copies.get(id) if self._leader.leads else None
@@ -103,6 +106,13 @@ class OpenWalks(Aggregate[Walk, entries.Entry]):
         else:
             self._decide(walk, event)
         return True
+
+    def forget(self, ids: Sequence[str], ended_before: int) -> None:
+        """Removes their history, but for those that have been restarted meanwhile."""
+        for id in ids:
+            walk = None if id in self.live else self._journal.load(self._connection, id)
+            if walk and not _is_open(walk) and walk.since < ended_before:
+                walk_queries.forget(self._connection, walk)
 
     def before_commit(self) -> None:
         while self._follow_visits() or self._admit_a_walk():

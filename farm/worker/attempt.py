@@ -6,8 +6,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Protocol, Self
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol, Self
 from pydantic import JsonValue
 
 from farm.core import limits
+from farm.core.disk import full_disk
 from farm.core.json_values import compact
 from farm.core.model.attempt import (
     Agent,
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from farm.worker.agents.spending import Spending
     from farm.worker.sandbox.launcher import Sandboxes
 
+_QUICK_SAVE_SECONDS = 1
 _CHEAP_CHECK = 10**8  # a schema's length times a value's
 # With these, checking a value can take far longer than reading it.
 _COSTLY_KEYWORDS = re.compile(r'"(pattern(Properties)?|\$(ref|dynamicRef|recursiveRef)|uniqueItems|unevaluated\w+)":')
@@ -125,6 +127,9 @@ class AttemptResults:
     sandbox: SandboxUse | None = None
     setup: SetupUse | None = None
     setup_runs: int = 0
+    has_begun: bool = False  # a program of the flow's has been started
+    saving: bool = False
+    full_disk: str | None = None  # in words, if one was found so at a failure
     left_elsewhere: list[str] = field(default_factory=list)  # some of the files that its agent left in its home or /tmp
     work: Work | None = None
     snapshot: str | None = None  # of a writer's files, once the store has it
@@ -134,7 +139,14 @@ class AttemptResults:
 
     @property
     def progress(self) -> Progress:
-        return Progress(spend=self.spend, agent=self.agent, heard=self.heard, sandbox=self.sandbox, setup=self.setup)
+        return Progress(
+            spend=self.spend,
+            agent=self.agent,
+            heard=self.heard,
+            sandbox=self.sandbox,
+            setup=self.setup,
+            saving=self.saving,
+        )
 
 
 @dataclass(frozen=True)
@@ -182,6 +194,29 @@ class Attempt:
             if (progress := self.results.progress) != self.channel.reported:
                 self.channel.reported = progress
                 self.channel.report(progress)
+
+    @contextmanager
+    def shown_as_saving(self) -> Iterator[None]:
+        """A quick save costs no report."""
+
+        def show(saving: bool) -> None:
+            self.results.saving = saving
+            self.report_progress()
+
+        (timer := threading.Timer(_QUICK_SAVE_SECONDS, show, [True])).start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            if self.results.saving:
+                show(False)
+
+    def note_full_disk(self, folder: Path) -> None:
+        """At a failure, before anything is cleared away. Many programs fail on a full disk without saying so."""
+        if not self.results.full_disk and (cause := full_disk(folder)):
+            self.results.full_disk = cause
+            self.note(f"[farm] On this worker, {cause}.")
 
     def cleanup_window(self) -> AbstractContextManager[Launcher]:
         """A little more time after an interruption, to undo a breach or to save partial files."""
@@ -268,8 +303,12 @@ class AttemptContext(Attempt):
         return if_it_fits("FLOWS_INPUT", self.input_json, command, "FARM_INPUT_FILE") if self.order.input else {}
 
     def run(self, program: Program, listener: Listener) -> Exit:
+        had_begun, self.results.has_begun = self.results.has_begun, True
         try:
             ending = self.launcher.run(program, listener)
+        except (LaunchFailure, OSError):
+            self.results.has_begun = had_begun
+            raise
         finally:
             if isinstance(self.launcher, PlainLauncher) and not program.trusted:
                 may_have_new_hard_links(self.top)

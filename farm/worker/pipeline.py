@@ -39,11 +39,13 @@ def run_attempt(attempt: Attempt, workspaces: Workspaces, by_hand: RunCommand | 
             return Outcome(reason="success", snapshot=merged, duration_ms=_ms_since(started))
         with workspaces.open(attempt) as workspace:
             return _run_stages(attempt, workspace, by_hand or run_command)
-    except Failure as failure:  # the step never began
+    except (Failure, OSError) as error:  # the step never began
+        failure = error if isinstance(error, Failure) else _cannot_run(attempt.masked(error))
         attempt.note(f"[farm] {failure}")
+        attempt.note_full_disk(workspaces.scratch)
         return Outcome(
             reason=failure.reason,
-            error=str(failure),
+            error=_with_its_cause(attempt, str(failure)),
             excerpt=failure.excerpt,
             retryable=failure.retryable,
             duration_ms=_ms_since(started),
@@ -66,6 +68,7 @@ def _run_stages(attempt: Attempt, workspace: Workspace, run: RunCommand) -> Outc
                     evidence = _work(context, guard, run)
             except Failure as failure:
                 failed = failure
+                attempt.note_full_disk(workspace.directory.parent)
                 raise
             finally:
                 if guard.is_clean:  # a failed step's files are saved too, for the next iteration
@@ -75,6 +78,7 @@ def _run_stages(attempt: Attempt, workspace: Workspace, run: RunCommand) -> Outc
             with guard.over_gates(context.layers.below):
                 _run_gates(evidence, context, guard, workspace)
     except Failure as failure:
+        attempt.note_full_disk(workspace.directory.parent)
         return _outcome(attempt, failure, started)
     return _outcome(attempt, None, started)
 
@@ -91,7 +95,7 @@ def _checking_the_lease(attempt: Attempt, guard: Guard) -> Iterator[None]:
             raise
         except OSError as error:  # such as a full disk, or too many open files
             attempt.launcher.check()
-            raise Failure(f"the worker could not run the step: {error}") from None
+            raise _cannot_run(str(error)) from None
         attempt.launcher.check()
         succeeded = True
     except Interrupted as interruption:
@@ -215,7 +219,7 @@ def _outcome(attempt: Attempt, failure: Failure | None, started: float) -> Outco
         files = attempt.order.files
         may_be_merged = files and (files.checkout == "own" or attempt.order.step.command_gates)
         return outcome(reason="success", output=results.output, work=results.work if may_be_merged else None)
-    error = _one_line(attempt, str(failure))
+    error = _with_its_cause(attempt, _one_line(attempt, str(failure)))
     output: JsonValue = {"error": error} if isinstance(failure, LaunchFailure) else results.output
     printed = last_bytes(attempt.secrets.clean(results.excerpt).encode(), limits.DIAGNOSTIC_BYTES)
     return outcome(
@@ -228,6 +232,14 @@ def _outcome(attempt: Attempt, failure: Failure | None, started: float) -> Outco
         refusal=failure.kind if isinstance(failure, RateLimited) else None,
         work=results.work,
     )
+
+
+def _cannot_run(cause: str) -> Failure:
+    return Failure(f"the worker could not run the step: {cause}")
+
+
+def _with_its_cause(attempt: Attempt, error: str) -> str:
+    return f"{error}; on its worker, {full}" if (full := attempt.results.full_disk) else error
 
 
 def _ms_since(started: float) -> int:

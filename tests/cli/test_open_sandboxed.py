@@ -13,7 +13,6 @@ import pytest
 from farm.adapters.agents import transcripts
 from farm.adapters.agents.kind import adapter_for
 from farm.cli.verbs.open import _kept_conversations
-from farm.core.conversations import remove_old_conversations
 from farm.core.errors import FarmError
 from farm.core.home import conversations_in
 from farm.core.model.flow import Sandbox
@@ -135,20 +134,6 @@ def test_a_persons_turns_are_never_lost_to_a_second_opening(tmp_path):
     os.utime(source, (time.time() + 60,) * 2)  # as after a later attempt
     transcripts.save([{"by": "later"}], source, target)
     assert [it.read_text() for it in sorted(target.parent.iterdir())] == ['{"by":"later"}\n', "with the person's turns"]
-
-
-def test_conversations_go_once_they_are_older_than_the_retention(tmp_path):
-    for run in ("ended", "resumed"):
-        (kept := conversations_in(tmp_path, run, "step")).mkdir(parents=True)
-        os.utime(kept.parent, (0, 0))
-    (kept / "talk").touch()
-    remove_old_conversations(tmp_path, 0)
-    assert [it.name for it in (tmp_path / "conversations").iterdir()] == ["resumed"]
-    with mock.patch("time.time", return_value=time.time() + 31 * 86_400):
-        remove_old_conversations(tmp_path, 32)
-        assert kept.exists()
-        remove_old_conversations(tmp_path, 30)
-    assert not kept.parent.exists()
 
 
 def test_farm_run_removes_old_conversations_unasked(farm):

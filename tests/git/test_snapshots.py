@@ -411,22 +411,22 @@ def test_the_cache_drops_old_snapshots_and_keeps_needed_and_recent_ones_whole(re
     monkeypatch.setattr(cache_module, "SLACK", 1)
     cache, clock = ObjectCache(repos.root / "worker-cache", None), itertools.count(1)
     states = [repos.take("here", f"echo {number} > file") for number in range(4)]
-    with cache.using(launch_here, lambda: None) as git:
+    with cache.using(launch_here) as git:
         for state in states:
             with tempfile.TemporaryFile() as pack:
                 repos.cache.pack([state.id], [], pack)
                 cache.add(git, state.id, pack)
-            os.utime(repos.root / "worker-cache/whole" / state.id, (0, next(clock)))
+            os.utime(git.git_dir.with_name("whole") / state.id, (0, next(clock)))
 
+        cache.trim({states[0].id}, launch_here)  # it does not wait for this user, who loses nothing
+
+        assert [git.run("show", f"{state.id}:file") for state in states] == [b"0\n", b"1\n", b"2\n", b"3\n"]
+        with cache.using(launch_here) as new:
+            assert [cache.has(new, state.id) for state in states] == [True, False, False, True]
+            shown = [new.ask("show", f"{state.id}:file", codes=(0, 128)).stdout for state in states]
+            assert shown == [b"0\n", b"", b"", b"3\n"]
     cache.trim({states[0].id}, launch_here)
-
-    assert [cache.has(state.id) for state in states] == [True, False, False, True]
-    assert [git.ask("show", f"{state.id}:file", codes=(0, 128)).stdout for state in states] == [
-        b"0\n",
-        b"",
-        b"",
-        b"3\n",
-    ]
+    assert list((repos.root / "worker-cache").iterdir()) == [new.git_dir.parent]
 
 
 def test_an_attempts_git_ends_with_its_lease_and_no_other_starts(repos):

@@ -38,10 +38,12 @@ def open(
 ) -> None:
     """Go on with an agent's conversation yourself, in its own CLI."""
     from farm.adapters.agents.kind import adapter_for
+    from farm.cli.expiring import note_what_expires
     from farm.cli.opened import find_step
 
     api = connect()
     report = api.status(run)
+    note_what_expires(api.settings, opening=report.id)
     opened = find_step(api, report.id, step)
     defined = _agent_step(opened)
     agent, conversation = _last_conversation(report, step)

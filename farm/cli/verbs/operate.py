@@ -84,9 +84,7 @@ def doctor(as_json: AsJson = False) -> None:
 def gc(
     older_than: Annotated[
         str | None,
-        typer.Option(
-            metavar="T", help="Such as 7d or 12h, or 0 for all. By default the coordinator's FARM_RETENTION_DAYS."
-        ),
+        typer.Option(metavar="T", help="Such as 7d or 12h, or 0 for all. By default the coordinator's retention."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")] = False,
     as_json: AsJson = False,
@@ -102,6 +100,9 @@ def gc(
             typer.echo(line)
     cutoff = local_time(removal.ended_before)
     also = f", and the files of {len(leftovers):,} that the journal does not have" if leftovers else ""
+    if removal.failed_before and removal.failed_before != removal.ended_before:
+        cutoff += f" (if failed or canceled, before {local_time(removal.failed_before)})"
+    also += f", and the history of {counted(len(removal.walks), 'walk')}" if removal.walks else ""
     verb = "Would remove" if dry_run else "Removed"
     typer.echo(f"{verb} {counted(len(runs), 'run')} that ended before {cutoff}{also}.")
 

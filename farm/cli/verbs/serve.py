@@ -39,6 +39,7 @@ def serve(
     from farm.coordinator.services import Services
     from farm.core.home import home_of, token_of
     from farm.core.settings import read_settings
+    from farm.server.retention import Policy
     from farm.server.serve import serve
 
     settings = read_settings()
@@ -65,7 +66,8 @@ def serve(
             url_file(settings).write_text(url)
         token_is = "FARM_TOKEN" if settings.token else f"in {home_of(settings) / 'token'}"
         logging.getLogger("farm").info("the API is at %s, and its token is %s", url, token_is)
-        serve(services, listener, token, settings.retention_days, str(settings.public_url or "") or None)
+        policy = Policy(settings.retention_days, settings.days_for_failed_work)
+        serve(services, listener, token, policy, str(settings.public_url or "") or None)
 
 
 def worker(

@@ -36,6 +36,7 @@ def shell(
     ] = False,
 ) -> None:
     """Open a shell in a step's files, with their dependencies and in its sandbox."""
+    from farm.cli.expiring import note_what_expires
     from farm.cli.opened import find_step
     from farm.client.sandbox.checks import require_for_run
     from farm.core.model.flow import Flow
@@ -47,6 +48,7 @@ def shell(
     opened = find_step(api, report.id, step)
     directory = directory_of(report, "worked", "open a shell in")
     _require_files(opened, directory)
+    note_what_expires(api.settings, opening=report.id)
     if not trust:
         _require_own_run(api, report)
     order = opened.order(with_setup=not no_setup)

@@ -121,6 +121,8 @@ def workers(as_json: AsJson = False) -> None:
     if_none = "No worker is running. Start one with `farm worker`, or with `farm up`."
     print_list(found, ("WORKER", "HOST", "STATE", "BUSY", "LABELS", "CLIS", "SANDBOX"), rows, if_none, as_json)
     for it in found:
+        if it.sickness and not as_json:
+            typer.echo("\n" + printable(f"{it.name} takes no steps, since {it.sickness}"))
         if it.sandbox_problem and not as_json:
             typer.echo("\n" + printable(f"{it.name} can make no sandbox: {it.sandbox_problem}"))
 

@@ -112,7 +112,7 @@ class ControlHandler:
 
     def _workers_not_serving(self, url: str) -> list[Program]:
         listed = self._supervisor.read_api(url, "/api/workers", self._timeout) or []
-        serving = {worker["name"] for worker in listed if worker["state"] == "serving"}
+        serving = {worker["name"] for worker in listed if worker["state"] in ("serving", "sick")}
         workers = self._programs.workers(self._supervisor.worker_count)
         return [worker for worker in workers if not (worker.running and worker.name in serving)]
 

@@ -5,11 +5,10 @@ The pages' queries follow an index, so stored runs do not slow them.
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import Any
 
 from sqlalchemy import (
-    ColumnElement,
     Connection,
     RowMapping,
     ScalarSelect,
@@ -25,7 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from farm.coordinator.journal.journal import Journal
-from farm.coordinator.journal.tables import RUN_IS_LIVE, WALK_IS_OPEN, journal, runs, spend, walk_journal, walks
+from farm.coordinator.journal.tables import RUN_IS_LIVE, journal, runs, spend, walks
 from farm.core.clock import moment
 from farm.core.model.run_journal import Entry
 from farm.engine.state import RunState
@@ -121,15 +120,6 @@ def recent_runs(connection: Connection, limit: int, status: str | None) -> Seque
     )
 
 
-def ended_before(connection: Connection, cutoff: datetime) -> dict[str, int]:
-    """The oldest first, each with the number of its entries. A visit's run lasts as long as its walk's files."""
-    visits = select(walk_journal.c.entry["run"].as_string()).join(walks, walks.c.id == walk_journal.c.walk_id)
-    spared = set(connection.scalars(visits.where(walk_journal.c.kind == "visit.started", ~_closed_before(cutoff))))
-    size = select(func.max(journal.c.seq) + 1).where(journal.c.run_id == runs.c.id).scalar_subquery()
-    query = select(runs.c.id, size).where(runs.c.ended_at < cutoff).order_by(runs.c.position)
-    return {row[0]: row[1] for row in connection.execute(query) if row[0] not in spared}
-
-
 def known_among(connection: Connection, run_ids: Collection[str]) -> set[str]:
     return set(connection.scalars(select(runs.c.id).where(_AMONG), {"ids": list(run_ids)}))
 
@@ -141,15 +131,6 @@ def walks_among(connection: Connection, ids: Collection[str]) -> set[str]:
 def ended_walks_among(connection: Connection, ids: Collection[str]) -> set[str]:
     query = select(walks.c.id).where(walks.c.id == _ANY_ID, walks.c.ended_at.is_not(None))
     return set(connection.scalars(query, {"ids": list(ids)}))
-
-
-def walks_closed_before(connection: Connection, ids: Collection[str], cutoff: datetime) -> set[str]:
-    query = select(walks.c.id).where(walks.c.id == _ANY_ID, _closed_before(cutoff))
-    return set(connection.scalars(query, {"ids": list(ids)}))
-
-
-def _closed_before(cutoff: datetime) -> ColumnElement[bool]:
-    return ~WALK_IS_OPEN & (walks.c.ended_at < round(cutoff.timestamp() * 1000))
 
 
 def remove_ended(connection: Connection, run_ids: Collection[str]) -> None:

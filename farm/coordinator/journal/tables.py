@@ -99,6 +99,7 @@ walks = Table(
     Column("chores", Integer, nullable=False),  # those still to be done
     Column("started_at", BigInteger, nullable=False),
     Column("ended_at", BigInteger),
+    Column("forgotten", Boolean, nullable=False, server_default="false"),  # its history has been removed
     Index("farm_walks_by_key", "key"),
     Index("farm_walks_by_lower_key", text("lower(key)")),
     Index("farm_walks_listed", text("(ended_at IS NOT NULL)"), text("started_at DESC"), "key"),
@@ -301,6 +302,14 @@ webhook_bodies = Table(
     Column("digest", LargeBinary, primary_key=True),
     Column("forge_type", Text),  # the type that a header gave it when it first came
     Column("run_id", Text),  # once it has started one, or has been a duplicate of one
+)
+
+# Each is a notice: from `due_at` on, what ended before these times is removed once it is past its retention.
+retention = Table(
+    "farm_retention",
+    metadata,
+    Column("due_at", DateTime(timezone=True), primary_key=True),
+    *(Column(name, DateTime(timezone=True), nullable=False) for name in ("ended_before", "failed_before")),
 )
 
 # Whose commits are whose, on each branch that farm publishes: `farm.git.publisher.BranchRecord`.

@@ -119,6 +119,7 @@ class Progress(Record):
     heard: int = Field(default=0, ge=0)  # the agent has been given this many of the step's messages, from the first
     sandbox: SandboxUse | None = None  # none if it has needed no sandbox
     setup: SetupUse | None = None
+    saving: bool = False  # its files, and for some time already
 
 
 class Work(Record):
@@ -234,6 +235,7 @@ class Outcome(Record):
     heard: int = Field(default=0, ge=0)  # as in `Progress`
     sandbox: SandboxUse | None = None  # likewise
     setup: SetupUse | None = None  # likewise
+    log_error: str | None = None  # why the coordinator has stored only the beginning of its log
     resets_at: int | None = None  # for `rate_limited`: when the limit lifts, if that was stated; in ms since the epoch
     refusal: str | None = None  # for `rate_limited`: its kind, since each has its own number of waits
     work: Work | None = None  # if that was finished and kept to its guards, and gates may yet judge it again

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from farm.core.model.record import Record
 
 
@@ -20,5 +22,7 @@ class Removal(Record):
 
     dry_run: bool
     ended_before: datetime
+    failed_before: datetime | None = None  # for what failed or was canceled
     runs: list[str]
+    walks: list[str] = Field(default_factory=list)  # whose history goes
     leftovers: list[str]  # ids that have files but no run

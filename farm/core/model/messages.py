@@ -10,7 +10,7 @@ from farm.core.model.record import Record
 
 LeaseLoss = Literal["already_expired", "renewal_expired", "completion_expired", "lease_conflict", "run_terminal"]
 Revocation = Literal["lease_conflict", "run_terminal"]
-HandBackCause = LeaseLoss | Literal["worker_stopped"]
+HandBackCause = LeaseLoss | Literal["worker_stopped", "worker_sick"]
 
 
 class LogPart(Record):
@@ -59,6 +59,8 @@ class Finished(_AttemptMessage):
 class HandedBack(_AttemptMessage):
     kind: Literal["handed_back"] = "handed_back"
     cause: HandBackCause
+    sickness: str | None = None  # the worker's, if that is the cause
+    has_begun: bool = True  # false if nothing of the step has run
     snapshot: Snapshot | None = None  # the partial files of a writer that was stopped gently
     spend: Spend | None = None
     log: LogPart | None = None

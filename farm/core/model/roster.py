@@ -15,6 +15,7 @@ from farm.core.protocol import PROTOCOL
 from farm.core.text import some_of
 
 NONE_SERVING = "no worker is serving yet; `farm worker` starts one"
+WHEN_SICK = "mend that, and it serves again by itself"
 
 _FOR_SECRETS = "export it and start a worker, or for the local farm run `farm down`, so that it starts again with it"
 
@@ -115,7 +116,9 @@ class Worker(Record):
     sandbox_problem: str | None = None  # why it is unavailable, and the remedy
     protocol: int = PROTOCOL
     run: str | None = None  # the one run that an attached worker serves
-    state: Literal["connecting", "serving", "draining", "stopped", "silent"] = "serving"
+    state: Literal["connecting", "serving", "sick", "draining", "stopped", "silent"] = "serving"
+    sickness: str | None = None  # why it takes no attempts for now
+    expiring: tuple[str, ...] = ()  # in words, the first of the folders in its home that are about to be removed
 
     def meets(self, needs: Needs) -> bool:
         has_store = self.checkouts is not None
@@ -162,6 +165,9 @@ class Roster:
 
     def explain_lack(self, needs: Needs) -> str:
         """Why nobody meets these needs."""
+        if sick := [it for it in self.workers.values() if it.state == "sick" and it.meets(needs)]:
+            first = min(sick, key=lambda it: it.name)
+            return f"worker {first.name} could take it, but is sick: {first.sickness}; {WHEN_SICK}"
         workers = self._serving(None)
         labels = needs.labels.difference(*(worker.labels for worker in workers))
         clis = needs.clis.difference(*(worker.clis for worker in workers))

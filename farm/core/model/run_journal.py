@@ -164,6 +164,7 @@ class AttemptProgressed(_Entry):
     heard: int = 0
     sandbox: SandboxUse | None = None  # only what is news, as in the outcome that follows
     setup: SetupUse | None = None  # if it is news
+    saving: Literal[True] | None = None
 
 
 class AttemptFinished(_Entry):
@@ -184,6 +185,7 @@ class AttemptLost(_Entry):
     reason: LossReason
     cause: str
     handed_back: bool = False  # its worker said so, and is therefore alive
+    has_begun: bool = True  # false if a sick worker has run nothing of the step
     snapshot: Snapshot | None = None  # the partial files of a writer that was canceled, or is to be carried on
     spend: Spend | None = None
 

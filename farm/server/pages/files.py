@@ -37,9 +37,9 @@ class FilePages:
 
     def log(self, caller: Viewer, run: str, step: str, attempt: int) -> Response:
         with self._reader.current(run, caller.name) as state:
-            id, token = state.id, attempt_at(state.step_named(step), attempt).token
-        offsets = range(0, self._logs.size(id, token), limits.MIB)
-        parts = (self._logs.read(id, token, offset, limits.MIB) for offset in offsets)
+            id, wanted = state.id, attempt_at(state.step_named(step), attempt)
+        offsets = range(0, self._logs.size(id, wanted), limits.MIB)
+        parts = (self._logs.read(id, wanted, offset, limits.MIB) for offset in offsets)
         return _saved_as(f"{id}-attempt-{attempt}.log", StreamingResponse(parts, media_type="text/plain"))
 
     def output(self, caller: Viewer, run: str, step: str) -> Response:

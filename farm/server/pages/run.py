@@ -47,13 +47,13 @@ class LogPage:
         return max(self.start - PAGE_BYTES + _LINE_BYTES, 0)
 
 
-def read_page(logs: LogStore, run: str, token: str, offset: int | None) -> LogPage:
+def read_page(logs: LogStore, run: str, attempt: AttemptState, offset: int | None) -> LogPage:
     """From the first line that begins at `offset` or after it; without one, the last page."""
-    size = logs.size(run, token)
+    size = logs.size(run, attempt)
     start = max(size - PAGE_BYTES, 0) if offset is None else min(offset, size)
     if start:
-        start += max(logs.read(run, token, start - 1, _LINE_BYTES).find(b"\n"), 0)
-    data = logs.read(run, token, start, min(PAGE_BYTES, size - start))
+        start += max(logs.read(run, attempt, start - 1, _LINE_BYTES).find(b"\n"), 0)
+    data = logs.read(run, attempt, start, min(PAGE_BYTES, size - start))
     if start + len(data) < size and (last := data.rfind(b"\n", -_LINE_BYTES)) >= 0:
         data = data[: last + 1]
     return LogPage(data.decode(errors="replace"), start, start + len(data), size)
@@ -119,7 +119,7 @@ class RunPage:
                 ticket=self._ticket_of(state),
                 retry=self._retry_of(state),
                 status_of=partial(graph.status_of, state),
-                log=shown and read_page(self._logs, state.id, shown.token, offset),
+                log=shown and read_page(self._logs, state.id, shown, offset),
                 at_end=offset is None,
                 **_listing(state, chosen, opened, first, only),
             )

@@ -20,8 +20,9 @@ from farm.coordinator.notices import LANE
 from farm.coordinator.services import Services
 from farm.coordinator.triggers import catalog
 from farm.core import protocol
+from farm.core.expiry import TO_KEEP
 from farm.core.model.doctor import NO_NOTICES, NO_WORKERS, Examination, Finding, broken, ok, run_checks, warning
-from farm.core.model.roster import Roster, Worker
+from farm.core.model.roster import WHEN_SICK, Roster, Worker
 from farm.core.model.trigger import FlowReport
 from farm.core.text import counted, some_of
 from farm.engine.placement import explain_no_route
@@ -31,6 +32,7 @@ from farm.git.committer import CannotSign, Committer, Stamp
 from farm.git.remote import committer_for
 from farm.git.store import Store
 from farm.server.access import Viewer
+from farm.server.retention import Retention
 from farm.server.server_checks import check_disk, check_postgres, check_redis, identity_of
 from farm.server.upgrade_checks import check_added_before_sandboxes
 from farm.tasks.presence import Presence
@@ -48,7 +50,7 @@ def check_workers(workers: Mapping[str, Worker]) -> Iterator[Finding]:
     lasting = sorted((it for it in workers.values() if not it.run and it.state != "stopped"), key=lambda it: it.name)
     if serving := [worker for worker in lasting if worker.state == "serving"]:
         yield ok("workers", f"{len(serving)} serving, with {sum(worker.slots for worker in serving)} slots")
-    else:
+    elif not any(worker.sickness for worker in lasting):
         yield NO_WORKERS
     for worker in lasting:
         who = f"{worker.name} on {worker.host}"
@@ -57,6 +59,10 @@ def check_workers(workers: Mapping[str, Worker]) -> Iterator[Finding]:
         elif worker.protocol < protocol.PROTOCOL:
             detail = f"{who} is of an earlier release, and gets only some steps: none that may need a sandbox"
             yield warning("workers", detail, "upgrade farm there")
+        if worker.sickness:
+            yield (warning if serving else broken)("workers", f"{who} is sick: {worker.sickness}", WHEN_SICK)
+        for notice in worker.expiring:
+            yield warning("retention", f"on {worker.host}, {notice}", TO_KEEP)
         if worker.sandbox == "unavailable":
             yield warning("workers", f"{who} can make no sandbox", worker.sandbox_problem or "see its log")
         if worker.state in ("silent", "connecting"):
@@ -207,8 +213,8 @@ def _troubles_of(flow: FlowReport) -> Iterator[Finding]:
 
 
 class Doctor:
-    def __init__(self, services: Services, ticket_service: TicketService) -> None:
-        self._services, self._ticket_service = services, ticket_service
+    def __init__(self, services: Services, ticket_service: TicketService, retention: Retention) -> None:
+        self._services, self._ticket_service, self._retention = services, ticket_service, retention
         self.router = APIRouter(prefix="/api")
         self.router.get("/doctor")(self.examine)
 
@@ -226,6 +232,7 @@ class Doctor:
             "postgres": lambda: check_postgres(services.database),
             "redis": redis,
             "disk": lambda: check_disk(services.home),
+            "retention": lambda: self._in_postgres(lambda _: self._retention.findings()),
             "runs": self._work,
             "outbox": lambda: self._in_postgres(partial(check_outbox, notifies=services.notifies)),
             "triggers": lambda: self._in_postgres(check_triggers),

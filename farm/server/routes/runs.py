@@ -156,8 +156,8 @@ class RunRoutes:
             taken = state.by_id[step].taken if step in state.by_id else []
             if not 1 <= attempt <= len(taken):
                 raise NotFound(f"run {state.id} has no attempt {attempt} at a step {step!r}")
-            token = taken[attempt - 1].token
-        data = self._services.logs.read(state.id, token, offset, _LOG_READ_BYTES)
+            wanted = taken[attempt - 1]
+        data = self._services.logs.read(state.id, wanted, offset, _LOG_READ_BYTES)
         return Response(data, media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})
 
     def workers(self, _: Viewer) -> list[WorkerReport]:

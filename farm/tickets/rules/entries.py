@@ -268,6 +268,20 @@ class WalkEnded(_Entry):
     ending: WalkEnding
 
 
+class WalkForgotten(_Entry):
+    """Stands for all of an ended walk's history, with what it takes to tell how it ended and to begin it again."""
+
+    kind: Literal["walk.forgotten"] = "walk.forgotten"
+    ending: WalkEnding
+    attempt: int
+    node: str
+    ticket_status: str
+    touched: bool
+    branch: Branch | None = None
+    pull: PullStatus | None = None
+    merged_before: tuple[str, ...] = ()
+
+
 OfPeople = (
     PersonAsked
     | BranchMoved
@@ -297,6 +311,7 @@ Entry = Annotated[
     | PullJudged
     | OfPeople
     | ClosingBegan
-    | WalkEnded,
+    | WalkEnded
+    | WalkForgotten,
     Field(discriminator="kind"),
 ]

@@ -118,6 +118,7 @@ class Walk:
     stop: entries.StopRequested | None = None
     requests: set[str] = field(default_factory=set)
     ending: entries.WalkEnding | None = None
+    is_forgotten: bool = False  # and has not begun again
 
     @classmethod
     def replay(cls, id: str, journal: Iterable[entries.Entry]) -> "Walk":
@@ -248,13 +249,37 @@ class Walk:
             case entries.ClosingBegan():
                 self._begin_closing()
             case entries.WalkEnded():
-                self.ending, self.stop, self.queued_at = entry.ending, None, None
-                if entry.ending == "succeeded":
-                    self._begin_closing()
-                self._enter("ended", entry.at)
+                self._end(entry)
+            case entries.WalkForgotten():
+                self.attempt, self.node, self.statuses[None] = entry.attempt, entry.node, entry.ticket_status
+                self.touched, self.branch, self.merged_before = entry.touched, entry.branch, set(entry.merged_before)
+                self.pull, self.is_forgotten = PullState(entry.pull) if entry.pull else None, True
+                self._end(entry)
             case _:
                 self._hear(entry)
         self.size += 1
+
+    def digest(self) -> list[entries.Entry]:
+        """What takes the place of its journal, once it has ended and is past its retention."""
+        assert self.ending
+        forgotten = entries.WalkForgotten(
+            at=self.since,
+            ending=self.ending,
+            attempt=self.attempt,
+            node=self.node,
+            ticket_status=self.statuses[None],
+            touched=self.touched,
+            branch=self.branch,
+            pull=self.pull.status if self.pull else None,
+            merged_before=tuple(sorted(self.merged_before)),
+        )
+        return [entries.WalkStarted(at=self.started_at, terms=self.terms, ticket=self.ticket), forgotten]
+
+    def _end(self, entry: entries.WalkEnded | entries.WalkForgotten) -> None:
+        self.ending, self.stop, self.queued_at = entry.ending, None, None
+        if entry.ending == "succeeded":
+            self._begin_closing()
+        self._enter("ended", entry.at)
 
     def _hear(self, entry: entries.OfPeople) -> None:
         match entry:
@@ -294,7 +319,7 @@ class Walk:
             self.past = [replace(it, refused="") for it in self.past]
         self.terms, self.ticket, self.attempt = entry.terms, entry.ticket, self.attempt + 1
         self.node, self.ending, self.route_counts, self.forgiven = START, None, Counter(), self.used
-        self.refusals, self.queued_at = {}, entry.at if entry.queued else None
+        self.refusals, self.queued_at, self.is_forgotten = {}, entry.at if entry.queued else None, False
         workflow = entry.terms.workflow
         # A worker may still have the checkout in which the lost walk's agents worked.
         self.touched |= entry.id == RECOVERY and any(map(holds_an_agent, workflow.steps))

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import Connection, delete, exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from farm.coordinator.journal.tables import agent_sessions, cursors, early_words
+from farm.coordinator.journal.tables import WALK_IS_OPEN, agent_sessions, cursors, early_words, walks
 from farm.core.model.signals import Signal
 from farm.tickets.rules.events import Tell
 
@@ -63,6 +63,13 @@ def held_words(connection: Connection, repo: str, key: str) -> tuple[Tell, ...]:
 
 def drop_words(connection: Connection, repo: str, ids: Sequence[str]) -> None:
     connection.execute(delete(early_words).where(early_words.c.repo == repo, early_words.c.id.in_(ids)))
+
+
+def prune(connection: Connection, before: int) -> None:
+    """A stop stays, since it keeps its ticket from being taken."""
+    connection.execute(delete(early_words).where(early_words.c.at < before))
+    is_open = exists().where(walks.c.repo == agent_sessions.c.repo, walks.c.key == agent_sessions.c.key, WALK_IS_OPEN)
+    connection.execute(delete(agent_sessions).where(agent_sessions.c.at < before, ~agent_sessions.c.stopped, ~is_open))
 
 
 def forget(connection: Connection, repo: str) -> None:

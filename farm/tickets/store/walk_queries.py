@@ -6,7 +6,22 @@ from dataclasses import dataclass, fields
 from math import inf
 
 from pydantic import TypeAdapter
-from sqlalchemy import ARRAY, Connection, RowMapping, Text, and_, any_, case, cast, exists, func, literal, select
+from sqlalchemy import (
+    ARRAY,
+    Connection,
+    RowMapping,
+    Text,
+    and_,
+    any_,
+    case,
+    cast,
+    delete,
+    exists,
+    func,
+    literal,
+    select,
+    text,
+)
 from sqlalchemy.dialects.postgresql import insert
 
 from farm.coordinator.journal.journal import Journal
@@ -54,6 +69,7 @@ def _index_row(walk: Walk) -> dict[str, object]:
         "chores": len(walk.pending),
         "started_at": walk.started_at,
         "ended_at": walk.since if walk.ending else None,
+        "forgotten": walk.is_forgotten,
     }
 
 
@@ -62,6 +78,19 @@ WALKS: Journal[Walk, Entry] = Journal(walk_journal, walks, Entry, Walk.replay, _
 
 def open_ids(connection: Connection) -> Sequence[str]:
     return connection.scalars(select(walks.c.id).where(WALK_IS_OPEN).order_by(walks.c.started_at)).all()
+
+
+def forget(connection: Connection, walk: Walk) -> None:
+    """For the leader's connection alone. Only a digest stays, without which a poll would take the ticket for new."""
+    digest = walk.digest()
+    remains = Walk.replay(walk.id, digest)
+    connection.execute(text("BEGIN"))
+    connection.execute(select(func.set_config("farm.forgetting", walk.id, True)))
+    connection.execute(delete(walk_journal).where(walk_journal.c.walk_id == walk.id))
+    WALKS.append(connection, [(remains, seq, entry) for seq, entry in enumerate(digest)], [remains])
+    ticket = ticket_requests.c.repo == walk.terms.repo, ticket_requests.c.key == walk.ticket.key
+    connection.execute(delete(ticket_requests).where(*ticket))
+    connection.execute(text("COMMIT"))
 
 
 def mend_index(connection: Connection) -> None:
@@ -119,7 +148,7 @@ def listed(
 ) -> Sequence[RowMapping]:
     """Those under way and then the others, the newest first."""
     wanted = ((walks.c.repo, repo), (walks.c.workflow, workflow), (_STATUS, status))
-    query = _LISTED.where(*(column == value for column, value in wanted if value is not None))
+    query = _LISTED.where(~walks.c.forgotten, *(column == value for column, value in wanted if value is not None))
     if status in ("running", "waiting", "blocked"):
         query = query.where(WALK_IS_OPEN)  # which has an index
     order = (walks.c.ended_at.is_not(None), walks.c.started_at.desc(), walks.c.key)

@@ -40,6 +40,7 @@ class Checkout:
         self.setting_aside = threading.Lock()  # for readers, who are inside together
         self._sandbox_git = records / "sandbox-git"
         self.match: Match | None = None
+        self.lately_used: tuple[str, ...] = ()  # snapshots, which the worker's cache keeps for it
         self.claims = 0  # attempts that are inside or waiting; the pool counts them
         self._inside = 0
         self._readers_welcome = False
@@ -82,6 +83,9 @@ class Checkout:
 
     def is_empty(self) -> bool:
         return can_enter(self.directory) and not any(self.directory.iterdir())
+
+    def note_use(self, snapshot: str) -> None:
+        self.lately_used = (snapshot, *(it for it in self.lately_used if it != snapshot))[:3]
 
     def note_writer(self, step: str, token: str) -> None:
         """From now until it is next prepared, the directory is as this attempt has left it."""

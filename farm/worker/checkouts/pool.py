@@ -11,6 +11,7 @@ import socket
 import stat
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -21,13 +22,16 @@ from weakref import WeakValueDictionary
 from filelock import FileLock, Timeout
 
 from farm.core.directories import move_tree, remove_tree
+from farm.core.disk import room_in
 from farm.core.errors import FarmError
 from farm.core.ids import is_whole_id
 from farm.core.settings import read_settings
 from farm.worker.checkouts.cache import ObjectCache
 from farm.worker.checkouts.checkout import Checkout
+from farm.worker.checkouts.unsaved import Unsaved
 from farm.worker.environments.cache import EnvironmentCache
 from farm.worker.failures import Failure
+from farm.worker.file_trees import size_of
 from farm.worker.processes.guardian import Guardian
 from farm.worker.processes.launcher import launch_under
 from farm.worker.step_user import StepUser, make_traversable
@@ -39,17 +43,24 @@ _WORKER_ID = ".worker-id"  # the one file among the checkouts that is farm's
 
 _ANNOUNCED = 100
 _TIDY_SECONDS = 5
+_WEIGH_SECONDS = 60
+_LEAST_IDLE_DAYS = 30
 
 
 class CheckoutPool:
     def __init__(self, root: Path, user: StepUser | None) -> None:
         """`root` is the worker's own directory, whose `scratch` is emptied when it starts."""
         settings = read_settings()
-        bounds = settings.environment_gb * 10**9, settings.environment_days * 24 * 3600
+        bounds = min(settings.environment_gb * 10**9, room_in(root).total / 2), settings.environment_days * 24 * 3600
         self.environments = EnvironmentCache(root.resolve() / "environments", root / "scratch", *bounds)
         self.fixed_path = root.resolve() / "work"  # where programs see a checkout whose environment is one of those
         self.cache = ObjectCache(root / "cache", user)
+        self.unsaved = Unsaved(root / "unsaved")
         self.directory = root / "checkouts"
+        self.folders = (self.directory, *(root / it for it in ("records", "copies", "cache")))  # that attempts write in
+        self._abandoned_after = max(settings.days_for_failed_work, _LEAST_IDLE_DAYS) * 24 * 3600
+        self._weigh_at = 0.0
+        self._tidying = threading.Lock()
         self._root, self._user = root, user
         for stray in self._strays():
             remove_tree(stray)
@@ -95,9 +106,8 @@ class CheckoutPool:
             remove_tree(place)
 
     def set_aside(self, checkout: Checkout, name: str) -> Path:
-        """Moves files that are in no snapshot to where nothing removes them."""
-        (self._root / "unsaved").mkdir(mode=0o700, exist_ok=True)
-        return move_tree(checkout.directory, self._root / "unsaved" / name)
+        """Moves files that are in no snapshot to where they outlast their run."""
+        return self.unsaved.take(checkout.directory, name)
 
     def spare_unsaved(self, checkout: Checkout, run: str) -> None:
         """Before the checkout is removed or restored."""
@@ -117,14 +127,55 @@ class CheckoutPool:
             ended = set(in_use)
             with suppress(Empty):
                 ended.add(self._ended.get(timeout=0.1 if in_use else _TIDY_SECONDS))
-            try:
-                in_use = {run for run in ended if not self._remove(run)}
-                self._sweep()
-                self._trim_cache()
-                self.environments.tidy()
-            except Exception as error:  # no leftover is worth the worker
+                while True:
+                    ended.add(self._ended.get_nowait())
+            with self._tidying, self._outlasting_errors():
                 in_use = set()
-                logger.warning("could not tidy %s: %s", self._root, error)
+                in_use = {run for run in ended if not self._remove(run)}
+            self._make_room()
+
+    def tidy_now(self) -> None:
+        """For any thread, when the disk is short."""
+        self._weigh_at = 0
+        self._make_room()
+
+    def _make_room(self) -> None:
+        for part in (self._sweep, self.environments.tidy, self._trim_cache, self.unsaved.tidy, self._give_up_checkouts):
+            with self._tidying, self._outlasting_errors():
+                part()
+
+    @contextmanager
+    def _outlasting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # no leftover is worth the worker
+            logger.warning("could not tidy %s: %s", self._root, error)
+
+    def _give_up_checkouts(self) -> None:
+        """Those that the farm has forgotten, and idle ones if it is they that make the disk short."""
+        if time.monotonic() < self._weigh_at:
+            return
+        room = room_in(self._root)
+        with self._lock:
+            idle = {run: it for run, it in self._held.items() if not it.claims}
+        for run, checkout in idle.items():
+            with suppress(OSError), self._lock:
+                age = time.time() - max(it.lstat().st_ctime for it in (checkout.directory, checkout.git_dir))
+                if age > self._abandoned_after and not checkout.claims:
+                    place = self.set_aside(checkout, f"{run}-{secrets.token_hex(4)}")
+                    logger.warning("run %s has not been here for long, and its files are left in %s", run, place)
+                    self._ended.put(run)
+        if not room.is_short:
+            return
+        self._weigh_at = time.monotonic() + _WEIGH_SECONDS
+        sizes = {run: sum(map(size_of, self._places_of(run))) for run in idle}
+        if room.free + sum(sizes.values()) >= room.least:
+            for run in sorted(sizes, key=sizes.__getitem__, reverse=True):
+                if room_in(self._root).is_short and self._remove(run):
+                    logger.warning("removed run %s's checkout to make room; its snapshot has its files", run)
+
+    def _places_of(self, run: str) -> list[Path]:
+        return [self._root / "records" / run, self._root / "copies" / run, self.directory / run]
 
     def _remove(self, run: str) -> bool:
         with self._lock:
@@ -132,15 +183,19 @@ class CheckoutPool:
                 return run not in self._held
             for checkout in (self._held[run], *map(self._copy_at, self._root.glob(f"copies/{run}/*"))):
                 self.spare_unsaved(checkout, run)
-            bin = self._bin_of([self._root / "records" / run, self._root / "copies" / run, self.directory / run])
+            bin = self._bin_of(self._places_of(run))
             del self._held[run]
         remove_tree(bin)
         return True
 
     def _sweep(self) -> None:
-        """Only between runs, since a step may be using what it put beside its checkout, such as a git worktree."""
+        """Only between runs, since a step may be using what it put beside its checkout, such as a git worktree.
+
+        On a disk that is short of room, between attempts too.
+        """
         with self._lock:
-            if self._held or not (strays := self._strays()):
+            is_urgent = room_in(self._root).is_short and not any(it.claims for it in self._held.values())
+            if (self._held and not is_urgent) or not (strays := self._strays()):
                 return
             bin = self._bin_of(strays)
         remove_tree(bin)
@@ -150,7 +205,9 @@ class CheckoutPool:
 
     def _bin_of(self, paths: Iterable[Path]) -> Path:
         """Moves them to a new folder, so that a late attempt never meets a half-removed one."""
-        make_traversable(bin := self._scratch_place())
+        bin = self._scratch_place()
+        with suppress(OSError):  # on a full disk they are removed where they are
+            make_traversable(bin)
         make_traversable(self.directory)  # a step may have closed it
         for number, path in enumerate(paths):
             try:
@@ -161,7 +218,7 @@ class CheckoutPool:
 
     def _trim_cache(self) -> None:
         with self._lock:
-            needed = {match.snapshot for it in self._held.values() if (match := it.match) and match.snapshot}
+            needed = {id for it in (*self._held.values(), *self._copies.values()) for id in it.lately_used}
         with closing(Guardian(self._user)) as guardian, guardian.launcher(math.inf) as launcher:
             self.cache.trim(needed, launch_under(launcher))
 
@@ -199,20 +256,27 @@ def lasting_id(directory: Path) -> str:
     """Kept among the checkouts, so that a worker that comes back without them is a different worker."""
     path = directory / "checkouts" / _WORKER_ID
     if not path.exists() or not path.stat().st_size:
-        path.write_text(secrets.token_hex(8))
+        try:
+            path.write_text(secrets.token_hex(8))
+        except OSError as error:
+            raise FarmError(f"cannot write in {directory}: {error.strerror}; mend that, or change FARM_HOME") from None
     return path.read_text()
 
 
 def _prepare(directory: Path, user: StepUser | None) -> None:
     remove_tree(directory / "scratch")  # what a killed worker of this name left
     owner = user.uid if user else os.geteuid()
-    for path in [it for place in ("records/*", "copies/*/*/records", "cache") for it in directory.glob(f"{place}/git")]:
+    for path in [
+        it for place in ("records/*", "copies/*/*/records", "cache/*") for it in directory.glob(f"{place}/git")
+    ]:
         if path.stat().st_uid != owner:  # made under another --step-user; without these, all is made anew
             remove_tree(path)
     for name in ("scratch", "checkouts", "work"):
         if not (directory / name).is_dir():
             remove_tree(directory / name)  # a step may have put something else there
         make_traversable(directory / name)
+    with suppress(OSError):
+        (directory / "unsaved").mkdir(mode=0o700)  # now, since it is needed when the disk is full
 
 
 def _open_to(user: StepUser, home: Path, directory: Path) -> None:

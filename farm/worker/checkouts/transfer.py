@@ -135,6 +135,7 @@ class SnapshotSync:
                 if id is None or id == self.files.snapshot:
                     return id
                 taken.git.pack([id], filter(None, [self.files.snapshot]), pack)
+                self.checkout.note_use(id)
                 self.cache.add(cache, id, pack)
             self.store.push(id, pack, self.launcher)
         return id
@@ -188,26 +189,25 @@ class SnapshotSync:
     def _git(self, cache: Git) -> Git:
         forget_settings(self.checkout.git_dir)
         config = {"core.excludesFile": os.devnull}  # one that a step names would not follow the run
-        return Git(self.checkout.git_dir, self.checkout.directory, (self.cache.objects,), config, launch=cache.launch)
+        return Git(
+            self.checkout.git_dir, self.checkout.directory, (cache.git_dir / "objects",), config, launch=cache.launch
+        )
 
     @contextmanager
     def _cache_with(self, *snapshots: str | None) -> Iterator[Git]:
-        with self.cache.using(launch_under(self.launcher), self.launcher.check) as git:
+        with self.cache.using(launch_under(self.launcher)) as git:
             for wanted in filter(None, snapshots):
-                if not self.cache.has(wanted):
+                self.checkout.note_use(wanted)
+                if not self.cache.has(git, wanted):
                     self._fetch(git, wanted)
             yield git
 
     def _fetch(self, git: Git, wanted: str) -> None:
-        while not self.cache.fetching.acquire(timeout=0.05):
-            self.launcher.check()
-        try:
-            if not self.cache.has(wanted):
+        with self.cache.turn_to_fetch(wanted, self.launcher.check):
+            if not self.cache.has(git, wanted):
                 with tempfile.TemporaryFile(dir=git.git_dir.parent) as pack:
-                    self.store.fetch(wanted, self.cache.newest_first()[: 2 * RECENT], pack, self.launcher)
+                    self.store.fetch(wanted, self.cache.newest_first(git)[: 2 * RECENT], pack, self.launcher)
                     self.cache.add(git, wanted, pack)
-        finally:
-            self.cache.fetching.release()
 
 
 def _has_moved(before: Snapshot, after: Snapshot) -> bool:

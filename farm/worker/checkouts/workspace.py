@@ -1,6 +1,7 @@
 """A run's checkout as an attempt's workspace: its files come from a snapshot, and what comes of them goes into one."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ from farm.worker.environments.step_layers import StepLayers
 from farm.worker.failures import Failure, Interrupted
 from farm.worker.guards.interface import Guard, guard_options
 from farm.worker.layers import Layers
+from farm.worker.processes.launcher import launch_under
 from farm.worker.processes.output import last_bytes
 from farm.worker.secret_search import all_known
 from farm.worker.workspace import Workspace
@@ -33,6 +35,7 @@ from farm.worker.workspace import Workspace
 logger = logging.getLogger(__name__)
 
 _NAMED_CONFLICTS = 10
+_CANCELED_SAVE_SECONDS = 3
 
 
 @contextmanager
@@ -85,7 +88,7 @@ class CheckoutWorkspace(Workspace):
         self._files, self._shared = self._sync.files, checkout.shared
         self._recovery = order.step.recovery if isinstance(order.step, ModelStep) else None
         self._keeps_partial_work = self._recovery in ("inspect", "manual")
-        self._saved = self._has_leaked = False
+        self._saved = self._began_saving = self._has_leaked = False
 
     def restore_files(self) -> None:
         if self._prepared:
@@ -177,13 +180,15 @@ class CheckoutWorkspace(Workspace):
             return
         self._attempt.launcher.check()
         secrets = WrittenSecrets([] if self._checkout.is_a_persons else all_known(self._attempt))
+        self._began_saving = True
         try:
-            with _failing_as(self._attempt, "cannot save the step's files"):
+            with _failing_as(self._attempt, "cannot save the step's files"), self._attempt.shown_as_saving():
                 self._checkout.reopen_parent()
                 self._layers.before_saving()
                 results.snapshot = self._sync.save(secrets)
                 results.tree = self._sync.tree_of(results.snapshot)
         except Failure:
+            self._attempt.note_full_disk(self.directory.parent)
             self._set_aside()
             raise
         self._saved = True
@@ -238,7 +243,7 @@ class CheckoutWorkspace(Workspace):
             if self._environment.installed() != installed:  # a step has stopped ignoring them
                 checkout.forget_setup()
         except (GitError, OSError) as error:
-            if fresh:
+            if fresh and not self._pool.cache.is_damaged(self._files.snapshot, launch_under(attempt.launcher)):
                 raise
             cause = attempt.masked(error)
             attempt.note(f"[farm] Making the checkout anew, since it cannot be restored in place: {cause}")
@@ -303,7 +308,10 @@ class CheckoutWorkspace(Workspace):
             try:
                 self._checkout.remove_git_locks()
                 secrets = WrittenSecrets(all_known(attempt))
-                with attempt.cleanup_window() as launcher:
+                until = attempt.lease.cleanup_deadline
+                if self._began_saving and loss == "run_terminal":  # it may be the saving that was to be stopped
+                    until = min(until, time.monotonic() + _CANCELED_SAVE_SECONDS)
+                with attempt.launcher.cleanup_window(until) as launcher, attempt.shown_as_saving():
                     snapshot = replace(self._sync, launcher=launcher).save(secrets)
                 self._noted(secrets.failure())
             except (Interrupted, Failure, FarmError, OSError):
@@ -317,6 +325,9 @@ class CheckoutWorkspace(Workspace):
         if is_folder(self._checkout.directory):
             place = self._pool.set_aside(self._checkout, f"{self._order.run}-{self._order.token}")
             self._attempt.note(f"[farm] The step's files could not be saved. They are on its worker, in {place}")
+            if dropped := self._pool.unsaved.make_fit(place):
+                names = self._attempt.masked(some_of(dropped, _NAMED_CONFLICTS))
+                self._attempt.note(f"[farm] The worker has no room to keep the largest among them: {names}")
             logger.warning("the files of attempt %s could not be saved, and are left in %s", self._order.token, place)
 
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 from pydantic import ValidationError
 
 from farm.core.directories import remove_tree
+from farm.core.disk import room_in
 from farm.core.model.record import Record
 from farm.worker.step_user import make_traversable
 
@@ -105,13 +106,18 @@ class EnvironmentCache:
             return self._hold(built, holder)
 
     def tidy(self) -> None:
-        """Of those that nobody holds, removes the old, the replaced, and then the longest unused until the rest fit."""
+        """Of those that nobody holds, removes the old, the replaced, and then the longest unused until the rest fit.
+
+        On a disk that is tight they go until it no longer is.
+        """
         with self._lock:
             self._built, offered = self._present(), list(self._offered().values())
             size, gone = sum(it.about.size for it in self._built), []
+            room, before = room_in(self._scratch), size
             free = [it for it in self._built if it.description.stat().st_nlink == 1]
             for built in sorted(free, key=lambda it: (it in offered, it.description.stat().st_mtime_ns)):
-                if built not in offered or size > self._most_bytes:
+                is_tight = replace(room, free=room.free + before - size).is_tight
+                if built not in offered or size > self._most_bytes or is_tight:
                     size -= built.about.size
                     self._built.remove(built)
                     gone.append(self._take_out(built.folder))

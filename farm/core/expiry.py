@@ -1,0 +1,109 @@
+"""What a home keeps for a time. A folder that may hold the only copy of some work goes only after a notice.
+
+The notice is a file beside the folder, so it outlasts the process that gave it, and any other can show it.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from farm.core import limits
+from farm.core.directories import remove_tree, walk
+
+logger = logging.getLogger(__name__)
+
+TO_KEEP = "copy what you want from it, or change something in it"
+
+_DAY = limits.DAY_MS // 1000
+_NOTICE = ".expires"
+_WORK = ("opened", "saved", "workers/*/unsaved")
+
+
+def tidy_home(home: Path, days: float, failed_days: float) -> None:
+    for folder in _folders(home, "conversations"):
+        if not _has_changed(folder, time.time() - max(days, 1) * _DAY):
+            remove_tree(folder)
+    quiet_since = time.time() - max(failed_days, 1) * _DAY
+    for folder in _folders(home, "directories/*"):  # the guards' records of a `farm run` that was never resumed
+        if not _has_changed(folder, quiet_since):
+            remove_tree(folder)
+    for place in _WORK:
+        for folder in _folders(home, place):
+            if not follow_notice(folder) and not _has_changed(folder, quiet_since):
+                give_notice(folder, limits.NOTICE_DAYS)
+        for notice in home.glob(f"{place}/*{_NOTICE}"):
+            if not notice.with_suffix("").exists():
+                remove_tree(notice)
+
+
+def give_notice(folder: Path, days: float) -> None:
+    """Unless an earlier one ends sooner. The file is empty, so that it fits on a full disk: its own time is the end."""
+    notice, due = _notice_of(folder), time.time() + days * _DAY
+    with suppress(OSError):
+        if notice.exists() and notice.stat().st_mtime <= due:
+            return
+        os.close(os.open(draft := notice.with_name(_NOTICE + "-draft"), os.O_CREAT | os.O_WRONLY, 0o600))
+        os.utime(draft, (due, due))
+        draft.replace(notice)
+        logger.info("%s", _in_words(notice))
+
+
+def follow_notice(folder: Path, *, only_when_due: bool = False) -> bool:
+    """Removes it if the time has come, or withdraws the notice if it has changed since. Says whether it had one."""
+    try:
+        status = (notice := _notice_of(folder)).stat()
+    except OSError:
+        return False
+    if only_when_due and status.st_mtime > time.time():
+        return True
+    if _has_changed(folder, status.st_ctime):
+        remove_tree(notice)
+    elif status.st_mtime <= time.time() and remove_tree(folder):
+        remove_tree(notice)
+        logger.info("removed %s, as announced", folder)
+    return True
+
+
+def notices_in(home: Path) -> list[str]:
+    """In words, the most urgent first."""
+    found = []
+    for notice in (it for place in _WORK for it in home.glob(f"{place}/*{_NOTICE}")):
+        with suppress(OSError):
+            found += [(notice.stat().st_mtime, _in_words(notice))] if notice.with_suffix("").exists() else []
+    return [words for _, words in sorted(found)]
+
+
+def folders_in(place: Path) -> list[Path]:
+    return list(_folders(place.parent, place.name))
+
+
+def _folders(home: Path, place: str) -> Iterator[Path]:
+    return (it for it in list(home.glob(f"{place}/*")) if _NOTICE not in it.name)
+
+
+def _notice_of(folder: Path) -> Path:
+    return folder.with_name(folder.name + _NOTICE)
+
+
+def _in_words(notice: Path) -> str:
+    due = datetime.fromtimestamp(notice.stat().st_mtime, UTC)
+    return f"{notice.with_suffix('')} will be removed after {due:%Y-%m-%d %H:%M} UTC"
+
+
+def _has_changed(folder: Path, since: float) -> bool:
+    """By the times that no step can choose. What cannot be looked at has."""
+    try:
+        inside = (folder / inner / name for inner, _, names in walk(folder) for name in ("", *names))
+        return folder.lstat().st_ctime > since or any(_changed_at(it) > since for it in inside)
+    except OSError:
+        return True
+
+
+def _changed_at(path: Path) -> float:
+    with suppress(OSError):  # as with a path that is too long
+        return path.lstat().st_ctime
+    return 0

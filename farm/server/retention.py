@@ -1,0 +1,153 @@
+"""Retention as it applies by itself: a notice says what will go, and nothing goes until that is due.
+
+Notices are rows, so neither an upgrade, a farm that was stopped for months nor a shorter setting brings a surprise.
+"""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from redis import RedisError
+
+from farm.coordinator.jobs import outbox
+from farm.coordinator.jobs.runner import Pause
+from farm.coordinator.journal import retention
+from farm.coordinator.journal.retention import Announcement, Cutoffs
+from farm.coordinator.notices import Notice
+from farm.coordinator.services import Services
+from farm.core import limits
+from farm.core.disk import room_in
+from farm.core.errors import Refusal
+from farm.core.expiry import TO_KEEP
+from farm.core.model.doctor import Finding, ok, warning
+from farm.core.model.farm_report import Removal
+from farm.core.text import counted
+from farm.git.command import GitError
+from farm.server.collector import Collector
+from farm.tasks.presence import Presence
+from farm.tickets.open_walks import WalkClient
+from farm.tickets.store import seen_signals
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_NOTICE = timedelta(days=limits.NOTICE_DAYS)
+_TROUBLES_SECONDS, _RETRY_SECONDS = 60, 3600
+_PASSES = 7  # in the time of one notice; each may pack the store anew
+_TO_KEEP_RUNS = "`farm pull` what you want, or raise FARM_RETENTION_DAYS or FARM_FAILED_RETENTION_DAYS"
+
+
+@dataclass(frozen=True)
+class Policy:
+    days: float
+    failed_days: float
+
+    @property
+    def unasked(self) -> "Policy":
+        """A retention of 0 is meant for `farm gc`: by itself it would take a run before anybody had seen its result."""
+        return Policy(self.days or 1, self.failed_days or 1)
+
+    @property
+    def notice(self) -> timedelta:
+        return min(timedelta(days=min(self.days, self.failed_days)), _LONGEST_NOTICE)
+
+    def at(self, now: datetime) -> Cutoffs:
+        return Cutoffs(now - timedelta(days=self.days), now - timedelta(days=self.failed_days))
+
+    def announcement(self, now: datetime, *, is_upgrade: bool) -> Announcement:
+        """It covers what will pass its retention before the next is due. An upgrade starts the retention afresh."""
+        due_at = now + (max(timedelta(days=self.days), _LONGEST_NOTICE) if is_upgrade else self.notice)
+        return Announcement(due_at, self.at(due_at + self.notice).within(Cutoffs(now, now)))
+
+
+class Retention:
+    def __init__(self, services: Services, walks: WalkClient, policy: Policy) -> None:
+        self._services, self.policy, self.collector = services, policy, Collector(services, walks)
+        self._failure: str | None = None
+        services.jobs.repeat("retention", self._apply)
+        if services.notifies:
+            services.jobs.repeat("disks", self._tell_of_disks)
+
+    def findings(self) -> Iterator[Finding]:
+        with self._services.database.connect() as connection:
+            announced = retention.announcements(connection)
+            runs = len(retention.runs_past(connection, announced[-1].cutoffs)) if announced else 0
+        policy = self.policy.unasked
+        detail = f"ended runs are kept for {policy.days:g} days, and failed ones for {policy.failed_days:g}"
+        if self._failure:
+            yield warning("retention", f"old runs could not be removed: {self._failure}", "mend that, and `farm gc`")
+        elif runs and len(announced) == 1:  # the first since an upgrade
+            yield warning("retention", f"{detail}; {_what_goes(counted(runs, 'run'), announced[0])}", _TO_KEEP_RUNS)
+        else:
+            yield ok("retention", detail + (f"; {_what_goes(counted(runs, 'run'), announced[-1])}" if runs else ""))
+
+    def _apply(self) -> Pause:
+        now, policy, services = datetime.now(UTC), self.policy.unasked, self._services
+        services.store.hold_reserve()
+        with services.database.connect() as connection:
+            announced = retention.announcements(connection)
+        in_force = next((it for it in reversed(announced) if it.due_at <= now), None)
+        try:
+            if in_force:
+                self._remove(policy.at(now).within(in_force.cutoffs), now)
+            if not announced or announced[-1] == in_force:
+                self._announce(policy.announcement(datetime.now(UTC), is_upgrade=not announced), in_force)
+            self._failure = None
+        except (Refusal, GitError, OSError) as error:
+            self._failure = str(error)
+            logger.warning("could not remove old runs: %s", error)
+        seconds = policy.notice.total_seconds() / _PASSES
+        return Pause(max(min(seconds, _RETRY_SECONDS) if self._failure else seconds, 1))
+
+    def _remove(self, cutoffs: Cutoffs, now: datetime) -> None:
+        if cutoffs.ended_before.timestamp() <= 0:
+            return  # a new farm's first row
+        if what := _in_words(self.collector.remove(cutoffs, always_packing=False)):
+            logger.info("removed %s, as announced", what)
+        with self._services.database.connect() as connection:
+            retention.prune_spend(connection, now)
+            seen_signals.prune(connection, round(cutoffs.failed_before.timestamp() * 1000))
+
+    def _announce(self, new: Announcement, in_force: Announcement | None) -> None:
+        if what := _in_words(self.collector.find(new.cutoffs)):
+            logger.warning("%s; %s", news := _what_goes(what, new), _TO_KEEP_RUNS)
+            self._send(Notice("removal_due", new.due_at.isoformat(), "farm", news, _TO_KEEP_RUNS, ["farm runs"]))
+        with self._services.database.connect() as connection:
+            retention.announce(connection, new, in_force)
+
+    def _tell_of_disks(self) -> Pause:
+        """Once a day of each trouble."""
+        services, day = self._services, int(time.time() * 1000) // limits.DAY_MS
+        for folder in (services.home / "logs", services.store.path):
+            if (room := room_in(folder)).is_short:
+                news, detail = "the coordinator is short of disk", f"The disk of {folder} has {room}."
+                self._send(Notice("disk_short", f"{day}", "farm", news, detail, ["farm gc --older-than 7d"]))
+        with suppress(RedisError):
+            for it in Presence(services.redis).workers(services.lease_ms).values():
+                if it.sickness:
+                    detail = f"{it.name} on {it.host} takes no steps, since {it.sickness}"
+                    self._send(Notice("worker_sick", f"{it.id} {day}", "farm", "a worker is sick", detail))
+                for words in it.expiring:
+                    news, detail = "old files on a worker are about to go", f"On {it.host}, {words}; {TO_KEEP}."
+                    self._send(Notice("removal_due", f"{it.host} {words}", "farm", news, detail))
+        return Pause(_TROUBLES_SECONDS)
+
+    def _send(self, notice: Notice) -> None:
+        if self._services.notifies:
+            with self._services.database.connect() as connection:
+                outbox.enqueue(connection, [notice.job()])
+            self._services.jobs.wake()
+
+
+def _in_words(removal: Removal) -> str:
+    counts = {"run": removal.runs, "ticket's walk": removal.walks, "unknown run's file set": removal.leftovers}
+    return " and ".join(counted(len(ids), what) for what, ids in counts.items() if ids)
+
+
+def _what_goes(what: str, announcement: Announcement) -> str:
+    due_at, ended, failed = (
+        f"{it.astimezone(UTC):%Y-%m-%d %H:%M}" for it in (announcement.due_at, *vars(announcement.cutoffs).values())
+    )
+    return f"{what} will be removed from {due_at} UTC on, having succeeded before {ended} or failed before {failed}"

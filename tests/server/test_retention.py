@@ -1,0 +1,98 @@
+from datetime import UTC, datetime, timedelta
+
+import psycopg
+import pytest
+
+from farm.git.store import Store
+from farm.server.retention import Policy
+from tests.support.receiver import Receiver
+from tests.support.ticket_verbs import ShopWithCli, notes
+from tests.support.waiting import wait_for
+
+NOW, DAY = datetime(2030, 1, 1, tzinfo=UTC), timedelta(days=1)
+
+
+def sql(cluster, statement):
+    with psycopg.connect(cluster.database_url) as connection:
+        result = connection.execute(statement)
+        return result.fetchall() if result.description else None
+
+
+def runs_of(cluster):
+    return {id for (id,) in sql(cluster, "SELECT id FROM farm_runs")}
+
+
+def test_a_notice_comes_a_week_ahead_and_after_an_upgrade_a_whole_retention_ahead():
+    usual, first = (Policy(30, 90).announcement(NOW, is_upgrade=it) for it in (False, True))
+    assert (usual.due_at, *vars(usual.cutoffs).values()) == (NOW + 7 * DAY, NOW - 16 * DAY, NOW - 76 * DAY)
+    assert first.due_at == NOW + 30 * DAY
+    assert Policy(0, 0).unasked.announcement(NOW, is_upgrade=True).due_at == NOW + 7 * DAY
+    assert Policy(0, 0).unasked.announcement(NOW, is_upgrade=False).due_at == NOW + DAY
+
+
+@pytest.mark.slow
+def test_old_runs_go_by_themselves_failed_ones_later_and_none_before_its_notice_is_due(cluster, monkeypatch):
+    def restart():
+        cluster.kill_coordinator()
+        cluster.start_coordinator()
+
+    def retention():
+        return next(it for it in cluster.remote.examine(20).findings if it.check == "retention")
+
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+    good, bad = (cluster.finish([{"id": "a", "command": f"echo x | tee x; {it}"}]).id for it in ("true", "false"))
+    sql(cluster, "UPDATE farm_runs SET ended_at = ended_at - interval '40 days'")
+    sql(cluster, "DELETE FROM farm_retention")  # as the migration leaves a farm of 0.1.0
+    with Receiver() as receiver:
+        monkeypatch.setenv("FARM_NOTIFY_URL", receiver.url)
+        restart()
+        (post,) = receiver.awaits(1)
+    assert (post.event, "1 run will be removed from" in post.body["text"]) == ("removal_due", True)
+    assert wait_for(lambda: sql(cluster, "SELECT due_at > now() + interval '29 days' FROM farm_retention")) == [(True,)]
+    assert (retention().status, runs_of(cluster)) == ("warning", {good, bad})
+
+    sql(cluster, "UPDATE farm_retention SET due_at = now()")
+    restart()
+    wait_for(lambda: len(sql(cluster, "SELECT * FROM farm_retention")) == 2, "the next notice")
+    home = cluster.root / "home"
+    assert runs_of(cluster) == {it.name for it in (home / "logs").iterdir()} == Store(home).run_ids().keys() == {bad}
+    assert retention().status == "ok"
+
+    sql(cluster, "UPDATE farm_retention SET due_at = due_at - interval '8 days'")
+    monkeypatch.setenv("FARM_RETENTION_DAYS", "0.00001")
+    restart()
+    cluster.finish([{"id": "a", "command": "echo y > y"}])
+    wait_for(lambda: not runs_of(cluster) and not Store(home).run_ids(), "a short retention to take all")
+
+
+@pytest.mark.slow
+def test_a_walks_history_goes_but_its_ticket_is_not_taken_for_new_and_can_be_restarted_or_moved(cluster):
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+    with ShopWithCli(cluster) as shop:
+        shop.add()
+        branch = shop.wait(done := shop.ticket())["branch"]
+        with shop.holding():
+            canceled = shop.ticket()
+            wait_for(lambda: len(shop.prompts) == 2, "the agent to start")
+            shop.type("ticket", "cancel", canceled)
+            shop.wait(canceled, status=1)
+        wait_for(lambda: not sql(cluster, "SELECT 1 FROM farm_walks WHERE chores > 0"), "the last writes")
+
+        assert len(cluster.json("gc", "--older-than", "0")["walks"]) == 2
+
+        assert (shop.json("tickets"), runs_of(cluster), Store(cluster.root / "home").run_ids()) == ([], set(), {})
+        assert sql(cluster, "SELECT count(*) FROM farm_walk_journal") == [(4,)]
+        shown = shop.json("ticket", "show", done)
+        assert (shown["status"], shown["branch"]) == ("succeeded", branch)
+        assert "has been removed" in notes(shown, "ended")[0][2]
+        with pytest.raises(psycopg.Error, match="append-only"):
+            sql(cluster, "DELETE FROM farm_walk_journal")
+        shop.wait(later := shop.ticket())  # so the polls have seen the others again
+        assert [it["key"] for it in shop.json("tickets")] == [later]
+
+        assert "Began attempt 2" in shop.type("ticket", "restart", canceled).stdout
+        shop.type("ticket", "move", done, "work")
+        assert [shop.wait(it)["attempt"] for it in (canceled, done)] == [2, 2]
+        assert {it["key"] for it in shop.json("tickets")} == {done, canceled, later}
