@@ -235,7 +235,7 @@ class Api:
         settings: Mapping[str, str] | None = None,
     ) -> model.repository.AddedRepository:
         """What is left out stays as it was, and what is empty goes back to its default."""
-        from farm.git.fetch import Source, checked_ref
+        from farm.git.source import Source, checked_ref
 
         Source.of(url)  # refuses what is no URL before it is sent
         base = base and checked_ref(base)
@@ -250,7 +250,7 @@ class Api:
 
     def start_from(self, run_id: str, repo: str, ref: str | None) -> model.repository.StartingPoint:
         """Has the farm fetch the files of a run that is about to be submitted."""
-        from farm.git.fetch import checked_ref
+        from farm.git.source import checked_ref
 
         body = {"run": run_id, "ref": None if ref is None else checked_ref(ref)}
         return self._one(
@@ -472,7 +472,7 @@ def _ticket_path(name: TicketName) -> str:
 
 
 def _repository_path(name: str) -> str:
-    from farm.git.fetch import checked_name
+    from farm.git.source import checked_name
 
     return f"/repositories/{checked_name(name)}"
 

@@ -102,7 +102,7 @@ def read_retry(
 def read_new_flow(path: Path, params: RawParams, repo: str | None, ref: str | None) -> "tuple[NewFlow, list[Problem]]":
     """A flow for its triggers to start."""
     from farm.core.model.trigger import NewFlow
-    from farm.git.fetch import checked_name, checked_ref
+    from farm.git.source import checked_name, checked_ref
 
     if ref is not None and repo is None:
         raise FarmError("--ref goes with --repo")

@@ -19,7 +19,7 @@ from farm.core.errors import Refusal
 from farm.core.model.flow import Flow
 from farm.core.text import quoted
 from farm.git.command import GitError
-from farm.git.fetch import Source
+from farm.git.source import Source
 
 Row = Mapping[Any, Any]  # of the repositories' table, as it is or is about to be stored
 

@@ -17,8 +17,8 @@ from farm.core.fence import require_lead
 from farm.git import addresses, lfs, shallow, trees
 from farm.git.command import FETCHING, CannotDeliver, Git, GitError, lines, make_bare, shown
 from farm.git.config_text import as_settings
-from farm.git.fetch import HostRefs, Source, git_for, list_refs
 from farm.git.snapshot import EMPTY_TREE, Snapshot, commit_of
+from farm.git.source import HostRefs, Source, git_for, list_refs
 from farm.git.store import Store
 
 _PUSHING = ("--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")

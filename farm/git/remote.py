@@ -8,9 +8,9 @@ from farm.core import limits
 from farm.git import lfs, trees
 from farm.git.command import CannotDeliver, Git, GitError, lines, shown
 from farm.git.committer import Committer
-from farm.git.fetch import HostRefs, Source, branch_in, git_for, is_commit_id, spellings_of
 from farm.git.host import NotOnHost
 from farm.git.repository import Repository, refs_of
+from farm.git.source import HostRefs, Source, branch_in, git_for, is_commit_id, spellings_of
 from farm.git.store import Store
 
 _NO_PLACE_TO_ASK = dict.fromkeys(("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS"), "")

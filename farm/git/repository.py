@@ -6,9 +6,9 @@ from dataclasses import replace
 from farm.git import snapshot
 from farm.git.cloned_files import as_cloned
 from farm.git.command import GitError
-from farm.git.fetch import Source, branch_in, is_commit_id, lack_of, spellings_of
 from farm.git.host import Host
 from farm.git.snapshot import Snapshot
+from farm.git.source import Source, branch_in, is_commit_id, lack_of, spellings_of
 from farm.git.store import START, Store
 
 IsFarms = Callable[[str | None, str], bool]  # given a branch and its commit, whether agents' work was put there

@@ -18,9 +18,9 @@ from farm.core import limits
 from farm.core.errors import Refusal
 from farm.core.model.record import Record
 from farm.git.command import Git, GitError
-from farm.git.fetch import Source, checked_ref, git_for
 from farm.git.remote import committer_for
 from farm.git.repository import Repository, refs_of
+from farm.git.source import Source, checked_ref, git_for
 from farm.git.store import Store
 from farm.tickets.rules.state import Walk
 from farm.tickets.store import walk_queries

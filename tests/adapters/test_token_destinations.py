@@ -8,7 +8,8 @@ from farm.coordinator.forge_access import forge_address, source_of
 from farm.coordinator.journal import repositories
 from farm.coordinator.journal.database import open_database
 from farm.git.command import GitError
-from farm.git.fetch import Repository, Source
+from farm.git.repository import Repository
+from farm.git.source import Source
 from farm.git.store import Store
 from farm.tickets.repositories import Wanted, row_for
 from tests.support.adapters import address_of
@@ -76,7 +77,7 @@ def test_a_login_does_not_follow_gits_redirect_to_another_server(asks_first, tmp
     origin = new_origin(tmp_path / "origin")
     with GitHost(origin, "me:password" if asks_first else None) as named, GitHost(origin) as other:
         named.moved["/shop.git"] = f"{other.url}/shop.git"
-        repository = Repository(Store(tmp_path), "shop", Source(f"{named.url}/shop.git", ("me", "password")))
+        repository = Repository(Store(tmp_path), "shop", Source(f"{named.url}/shop.git", ("me", "password")), None)
         asked = []
         for free in ((), ("GET",)):
             other.admits = lambda method, login, free=free: asked.append(method) or method in free or login

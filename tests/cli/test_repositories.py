@@ -17,8 +17,8 @@ from farm.coordinator.journal.branch_records import PostgresBranchRecords, key_o
 from farm.coordinator.journal.database import open_database
 from farm.git import lfs
 from farm.git.command import GitError
-from farm.git.fetch import Source
 from farm.git.publisher import BranchRecord
+from farm.git.source import Source
 from tests.support.checkouts import REPOSITORY, shell
 from tests.support.projects import Project
 

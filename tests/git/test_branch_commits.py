@@ -5,9 +5,9 @@ import pytest
 from farm.adapters.trackers.tracker import Refused
 from farm.core import limits
 from farm.git.committer import CannotSign
-from farm.git.fetch import Source
 from farm.git.message import commit_message
 from farm.git.remote import Remote
+from farm.git.source import Source
 from farm.tickets.rules.events import Done
 from tests.support.branches import BRANCH, Parties, commit, publish
 from tests.support.checkouts import shell

@@ -8,9 +8,9 @@ import pytest
 
 from farm.git import addresses, lfs, shallow
 from farm.git.command import GitError
-from farm.git.fetch import Source
 from farm.git.host import Host
 from farm.git.repository import Repository
+from farm.git.source import Source
 from farm.tickets.rules.events import Failed
 from tests.support.branches import BRANCH, Parties
 from tests.support.checkouts import REPOSITORY, shell

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from farm.core import limits
-from farm.git.fetch import Source
+from farm.git.source import Source
 from farm.tickets.rules.events import Done, Failed
 from tests.support.branches import BRANCH, Parties, commit
 from tests.support.checkouts import shell

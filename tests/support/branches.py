@@ -8,10 +8,10 @@ from farm.coordinator.pull_request_step import commit_run, push_run
 from farm.core.errors import FarmError
 from farm.git import snapshot
 from farm.git.command import Git, make_bare
-from farm.git.fetch import Source
 from farm.git.publisher import BranchRecord, open_branch
 from farm.git.remote import Remote
 from farm.git.restore import restore
+from farm.git.source import Source
 from farm.git.store import Store
 from farm.git.take_snapshot import take
 from farm.tickets.rules.events import Done

@@ -22,7 +22,7 @@ from farm.core.clock import now_ms
 from farm.core.errors import FarmError
 from farm.core.model.repository import Consent, ConsentLink
 from farm.core.text import printable
-from farm.git.fetch import checked_name
+from farm.git.source import checked_name
 from farm.server.access import Operator
 from farm.tickets.sync import linear_installations
 from farm.tickets.sync.linear_installations import account_of, app_of

@@ -16,8 +16,8 @@ from farm.core.errors import NotFound, Refusal
 from farm.core.ids import RUN_ID
 from farm.core.model.record import Record
 from farm.core.model.repository import AddedRepository, RepositoryReport, StartingPoint
-from farm.git.fetch import Source, checked_name, checked_ref
 from farm.git.repository import Repository, forget
+from farm.git.source import Source, checked_name, checked_ref
 from farm.git.store import Store
 from farm.server.access import Operator, Viewer
 from farm.server.routes import on_threads

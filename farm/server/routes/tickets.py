@@ -16,7 +16,7 @@ from farm.core.model.flow import Name
 from farm.core.model.run_report import RunReport
 from farm.core.model.ticket_report import TicketReport, UntakenTicket, WalkStatus, WalkSummary
 from farm.core.text import printable
-from farm.git.fetch import checked_name
+from farm.git.source import checked_name
 from farm.server.access import Operator, Viewer
 from farm.server.bodies import Reply, Words, json_body
 from farm.server.ticket_reader import TicketReader, TicketRef

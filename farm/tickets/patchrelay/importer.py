@@ -12,7 +12,7 @@ from farm.core.directories import temporary_folder
 from farm.core.errors import FarmError
 from farm.core.text import printable, quoted
 from farm.flows.problems import FlowError, Place, Problem, Problems
-from farm.git.fetch import checked_name
+from farm.git.source import checked_name
 from farm.tickets.format.load import load_workflow
 from farm.tickets.format.other_files import command, repo_add
 from farm.tickets.patchrelay.format import NOT_CARRIED, TRUST_LISTS

@@ -11,12 +11,12 @@ from farm.core.text import printable
 from farm.git import snapshot
 from farm.git.command import CannotDeliver, GitError, names_clash
 from farm.git.committer import CannotSign
-from farm.git.fetch import lack_of
 from farm.git.merge import Conflict, fork_point, has_work
 from farm.git.message import commit_message, harmless_title
 from farm.git.publisher import BranchRecords, Publisher, PushRefused, PushRequest, open_branch
 from farm.git.remote import Remote, Tips
 from farm.git.snapshot import Snapshot
+from farm.git.source import lack_of
 from farm.git.store import Store
 from farm.tickets.rules.entries import Branch
 from farm.tickets.rules.events import Done, Failed

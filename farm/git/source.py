@@ -17,8 +17,6 @@ from farm.git.store import Store
 from farm.git.working_tree import UsersGit
 
 _SYMBOLIC = "ref: "
-
-
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*")
 _NAME_CHARACTERS = 64
 _CAUSE_BYTES = 2000
