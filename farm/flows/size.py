@@ -31,13 +31,15 @@ def where_too_large(data: bytes) -> tuple[int, int, str] | None:
         return None
     import yaml
 
-    # libyaml refuses the pairs of escapes in which JSON writes an emoji.
-    parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(data.replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0"))
+    if not yaml.__with_libyaml__:  # built from source, without it
+        return None
     values, has_aliases, last_text = 0, False, None
     steps: int | None = None  # so far, while in their list
     around: list[tuple[str | None, int]] = []  # each open list's or map's anchor, and the count before it
     anchors: dict[str | None, int] = {}
-    with suppress(yaml.YAMLError):
+    with suppress(yaml.YAMLError, ValueError):
+        # libyaml refuses the pairs of escapes in which JSON writes an emoji.
+        parser = yaml.CBaseLoader(data.replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0"))
         while len(around) <= limits.NESTING and (event := parser.get_event()):
             if isinstance(event, yaml.CollectionEndEvent):
                 anchor, before = around.pop()

@@ -16,10 +16,10 @@ _Reader = TypeVar("_Reader", bound=Callable[..., Any])
 
 FLOW_TOO_LARGE = f"the flow is over the limit of {limits.REQUEST_BYTES:,} bytes as JSON"
 _TOO_MANY_VALUES = (
-    f"the request holds more than {limits.REQUEST_VALUES:,} values; the limit is {limits.FLOW_VALUES:,} keys and "
-    f"values for a flow or a workflow, and {limits.PARAMS_BYTES // limits.MIB} MiB for parameters"
+    f"the request holds too many values; the limit is {limits.FLOW_VALUES:,} keys and values for a flow or a workflow, "
+    f"and {limits.PARAMS_BYTES // limits.MIB} MiB for parameters"
 )
-_NO_MARKS = bytes(set(range(256)) - set(b'",[{'))
+_FLOW_COMMAS = limits.FLOW_VALUES + 25 * limits.STEPS  # with the keys that the loader fills in
 
 
 class Words(Record):
@@ -57,23 +57,31 @@ async def read_body(request: Request, limit: int, refusal: str) -> bytearray:
 
 async def read_record(request: Request, kind: type[_Record], limit: int, refusal: str) -> _Record:
     body = await read_body(request, limit, refusal)
-    if len(body) > limits.REQUEST_VALUES and _values_in(body) > limits.REQUEST_VALUES:
+    if _holds_more(body, b",[{", limits.REQUEST_VALUES):
         raise HTTPException(413, _TOO_MANY_VALUES)
     try:
-        return kind.model_validate_json(body)
+        record = kind.model_validate_json(body)
     except ValidationError as error:
         # There may be millions, and making an object of each would take far longer than finding them did.
         listed = error.json(include_url=False, include_context=False, include_input=False)
         first = (it for it in from_json(listed[: limits.MIB], allow_partial=True)[:10] if "msg" in it)
         causes = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in first)
         raise HTTPException(422, "; ".join(causes) or "a key is far too long") from None
+    if _holds_more(body, b",", _FLOW_COMMAS):
+        definition = record.model_dump_json(exclude={"params"}, exclude_defaults=True).encode()
+        if _holds_more(definition, b",", _FLOW_COMMAS):
+            raise HTTPException(413, _TOO_MANY_VALUES)
+    return record
 
 
-def _values_in(document: bytearray) -> int:
-    """Its commas and opening brackets, outside its texts. Parsing it would take many times its size in memory."""
-    marks = bytes(document).replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NO_MARKS).replace(b'""', b"")
-    # Between any two texts that are left, there is one at least.
-    return sum(map(len, marks.split(b'"', 2 * limits.REQUEST_VALUES + 2)[::2]))
+def _holds_more(document: bytes | bytearray, marks: bytes, limit: int) -> bool:
+    """Of these marks, outside its texts. Parsing it would take many times its size in memory."""
+    if len(document) <= limit:
+        return False
+    unescaped = bytes(document).replace(b"\\\\", b"").replace(b'\\"', b"")
+    left = unescaped.translate(None, bytes(set(range(256)) - {*marks, *b'"'})).replace(b'""', b"")
+    # Between any two texts that are left, there is a mark at least.
+    return sum(map(len, left.split(b'"', 2 * limit + 2)[::2])) > limit
 
 
 def json_body(kind: type[Record], limit: int = limits.MIB, refusal: str = "") -> Any:

@@ -84,7 +84,9 @@ def test_a_request_of_millions_of_tiny_values_is_refused_by_their_number(farm):
     many = b"0," * 7_000_000
     for path, key in (("/runs", b"params"), ("/flows", b"flow"), ("/workflows", b"nodes")):
         status, cause = refusal(path, b'{"name": "\\\\", "%b": {"a": [%b0]}}' % (key, many))
-        assert (status, "more than 4,000,000 values" in cause) == (413, True)
+        assert (status, "limit is 1,000,000 keys and values" in cause) == (413, True)
+    step = b'{"id": "a", "type": "deterministic", "command": "true", "output": {"enum": [%b0]}}' % many[:3_200_000]
+    assert refusal("/runs", b'{"flow": {"name": "a", "steps": [%b]}}' % step) == (413, cause)
     assert refusal("/runs", b'{"x": "\\"[%b"}' % many) == (422, "flow: Field required")
     status, cause = refusal("/runs", b'{"flow": {"name": "a", "steps": [%b0]}}' % many[:100_000])
     assert (status, cause.count("flow.steps.")) == (422, 10)
