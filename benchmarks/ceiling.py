@@ -15,7 +15,7 @@ from benchmarks.workloads import Workload
 from farm import Client
 from farm.core.model.attempt import Outcome
 from farm.core.model.messages import Finished, Started, WorkerIdentity
-from farm.core.model.roster import Needs, Worker, backlog_of
+from farm.core.model.roster import Needs, Worker
 from farm.core.redis_client import connect
 from farm.core.settings import Settings
 from farm.leases import Claimant
@@ -28,7 +28,6 @@ WORKLOADS = {
     "1,000 chains of 20": Workload("chain", 20, runs=1000),
 }
 PLAYED = Worker(id="played", name="played", host="nowhere", pid=0, slots=1000)
-LANES = (Needs().queue, backlog_of(Needs().queue))
 SUCCESS = Outcome(reason="success", exit_code=0, output={"exit_code": 0, "stdout_tail": "", "stderr_tail": ""})
 
 
@@ -39,7 +38,7 @@ def finish_steps(redis: Redis, count: int) -> None:
         if time.monotonic() > announce_at:
             presence.announce(PLAYED, changed=not announce_at)
             announce_at = time.monotonic() + ANNOUNCE_SECONDS
-        _, messages = redis.blmpop(ANNOUNCE_SECONDS, len(LANES), *LANES, direction="RIGHT", count=100) or (None, [])
+        _, messages = redis.blmpop(ANNOUNCE_SECONDS, 1, Needs().queue, direction="RIGHT", count=100) or (None, [])
         with redis.pipeline(transaction=False) as reports:
             for token in (json.loads(message)["headers"]["id"] for message in messages):
                 names = {"run": token.partition("-")[0], "token": token, "worker": holder}

@@ -74,12 +74,12 @@ def checked_text(text: str) -> str:
     return text
 
 
-def seconds_of(timeout: str | None) -> float:
+def seconds_of(timeout: str | None, option: str = "--timeout") -> float:
     from farm.flows.format.values import duration_ms
 
     if timeout is None:
         return float("inf")
     milliseconds = duration_ms(timeout.strip() if timeout.strip()[-1:].isalpha() else f"{timeout.strip()}s")
     if milliseconds is None:
-        raise FarmError(f"--timeout {timeout!r} is not a duration; write it like 90, 90s or 10m")
+        raise FarmError(f"{option} {timeout!r} is not a duration; write it like 90, 90s or 10m")
     return milliseconds / 1000

@@ -31,17 +31,19 @@ class Client:
         repo: str | None = None,
         ref: str | None = None,
         fresh: bool = False,
+        priority: str | None = None,
     ) -> str:
         """Hands the flow file to the farm's workers and returns the run's id. The same key gives the same run.
 
         `params` are Python values of the declared types.
         The run starts from the git working tree that holds the current directory, or from `repo` at `ref`.
         With `fresh`, `setup` runs even on a worker that holds its result.
+        `priority` is "low", "normal" or "high", in place of the flow's.
         """
         from farm.client.sandbox.checks import require_for_submit
         from farm.client.submit import read_submission, with_files
 
-        submission, _ = read_submission(Path(path), params or {}, key=key, fresh=fresh)
+        submission, _ = read_submission(Path(path), params or {}, key=key, fresh=fresh, priority=priority)
         require_for_submit(submission.flow, self._api, self._warn)
         submission = with_files(submission, self._api, repo, ref, warn=self._warn, tell=logger.info)
         return self._api.submit(submission)

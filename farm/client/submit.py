@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from farm.client.preflight import prepare
 from farm.core import limits
 from farm.core.directories import current_directory
 from farm.core.errors import FarmError
+from farm.core.model.flow import Priority
 from farm.core.model.run_journal import AttachedDirectory
 from farm.core.model.submission import Retry, Submission
 from farm.core.text import quoted
@@ -32,22 +33,33 @@ def read_submission(
     sends_tree: bool = False,
     sandboxed: bool = True,
     fresh: bool = False,
+    priority: str | None = None,
 ) -> tuple[Submission, list[Problem]]:
     """Also returns the warnings. With an attachment the steps will run here, so this host is probed."""
     _check_key(key)
+    checked = _checked_priority(priority)
     prepared = prepare(path, probe=attachment is not None, params=params, sends_tree=sends_tree, sandboxed=sandboxed)
     if attachment and (step := prepared.flow.publishing_step):
         raise FarmError(
             f"step {quoted(step.id)} opens a {step.publishes}, which the farm pushes from its own copy of the files, "
             f"and `farm run` makes none; use `farm submit {shlex.quote(str(path))} --wait`"
         )
-    submission = Submission(flow=prepared.flow, key=key, attachment=attachment, params=prepared.params, fresh=fresh)
+    submission = Submission(
+        flow=prepared.flow, key=key, attachment=attachment, params=prepared.params, fresh=fresh, priority=checked
+    )
     return submission, prepared.warnings
 
 
 def _check_key(key: str | None) -> None:
     if key is not None and not (key.isprintable() and 0 < len(key) <= limits.NAME_CHARACTERS):
         raise FarmError(f"a key is 1 to {limits.NAME_CHARACTERS} printable characters")
+
+
+def _checked_priority(given: str | None) -> Priority | None:
+    known: tuple[Priority | None, ...] = (None, *get_args(Priority))
+    if given not in known:
+        raise FarmError(f"{given!r} is not a priority; choose low, normal or high")
+    return known[known.index(given)]
 
 
 def with_files(

@@ -1,15 +1,22 @@
-"""Grants committed attempts a slice at a time, and publishes them on its own thread, so reports never wait."""
+"""Grants committed attempts a slice at a time, and publishes their messages as the line lets them go.
+
+A thread of its own does the publishing, so that reports never wait.
+"""
 
 import logging
 import threading
-from collections import deque
-from collections.abc import Iterator
+import time
+from collections import Counter, deque
+from collections.abc import Collection, Iterator
 from itertools import count
+from math import inf
 from queue import SimpleQueue
 
 from celery import Celery
+from redis import Redis
 
-from farm.coordinator.reaper import Reaper
+from farm.coordinator.line import Entry, Line
+from farm.coordinator.reaper import Reaper, SweepResult
 from farm.coordinator.runs import Runs
 from farm.core import limits
 from farm.core.clock import now_ms
@@ -18,21 +25,29 @@ from farm.engine.decision import Send
 from farm.engine.orders import order_for
 from farm.engine.state import RunState
 from farm.leases import Grantor
-from farm.tasks.chords import Batch, Call, ChordBody, publish
+from farm.tasks.chords import Call, Chord, ChordBody, Queues, publish
 
 logger = logging.getLogger(__name__)
 
 _SLICE_SIZE = 100
 _PORTION_BYTES = 4 * limits.MIB  # Redis serves no heartbeat while it takes one
+_PUBLISHER_SECONDS = 0.01
 
 
 class Dispatcher:
-    def __init__(self, app: Celery, grantor: Grantor, reaper: Reaper, runs: Runs, term: int) -> None:
+    def __init__(self, app: Celery, redis: Redis, grantor: Grantor, reaper: Reaper, runs: Runs, term: int) -> None:
         self._app, self._grantor, self._reaper, self._runs = app, grantor, reaper, runs
         self._versions = (f"{term:012}.{serial:012}" for serial in count())  # no clock orders two coordinators
-        self.backlog: deque[Send] = deque()
-        self._to_publish: SimpleQueue[list[Batch] | None] = SimpleQueue()
+        self.to_grant: deque[Send] = deque()
+        self._line = Line()
+        self._queues = Queues(redis, term)
+        self._to_publish: SimpleQueue[list[Call] | None] = SimpleQueue()
         self._handed_over = self._published = 0  # attempts; each count has one writer
+        self._must_look = False  # at the queues, once all that was handed over is in them
+        for run in runs.live.values():
+            self._take_over(run)
+        # A coordinator of 0.1.0 had a second list for each queue.
+        self._inherited = [name for queue in self._line.queued() for name in (queue, f"{queue}.backlog")]
 
     def start(self) -> None:
         threading.Thread(target=self._publish_all, name="publisher", daemon=True).start()
@@ -41,14 +56,46 @@ class Dispatcher:
         self._to_publish.put(None)
 
     @property
-    def has_room(self) -> bool:
-        """Grants run only a slice ahead of their messages, or the reaper would take those for lost."""
-        return self._handed_over - self._published < _SLICE_SIZE
+    def next_work_at(self) -> float:
+        """On the monotonic clock, if nothing else happens."""
+        return 0 if self.to_grant else time.monotonic() + _PUBLISHER_SECONDS if self._must_look else inf
 
     def work(self) -> None:
-        """If granting fails, the batches stay in line. Nobody has heard of their tokens, so it may be tried again."""
-        if not self.backlog or not self.has_room:
-            return
+        if self._inherited:
+            self._queues.empty(self._inherited)
+            self._inherited = []
+        if self.to_grant:
+            self._grant()
+        is_published = self._published == self._handed_over
+        if self._must_look and is_published:
+            self._count_messages()
+        plan = self._line.plan(self._runs.roster, now_ms())
+        if plan.overfull and is_published:
+            self._take_back(plan.overfull)
+            plan = self._line.plan(self._runs.roster, now_ms())
+        self._must_look = not is_published and (self._must_look or bool(plan.overfull))
+        if sent := self._line.send(plan):
+            self._hand_over([_call(it) for it in sent])
+
+    def patrol(self, findings: SweepResult) -> None:
+        """Only a lost message is repeated: its grant is still there."""
+        self._must_look = True
+        self._line.drop(findings.doubtful)
+        for token in (lost := self._line.lost(findings.unclaimed, now_ms())):
+            logger.info("repeating the message for attempt %s", token)
+        self._line.take_back(lost)
+
+    def _take_over(self, run: RunState) -> None:
+        """What no worker has taken of a chord goes out as a new one."""
+        self._reaper.watch(run, run.open, epoch=None)
+        groups: dict[int | None, list[str]] = {}
+        for token, attempt in run.open.items():
+            groups.setdefault(None if attempt.worker else attempt.join, []).append(token)
+        for join, tokens in groups.items():
+            self._put_in_line(run, tokens, join)
+
+    def _grant(self) -> None:
+        """If it fails, the batches stay. Nobody has heard of their tokens, so it may be tried again."""
         batches = [
             (batch, [token for token in batch.tokens if token in batch.run.open]) for batch in self._next_slice()
         ]
@@ -57,44 +104,51 @@ class Dispatcher:
         # The first call's epoch, since after a change the earlier grants may be gone.
         epoch, *_ = (self._grantor.grant(orders) for orders in _orders_in_portions(wanted, balances))
         for batch, tokens in batches:
-            self.backlog.popleft()
+            self.to_grant.popleft()
             self._reaper.watch(batch.run, tokens, epoch)
-        self._hand_over([_messages(batch.run, tokens, batch.join) for batch, tokens in wanted])
+        for batch, tokens in wanted:
+            self._put_in_line(batch.run, tokens, batch.join)
 
-    def repeat(self, run: RunState, token: str) -> None:
-        """Only the message: the grant is still there."""
-        logger.info("repeating the message for attempt %s", token)
-        self._hand_over([_messages(run, [token], None)])
+    def _put_in_line(self, run: RunState, tokens: list[str], join: int | None) -> None:
+        self._line.add(run, tokens, None if join is None else Chord(ChordBody(run.id, join), tokens))
 
     def _next_slice(self) -> Iterator[Send]:
         size = 0
-        for batch in self.backlog:
+        for batch in self.to_grant:
             if size >= _SLICE_SIZE:
                 return
             yield batch
             size += len(batch.tokens)
 
-    def _hand_over(self, batches: list[Batch]) -> None:
-        self._handed_over += _size(batches)
-        self._to_publish.put(batches)
+    def _count_messages(self) -> None:
+        """Redis may have lost some, or hold some that no longer count."""
+        self._line.catch_up(now_ms())
+        if expected := self._line.queued():
+            found = self._queues.lengths(expected)
+            self._line.note_gone(expected - found, now_ms())
+            if surplus := found - expected:
+                self._take_back(surplus)
+
+    def _take_back(self, queues: Collection[str]) -> None:
+        self._line.take_back(self._queues.empty(queues))
+        self._line.note_gone(Counter({it: n for it, n in self._line.queued().items() if it in queues}), now_ms())
+
+    def _hand_over(self, calls: list[Call]) -> None:
+        self._handed_over += len(calls)
+        self._to_publish.put(calls)
 
     def _publish_all(self) -> None:
-        for batches in iter(self._to_publish.get, None):
+        for calls in iter(self._to_publish.get, None):
             try:
-                publish(self._app, batches)
-            except Exception as error:  # whatever it was, the reaper finds the grants that nobody claims
-                logger.warning("could not publish %d attempts, which will be sent again: %r", _size(batches), error)
-            self._published += _size(batches)
+                publish(self._app, calls)
+            except Exception as error:  # whatever it was, a patrol finds that the messages are missing
+                logger.warning("could not publish %d attempts, which will be sent again: %r", len(calls), error)
+            self._published += len(calls)
 
 
-def _messages(run: RunState, tokens: list[str], join: int | None) -> Batch:
-    attempts = (run.open[token] for token in tokens)
-    calls = [Call(run.start.flow.name, run.id, run.steps[it.step].id, it.token, it.lane) for it in attempts]
-    return Batch(calls, None if join is None else ChordBody(run.id, join))
-
-
-def _size(batches: list[Batch]) -> int:
-    return sum(len(batch.calls) for batch in batches)
+def _call(entry: Entry) -> Call:
+    run, attempt = entry.run, entry.attempt
+    return Call(run.start.flow.name, run.id, run.steps[attempt.step].id, attempt.token, attempt.queue, entry.chord)
 
 
 def _that_may_start(run: RunState, tokens: list[str]) -> list[str]:

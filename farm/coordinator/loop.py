@@ -37,7 +37,6 @@ logger = logging.getLogger(__name__)
 
 _PATROL_SECONDS = 0.5
 _REDIS_RETRY_SECONDS = 0.1
-_PUBLISHER_SECONDS = 0.01
 _BATCH_THRESHOLD, _GATHER_SECONDS = 3, 0.008
 
 _Item = Request | list[StreamEntry] | tuple[str, Evaluated] | ChordBody | None
@@ -59,9 +58,9 @@ class Loop:
         self._grantor = Grantor(redis, writer.term, lease_ms)
         self._replies = ReplySender(redis, writer.term)
         self._workers = WorkerRegistry(self.runs, redis, self._replies, writer.term, lease_ms)
-        self._reaper = Reaper(redis, self._grantor, lease_ms)
-        self._dispatcher = Dispatcher(app, self._grantor, self._reaper, self.runs, writer.term)
-        self._reports = ReportReader(self.runs, services.logs, self._reaper)
+        self._reaper = Reaper(self._grantor, lease_ms)
+        self._dispatcher = Dispatcher(app, redis, self._grantor, self._reaper, self.runs, writer.term)
+        self._reports = ReportReader(self.runs, services.logs)
         self._message_relay = MessageRelay(self.runs)
         self._listeners = Listeners(redis, app, self.inbox.put)
         self._pending_answers: list[tuple[Future[Any], object]] = []
@@ -69,8 +68,6 @@ class Loop:
         self._patrol_at = 0.0
         self._redis_retry_at: float | None = None  # set during an outage
         self._stopping = False
-        for run in self.runs.live.values():
-            self._reaper.watch(run, run.open, epoch=None)
 
     def run(self) -> None:
         self._listeners.start()
@@ -106,8 +103,8 @@ class Loop:
 
     def _seconds_to_spare(self) -> float:
         redis_at = self._redis_retry_at or self._patrol_at
-        if self._dispatcher.backlog and not self._redis_retry_at:
-            redis_at = 0 if self._dispatcher.has_room else time.monotonic() + _PUBLISHER_SECONDS
+        if not self._redis_retry_at:
+            redis_at = min(redis_at, self._dispatcher.next_work_at)
         commit_at = 0 if self._reports.owed.messages else self._commit_by
         return min(min(redis_at, commit_at) - time.monotonic(), self.runs.seconds_to_next_timer())
 
@@ -157,7 +154,7 @@ class Loop:
         for command in self.runs.take_commands():
             match command:
                 case Send():
-                    self._dispatcher.backlog.append(command)
+                    self._dispatcher.to_grant.append(command)
                 case Revoke():
                     revoked.append(command.token)
                 case PatrolNow():
@@ -241,9 +238,8 @@ class Loop:
         for run, token in findings.vanished:
             if token in run.open:
                 self.runs.apply(run, Vanished(token))
-        for run, token in findings.unclaimed:
-            if token in run.open:
-                self._dispatcher.repeat(run, token)
+        if tokens is None:
+            self._dispatcher.patrol(findings)
 
     def _read_waiting_reports(self) -> None:
         after = b"0"

@@ -37,6 +37,7 @@ def first_entry(submission: Submission, started_by: str, evaluator: Evaluator, e
         project=submission.project and f"tree:{submission.project}",  # which no added repository is named
         params=submission.params,
         fresh_setup=submission.fresh,
+        priority=submission.priority,
         judges_merges=True,
         event=event,
         slot=_slot(flow, {"params": with_defaults(flow, submission.params), "event": event}, evaluator),

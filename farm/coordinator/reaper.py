@@ -3,9 +3,6 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import count
-
-from redis import Redis
 
 from farm.engine.state import RunState
 from farm.leases import Grantor, Survey
@@ -16,33 +13,26 @@ _SURVEY_SIZE = 1000  # Redis serves nobody else during one
 @dataclass(slots=True)
 class _Outstanding:
     run: RunState
-    serial: int  # its place in the order of publishing
     epoch: str | None  # in which it was granted, if this coordinator knows that Redis has been sound since
-    overdue_since: float | None = None
 
 
 @dataclass
 class SweepResult:
     vanished: list[tuple[RunState, str]] = field(default_factory=list)  # no lease and no grant
-    unclaimed: list[tuple[RunState, str]] = field(default_factory=list)  # granted, but the message must have been lost
+    unclaimed: list[str] = field(default_factory=list)  # the grant is still there
+    doubtful: list[str] = field(default_factory=list)  # neither is there, but that proves nothing yet
 
 
 class Reaper:
-    def __init__(self, redis: Redis, grantor: Grantor, lease_ms: int) -> None:
-        self._redis, self._grantor, self._lease_ms = redis, grantor, lease_ms
+    def __init__(self, grantor: Grantor, lease_ms: int) -> None:
+        self._grantor, self._lease_ms = grantor, lease_ms
         self._watches: dict[str, _Outstanding] = {}
-        self._serials = count(1)
-        self._last_claimed: dict[str, int] = {}  # by queue
         self._surveyed_at: int | None = None
         self.note_outage()  # nobody knows what happened before this term
 
     def watch(self, run: RunState, tokens: Iterable[str], epoch: str | None) -> None:
         for token in tokens:
-            self._watches[token] = _Outstanding(run, next(self._serials), epoch)
-
-    def note_claim(self, token: str) -> None:
-        if (watch := self._watches.get(token)) and (attempt := watch.run.open.get(token)):
-            self._last_claimed[attempt.lane] = max(watch.serial, self._last_claimed.get(attempt.lane, 0))
+            self._watches[token] = _Outstanding(run, epoch)
 
     def note_outage(self) -> None:
         """Workers may have been cut off too. They get a lease to speak up, so that an outage is nobody's death."""
@@ -64,7 +54,6 @@ class Reaper:
             self._forget_settled()
         watched = [token for token in (self._watches if tokens is None else tokens) if token in self._watches]
         findings = SweepResult()
-        empty: dict[str, bool] = {}
         for first in range(0, len(watched), _SURVEY_SIZE):
             survey = self._grantor.survey(watched[first : first + _SURVEY_SIZE])
             trusted = self.trusts(survey)
@@ -72,24 +61,9 @@ class Reaper:
                 watch = self._watches[token]
                 if state == "missing" and (trusted or watch.epoch == survey.epoch):
                     findings.vanished.append((watch.run, token))
-                elif state == "granted" and self._message_is_lost(watch, watch.run.attempts[token].lane, empty):
-                    findings.unclaimed.append((watch.run, token))
+                elif state != "leased":
+                    (findings.unclaimed if state == "granted" else findings.doubtful).append(token)
         return findings
-
-    def _message_is_lost(self, watch: _Outstanding, queue: str, empty: dict[str, bool]) -> bool:
-        """It should have been claimed a lease ago: its queue was empty then, or a later message had been claimed."""
-        now = time.monotonic()
-        if watch.overdue_since is None:
-            if queue not in empty:
-                empty[queue] = not self._redis.llen(queue)
-            if empty[queue] or watch.serial < self._last_claimed.get(queue, 0):
-                watch.overdue_since = now
-        elif now - watch.overdue_since >= self._lease_ms / 1000:
-            watch.serial, watch.overdue_since = next(self._serials), None
-            return True
-        return False
 
     def _forget_settled(self) -> None:
         self._watches = {token: watch for token, watch in self._watches.items() if token in watch.run.open}
-        queues = {watch.run.open[token].lane for token, watch in self._watches.items()}
-        self._last_claimed = {queue: serial for queue, serial in self._last_claimed.items() if queue in queues}

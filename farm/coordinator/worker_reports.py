@@ -11,7 +11,6 @@ from pydantic import TypeAdapter, ValidationError
 from redis import Redis, RedisError
 
 from farm.coordinator.logs import LogStore
-from farm.coordinator.reaper import Reaper
 from farm.coordinator.runs import Runs
 from farm.core.model.messages import (
     AttemptMessage,
@@ -47,8 +46,8 @@ class Replies:
 
 
 class ReportReader:
-    def __init__(self, runs: Runs, logs: LogStore, reaper: Reaper) -> None:
-        self._runs, self._logs, self._reaper = runs, logs, reaper
+    def __init__(self, runs: Runs, logs: LogStore) -> None:
+        self._runs, self._logs = runs, logs
         self.owed = Replies()
         self.roster_changed = False
         self._log_errors: dict[tuple[str, str], str] = {}  # by run and token, of attempts that are out
@@ -75,9 +74,7 @@ class ReportReader:
             self._store_log(report)
             self.owed.messages[report.worker.id].log_sizes[report.token] = report.log.offset + len(report.log.data)
             return
-        if isinstance(report, Started):
-            self._reaper.note_claim(report.token)
-        elif not isinstance(report, Progressed):
+        if not isinstance(report, Started | Progressed):
             self._store_log(report)
             # Repeated and stale ones too, or the worker would hold on to them for ever.
             self.owed.messages[report.worker.id].acknowledged.append(report.token)

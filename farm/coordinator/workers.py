@@ -13,7 +13,7 @@ from farm.coordinator.runs import Runs
 from farm.core import protocol
 from farm.core.clock import now_ms
 from farm.core.model.messages import CoordinatorMessage, News
-from farm.core.model.roster import Needs, Worker, backlog_of, queue_of_attached_run, queue_of_worker
+from farm.core.model.roster import Needs, Worker
 from farm.engine.budget import is_spent
 from farm.engine.orders import messages_of
 from farm.tasks.presence import Presence
@@ -83,9 +83,9 @@ class WorkerRegistry:
 
     def _drop_dead_queues(self, workers: Mapping[str, Worker]) -> None:
         """Their attempts have been recalled, and nobody will ever consume the messages."""
-        alive = {queue_of_attached_run(it.run) if it.run else queue_of_worker(it.id) for it in workers.values()}
-        if lanes := [lane for queue in self._private_queues - alive for lane in (queue, backlog_of(queue))]:
-            self._redis.delete(*lanes, *(f"_kombu.{kind}.{lane}" for lane in lanes for kind in _KOMBU_KEYS))
+        alive = {it.own_queue for it in workers.values()}
+        if dead := self._private_queues - alive:
+            self._redis.delete(*dead, *(f"_kombu.{kind}.{queue}" for queue in dead for kind in _KOMBU_KEYS))
         self._private_queues = alive
 
     def _is_news(self, worker_id: str, what: str) -> bool:

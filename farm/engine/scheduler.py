@@ -1,4 +1,4 @@
-"""Which ready steps go out now, and in which chords."""
+"""Which ready steps get their attempts now, and in which chords. Among runs, `shares` decides."""
 
 from collections import Counter
 from itertools import takewhile
@@ -12,10 +12,9 @@ from farm.engine.state import RunState, StepState
 
 CHORD_SIZE = 100
 _QUEUED_AHEAD = 2 * CHORD_SIZE
-_QUEUED_IN_FRONT = 20
 _QUEUED_INPUT_BYTES = 16 * limits.MIB
 
-_Member = tuple[StepState, str, bool]  # the step, its queue, and whether it goes to that queue's backlog
+_Member = tuple[StepState, str]  # the step and its queue
 
 
 def issue_what_can_start(decision: Decision) -> bool:
@@ -28,11 +27,10 @@ def issue_what_can_start(decision: Decision) -> bool:
             continue
         idle = route.slots - run.open_by_queue[route.queue] - chosen[route.queue]
         going = _light_enough(run, ready[: _room(run, idle, len(ready))], idle)
-        backlog = len(going) > idle + _QUEUED_IN_FRONT
         for step in (run.steps[index] for index in going):
-            batches.setdefault((step.parent, step.dependents), []).append((step, route.queue, backlog))
+            batches.setdefault((step.parent, step.dependents), []).append((step, route.queue))
             chosen[route.queue] += 1
-    if any(fail_if_over_budget(decision, step) for batch in batches.values() for step, _, _ in batch):
+    if any(fail_if_over_budget(decision, step) for batch in batches.values() for step, _ in batch):
         return False
     for batch in batches.values():
         for first in range(0, len(batch), CHORD_SIZE):
@@ -76,7 +74,7 @@ def _room(run: RunState, idle_slots: int, waiting: int) -> int:
     if run.has_budgets:
         # Nothing queues ahead, since the budget is checked here and must hold when the attempt starts.
         return max(idle_slots, 0)
-    # A bounded backlog lets other runs into the queue. It is topped up by whole chords.
+    # Each has its order in Redis, so only so many wait for slots. They are topped up by whole chords.
     room = idle_slots + _QUEUED_AHEAD
     return waiting if waiting <= room else max(room - room % CHORD_SIZE, 0)
 
@@ -97,7 +95,7 @@ def _issue(decision: Decision, members: list[_Member]) -> None:
     run = decision.run
     join = run.size if len(members) > 1 else None
     tokens = []
-    for step, queue, backlog in members:
+    for step, queue in members:
         # The time keeps tokens new even when the journal has been restored from a backup.
         tokens.append(f"{run.id}-{run.size}-{decision.now:x}")
         decision.record(
@@ -107,7 +105,6 @@ def _issue(decision: Decision, members: list[_Member]) -> None:
                 token=tokens[-1],
                 queue=queue,
                 join=join,
-                backlog=backlog,
                 merge=step.merging,
                 allowance=None if step.merging else allowance_for(run, step, decision.daily_spend, decision.now),
             )

@@ -18,7 +18,7 @@ from farm.core.model import run_journal
 from farm.core.model.attempt import Agent, Allowance, Outcome, Previous, SandboxUse, SetupUse
 from farm.core.model.evaluation import Values
 from farm.core.model.flow import AnyStep, Checkout, Flow, ModelStep, Recovery
-from farm.core.model.roster import Needs, backlog_of
+from farm.core.model.roster import Needs
 from farm.core.model.run_journal import RunReason
 from farm.core.model.touched import Certainty
 from farm.engine.usage import NOTHING, Used
@@ -43,7 +43,6 @@ class AttemptState:
     queue: str
     join: int | None
     issued_at: int
-    backlog: bool = False
     allowance: Allowance | None = None
     told: int = 0  # the step's messages when it was issued
     touched: bool = False  # as its order has it
@@ -63,11 +62,6 @@ class AttemptState:
     setup_since: int | None = None  # when that was reported
     saving: bool = False
     log_error: str | None = None
-
-    @property
-    def lane(self) -> str:
-        """The Celery queue that its message is in."""
-        return backlog_of(self.queue) if self.backlog else self.queue
 
 
 @dataclass(frozen=True, slots=True)

@@ -157,7 +157,7 @@ def apply(run: RunState, entry: Entry) -> None:
 def _issue(run: RunState, entry: run_journal.AttemptIssued) -> None:
     step = run.by_id[entry.step]
     step.current = AttemptState(
-        entry.token, step.index, entry.queue, entry.join, entry.at, entry.backlog, entry.allowance, len(step.messages)
+        entry.token, step.index, entry.queue, entry.join, entry.at, entry.allowance, len(step.messages)
     )
     step.current.touched = _finds_touched_files(run, step)
     run.touched |= step.definition.touches_files

@@ -22,6 +22,7 @@ from farm.flows.size import excess
 _ONLY_AT_THE_TOP = {
     "setup": "the checkout is its parent's",
     "concurrency": "it runs in its parent's slot",
+    "priority": "it has its parent's",
     "triggers": "only its parent starts it",
 }
 

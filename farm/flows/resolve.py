@@ -107,7 +107,8 @@ def _flow(draft: Draft, secrets: tuple[str, ...], steps: list[dict[str, Any]], m
 def _of_the_run(draft: Draft) -> dict[str, Any]:
     """What has no effect in a child flow."""
     triggers = [{to_snake(key): value for key, value in trigger.items()} for trigger in draft.triggers]
-    return setup_fields(draft.top) | {"concurrency": draft.top.get("concurrency"), "triggers": triggers}
+    turns = {"concurrency": draft.top.get("concurrency"), "priority": draft.top.get("priority", "normal")}
+    return setup_fields(draft.top) | turns | {"triggers": triggers}
 
 
 def _step(

@@ -48,6 +48,7 @@ def describe_run(
         concurrency=run_report.ConcurrencyReport(key=run.start.slot, limit=concurrency.limit, holders=list(holders))
         if concurrency and run.start.slot
         else None,
+        priority=run.start.effective_priority,
         retry_of=run.start.retry_of,
         cancels=len(run.cancels),
         steps=[describe_step(run, step, roster, logs) for step in sorted(shown, key=lambda step: step.rank)],

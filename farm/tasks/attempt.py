@@ -61,6 +61,7 @@ class AttemptRunner:
         self.count, self._sandboxes, self._health = count, sandboxes, health
         self._holder, self._workspaces, self._worker_env, self._store_for = holder, workspaces, worker_env, store_for
         self._claimant, self._heartbeat, self._report_sender = claimant, heartbeat, report_sender
+        self.last_used_at = 0.0  # on the monotonic clock
         # Last in, first out: a quiet worker keeps using one guardian and never starts the others.
         self._free: LifoQueue[Guardian] = LifoQueue()
         self._guardians = [Guardian(worker_env.user) for _ in range(count)]
@@ -94,6 +95,7 @@ class AttemptRunner:
             final = self._final_report(lease, result)
             self._report_sender.conclude(reports, final)
         finally:
+            self.last_used_at = time.monotonic()
             self._free.put(guardian)
         return final.outcome.reason if isinstance(final, Finished) else final.cause
 

@@ -11,7 +11,6 @@ from celery.worker import state as celery_state
 from celery.worker.consumer import Consumer as CeleryConsumer
 from kombu.transport.redis import Channel as RedisChannel
 
-from farm.core.model.roster import backlog_of
 from farm.tasks.app import ATTEMPT_TASK
 from farm.tasks.attempt import AttemptRunner
 
@@ -73,7 +72,7 @@ class Consumer:
         self._controller = app.WorkController(
             hostname=node_name,
             concurrency=slots.count,
-            queues=list(_with_backlogs(queues)),
+            queues=list(queues),
             consumer_cls=_BatchingConsumer,
             without_mingle=True,
             without_gossip=True,
@@ -102,7 +101,6 @@ class Consumer:
     def consume_only(self, queues: set[str]) -> None:
         """Takes effect soon, or not at all if the connection is lost: call it again."""
         if consumer := self._connected:
-            queues = _with_backlogs(queues)
             consumed = set(self._app.amqp.queues.consume_from)
             for queue in queues - consumed:
                 consumer.call_soon(consumer.add_task_queue, queue)
@@ -123,7 +121,3 @@ class Consumer:
         if consumer := self._connected:
             consumer.call_soon(take_leave, consumer)
             (told if hastily else self._ended).wait(_LEAVING_SECONDS)
-
-
-def _with_backlogs(queues: Iterable[str]) -> set[str]:
-    return {lane for queue in queues for lane in (queue, backlog_of(queue))}

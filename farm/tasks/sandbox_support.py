@@ -46,6 +46,11 @@ class SandboxSupport:
         self._looking = threading.Lock()
         self._next_look = -math.inf
 
+    @property
+    def is_looking(self) -> bool:
+        """For the first time. One that has failed looks again and again."""
+        return self._looking.locked() and self.readiness.state is None
+
     def look_soon(self, then: Callable[[], None], *, install: bool = True) -> None:
         """On another thread, unless the answer is known or being sought."""
 

@@ -1,6 +1,7 @@
 """A worker's life: it starts for the farm or for one `farm run`, announces itself, serves, and drains or quits."""
 
 import logging
+import math
 import os
 import secrets
 import shutil
@@ -37,6 +38,7 @@ from farm.tasks.app import make_app
 from farm.tasks.attempt import AttemptRunner
 from farm.tasks.consumer import Consumer
 from farm.tasks.heartbeat import Heartbeat
+from farm.tasks.idleness import Idleness
 from farm.tasks.presence import ANNOUNCE_SECONDS, Presence
 from farm.tasks.report_sender import ReportSender
 from farm.tasks.sandbox_support import Readiness, SandboxMode, SandboxSupport
@@ -71,6 +73,7 @@ def serve_farm(
     pass_env: Sequence[str],
     sandbox: SandboxMode,
     task_events: bool,
+    exit_when_idle: float,
 ) -> int:
     if snapshots:
         git = Path(find_git())
@@ -93,7 +96,7 @@ def serve_farm(
         worker_env = WorkerEnvironment(whole=False, pass_env=tuple(pass_env), user=user)
         workspaces = Workspaces((directory / "scratch").resolve(), pool)
         worker = WorkerProcess(identity, workspaces, worker_env, snapshots, redis_url, sandbox, task_events=task_events)
-        return worker.serve()
+        return worker.serve(exit_when_idle)
 
 
 def serve_one_run(run: str, redis_url: str, *, slots: int, sandbox: SandboxMode, task_events: bool) -> int:
@@ -163,6 +166,8 @@ class WorkerProcess:
         self._consumer = Consumer(app, f"{identity.name}@{identity.host}", self._slots, self._queues, self._wake)
         self._wakeups: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe to use in a signal handler
         self._draining = False
+        self._leaving = False  # of its own accord, which drains it too
+        self._ready_at = 0.0  # when it last became able to take more
         self._quit_by: float | None = None
         self._broken = False
         self._refusal: str | None = None
@@ -181,7 +186,7 @@ class WorkerProcess:
         self._quit_by = self._quit_by or time.monotonic() + _QUIT_SECONDS
         self._wake()
 
-    def serve(self) -> int:
+    def serve(self, exit_when_idle: float = math.inf) -> int:
         """Returns the process's exit code."""
         signal.signal(signal.SIGTERM, lambda *_: self.drain())
         signal.signal(signal.SIGINT, lambda *_: self.drain())
@@ -196,10 +201,12 @@ class WorkerProcess:
             self._start(self._pool.tidy)
         if self._sandbox_mode == "check":
             self._sandbox.look_soon(self._wake, install=False)
+        idleness = Idleness(exit_when_idle, self._pool.only_copies if self._pool else list)
         self._announce()
-        while not self._finished():
+        while not self._finished(idleness):
             with suppress(Empty):
-                self._wakeups.get(timeout=_POLL_SECONDS if self._draining else ANNOUNCE_SECONDS)
+                self._wakeups.get(timeout=_POLL_SECONDS if self._takes_no_more else ANNOUNCE_SECONDS)
+            self._leave_if_idle(idleness)
             self._announce()
         self._announce(stopped=True)
         # Nobody else consumes the queue of a `farm run`, and its user is waiting.
@@ -227,17 +234,30 @@ class WorkerProcess:
 
         threading.Thread(target=vital, name=loop.__qualname__, daemon=True).start()
 
-    def _finished(self) -> bool:
+    @property
+    def _takes_no_more(self) -> bool:
+        return self._draining or self._leaving
+
+    def _leave_if_idle(self, idleness: Idleness) -> None:
+        """A worker that was started for some waiting steps must have had its chance to take them."""
+        is_active = self._slots.busy or self._sandbox.is_looking or not self._report_sender.all_acknowledged()
+        idleness.interrupt(time.monotonic() if is_active else max(self._slots.last_used_at, self._ready_at))
+        if not self._takes_no_more and idleness.has_lasted():
+            logger.info("worker %s has had nothing to do for a while, and leaves", self._announced.name)
+            self._leaving = True
+
+    def _finished(self, idleness: Idleness) -> bool:
         if self._quit_by:
             self._heartbeat.give_up_all("worker_stopped")
             return time.monotonic() > self._quit_by or (not self._slots.busy and self._report_sender.all_sent())
         is_idle = self._consumer.takes_nothing and not self._slots.busy
-        return self._announced.state == "draining" and is_idle and self._report_sender.all_acknowledged()
+        is_done = self._announced.state == "draining" and is_idle and self._report_sender.all_acknowledged()
+        return is_done and (self._draining or idleness.may_leave())  # an attempt may have come at the last moment
 
     def _announce(self, *, stopped: bool = False) -> None:
         before = self._announced
         sickness = self._health.sickness if self._health else None
-        state = "draining" if self._draining else "serving" if self._consumer.connected else "connecting"
+        state = "draining" if self._takes_no_more else "serving" if self._consumer.connected else "connecting"
         state = "sick" if sickness and state == "serving" else state
         sought = {*AGENTS.names(), *(cli for needs in self._wanted for cli in needs.clis)}
         clis = tuple(sorted(cli for cli in sought if shutil.which(cli)))
@@ -251,9 +271,11 @@ class WorkerProcess:
         if now.state != before.state:
             level, why = (logging.WARNING, f": {sickness}") if now.state == "sick" else (logging.INFO, "")
             logger.log(level, "worker %s is %s%s", now.name, now.state, why)
-        if not now.run:
-            self._queues |= {needs.queue for needs in self._wanted if now.meets(needs)}
-        self._consumer.consume_only(set() if self._draining or sickness else self._queues)
+        new_queues = set() if now.run else {needs.queue for needs in self._wanted if now.meets(needs)} - self._queues
+        self._queues |= new_queues
+        if new_queues or (before.state, now.state) == ("connecting", "serving"):
+            self._ready_at = time.monotonic()
+        self._consumer.consume_only(set() if self._takes_no_more or sickness else self._queues)
         with suppress(RedisError):
             wanted = set(self._presence.announce(now, changed=any(getattr(before, key) != news[key] for key in news)))
             if not wanted <= self._wanted:

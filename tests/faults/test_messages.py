@@ -11,7 +11,7 @@ from farm.core.model.attempt import Spend
 from farm.core.model.messages import LogPart
 from farm.core.model.roster import Needs
 from farm.tasks.app import JOIN_TASK, JOINS_QUEUE, make_app
-from farm.tasks.chords import Batch, Call, publish
+from farm.tasks.chords import Call, publish
 from tests.support.cluster import reasons
 from tests.support.fake_worker import FakeWorker
 from tests.support.waiting import wait_for
@@ -39,11 +39,11 @@ def test_a_message_delivered_three_times_runs_its_step_once(cluster):
     token = cluster.entries(run, "attempt.issued")[0]["token"]
     app, copy = make_app(cluster.redis_server.url), Call("flow", run, "only", token, QUEUE)
 
-    publish(app, [Batch([copy])])
+    publish(app, [copy])
     cluster.outlast(2.2)
     cluster.release("only")
     cluster.wait(run)
-    publish(app, [Batch([copy])])
+    publish(app, [copy])
     wait_for(lambda: not cluster.redis.llen(QUEUE), "the copy to be consumed")
     cluster.finish([cluster.marking("later")])
 
@@ -108,11 +108,14 @@ def test_attempts_that_merely_wait_in_a_queue_are_neither_reissued_nor_sent_agai
     assert len(cluster.entries(run, "attempt.issued")) == 20
 
 
-def test_a_lost_message_is_repeated_with_the_same_token_once_its_queue_is_empty(cluster, fake_worker):
+def test_a_lost_message_is_repeated_with_the_same_token_long_before_a_lease_is_over(cluster):
+    cluster.lease_seconds = 300
+    cluster.start_coordinator()
     run = cluster.submit([free("only")])
-    fake_worker.next_message()
+    with FakeWorker(cluster) as fake_worker:
+        fake_worker.next_message()
 
-    fake_worker.finish(fake_worker.take())
+        fake_worker.finish(fake_worker.take())
 
     assert cluster.wait(run).status == "succeeded"
     assert len(cluster.entries(run, "attempt.issued")) == 1
@@ -131,7 +134,7 @@ def test_a_lost_message_is_repeated_behind_a_backlog_once_a_later_one_was_claime
 
 
 def test_a_message_is_published_though_its_connection_dies_under_it(cluster):
-    app, wave = make_app(cluster.redis_server.url), Batch([Call("flow", "run", "step", "token", QUEUE)])
+    app, wave = make_app(cluster.redis_server.url), Call("flow", "run", "step", "token", QUEUE)
     cluster.redis.client_pause(60_000, all=False)  # holds every write
     with ThreadPoolExecutor(1) as thread:
         publishing = thread.submit(publish, app, [wave])

@@ -90,9 +90,8 @@ def test_redis_restarting_while_the_coordinator_is_dead_loses_no_step_outcome_or
 def test_losing_the_started_reports_starts_no_step_a_second_time(cluster):
     cluster.start_coordinator()
     cluster.start_workers("w1", slots=3)
-    cluster.submit([cluster.held("blocker") | {"id": id} for id in IDS])
+    run = cluster.submit([*(cluster.held("blocker") | {"id": f"before-{id}"} for id in IDS), *map(cluster.held, IDS)])
     cluster.started("blocker", times=3)
-    run = cluster.submit([cluster.held(id) for id in IDS])
     wait_for(lambda: cluster.redis.llen(Needs().queue) == len(IDS), "the messages")
     cluster.kill_coordinator()
     cluster.release("blocker")
@@ -104,20 +103,19 @@ def test_losing_the_started_reports_starts_no_step_a_second_time(cluster):
     cluster.outlast(1.5)
     cluster.release(*IDS)
 
-    assert [reasons(step) for step in cluster.wait(run).steps] == [["success"]] * 3
+    assert [reasons(step) for step in cluster.wait(run).steps] == [["success"]] * 6
     assert [len(cluster.marks(id)) for id in IDS] == [1] * 3
 
 
 def test_a_redis_restored_from_an_old_dump_repeats_no_finished_step(cluster):
     cluster.start_coordinator()
     cluster.start_workers("w1", slots=1)
-    blocker = cluster.submit([cluster.held("blocker")])
+    run = cluster.submit([cluster.held("blocker"), *map(cluster.marking, IDS)])
     cluster.started("blocker")
-    run = cluster.submit([cluster.marking(id) for id in IDS])
     wait_for(lambda: cluster.redis.llen(Needs().queue) == len(IDS), "the messages")
     cluster.redis.save()
     cluster.release("blocker")
-    assert {cluster.wait(blocker).status, cluster.wait(run).status} == {"succeeded"}
+    assert cluster.wait(run).status == "succeeded"
 
     with cluster.frozen(cluster.workers["w1"]):
         cluster.restart_redis()
@@ -135,7 +133,7 @@ def test_queued_work_that_redis_forgets_is_sent_again_and_runs_once(cluster):
     cluster.submit([cluster.held("blocker")])
     cluster.started("blocker")
     run = cluster.submit([cluster.marking(id) for id in IDS])
-    wait_for(lambda: cluster.redis.llen(Needs().queue) == len(IDS), "the messages")
+    wait_for(lambda: len(cluster.redis.keys("farm:grant:*")) == len(IDS), "the grants")
 
     cluster.redis.flushall()
     cluster.release("blocker")

@@ -9,7 +9,7 @@ import pytest
 
 from farm.client.api import Api
 from farm.core import protocol
-from farm.core.model.roster import Needs, Worker, backlog_of
+from farm.core.model.roster import Worker
 from farm.core.settings import Settings
 from farm.tasks.presence import Presence
 from farm.tasks.transport import await_notice
@@ -102,23 +102,6 @@ def test_a_run_submitted_with_no_worker_survives_an_empty_redis_and_runs_once(cl
     cluster.start_workers("w1")
 
     assert (reasons(cluster.wait(run).steps[0]), len(cluster.marks("only"))) == (["success"], 1)
-
-
-@pytest.mark.slow
-def test_a_small_run_gets_past_a_huge_ones_backlog(cluster):
-    cluster.start_coordinator()
-    cluster.start_workers("w1", slots=1)
-    crowd = cluster.held("crowd")
-    huge = cluster.submit([crowd | {"id": f"s{n}"} for n in range(300)])
-    cluster.started("crowd")
-    wait_for(lambda: cluster.redis.llen(backlog_of(Needs().queue)) > 100, "the backlog")
-    small = cluster.submit([cluster.marking("small", f"wc -l < '{cluster.directory}/crowd.marks'")])
-    wait_for(lambda: cluster.redis.llen(Needs().queue), "the small run's message")
-
-    cluster.release("crowd")
-
-    assert int(cluster.wait(small).steps[0].output["stdout_tail"]) <= 2
-    assert cluster.wait(huge).status == "succeeded"
 
 
 def test_runs_spread_over_the_workers_and_over_those_that_join_late(cluster):

@@ -8,7 +8,7 @@ import pytest
 
 from farm.core.model.roster import Needs
 from farm.tasks.app import make_app
-from farm.tasks.chords import Batch, Call, publish
+from farm.tasks.chords import Call, publish
 from tests.support.cluster import is_alive, reasons
 from tests.support.waiting import wait_for
 
@@ -141,12 +141,12 @@ def test_a_message_that_comes_as_a_worker_leaves_stays_for_another(cluster):
     cluster.start_coordinator()
     cluster.start_workers("w1")
     app, queue = make_app(cluster.redis_server.url), Needs().queue
-    publish(app, [Batch([Call("flow", "run", "step", "first", queue)])])
+    publish(app, [Call("flow", "run", "step", "first", queue)])
     wait_for(lambda: not cluster.redis.llen(queue), "the worker to begin a new wait for a message")
 
     cluster.workers["w1"].terminate()
     wait_for(lambda: "is stopped" in cluster.log_of("w1"), "the worker to take its leave")
-    publish(app, [Batch([Call("flow", "run", "step", "late", queue)])])
+    publish(app, [Call("flow", "run", "step", "late", queue)])
 
     assert cluster.workers["w1"].wait() == 0
     assert cluster.redis.llen(queue) == 1

@@ -10,6 +10,7 @@ from tests.support.attempts import HANDSHAKE
 from tests.support.checkouts import REPOSITORY, shell
 from tests.support.cluster import Cluster, answers
 from tests.support.flow_files import write_script
+from tests.support.turns import Turns
 from tests.support.waiting import wait_for
 
 FIRST_RELEASE = "b8366fda8cf03f8e47e66592444e8791c69beb5b"
@@ -98,3 +99,25 @@ def test_old_runs_keep_their_shell_added_flows_get_the_new_one_and_old_workers_g
         cluster.workers["behind"].wait()
         cluster.remote.say("approve", second, "ask", "")
         assert cluster.wait(second).status == "succeeded"
+
+
+def test_old_workers_share_their_slots_though_an_old_coordinator_queued_a_big_run(
+    new_database, redis_server, tmp_path, old
+):
+    with Cluster(tmp_path, new_database(), redis_server, lease_seconds=30) as cluster:
+        serving, turns = old | {"FARM_DATABASE_URL": cluster.database_url}, Turns(cluster)
+        cluster.coordinator = cluster.start_logged("old", "serve", "--port", cluster.port, env=serving)
+        wait_for(lambda: (reply := answers(f"{cluster.url}/readyz")) and reply.is_success, "0.1.0 to lead")
+        cluster.start_logged("behind", "worker", "--slots", 4, env=old | {"FARM_HOME": str(tmp_path / "behind")})
+
+        def flow(name):
+            steps = [turns.step(name) | {"id": f"s{n}", "type": "deterministic"} for n in range(40)]
+            return {"version": "0.1.0", "steps": steps}
+
+        cluster.json("submit", cluster.write(flow("big")), env=old, stdin=subprocess.DEVNULL)
+        turns.await_starts(4)
+        cluster.kill_coordinator()
+        cluster.start_coordinator()
+        turns.submit(flow("late"))
+
+        assert turns.after_ending("big", "big", "big", "late") == ["late", "late", "big", "late"]

@@ -7,31 +7,21 @@ import subprocess
 from pathlib import Path
 from unittest.mock import MagicMock
 
-import httpx
 import psycopg
 import pytest
 from fastapi import Request
 from fastapi.routing import iter_route_contexts
 from jsonschema import Draft202012Validator
-from prometheus_client.parser import text_string_to_metric_families
 
 from farm.server.app import make_http_app
 from tests.support.cluster import TOKEN
+from tests.support.metrics import get, samples
 from tests.support.tools import require
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "deploy/alerts.yaml"
 ODD = 'say "hi"\\'
-
-
-def get(farm, path):
-    return httpx.get(farm.url + path, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=60)
-
-
-def samples(farm):
-    families = text_string_to_metric_families(get(farm, "/metrics").text)
-    return {(it.name, *it.labels.values()): it.value for family in families for it in family.samples}
 
 
 def promtool(*arguments, **options):
@@ -55,6 +45,7 @@ def test_metrics_and_json_logs_tell_of_a_backlog_a_lost_lease_and_spend(cluster)
     now = wait_for(lambda: (it := samples(cluster))["farm_busy_slots", ""] and it, "the worker to say that it is busy")
     assert [now["farm_backlog_steps", labels] for labels in ("", "big,gpu")] == [2, 1]
     assert [now["farm_unserved_steps", labels] for labels in ("", "big,gpu")] == [0, 1]
+    assert now["farm_backlog_by_need", "", "big,gpu", "false"] == 1
     assert (now["farm_leading",], now["farm_runs", "running"], now["farm_slots", ""]) == (1, 3, 1)
 
     for other in (queued, unserved):
@@ -126,13 +117,14 @@ def test_each_alert_fires_for_its_fault_and_none_on_a_healthy_farm(tmp_path):
 
 def test_the_manuals_expression_for_autoscaling_adds_busy_slots_and_backlog(tmp_path):
     expression = re.search(r"```promql\n(.+)\n", (ROOT / "docs/monitoring.md").read_text())[1]
-    busy, backlog = 'farm_busy_slots{labels="gpu,linux"}', 'farm_backlog_steps{labels="gpu"}'
+    busy, backlog = 'farm_busy_slots{labels="gpu,linux"}', 'farm_backlog_by_need{labels="gpu", clis="claude"}'
+    others = {'farm_backlog_by_need{labels=""}': "9", 'farm_backlog_by_need{labels="gpu", clis="codex"}': "9"}
     tests = [
         {
             "input_series": [{"series": name, "values": value} for name, value in series.items()],
             "promql_expr_test": [{"expr": expression, "exp_samples": [{"labels": "{}", "value": slots}]}],
         }
-        for series, slots in [({busy: "2", backlog: "3", 'farm_backlog_steps{labels=""}': "9"}, 5), ({backlog: "3"}, 3)]
+        for series, slots in [({busy: "2", backlog: "3", **others}, 5), ({backlog: "3"}, 3)]
     ]
     (tmp_path / "tests.yaml").write_text(json.dumps({"tests": tests}))
 

@@ -85,13 +85,18 @@ def submit(
     ] = None,
     ref: Ref = None,
     fresh: Fresh = False,
+    priority: Annotated[
+        str | None, typer.Option(metavar="P", help="low, normal or high, in place of the flow's.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Hand a flow to the farm's workers, with a copy of this git working tree, and print the run's id."""
     from farm.client.sandbox.checks import require_for_submit
     from farm.client.submit import read_submission, with_files
 
-    submission, warnings = read_submission(flow, params or (), key=key, sends_tree=repo is None, fresh=fresh)
+    submission, warnings = read_submission(
+        flow, params or (), key=key, sends_tree=repo is None, fresh=fresh, priority=priority
+    )
     print_warnings(warnings)
     api = connect()
     require_for_submit(submission.flow, api, print_note)

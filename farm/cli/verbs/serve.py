@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.cli.options import DEFAULT_SLOTS, NoSandbox, Slots
+from farm.cli.options import DEFAULT_SLOTS, NoSandbox, Slots, seconds_of
 from farm.core import startup
 from farm.core.errors import FarmError
 from farm.core.logs import start_logging
@@ -83,6 +83,9 @@ def worker(
         str | None, typer.Option(metavar="NAME", help="Run steps as this user, apart from the worker. Needs root.")
     ] = None,
     no_sandbox: NoSandbox = False,
+    exit_when_idle: Annotated[
+        str | None, typer.Option(metavar="T", help="Exit with 0 after so long with nothing to do (90, 90s, 10m).")
+    ] = None,
     sandbox_on_demand: Annotated[bool, typer.Option(hidden=True)] = False,  # for the local farm's
 ) -> None:
     """Run a worker. SIGTERM or Ctrl-C drains it, and a second one hands its attempts back at once."""
@@ -96,6 +99,8 @@ def worker(
         raise FarmError(f"--name {name!r}: a worker's name is up to 64 letters, digits, dots, dashes and underscores")
     if unprintable := [it for it in label or () if not it.strip() or not it.isprintable()]:
         raise FarmError(f"--label {unprintable[0]!r}: a label is printable text")
+    if (idle_seconds := seconds_of(exit_when_idle, "--exit-when-idle")) < 1:
+        raise FarmError(f"--exit-when-idle {exit_when_idle!r} leaves no time to take a step; give at least 1s")
     user = None if step_user is None else StepUser.named(step_user)
     settings = read_settings()
     start_logging(settings.log_format)
@@ -111,6 +116,7 @@ def worker(
             pass_env=pass_env or (),
             sandbox="off" if no_sandbox or not settings.sandbox else "on demand" if sandbox_on_demand else "check",
             task_events=settings.task_events,
+            exit_when_idle=idle_seconds,
         )
     raise typer.Exit(code)
 

@@ -45,6 +45,8 @@ def explain_origin(run: RunReport) -> list[str]:
     lines = [f"retry of: {run.retry_of}"] if run.retry_of else []
     if run.ticket:
         lines.append(f"ticket: {printable(run.ticket)}")
+    if run.priority != "normal":
+        lines.append(f"priority: {run.priority}")
     if run.params:
         lines.append(f"params: {', '.join(gist(f'{name}={to_json(it).decode()}') for name, it in run.params.items())}")
     if slots := run.concurrency:

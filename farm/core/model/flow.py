@@ -23,6 +23,7 @@ Schema = dict[str, JsonValue] | bool
 ValuePath = tuple[str | int, ...]
 Form = Literal["farm", "relayflows"]
 Shell = Literal["sh", "bash"]  # `/bin/sh -c` and no more; or bash that stops at a failure, or the script's `#!` line
+Priority = Literal["high", "normal", "low"]  # in the order of their turns
 Checkout = Literal["shared", "read", "own", "none"]
 Recovery = Literal["reset", "inspect", "manual"]
 # Who carries a step out: a worker, a person, the steps of a child flow, or the coordinator, by a job in its outbox.
@@ -431,6 +432,10 @@ def generated_id_clashes(groups: Collection[str], ids: Iterable[str]) -> Iterato
         yield from ((id, id[:end]) for end, mark in enumerate(id) if mark in "[/" and id[:end] in groups)
 
 
+def is_normal(priority: Priority) -> bool:
+    return priority == "normal"
+
+
 class Flow(Record):
     name: Name
     form: Form = "farm"
@@ -441,6 +446,7 @@ class Flow(Record):
     secrets: tuple[str, ...] = ()  # names of variables
     params: dict[str, Param] = Field(default_factory=dict)
     concurrency: Concurrency | None = None
+    priority: Priority = Field(default="normal", exclude_if=is_normal)
     triggers: tuple[Trigger, ...] = ()
     steps: tuple[AnyStep, ...] = Field(min_length=1, max_length=limits.STEPS)
 

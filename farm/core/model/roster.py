@@ -91,11 +91,6 @@ def queue_of_attached_run(run_id: str) -> str:
     return f"farm.run.{run_id}"
 
 
-def backlog_of(queue: str) -> str:
-    """Where a run's attempts go when it has many out. Workers take from the two in turn, so small runs get by."""
-    return f"{queue}.backlog"
-
-
 class Worker(Record):
     """What a worker announces about itself."""
 
@@ -120,6 +115,10 @@ class Worker(Record):
     sickness: str | None = None  # why it takes no attempts for now
     expiring: tuple[str, ...] = ()  # in words, the first of the folders in its home that are about to be removed
 
+    @property
+    def own_queue(self) -> str:
+        return queue_of_attached_run(self.run) if self.run else queue_of_worker(self.id)
+
     def meets(self, needs: Needs) -> bool:
         has_store = self.checkouts is not None
         equipped = needs.clis.issubset(self.clis) and needs.secrets.issubset(self.secrets)
@@ -139,6 +138,12 @@ class Roster:
 
     def able(self, needs: Needs) -> list[Worker]:
         return [worker for worker in self._serving(None) if worker.meets(needs)]
+
+    def consumers_of(self, queue: str, needs: Needs) -> list[Worker]:
+        """Of a queue that holds a step with these needs."""
+        if queue.startswith((queue_of_worker(""), queue_of_attached_run(""))):
+            return [it for it in self.workers.values() if it.state == "serving" and it.own_queue == queue]
+        return self.able(needs)
 
     def attached_to(self, run_id: str) -> list[Worker]:
         return self._serving(run_id)

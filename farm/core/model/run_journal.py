@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue
 
 from farm.core.model.attempt import Agent, Allowance, Check, Outcome, SandboxUse, SetupUse, Spend, Verdict, Work
 from farm.core.model.evaluation import Evaluation
-from farm.core.model.flow import Flow, Name, Snapshot
+from farm.core.model.flow import Flow, Name, Priority, Snapshot
 from farm.core.model.record import Record
 
 RunReason = Literal["success", "step_failed", "budget_exceeded", "canceled"]
@@ -66,6 +66,11 @@ class RunStarted(_Entry):
     first_run: str | None = None  # of a chain of retries
     resumes_from: Snapshot | None = None  # a retry's files, where reused steps have changed them
     carried: int = 0  # how many of the next entries a retry has taken over; nothing starts before them
+    priority: Priority | None = None  # if it was given, in place of the flow's
+
+    @property
+    def effective_priority(self) -> Priority:
+        return self.priority or self.flow.priority
 
 
 class SlotTaken(_Entry):
@@ -139,7 +144,7 @@ class AttemptIssued(_Entry):
     token: str
     queue: str
     join: int | None = None  # shared by the members of one chord
-    backlog: bool = False  # it went to the queue's backlog
+    backlog: bool = False  # only in 0.1.0, whose queues each had a second list
     merge: bool = False  # it only merges the step's private copy back, or makes the check that is due
     allowance: Allowance | None = None
 

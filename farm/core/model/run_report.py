@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import JsonValue, field_serializer
 
+from farm.core.model.flow import Priority
 from farm.core.model.record import Record
 
 RunStatus = Literal["running", "waiting", "succeeded", "failed", "canceled"]
@@ -153,6 +154,7 @@ class RunReport(RunSummary):
     spend: SpendReport
     entries: int  # how many journal entries this reflects
     ticket: str | None = None  # its key, if the run is a visit
+    priority: Priority = "normal"
 
 
 class WorkerReport(Record):

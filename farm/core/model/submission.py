@@ -4,7 +4,7 @@ from pydantic import Field, JsonValue
 
 from farm.core import limits
 from farm.core.ids import RUN_ID, new_run_id
-from farm.core.model.flow import Flow, Name, Snapshot
+from farm.core.model.flow import Flow, Name, Priority, Snapshot
 from farm.core.model.record import Record
 from farm.core.model.run_journal import AttachedDirectory
 
@@ -21,6 +21,7 @@ class Submission(Record):
     project: Name | None = Field(default=None, max_length=limits.NAME_CHARACTERS)  # without one, a lasting name
     params: dict[str, JsonValue] = Field(default_factory=dict)
     fresh: bool = False  # `setup` runs, though a worker holds its result
+    priority: Priority | None = None  # in place of the flow's
 
 
 class Retry(Record):

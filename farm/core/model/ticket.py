@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from farm.core.model.flow import Budget, FlowStep, ModelStep, Name
+from farm.core.model.flow import Budget, FlowStep, ModelStep, Name, Priority, is_normal
 from farm.core.model.pull_request import PullTerms
 from farm.core.model.record import Record
 
@@ -63,6 +63,7 @@ class Workflow(Record):
     setup_inputs: tuple[str, ...] = Field(default=(), exclude_if=not_)
     secrets: tuple[str, ...] = ()
     budget: Budget | None = None  # for each ticket, unless it is by the day
+    priority: Priority = Field(default="normal", exclude_if=is_normal)
     max_tickets: int | None = Field(default=None, ge=1)
     report: Literal["labelled", "handoff"] = "labelled"
     mailboxes: bool = True  # without them, or where the tracker has none, comments go on the ticket itself

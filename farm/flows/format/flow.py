@@ -81,6 +81,7 @@ FLOW = Keys(
         "defaults": Key(DEFAULTS, "Step keys, for every step that can take them."),
         "params": Key(DECLARATIONS, "The flow's parameters, which expressions read as params.NAME."),
         "concurrency": Key(_CONCURRENCY, "How many runs may go on at once."),
+        "priority": Key(values.choice("low", "normal", "high"), "Whose steps get free slots first; by default normal."),
         "triggers": Key(ListOf(TRIGGER), "The events and schedules that start a run, after farm flow add."),
         "steps": Key(ListOf(StepShape(), filled=True), "The steps.", required=True),
     },

@@ -362,6 +362,7 @@ _REFUSED = {
         RefusedKey("steps need Relayflows' hosted service; call the provider from a command", "helper_unsupported"),
     ),
     "setup": RefusedKey("belongs at the top of the flow; what one step alone needs can go in a step before it"),
+    "priority": RefusedKey("belongs at the top of the flow, and holds for the whole run"),
     "concurrency": RefusedKey('belongs at the top of the flow; to limit the items of a step, use "maxParallel"'),
     "parallel": RefusedKey('is called "forEach" here, which takes the list; "maxParallel" limits how many run at once'),
     "memory": RefusedKey('needs Relayflows\' hosted service; keep notes in a file, or pass them with "input"'),

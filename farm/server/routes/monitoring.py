@@ -34,6 +34,7 @@ class Metrics(Collector):
     def __init__(self, services: Services) -> None:
         self._services = services
         self._label_sets = {""}
+        self._needs = {("", "", "false")}
         self._load: Load | None = None
         self._spent = [0.0, 0.0, 0.0]  # at its highest: an agent may correct its figure, and a fall reads as a reset
         self.router = APIRouter()
@@ -65,6 +66,7 @@ class Metrics(Collector):
             unserved[_joined(needs.labels)] += 0 if roster.able(needs) else steps
         known = self._label_sets = set(sorted(self._label_sets | backlog.keys(), key=len)[:_LABEL_SETS])
         yield _gauge("farm_backlog_steps", "Steps that wait only for a worker's slot.", "labels", backlog, known)
+        yield self._backlog_by_need(load)
         if workers is None:
             return
         yield _gauge("farm_unserved_steps", "Those of them that no worker could take.", "labels", unserved, known)
@@ -76,6 +78,17 @@ class Metrics(Collector):
             busy[_joined(worker.labels)] += worker.busy
         yield _gauge("farm_slots", "Slots of serving workers.", "labels", slots, ("",))
         yield _gauge("farm_busy_slots", "Those of them that run a step.", "labels", busy, ("",))
+
+    def _backlog_by_need(self, load: Load) -> Metric:
+        steps = Counter[tuple[str, str, str]]()
+        for needs, count in load.backlog.items():
+            steps[_joined(needs.labels), _joined(needs.clis), str(needs.sandbox).lower()] += count
+        self._needs = set(sorted(self._needs | steps.keys(), key=lambda it: len("".join(it)))[:_LABEL_SETS])
+        about = "Steps that wait only for a slot, by what its worker must have."
+        family = GaugeMetricFamily("farm_backlog_by_need", about, labels=["labels", "clis", "sandbox"])
+        for need in sorted(self._needs | steps.keys()):
+            family.add_metric(need, steps[need])
+        return family
 
     def _of_database(self) -> Iterator[Metric]:
         with self._services.database.connect() as connection:

@@ -237,6 +237,7 @@ class RunRoutes:
             repo=began.repo,
             ref=began.ref,
             fresh=wanted.fresh,
+            priority=began.priority,
         )
         with self._services.database.connect() as connection:
             require_forge(connection, flow, began.repo, f"run {old.id} had none, so `farm submit` the flow anew")

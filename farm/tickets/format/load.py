@@ -84,6 +84,7 @@ def _resolved(draft: Draft, drafts: Drafts) -> Workflow:
             **setup_fields(top),
             "secrets": top.get("secrets", ()),
             "budget": top.get("budget"),
+            "priority": top.get("priority", "normal"),
             "max_tickets": top.get("maxTickets"),
             "report": top.get("report", "labelled"),
             "mailboxes": top.get("mailboxes", True),

@@ -190,7 +190,8 @@ DEFAULTS = Keys(
         if name not in _STEP_KEYS["agent"]
     }
     | dict.fromkeys(
-        ("taskConfig", "services"), RefusedKey("belongs at the top of the workflow, from where every node inherits it")
+        ("taskConfig", "services", "priority"),
+        RefusedKey("belongs at the top of the workflow, from where every node inherits it"),
     ),
 )
 
@@ -249,7 +250,7 @@ WORKFLOW = Keys(
         "taskConfig": Key(TASK_CONFIG, "Settings for the tracker, over those of the repository."),
         "nodes": Key(Nodes(), "start, end and the work nodes between them.", required=True),
         "cli": replace(FLOW.keys["cli"], doc="The CLI of nodes that name none; by default the repository's."),
-        **{name: FLOW.keys[name] for name in ("agents", "setup", "services", "secrets", "sandbox")},
+        **{name: FLOW.keys[name] for name in ("agents", "setup", "services", "secrets", "sandbox", "priority")},
         "defaults": Key(DEFAULTS, "Step keys, for every work node that can take them."),
         "budget": replace(FLOW.keys["budget"], doc="What one ticket may spend, over all its visits."),
         "maxTickets": Key(POSITIVE, "How many tickets may be in progress at once."),

@@ -42,7 +42,9 @@ def run_for(walk: Walk, now: int) -> StartRun:
 
 def flow_keys(walk: Walk) -> dict[str, object]:
     """What all the flows of a walk's runs take from its workflow."""
-    return {name: getattr(walk.terms.workflow, name) for name in ("name", "setup", "setup_inputs", "secrets")}
+    return {
+        name: getattr(walk.terms.workflow, name) for name in ("name", "setup", "setup_inputs", "secrets", "priority")
+    }
 
 
 def run_of(walk: Walk, flow: Flow, now: int, checks: tuple[Check, ...] = (), snapshot: str | None = None) -> StartRun:

@@ -117,6 +117,12 @@ class CheckoutPool:
             place = self.set_aside(checkout, f"{run}-{token}")
             logger.warning("the files of run %s's lost attempt are in no snapshot, and are left in %s", run, place)
 
+    def only_copies(self) -> list[Path]:
+        """The folders with work that is in no snapshot."""
+        with self._lock:
+            checkouts = [*self._held.values(), *map(self._copy_at, self._root.glob("copies/*/*"))]
+            return sorted([*(it.directory for it in checkouts if it.unsaved_attempt()), *self._root.glob("unsaved/*")])
+
     def release(self, runs: Iterable[str]) -> None:
         for run in runs:
             self._ended.put(run)
