@@ -72,3 +72,10 @@ def run_app() -> None:
     except FarmError as error:
         typer.echo(f"farm: {error}" if "\n" not in str(error) and not hasattr(error, "problems") else error, err=True)
         sys.exit(2)
+    except OSError as error:
+        from farm.core.disk import full_tmpdir, speaks_of_no_room
+
+        if not (speaks_of_no_room(str(error)) or "No usable temporary directory" in str(error)):
+            raise
+        typer.echo(f"farm: {error}; {full_tmpdir() or 'a disk is full'}, so make room and try again", err=True)
+        sys.exit(2)

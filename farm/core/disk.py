@@ -4,6 +4,7 @@ import errno
 import math
 import os
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +56,13 @@ def room_in(path: Path | str) -> Room:
     lacks_inodes = it.f_favail < min(it.f_files / 10, _FEW_FILES)
     free = 0 if lacks_inodes else it.f_bavail * it.f_frsize
     return Room(free, it.f_blocks * it.f_frsize, lacks_inodes) if it.f_blocks else Room()
+
+
+def hold_reserve(file: Path, size: int) -> None:
+    """A file to delete when the disk is full, since making room takes some. It never takes the last of that."""
+    with suppress(OSError):
+        if (not file.exists() or file.stat().st_size < size) and room_in(file.parent).free > 2 * size:
+            file.write_bytes(os.urandom(size))  # which no file system can compress
 
 
 def full_tmpdir() -> str | None:

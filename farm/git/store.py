@@ -22,7 +22,7 @@ from typing import IO
 
 from farm.core import limits
 from farm.core.directories import remove_tree, temporary_folder
-from farm.core.disk import Room, room_in, speaks_of_no_room
+from farm.core.disk import Room, hold_reserve, room_in, speaks_of_no_room
 from farm.core.errors import BadInput
 from farm.git import shallow
 from farm.git.command import Git, GitError, lines, make_bare
@@ -203,12 +203,9 @@ class Store:
                     remove_tree(left)
 
     def hold_reserve(self) -> None:
-        """Room for `forget` and `collect`, since git must write to delete. Nothing is held on a disk that is short."""
-        with suppress(OSError):
-            refs = self.path / "packed-refs"
-            size = _RESERVE_BYTES + (2 * refs.stat().st_size if refs.exists() else 0)
-            if (not self._reserve.exists() or self._reserve.stat().st_size < size) and not room_in(self.path).is_full:
-                self._reserve.write_bytes(os.urandom(size))  # which no file system can compress
+        """For `forget` and `collect`, since git must write to delete."""
+        refs = self.path / "packed-refs"
+        hold_reserve(self._reserve, _RESERVE_BYTES + (2 * refs.stat().st_size if refs.exists() else 0))
 
     @contextmanager
     def with_reserve_freed(self) -> Iterator[None]:

@@ -3,12 +3,15 @@
 import os
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from farm.git.store import Store
 from tests.support.cluster import reasons
 from tests.support.disks import fill, megabytes_used, small_disk
+from tests.support.local_farm import LocalShell
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -129,6 +132,21 @@ def test_gc_frees_a_full_disk_even_of_what_shares_a_pack_with_a_live_run(cluster
         assert (home / "snapshots.git/reserve").exists()
         cluster.start_workers("w2", arguments=["--label", "later"])
         assert cluster.wait(live).steps[1].output["stdout_tail"] == "live\n"
+
+
+def test_gc_starts_the_local_farm_on_a_full_disk(tmp_path):
+    # Root's Postgres runs as another user, who cannot reach pytest's folders.
+    with tempfile.TemporaryDirectory() as folder, small_disk(Path(folder), 200) as disk:
+        shell = LocalShell(disk / "home", tmp_path)
+        try:
+            shell.run("gc")
+            shell.run("down")
+            fill(disk)
+            assert "Removed 0 runs" in shell.run("gc").stdout
+        finally:
+            shell.run("down")
+        fill(disk)
+        assert "has 0 MiB free; free a little of it" in shell.run("gc", status=2).stderr
 
 
 def test_a_slow_save_shows_holds_up_no_other_run_and_can_be_canceled(cluster):

@@ -17,6 +17,8 @@ from typing import IO, TYPE_CHECKING, Any
 from farm.client.local import sockets
 from farm.client.local.builds import ensure_builds
 from farm.client.local.layout import Layout, end_of_log, try_lock
+from farm.core import limits
+from farm.core.disk import hold_reserve, room_in
 from farm.core.errors import FarmError
 from farm.core.home import cache_of, home_of, owners_token_of
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 IDLE_SECONDS = 600.0
 _PATIENCE_SECONDS = 180  # longer than the supervisor's own, since its answer names the cause
 _STARTS = 3
+_ROOM_TO_START = 2 * limits.MIB
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,7 @@ def _reply_to(request: dict[str, Any], settings: "Settings", layout: Layout) -> 
     if (reply := _exchange(layout, request)) is not None:
         return reply
     bin = ensure_builds(cache_of(settings))  # here, where the user sees its progress
+    _make_room_to_start(layout)
     starts = 0
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while (reply := _exchange(layout, request)) is None:
@@ -124,6 +128,17 @@ def _reply_to(request: dict[str, Any], settings: "Settings", layout: Layout) -> 
             raise TimeoutError
         time.sleep(0.02)
     return reply
+
+
+def _make_room_to_start(layout: Layout) -> None:
+    """Or `farm gc` could not free a full disk."""
+    reserve = layout.root / "reserve"
+    if room_in(layout.home).free < _ROOM_TO_START:
+        reserve.unlink(missing_ok=True)
+    if (room := room_in(layout.home)).free < _ROOM_TO_START:
+        raise FarmError(f"cannot start the local farm: the disk of {layout.home} has {room}; free a little of it")
+    layout.create()
+    hold_reserve(reserve, 2 * _ROOM_TO_START)
 
 
 def _exchange(layout: Layout, request: dict[str, Any]) -> dict[str, Any] | None:
