@@ -233,7 +233,7 @@ class Git:
             self.run("index-pack", "--stdin", input=pack + hashlib.sha1(pack, usedforsecurity=False).digest())
         return [object_id(kind, body) for body in bodies]
 
-    def pack(self, wanted: Iterable[str], haves: Iterable[str], into: IO[bytes], shallow: Iterable[str] = ()) -> None:
+    def pack(self, wanted: Iterable[str], haves: Iterable[str], into: IO[bytes], shallow: Collection[str] = ()) -> None:
         """Writes, from its start, a pack of all that `wanted` reach and `haves` do not. All must be present here.
 
         It goes no further back than the `shallow` commits.
@@ -242,7 +242,8 @@ class Git:
         if known:
             # Snapshots do not descend from each other, so git must be told of their trees, and their kept files' too.
             families = self.text("rev-list", "--no-walk", "--parents", "--stdin", input=lines(known)).splitlines()
-            known += [f"{commit}^{{tree}}" for family in families for commit in family.split()[:5]]
+            for commit, *parents in map(str.split, families):
+                known += [f"{it}^{{tree}}" for it in (commit, *(() if commit in shallow else parents[:4]))]
         revisions = lines([*(f"--shallow {it}" for it in shallow), *wanted, *(f"^{have}" for have in known)])
         self.run("pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset", input=revisions, into=into)
         into.seek(0)

@@ -1,5 +1,6 @@
 """History that is cut short, as in a shallow clone. Git lists the commits at the cut in the file `shallow`."""
 
+import os
 import secrets
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -42,6 +43,16 @@ def roots_of(git: Git, revisions: Iterable[str], cuts: Collection[str] = ()) -> 
         return set(git.text("rev-list", "--max-parents=0", "--stdin", input=lines(revisions)).split())
 
 
+def parents_beyond(git: Git, commit: str, cuts: Collection[str], others: Collection[str]) -> list[str]:
+    """Where its history, which ends at `cuts`, goes on past the `others`."""
+    parents = {id: parents_in(text) for id, text in git.contents(others).items()}
+    if not git.present(parent for it in parents.values() for parent in it):  # which spares the walk
+        return []
+    with cut_at(git, cuts) as git:
+        history = git.text("rev-list", commit, "--").split()
+    return git.present(parent for it in history for parent in parents.get(it, ()))
+
+
 def parents_in(commit: bytes) -> list[str]:
     """From its text, since git shows none for a commit at the cut."""
     headers = commit.partition(b"\n\n")[0].split(b"\n")
@@ -51,5 +62,5 @@ def parents_in(commit: bytes) -> list[str]:
 def _new_list(git_dir: Path, commits: Collection[str]) -> Path:
     with (path := git_dir / f"shallow-{secrets.token_hex(8)}").open("xb") as file:
         file.write(lines(sorted(commits)))
-    path.chmod(0o644)  # git may run as the steps' user
+        os.fchmod(file.fileno(), 0o644)  # git may run as the steps' user
     return path

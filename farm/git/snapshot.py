@@ -7,10 +7,11 @@ equal ids.
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import IO, Any
 
+from farm.git import shallow
 from farm.git.command import EMAIL, NAME, Git, GitError, object_id, records
 
 VERSION = 2  # a snapshot says 1 unless it has what the first release would misread
@@ -91,6 +92,14 @@ def cuts_of(git: Git, ids: Iterable[str]) -> dict[str, set[str]]:
     """For those that are snapshots, and are here."""
     mark = f"\ncommitter {_SIGNATURE}\n\n{{".encode()
     return {id: _parse(id, body)[0].cuts for id, body in git.contents(ids).items() if mark in body}
+
+
+def pack(git: Git, id: str, haves: Collection[str], into: IO[bytes], askers_cuts: Collection[str] = ()) -> None:
+    """Of all that it reaches, less what `haves` do. Each of those counts only as far as its own history goes."""
+    cuts = cuts_of(git, [id, *haves])
+    own = cuts.get(id, set()).union(askers_cuts)
+    others = set[str]().union(*cuts.values()) - own
+    git.pack([id, *shallow.parents_beyond(git, id, own, others)], haves, into, own | others)
 
 
 def commit_of(git: Git, tree: str, message: str, parents: Iterable[str] = ()) -> str:

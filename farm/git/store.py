@@ -28,6 +28,7 @@ from farm.git import shallow
 from farm.git.command import Git, GitError, lines, make_bare
 from farm.git.shrink import shrink_packs
 from farm.git.snapshot import cuts_of
+from farm.git.snapshot import pack as pack_snapshot
 
 START = "start"  # stands where an attempt's token would, for the files that a run began with
 
@@ -84,9 +85,12 @@ class Store:
     def keep(self, run: str, token: str, snapshot: str, bases: Collection[str] | None = None) -> None:
         """Gives a ref to a snapshot whose objects are here already. The caller holds `unpruned`."""
         try:
-            cuts = cuts_of(self.git, [snapshot]).get(snapshot)  # a plain commit is as long as it is here
+            said = cuts_of(self.git, [snapshot, *(bases or ())])
         except GitError as error:
             raise NotWhole(str(error)) from None
+        cuts = said.get(snapshot)  # a plain commit is as long as it is here
+        if cuts is not None and not all(map(cuts.issuperset, said.values())):
+            bases = None  # it may go further back than they do
         if bases is None or (cuts or set()).difference(shallow.listed_in(self.path)):
             self.note_cuts(cuts or ())
         if not self._is_whole(snapshot, bases) or (cuts is not None and self.cuts_in([snapshot], cuts, bases or ())):
@@ -135,24 +139,16 @@ class Store:
             kinds = self.git.text("cat-file", "--batch-check=%(objecttype) %(objectname)", input=lines(found))
             commits = lines(it.removeprefix("commit ") for it in kinds.splitlines() if it.startswith("commit "))
             walk = ("rev-list", "--parents", "--topo-order", "--reverse", "--stdin")
-            for family in map(
-                str.split, self.git.ask(*walk, input=commits, codes=(0, 128)).stdout.decode().split("\n")
-            ):
-                if cut.intersection(family):
-                    cut.add(family[0])
+            families = self.git.ask(*walk, input=commits, codes=(0, 128)).stdout.decode().splitlines()
+            for commit, *parents in map(str.split, families):
+                if not cut.isdisjoint(parents):
+                    cut.add(commit)
         return [it for it in found if it not in cut]
 
     def pack(self, snapshot: str, haves: Sequence[str], into: IO[bytes], askers_cuts: Collection[str] = ()) -> None:
         """Of all that it reaches, less what those of `haves` reach that are here."""
         with self.unpruned():
-            theirs = cuts_of(self.git, [snapshot, *haves])
-            cuts = theirs.get(snapshot, set()).union(self.known(askers_cuts))
-            if shorter := set[str]().union(*theirs.values()) - cuts:  # such a one stands for none of the history
-                with shallow.cut_at(self.git, cuts) as git:
-                    shorter &= set(git.text("rev-list", snapshot, "--").split())
-            self.git.pack(
-                [snapshot], [it for it in self.known(haves) if shorter.isdisjoint(theirs.get(it, ()))], into, cuts
-            )
+            pack_snapshot(self.git, snapshot, self.known(haves), into, self.known(askers_cuts))
 
     def note_cuts(self, commits: Collection[str]) -> None:
         """After history has arrived, which may be cut at these, or may mend earlier cuts. The caller holds a lock."""

@@ -29,7 +29,7 @@ class LocalSnapshot:
 
     id: str
     state: Snapshot
-    git: Git  # has every object of the snapshot: `git.pack([id], haves, into)`
+    git: Git  # has every object of the snapshot: `snapshot.pack(git, id, haves, into)`
     untracked: tuple[bytes, ...]  # the files in it that the directory's repository does not track
     nested: tuple[bytes, ...]  # the repositories inside that are no submodules, whose files are in it as ordinary ones
 
@@ -43,6 +43,7 @@ def take(
     The paths of `ignoring` count as ignored, whatever the ignore files say.
     """
     assert private.work_tree
+    shallow.write(private.git_dir, ())  # a step may have deepened the history since the last time
     repositories = _Repositories(finder := FileFinder(private, private.work_tree), is_personal=bool(user))
     state = Snapshot()
     if os.path.lexists(private.work_tree / ".git"):

@@ -69,7 +69,7 @@ class Parties:
         said = shell(self.checkout, script)
         taken = take(git, keep)
         with self.store.spool() as pack:
-            taken.git.pack([taken.id], [self.snapshot], pack)
+            snapshot.pack(taken.git, taken.id, [self.snapshot], pack)
             self.store.receive("run", "token", taken.id, pack)
         self.snapshot = taken.id
         return said

@@ -134,7 +134,7 @@ class SnapshotSync:
                 id = secrets.taken_out(taken.git, self.files.snapshot, taken.id) if secrets else taken.id
                 if id is None or id == self.files.snapshot:
                     return id
-                taken.git.pack([id], filter(None, [self.files.snapshot]), pack)
+                snapshot.pack(taken.git, id, [self.files.snapshot] if self.files.snapshot else [], pack)
                 self.checkout.note_use(id)
                 self.cache.add(cache, id, pack)
             self.store.push(id, pack, self.launcher)
