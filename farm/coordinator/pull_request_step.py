@@ -160,7 +160,8 @@ def commit_run(publisher: Publisher, start: str, end: str, title: str) -> tuple[
     message = commit_message(title, "", "Run", run)
     publisher.leave_alone(last)
     # Other branches may be a person's working tree's.
-    commit = publisher.commit(replace(last, refs={}), message, first.head)
+    fetched = {name: it for name, it in last.refs.items() if name.startswith("refs/remotes/")}
+    commit = publisher.commit(replace(last, refs=fetched), message, first.head)
     return None if publisher.tree_of(commit) == publisher.tree_of(first.head) else (first.head, commit)
 
 

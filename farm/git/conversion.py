@@ -16,7 +16,7 @@ from farm.git.command import GITLINK, CannotDeliver, Git, GitError, make_bare, r
 from farm.git.config_text import as_settings
 from farm.git.snapshot import EMPTY_BLOB, EMPTY_TREE, Snapshot
 from farm.git.trees import Change, Entry
-from farm.git.unfiltered_commits import without_unfiltered
+from farm.git.unfiltered_commits import hiding_filters, without_unfiltered
 from farm.git.working_tree import UsersGit
 
 _AT_HOME = 'cd "$WORK_TREE" || exit; export GIT_WORK_TREE="$WORK_TREE"; unset GIT_INDEX_FILE GIT_OBJECT_DIRECTORY; '
@@ -43,11 +43,14 @@ def prepared(git: Git, state: Snapshot, *given: Snapshot) -> Snapshot:
         raise CannotDeliver(unfinished.described(git, state.unfinished))
     objects, index = lfs.objects_in(git, state.lfs), state.staged or state.head or EMPTY_TREE
     edits, submodules = _submodules(git, state, index, given)
+    for start in given:
+        edits |= _still_as_submitted(git, state, index, start)
     tree, head, staged = trees.edited(git, state.tree, edits), state.head, state.staged
-    with trees.under_its_rules(git, tree) if trees.attributes_mention(git, tree, "filter=") else nullcontext() as ruled:
+    has_filters = any(trees.attributes_mention(git, it, "filter=") for it in (tree, *(it.head for it in given)) if it)
+    with trees.under_its_rules(git, tree) if has_filters else nullcontext() as ruled:
         if ruled:
             since = [commit for it in given for commit in (it.head, *it.refs.values()) if commit]
-            head, staged = without_unfiltered(ruled, head, staged, since, objects)
+            head, staged = without_unfiltered(ruled, tree, head, staged, [*since, *_fetched(state)], objects)
         changes = trees.changes(git, staged or head or EMPTY_TREE, tree) if ruled or objects else {}
         pointers = _unchanged_pointers(git, changes, objects)
         if ruled:
@@ -85,6 +88,23 @@ def tree_to_commit(git: Git, state: Snapshot) -> str:
     return trees.edited(git, tree, _never_changed(git, state, index, tree, changes))
 
 
+def _fetched(state: Snapshot) -> list[str]:
+    """The commits that its git has seen on a host."""
+    return [commit for name, commit in state.refs.items() if name.startswith("refs/remotes/")]
+
+
+def _still_as_submitted(git: Git, state: Snapshot, index: str, start: Snapshot) -> dict[bytes, Entry]:
+    """A file that came decrypted, and that no step has changed, keeps its blob although its attribute has gone."""
+    if start.tree == EMPTY_TREE or trees.have_same_attributes(git, start.tree, state.tree):
+        return {}
+    then = trees.changes(git, start.staged or start.head or EMPTY_TREE, start.tree)
+    same = {
+        path: it.old for path, it in trees.changes(git, index, state.tree).items() if then.get(path) == it and it.new
+    }
+    freed = hiding_filters(git, start.tree, same).keys() - hiding_filters(git, state.tree, same).keys()
+    return {path: blob for path in freed if (blob := same[path])}
+
+
 def _submodules(
     git: Git, state: Snapshot, index: str, given: Sequence[Snapshot]
 ) -> tuple[dict[bytes, Entry], dict[str, Snapshot]]:
@@ -95,12 +115,14 @@ def _submodules(
     for path, entry in trees.entries(git, state.tree, inners).items():
         if entry.mode != trees.FOLDER or not (inner := inners.get(path)) or not inner.head:
             continue
-        if not git.present([inner.head]):
-            raise CannotDeliver(f"the submodule {shown(path)} was not checked out, and has files; remove them")
+        if os.fsdecode(path) not in state.submodules:
+            _require_untouched(git, path, entry, inner.head, given)
+            edits[path] = Entry(GITLINK, inner.head)
+            continue
         earlier = [it.submodules[name] for it in given if (name := os.fsdecode(path)) in it.submodules]
         pinned = [commit for it in given if it.head for commit in trees.gitlinks(git, it.head, [path]).values()]
         earlier += [Snapshot(head=it) for it in git.present(pinned)]
-        fetched = [commit for name, commit in inner.refs.items() if name.startswith("refs/remotes/")]
+        fetched = _fetched(inner)
         inner = prepared(git, replace(inner, tree=entry.id, config=state.config), *earlier)
         assert inner.head
         if is_changed := bool(inner.submodules) or _has_changes(git, inner):
@@ -110,6 +132,16 @@ def _submodules(
         if is_changed or not (inner.head in pinned or git.any_reaches(fetched, inner.head)):
             left[os.fsdecode(path)] = replace(inner, tree=EMPTY_TREE)
     return edits, left
+
+
+def _require_untouched(git: Git, path: bytes, folder: Entry, pinned: str, given: Sequence[Snapshot]) -> None:
+    """Of a submodule that has files and no repository. They may have come so, or a step has removed its `.git`."""
+    if any(trees.entries(git, it.tree, [path]).get(path) == folder for it in given):
+        return
+    if not git.present([pinned]) or _has_changes(git, Snapshot(folder.id, head=pinned)):
+        raise CannotDeliver(
+            f"the submodule {shown(path)} was not checked out, and has files; remove them, or copy them with `farm get`"
+        )
 
 
 def _has_changes(git: Git, state: Snapshot) -> bool:
@@ -164,6 +196,7 @@ def _added(git: Git, state: Snapshot, index: str, changes: Mapping[bytes, Change
 
 def _with_filters(adding: Git, publisher: Git, needed: Mapping[bytes, str]) -> Git:
     """They run in the person's own work tree, or in none. Among a run's files, `./clean` is an agent's."""
+    adding = adding.without_hooks_or_filters(but=[f"filter.{name}" for name in needed.values()])
     if not needed:
         return adding
     configured = publisher if publisher.work_tree else UsersGit(publisher.git_dir)

@@ -7,6 +7,7 @@ from farm.core.text import some_of
 from farm.git.command import Git, records, shown
 from farm.git.message import merge_of_step
 from farm.git.snapshot import CARRIED_CONFIG, EMPTY_TREE, Snapshot, as_excludes, commit_of
+from farm.git.trees import attributes_mention
 
 T = TypeVar("T")
 
@@ -44,8 +45,9 @@ def merge(git: Git, base: Snapshot, ours: Snapshot, theirs: Snapshot, step: str)
         raise Conflict(conflicts)
     was, mine, yours = (_tip(side, branch, base) for side in sides)
     large = merge_trees(git, EMPTY_TREE, _tree_of(git, ours.lfs), _tree_of(git, theirs.lfs))[0]  # a union
-    # Such files are not what a commit would hold. What it then lacks is among the uncommitted changes.
-    settled = _tree_of(git, mine) if large != EMPTY_TREE or submodules else tree
+    # Converted files are not what a commit would hold. What it then lacks is among the uncommitted changes.
+    may_be_converted = submodules or ours.config or theirs.config or attributes_mention(git, tree, "")
+    settled = _tree_of(git, mine) if may_be_converted else tree
     merged = replace(
         files,
         shallow=tuple(sorted({*ours.shallow, *theirs.shallow})),

@@ -31,6 +31,8 @@ from farm.git.store import Store
 
 T = TypeVar("T")
 
+TRACKING = "refs/remotes/origin/"
+
 _HOSTED_REMEMBERED = 100
 
 
@@ -141,6 +143,7 @@ class Publisher:
         self._store, self._records = store, records
         self.kept: set[str] = set()  # commits that the store keeps with all that they reach, and so need no fetch
         self._others: set[str] = set()  # commits that are not farm's to make anew, with all that they reach
+        self._tracked: dict[str, str] = {}  # where steps say that they saw the host's branches
         self._has_listed = False
         self._signed: set[str] = set()  # the keys in the record that this push has used
         self._trees: dict[str, str] = {}
@@ -150,6 +153,9 @@ class Publisher:
     def leave_alone(self, state: Snapshot) -> None:
         """What its steps have fetched from other repositories. A step that lies about that only goes unsigned."""
         self._others |= {it for name, it in state.refs.items() if re.match("refs/remotes/(?!origin/)", name)}
+        self._tracked = {
+            name.removeprefix(TRACKING): it for name, it in state.refs.items() if name.startswith(TRACKING)
+        }
 
     def commit(self, state: Snapshot, message: str, *began: str | None) -> str:
         """The steps' own commits since they `began`, and one more for what they left. Raises `CannotDeliver`."""
@@ -312,7 +318,11 @@ class Publisher:
         """By the host's word and the record's, since an agent can move the checkout's refs."""
         known = (*self.record.hosted, *self.record.theirs, *but)
         if (commits := commits_beyond(self.git, commit, (*known, *self._others))) and not self._has_listed:
-            self._others |= remote.all_tips()
+            self._others.update((tips := remote.all_tips()).values())
+            # A branch that a step has taken in may have moved on, and only its tip shows which commits are on it.
+            for branch, seen in self._tracked.items():
+                if seen in commits and (tip := tips.get(f"refs/heads/{branch}", seen)) != seen:
+                    remote.fetch_tip(self.owner, tip)
             self._has_listed = True
             return self._unpublished(remote, commit, *but)
         return commits

@@ -39,9 +39,9 @@ class Remote(Repository):
     def committer(self) -> Committer:
         return committer_for(self.store, self.source.url)
 
-    def all_tips(self) -> set[str]:
-        """Of its branches and tags."""
-        return set(self._list("refs/heads/*", "refs/tags/*").commits.values())
+    def all_tips(self) -> dict[str, str]:
+        """Of its branches and tags, by their full names."""
+        return self._list("refs/heads/*", "refs/tags/*").commits
 
     def tip_of(self, branch: str) -> str | None:
         return self.tips_of([branch])[branch]

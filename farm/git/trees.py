@@ -105,6 +105,10 @@ def attributes_mention(git: Git, tree: str, pattern: str) -> bool:
     return git.ask("grep", "-qE", pattern, tree, "--", ATTRIBUTE_FILES).code == 0
 
 
+def have_same_attributes(git: Git, one: str, other: str) -> bool:
+    return git.ask("diff-tree", "-r", "--quiet", one, other, "--", ATTRIBUTE_FILES).code == 0
+
+
 @contextmanager
 def under_its_rules(git: Git, tree: str, config: Mapping[str, str] | None = None) -> Iterator[Git]:
     """A git with that tree as its index, an empty work tree and no filter, in which the tree's attributes hold."""

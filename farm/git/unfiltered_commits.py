@@ -15,9 +15,9 @@ from farm.git.trees import Entry
 
 
 def without_unfiltered(
-    ruled: Git, head: str | None, staged: str | None, since: Collection[str], objects: lfs.Objects
+    ruled: Git, files: str, head: str | None, staged: str | None, since: Collection[str], objects: lfs.Objects
 ) -> tuple[str | None, str | None]:
-    """`ruled` is from `trees.under_its_rules`. Returns the new `head` and `staged`."""
+    """`ruled` is from `trees.under_its_rules`, for the tree `files`. Returns the new `head` and `staged`."""
     # What is staged is as the next commit would be.
     if not (last := commit_of(ruled, ruled.tree_of(staged), "staged", filter(None, [head])) if staged else head):
         return None, None
@@ -29,6 +29,8 @@ def without_unfiltered(
         parents = tuple(dict.fromkeys(ids.get(it, it) for it in draft.parents))
         brought = {path: it for path, it in trees.brought_by(ruled, id, len(draft.parents)).items() if it.is_file}
         filters = trees.filters(ruled, brought)
+        if brought and not trees.have_same_attributes(ruled, draft.tree, files):
+            filters |= hiding_filters(ruled, draft.tree, brought)
         large = {path: brought[path] for path, name in filters.items() if name == lfs.FILTER}
         others = [path for path in filters if path not in large and brought[path].id in new]
         before = trees.entries(ruled, parents[0], others) if parents else {}
@@ -40,3 +42,9 @@ def without_unfiltered(
             is_emptied = bool(edits) and len(parents) == 1 and tree == ruled.tree_of(parents[0])
             ids[id] = parents[0] if is_emptied else Committer(ruled).write(draft._replace(tree=tree, parents=parents))
     return head and ids.get(head, head), staged and commit_of(ruled, ruled.tree_of(ids.get(last, last)), "staged")
+
+
+def hiding_filters(git: Git, tree: str, paths: Collection[bytes]) -> dict[bytes, str]:
+    """By that tree's attributes, those that may encrypt: all but Git LFS."""
+    with trees.under_its_rules(git, tree) as ruled:
+        return {path: name for path, name in trees.filters(ruled, paths).items() if name != lfs.FILTER}

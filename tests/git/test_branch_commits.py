@@ -95,6 +95,20 @@ def test_a_push_signs_all_that_farm_brings_once_and_nothing_of_peoples(ticket, g
         assert ticket.synced().branch.merged == done.branch.commit
 
 
+def test_a_branch_that_a_step_has_merged_is_not_made_anew_though_it_has_moved_on(ticket, git_config):
+    pushing = "git push -q origin other; git rev-parse HEAD"
+    theirs = shell(ticket.clone, f"git switch -qc other; {commit('o', 1)}; {pushing}").strip()
+    fetching = f"git fetch -q {ticket.host} other:refs/remotes/origin/other"
+    ticket.works(f"{commit('a', 1)}; {fetching}; git merge -q --no-edit origin/other")
+    shell(ticket.clone, f"{commit('o', 2)}; {pushing}")
+
+    with new_key() as key:
+        git_config.write_text(key.config_file().read_text())
+        ticket.synced()
+
+        assert [it for it in log(ticket, "%H %G?", key) if not it.endswith("G")] == [f"{theirs} N"]
+
+
 @pytest.mark.slow
 def test_a_runs_branch_is_signed_too_and_so_is_farms_side_of_a_conflict(ticket, git_config):
     with new_key() as key:

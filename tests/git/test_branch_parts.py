@@ -12,7 +12,7 @@ from farm.git.host import Host
 from farm.git.repository import Repository
 from farm.git.source import Source
 from farm.tickets.rules.events import Failed
-from tests.support.branches import BRANCH, Parties
+from tests.support.branches import BRANCH, Parties, commit, publish
 from tests.support.checkouts import REPOSITORY, shell
 from tests.support.tools import require
 
@@ -208,6 +208,36 @@ def test_a_filtered_file_goes_through_the_coordinators_filter_or_is_an_error_and
     assert [parties.git(f"show {BRANCH}:{name}") for name in ("secret", "s2", "a")] == ["nialp", "tpek", "work\nmore"]
     assert "plain" not in parties.git(f"log -p {BRANCH}")
     assert "Both" in parties.git(f"log {BRANCH}")
+
+
+def test_a_commit_is_judged_by_its_own_attributes_too(parties):
+    shell(parties.clone, f"mkdir keys; echo 's* filter=rev' > keys/.gitattributes; {PUSH}")
+    parties.synced()
+
+    parties.visit(f"{commit('keys/secret', 'plain')}; rm -r keys; {commit('a', 'work')}")
+
+    assert "plain" not in parties.git(f"log -p --format= {BRANCH}")
+
+
+def test_peoples_commits_that_a_step_has_fetched_keep_their_filtered_files(parties):
+    shell(parties.clone, f"echo 's* filter=rev' > .gitattributes; {PUSH}")
+    start = parties.synced().snapshot
+    theirs = shell(parties.clone, f"echo wen > secret; {PUSH}; git rev-parse HEAD").strip()
+    merging = f"git fetch -q {parties.host} main:refs/remotes/origin/main; git merge -q origin/main"
+
+    publish(parties, f"{merging}; {commit('a', 'work')}", start)
+
+    assert parties.git(f"rev-parse {BRANCH}~") == theirs
+
+
+def test_what_cannot_be_fetched_after_a_push_is_not_blamed_on_the_push(parties, library):
+    parties.synced()
+    parties.visit("echo work > a")
+    parties.person(f"git update-index --cacheinfo 160000,{'1' * 40},lib; git commit -qm moved")
+    parties.works("echo more > a")
+
+    assert parties.sync().error.startswith(f"cannot fetch the files of the branch {BRANCH}, which is pushed: ")
+    assert parties.git(f"show {BRANCH}:a") == "more"
 
 
 def test_a_shallow_repository_has_tickets_and_the_store_keeps_all_that_it_gets(parties):

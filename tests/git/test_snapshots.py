@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -34,7 +35,7 @@ DIVERGED = (
     "git switch -q main; echo 2 > tracked; git commit -qam 2"
 )
 WITH_SUBMODULE = (
-    f"(mkdir ../lib; cd ../lib; {REPOSITORY}); {REPOSITORY}; "
+    f"(mkdir ../lib; cd ../lib; {REPOSITORY}; git commit -q --amend -m library); {REPOSITORY}; "
     "git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm lib"
 )
 
@@ -161,6 +162,41 @@ def test_an_unfinished_command_can_be_finished_in_another_checkout_and_is_no_bra
 
     assert prepared(repos.cache, finished).tree == repos.cache.tree_of(finished.head)
     assert repos.cache.reaches(finished.head, state.refs["refs/heads/side"]) == (name in ("merge", "rebase"))
+
+
+def test_a_decrypted_file_keeps_its_blob_when_a_step_drops_its_attribute(repos):
+    locking = "git config filter.rev.clean rev; echo 's* filter=rev' > .gitattributes; echo plain > secret"
+    start = repos.take("first", f"{REPOSITORY}; {locking}; git add -A; git commit -qm locked")
+    repos.restore("second", start)
+
+    state = repos.take("second", "echo '* text=auto' > .gitattributes")
+
+    tree = tree_to_commit(repos.cache, prepared(repos.cache, state, start))
+    assert repos.cache.text("diff-tree", "--name-only", start.head, tree) == ".gitattributes"
+
+
+def test_files_in_a_submodule_that_is_no_repository_are_an_error_unless_they_came_so(repos):
+    whole = repos.take("first", WITH_SUBMODULE)
+    start = replace(whole, submodules={})  # as 0.1.0 took it
+    make_bare(repos.root / "lacking")
+    with tempfile.TemporaryFile() as pack:
+        repos.cache.pack([snapshot.write(repos.cache, start)], [], pack)
+        (lacking := Git(repos.root / "lacking")).run("index-pack", "--stdin", input=pack)
+    assert prepared(lacking, start, start).tree == lacking.tree_of(start.head)
+
+    emptied = repos.take("first", "git submodule -q deinit lib")
+    with pytest.raises(CannotDeliver, match="lib was not checked out"):  # though another run has brought its commit
+        prepared(repos.cache, repos.take("first", "touch lib/new"), emptied)
+
+
+def test_a_merge_of_commits_that_conflict_holds_no_file_as_it_is_checked_out(repos):
+    converting = r"echo '*.bat eol=crlf' > .gitattributes; printf 'a\r\n' > a.bat"
+    start = f"{REPOSITORY}; {converting}; git add -A; git commit -qm 2"
+    changing = "echo {} > tracked; git commit -qam changed; echo 3 > tracked".format
+
+    merged = repos.merged(changing(1), changing(2), start=start)
+
+    assert shell(merged, "git cat-file blob HEAD:a.bat; cat tracked") == "a\n3\n"
 
 
 @pytest.mark.tools

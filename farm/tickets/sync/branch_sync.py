@@ -13,7 +13,7 @@ from farm.git.command import CannotDeliver, GitError, names_clash
 from farm.git.committer import CannotSign
 from farm.git.merge import Conflict, fork_point, has_work
 from farm.git.message import commit_message, harmless_title
-from farm.git.publisher import BranchRecords, Publisher, PushRefused, PushRequest, open_branch
+from farm.git.publisher import TRACKING, BranchRecords, Publisher, Pushed, PushRefused, PushRequest, open_branch
 from farm.git.remote import Remote, Tips
 from farm.git.snapshot import Snapshot
 from farm.git.source import lack_of
@@ -24,8 +24,7 @@ from farm.tickets.rules.jobs import SyncBranch, WalkJob
 
 logger = logging.getLogger(__name__)
 
-_TRACKING = "refs/remotes/origin/"
-_BASE = f"{_TRACKING}HEAD"
+_BASE = f"{TRACKING}HEAD"
 _PUSH_TRIES = 3
 
 
@@ -50,7 +49,7 @@ class _BranchSync:
         assert isinstance(job.action, SyncBranch)
         self._store, self._git, self._publisher, self._record = store, store.git, publisher, publisher.record
         self._walk, self._number, self._branch, self._sync = job.walk, job.number, job.branch, job.action
-        self._ticket, self._tracking = job.ticket, _TRACKING + job.branch
+        self._ticket, self._tracking = job.ticket, TRACKING + job.branch
 
     def run(self, connect: Callable[[], Remote]) -> Done | Failed:
         record, files = self._record, self._visits_files()
@@ -78,15 +77,18 @@ class _BranchSync:
             number=self._number,
             tries=_PUSH_TRIES,
         )
-        refused = False
+        refused, pushed = False, None
         try:
             tips = self._publisher.fetch(remote := connect(), work.known_tip)
             work = self._publisher.adopt(remote, work)
-            return self._publish(remote, tips, files, work)
+            pushed = self._publisher.push(remote, tips, work)
+            return self._after_push(remote, pushed, files, work)
         except Conflict as conflict:
             record.conflict = trouble = self._set_aside(remote, work.commit, conflict.files)
         except FarmError as error:
             trouble = f"cannot push the branch {self._branch}: {error}"
+            if pushed and pushed.on_host:
+                trouble = f"cannot fetch the files of the branch {self._branch}, which is pushed: {error}"
             refused = isinstance(error, PushRefused | CannotSign | CannotDeliver)
             if record.conflict:  # a host that is down has settled nothing
                 trouble = f"{record.conflict} At present farm {trouble}"
@@ -106,8 +108,7 @@ class _BranchSync:
         self._record.conflict = None
         return Done(self._number, kept, branch=branch)
 
-    def _publish(self, remote: Remote, tips: Tips, files: Snapshot, work: PushRequest) -> Done:
-        pushed = self._publisher.push(remote, tips, work)
+    def _after_push(self, remote: Remote, pushed: Pushed, files: Snapshot, work: PushRequest) -> Done:
         head, tips = pushed.head, pushed.tips
         self._clear_aside(remote, head)
         clean = self._publisher.files_at(head, files, remote)
@@ -128,7 +129,7 @@ class _BranchSync:
         if not given or not given.head:
             return files
         if files.head and self._git.are_related(files.head, given.head):
-            tracking = {name: commit for name, commit in given.refs.items() if name.startswith(_TRACKING)}
+            tracking = {name: commit for name, commit in given.refs.items() if name.startswith(TRACKING)}
             return replace(files, refs={**tracking, **files.refs})
         # Its `.git` was deleted or begun anew, so only the files count.
         return replace(given, tree=files.tree, kept=files.kept)
@@ -201,7 +202,7 @@ class _BranchSync:
                     remote.push(aside, None, expected=commit)
 
     def _tracked(self, tips: Tips, tip: str | None) -> dict[str, str]:
-        refs = {self._tracking: tip, _BASE: tips.base, _TRACKING + (tips.base_name or "HEAD"): tips.base}
+        refs = {self._tracking: tip, _BASE: tips.base, TRACKING + (tips.base_name or "HEAD"): tips.base}
         return {name: commit for name, commit in refs.items() if commit}
 
     def _keep(self, clean: Snapshot, files: Snapshot, tracked: dict[str, str]) -> str:
