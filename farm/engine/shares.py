@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heapreplace
 
-_AHEAD_WHEN_ALONE = 16  # for each worker, unless it has more slots
+_AHEAD_WHEN_ALONE = 200  # so that its workers go on though the coordinator is slow, or away
 
 Tier = tuple[str, int]  # a queue, and the rank of a priority
 
@@ -91,7 +91,7 @@ class _Board:
         self._ahead = {host: host.quick.total() for host in queues_of}
         self._alone = {host for host, queues in queues_of.items() if self._have_one_run(queues)}
         for host in self._alone:
-            self._ahead[host] += max(host.slots, _AHEAD_WHEN_ALONE)
+            self._ahead[host] += _AHEAD_WHEN_ALONE
         # A worker that always found a message in one queue would never have a free slot for its others.
         self._strict = {it for host, its in queues_of.items() if len(its) > 1 and not self._ahead[host] for it in its}
         self._held: dict[str, Counter[str]] = {}

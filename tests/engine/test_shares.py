@@ -54,7 +54,7 @@ def test_each_free_slot_goes_to_the_highest_priority_then_the_fewest_slots_then_
 def test_a_lone_run_queues_ahead_and_gives_that_back_when_another_comes():
     host, big = Host(4, 4, Counter(big=4)), Demand("big", "any", 1, 0, held=3000)
     big.queued = len(share_out([big], {"any": [host]}, ()).send)
-    assert (big.queued, share_out([big], {"any": [host]}, ()).overfull) == (16, set())
+    assert (big.queued, share_out([big], {"any": [host]}, ()).overfull) == (200, set())
 
     plan = share_out([big, Demand("small", "own", 1, 1, held=1)], {"any": [host, Host(0)], "own": [host]}, ())
     assert (plan.send, plan.overfull) == ([], {"any"})

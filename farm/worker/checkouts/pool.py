@@ -24,6 +24,7 @@ from filelock import FileLock, Timeout
 from farm.core.directories import move_tree, remove_tree
 from farm.core.disk import room_in
 from farm.core.errors import FarmError
+from farm.core.expiry import folders_in
 from farm.core.ids import is_whole_id
 from farm.core.settings import read_settings
 from farm.worker.checkouts.cache import ObjectCache
@@ -121,7 +122,8 @@ class CheckoutPool:
         """The folders with work that is in no snapshot."""
         with self._lock:
             checkouts = [*self._held.values(), *map(self._copy_at, self._root.glob("copies/*/*"))]
-            return sorted([*(it.directory for it in checkouts if it.unsaved_attempt()), *self._root.glob("unsaved/*")])
+            in_place = [it.directory for it in checkouts if it.unsaved_attempt()]
+            return sorted(in_place + folders_in(self._root / "unsaved"))
 
     def release(self, runs: Iterable[str]) -> None:
         for run in runs:
