@@ -187,6 +187,20 @@ def test_a_pulled_commit_has_been_through_the_repositorys_filters_and_line_endin
     assert project.shell(f"git show farm/{run}:secret farm/{run}:seen") == "PLAIN\nMORE\nplain"
 
 
+def test_so_has_a_steps_commit_if_only_the_persons_own_attributes_name_the_filter(farm):
+    project = Project(
+        farm,
+        "git init -q; git config filter.hide.clean 'tr a-z A-Z'; echo 's* filter=hide' > .git/info/attributes; "
+        "echo plain | tee secret > same; git add -A; git commit -qm first",
+    )
+    run = project.finish("echo more >> secret; echo 1 > work; git add -A; git commit -qm Work").id
+
+    project.command("pull", run)
+
+    assert project.shell(f"git log --name-only --format= HEAD..farm/{run}").split() == ["secret", "work"]
+    assert project.shell(f"git show farm/{run}:secret") == "PLAIN\nMORE"
+
+
 def test_a_canceled_steps_partial_files_can_be_got(farm):
     project = Project(farm)
     run = project.submit(f"echo half > part; {farm.held('work')['command']}").stdout.strip()

@@ -21,6 +21,7 @@ from farm.git.message import commit_message, is_merge_of_step
 from farm.git.rewrite import commits_beyond, rewrite
 from farm.git.snapshot import EMPTY_TREE, Snapshot
 from farm.git.store import unpack
+from farm.git.unfiltered_commits import without_unfiltered
 from farm.git.working_tree import UsersGit, find_root, git_of
 
 _HAVES = 300
@@ -54,7 +55,8 @@ def pull_run(api: Api, snapshots: SnapshotRange, step: str | None, branch: str, 
         _require_same_repository(api, git, root, snapshots.run, snapshots.origin)
     with temporary_folder("farm-pull-") as scratch:
         receiver = _Receiver(root, git, scratch)
-        files = receiver.fetch(api, snapshots)
+        began = snapshots.origin.head if snapshots.origin else None
+        files = receiver.by_own_attributes(receiver.fetch(api, snapshots), began)
         head = files.head
         behind = tip is None or (head is not None and receiver.working.reaches(head, tip))
         if not behind and tip != pulled_commit:
@@ -62,7 +64,6 @@ def pull_run(api: Api, snapshots: SnapshotRange, step: str | None, branch: str, 
                 f"the branch {branch} has commits that `farm pull` did not put there, so it is left as it is; "
                 f"rename it (`git branch -m {branch} NAME`), pull again, and merge the two"
             )
-        began = snapshots.origin.head if snapshots.origin else None
         message = _message(receiver.working, snapshots, files, step)
         return receiver.put_on(branch, files, message, _PULLED + snapshot, began)
 
@@ -83,6 +84,18 @@ class _Receiver:
             api.fetch_pack(snapshots.for_branch, haves, pack, shallow.listed_in(self._common))
             unpack(self.working, pack)
         return self._whole(snapshot_format.read(self.working, snapshots.for_branch))
+
+    def by_own_attributes(self, files: Snapshot, began: str | None) -> Snapshot:
+        """No checkout has the person's `info/attributes`, so no step's commit has been through a filter named there."""
+        git, own = self.working, self._common / "info/attributes"
+        if not (own.is_file() and b"filter=" in (rules := own.read_bytes())):
+            return files
+        since = [*filter(None, [began]), *git.text("rev-list", "--no-walk", "--all").split()]
+        objects = lfs.objects_in(git, files.lfs)
+        with trees.under_its_rules(git, files.tree) as ruled:
+            (ruled.git_dir / "info/attributes").write_bytes(rules)
+            head, staged = without_unfiltered(ruled, files.tree, files.head, files.staged, since, objects)
+            return replace(files, head=head, staged=staged, lfs=lfs.commit_for(ruled, objects))
 
     def put_on(self, branch: str, files: Snapshot, message: str, why: str, began: str | None = None) -> Pulled:
         git, by, ref = self.working, Committer.of(self.working), f"refs/heads/{branch}"
