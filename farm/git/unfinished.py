@@ -6,7 +6,7 @@ number of their stage. Its parents are the commits that those files name, and it
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from farm.core.directories import files_among, walk
@@ -79,6 +79,23 @@ def restore(private: Git, own: Git, commit: str) -> None:
         private, {path: it for kind, path, it in listed if kind == b"state" and _STATE.fullmatch(path) and it.is_file}
     )
     private.run("checkout-index", "--all", "--force", f"--prefix={own.git_dir}/")
+
+
+def with_new_ids(private: Git, commit: str, ids: Mapping[str, str]) -> str:
+    """Git's files then name the commits that were made in place of others. `private` has an empty index."""
+
+    def new_id(word: re.Match[bytes]) -> bytes:
+        return next((new.encode() for old, new in ids.items() if old.encode().startswith(word[0])), word[0])
+
+    state = {path: it for path, it in trees.entries(private, commit).items() if path.startswith(b"state/")}
+    texts, edits = private.contents(it.id for it in state.values()), {}
+    for path, it in state.items():
+        if (text := re.sub(rb"\b[0-9a-f]{7,40}\b", new_id, texts[it.id])) != texts[it.id]:
+            edits[path] = it._replace(id=private.text("hash-object", "-w", "--stdin", input=text))
+    parents, command = private.text("log", "-1", "--format=%P%n%s", commit, "--").split("\n")
+    return commit_of(
+        private, trees.edited_in(private, private.tree_of(commit), edits), command, sorted(parents.split())
+    )
 
 
 def described(git: Git, commit: str, repository: str = "the checkout") -> str:

@@ -1,11 +1,14 @@
 """A secret that a step writes is in no snapshot, and the rest of its work is."""
 
 import base64
+import tempfile
 
 import pytest
 
 from farm.git import lfs, snapshot
 from farm.git.command import Git, make_bare
+from farm.git.restore import restore
+from farm.git.store import unpack
 from farm.git.take_snapshot import take
 from farm.worker.checkouts.written_secrets import WrittenSecrets
 from farm.worker.secret_search import Secret, found_in
@@ -91,6 +94,25 @@ def test_so_it_is_in_git_lfs_and_in_a_submodule(tmp_path):
     ((oid, blob),) = lfs.objects_in(git, state.lfs).items()
     assert (oid in git.text("show", f"{state.head}:a.bin"), git.text("show", blob)) == (True, "***")
     assert git.id_of(f"{state.head}:lib") == state.submodules["lib"].head
+
+
+@pytest.mark.parametrize("command", ["merge side", "rebase side"])
+def test_an_unfinished_command_names_the_masked_commits(tmp_path, command):
+    leaking = "echo $T > leak; echo $n > tracked; git add -A; git commit -qm $n"
+    step = f"git branch side; for n in side main; do git switch -q $n; {leaking}; done; git {command} || :"
+    git, id, _ = saved(tmp_path, "true", step)
+
+    make_bare((cache := Git(tmp_path / "cache")).git_dir)
+    with tempfile.TemporaryFile() as pack:
+        git.pack([id], (), pack)
+        unpack(cache, pack)
+    make_bare(tmp_path / "private")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    private = Git(tmp_path / "private", elsewhere, (cache.git_dir / "objects",))
+    restore(private, cache, snapshot.read(cache, id), (), private.environment())
+
+    finishing = f"echo 3 > tracked; git add -A; GIT_EDITOR=true git {command.split()[0]} --continue"
+    assert SECRET not in shell(elsewhere, f"{finishing}; git log -p --all; git merge-base --is-ancestor side main")
 
 
 def test_what_the_files_had_before_does_not_count(tmp_path):

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from farm.core import limits
 from farm.core.text import MASK, some_of
-from farm.git import lfs, snapshot, trees
+from farm.git import lfs, snapshot, trees, unfinished
 from farm.git.command import GITLINK, Git
 from farm.git.file_finder import with_scratch_index
 from farm.git.snapshot import EMPTY_TREE, Snapshot
@@ -84,7 +84,7 @@ class _Masking:
             head=moved(state.head),
             staged=moved(state.staged),
             kept=moved(state.kept),
-            unfinished=moved(state.unfinished),
+            unfinished=state.unfinished and self._unfinished(state.unfinished),
             branch=state.branch and self._text(state.branch),
             refs={self._text(name): self._commits.get(it, it) for name, it in state.refs.items()},
             annotations={self._text(name): annotation(name, text) for name, text in state.annotations.items()},
@@ -92,6 +92,10 @@ class _Masking:
             lfs=state.lfs and self._lfs(state.lfs),
             submodules={self._name(path): self._repository(it) for path, it in state.submodules.items()},
         )
+
+    def _unfinished(self, commit: str) -> str:
+        anew = {old: new for old, new in self._commits.items() if old != new}
+        return unfinished.with_new_ids(with_scratch_index(self._git), anew[commit], anew) if commit in anew else commit
 
     def _commit(self, commit: str) -> str:
         written, secrets = self._git.run("cat-file", "commit", commit), self._found.secrets
