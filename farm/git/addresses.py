@@ -6,18 +6,22 @@ from collections.abc import Mapping
 from farm.git.command import GitError
 
 _SAFE = ("http", "https", "ssh", "git")  # as git has them
+_HOST = re.compile(r"\w+://[^/]*/|[^/]*:/?|/")
 
 
 def resolved(address: str, parent: str) -> str:
     """One that starts with `./` or `../` goes from the URL of the repository that names it."""
     if not address.startswith(("./", "../")):
         return address
-    host, path = re.fullmatch(r"(\w+://[^/]*/|[^/]*:/?|/|)(.*)", parent.rstrip("/"), re.DOTALL).groups()  # type: ignore[union-attr]
-    parts = path.removesuffix("/.git").split("/")
+    host = found[0] if (found := _HOST.match(parent.rstrip("/"))) else ""
+    parts = parent.rstrip("/").removeprefix(host).removesuffix("/.git").split("/")
     for part in filter(None, address.split("/")):
         if part == ".." and not parts:
             raise GitError(f"{address} leads above the top of {parent}")
-        parts = parts[:-1] if part == ".." else parts if part == "." else [*parts, part]
+        if part == "..":
+            parts.pop()
+        elif part != ".":
+            parts.append(part)
     return host + "/".join(parts)
 
 

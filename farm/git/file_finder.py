@@ -60,11 +60,8 @@ class FileFinder:
         for path in self.nested:
             if (place := self.root / os.fsdecode(path)).joinpath(".git").exists():
                 inner = replace(self.git, git_dir=place / ".git", work_tree=place)
-                by_its_own_rules = (
-                    "--others",
-                    *(("--ignored", "--exclude-standard") if submodules.get(path, True) else ()),
-                )
-                self.untracked -= _beneath(path, inner, *by_its_own_rules)
+                only_ignored = ("--ignored", "--exclude-standard") if submodules.get(path, True) else ()
+                self.untracked -= _beneath(path, inner, "--others", *only_ignored)
                 self.tracked_within |= set() if path in submodules else _beneath(path, inner, "--cached")
 
     def walk(self, pathspecs: Sequence[str] = (), *, ignoring: bool) -> set[bytes]:
@@ -105,7 +102,7 @@ class FileFinder:
             return False
         with pointer.open("rb") as file:
             found = re.fullmatch(rb"gitdir: .*/worktrees/([^/\0]+?)\s*", file.read(_LONGEST_GIT_FILE))
-        return bool(found) and is_folder(self.common / "worktrees" / os.fsdecode(found[1] if found else b""))
+        return found is not None and is_folder(self.common / "worktrees" / os.fsdecode(found[1]))
 
 
 def with_scratch_index(private: Git, entries: Iterable[bytes] = ()) -> Git:

@@ -110,9 +110,8 @@ class Host:
                 yield replace(git, config={**git.config, **config})
         except GitError as error:
             is_lost = "[404]" in str(error) or "missing object" in str(error)
-            raise (CannotDeliver if is_lost else GitError)(
-                f"Git LFS cannot {purpose}{(self.path and f' in {shown(self.path)}') or ''}: {error}"
-            ) from None
+            where = f" in {shown(self.path)}" if self.path else ""
+            raise (CannotDeliver if is_lost else GitError)(f"Git LFS cannot {purpose}{where}: {error}") from None
 
     # Submodules
 

@@ -109,17 +109,11 @@ class Remote(Repository):
         pointed = lfs.pointers_among(git, (it[:40] for it in _listed(git, commit, hosted, "--objects")))
         if ours := {oid: large[oid] for oid in pointed.values() if oid in large}:
             self.host.upload(ours)
-        if len(ours) < len(set(pointed.values())):  # written by hand, perhaps
+        if others := {blob for blob, oid in pointed.items() if oid not in ours}:  # written by hand, perhaps
+            files = {path: it.id for path, it in trees.entries(git, commit).items() if it.id in others}
             with trees.under_its_rules(git, commit) as ruled:
-                others = {
-                    path: it.id
-                    for path, it in trees.entries(git, commit).items()
-                    if it.id in pointed and pointed[it.id] not in ours
-                }
-                wanted = {
-                    path: others[path] for path, name in trees.filters(ruled, others).items() if name == lfs.FILTER
-                }
-            if wanted:
+                filters = trees.filters(ruled, files)
+            if wanted := {path: blob for path, blob in files.items() if filters.get(path) == lfs.FILTER}:
                 self.host.download(wanted)
 
     def _list(self, *names: str) -> HostRefs:

@@ -174,21 +174,18 @@ class _Repositories:
         }
         private, name = replace(self._finder.git, work_tree=storage), lfs_index_of(path)
         if self._is_personal:  # not those of all history
-            unpushed = (
-                "rev-list",
-                "--objects",
-                "--no-object-names",
-                "--missing=allow-any",
-                "HEAD",
-                "--not",
-                "--remotes",
-            )
-            newer = own.ask(*unpushed, codes=(0, 128)).stdout.split() if own.run("remote") else []
-            wanted = {by_pointer.get(it.decode()) for it in (*(record[9:49] for record in index), *newer)}
+            wanted = {
+                by_pointer.get(it.decode()) for it in (*(record[9:49] for record in index), *_unpushed_objects(own))
+            }
         else:
             wanted = {*_listed(private, name), *map(by_pointer.get, own.present(by_pointer))}
         tree = _tree(private, name, set(filter(None, wanted)))
         return None if tree == EMPTY_TREE else snapshot.commit_of(private, tree, "lfs")
+
+
+def _unpushed_objects(own: Git) -> list[bytes]:
+    listing = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "HEAD", "--not", "--remotes")
+    return own.ask(*listing, codes=(0, 128)).stdout.split() if own.run("remote") else []
 
 
 def _locate(own: Git) -> _Place:
