@@ -5,6 +5,7 @@ The notice is a file beside the folder, so it outlasts the process that gave it,
 
 import logging
 import os
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -95,15 +96,13 @@ def _in_words(notice: Path) -> str:
 
 
 def _has_changed(folder: Path, since: float) -> bool:
-    """By the times that no step can choose. What cannot be looked at has."""
-    try:
-        inside = (folder / inner / name for inner, _, names in walk(folder) for name in ("", *names))
-        return folder.lstat().st_ctime > since or any(_changed_at(it) > since for it in inside)
-    except OSError:
-        return True
+    inside = (folder / inner / name for inner, _, names in walk(folder) for name in names)
+    return _changed_at(folder) > since or any(_changed_at(it) > since for it in inside)
 
 
 def _changed_at(path: Path) -> float:
+    """A copy may keep a file's old time, and no step may choose one that lies ahead."""
     with suppress(OSError):  # as with a path that is too long
-        return path.lstat().st_ctime
+        status = path.lstat()
+        return min(status.st_mtime, status.st_ctime) if stat.S_ISDIR(status.st_mode) else status.st_ctime
     return 0
