@@ -14,9 +14,10 @@ from farm.git import lfs, trees, unfinished
 from farm.git.cloned_files import as_checked_out, may_convert
 from farm.git.command import GITLINK, CannotDeliver, Git, GitError, make_bare, records, shown
 from farm.git.config_text import as_settings
+from farm.git.conflict_markers import require_no_markers
 from farm.git.snapshot import EMPTY_BLOB, EMPTY_TREE, Snapshot
 from farm.git.trees import Change, Entry
-from farm.git.unfiltered_commits import hiding_filters, without_unfiltered
+from farm.git.unfiltered_commits import kept_from_their_filter, without_unfiltered
 from farm.git.working_tree import UsersGit
 
 _AT_HOME = 'cd "$WORK_TREE" || exit; export GIT_WORK_TREE="$WORK_TREE"; unset GIT_INDEX_FILE GIT_OBJECT_DIRECTORY; '
@@ -41,16 +42,18 @@ def prepared(git: Git, state: Snapshot, *given: Snapshot) -> Snapshot:
     """
     if state.unfinished:
         raise CannotDeliver(unfinished.described(git, state.unfinished))
+    since = [*(commit for it in given for commit in (it.head, *it.refs.values()) if commit), *_fetched(state)]
+    if state.head and since:
+        require_no_markers(git, state.head, since, state.tree)
     objects, index = lfs.objects_in(git, state.lfs), state.staged or state.head or EMPTY_TREE
     edits, submodules = _submodules(git, state, index, given)
     for start in given:
-        edits |= _still_as_submitted(git, state, index, start)
+        edits |= kept_from_their_filter(git, state.tree, index, start)
     tree, head, staged = trees.edited(git, state.tree, edits), state.head, state.staged
     has_filters = any(trees.attributes_mention(git, it, "filter=") for it in (tree, *(it.head for it in given)) if it)
     with trees.under_its_rules(git, tree) if has_filters else nullcontext() as ruled:
         if ruled:
-            since = [commit for it in given for commit in (it.head, *it.refs.values()) if commit]
-            head, staged = without_unfiltered(ruled, tree, head, staged, [*since, *_fetched(state)], objects)
+            head, staged = without_unfiltered(ruled, tree, head, staged, since, objects)
         changes = trees.changes(git, staged or head or EMPTY_TREE, tree) if ruled or objects else {}
         pointers = _unchanged_pointers(git, changes, objects)
         if ruled:
@@ -93,24 +96,13 @@ def _fetched(state: Snapshot) -> list[str]:
     return [commit for name, commit in state.refs.items() if name.startswith("refs/remotes/")]
 
 
-def _still_as_submitted(git: Git, state: Snapshot, index: str, start: Snapshot) -> dict[bytes, Entry]:
-    """A file that came decrypted, and that no step has changed, keeps its blob although its attribute has gone."""
-    if start.tree == EMPTY_TREE or trees.have_same_attributes(git, start.tree, state.tree):
-        return {}
-    then = trees.changes(git, start.staged or start.head or EMPTY_TREE, start.tree)
-    same = {
-        path: it.old for path, it in trees.changes(git, index, state.tree).items() if then.get(path) == it and it.new
-    }
-    freed = hiding_filters(git, start.tree, same).keys() - hiding_filters(git, state.tree, same).keys()
-    return {path: blob for path in freed if (blob := same[path])}
-
-
 def _submodules(
     git: Git, state: Snapshot, index: str, given: Sequence[Snapshot]
 ) -> tuple[dict[bytes, Entry], dict[str, Snapshot]]:
     named = trees.submodules_named(git, state.tree)
     inners = {path: Snapshot(repository=True, head=it) for path, it in trees.gitlinks(git, index, named).items()}
     inners |= {os.fsencode(name): it for name, it in state.submodules.items()}
+    given_pins = [trees.pins(git, it.head) for it in given if it.head and state.submodules]
     edits, left = {}, {}
     for path, entry in trees.entries(git, state.tree, inners).items():
         if entry.mode != trees.FOLDER or not (inner := inners.get(path)) or not inner.head:
@@ -119,8 +111,9 @@ def _submodules(
             _require_untouched(git, path, entry, inner.head, given)
             edits[path] = Entry(GITLINK, inner.head)
             continue
-        earlier = [it.submodules[name] for it in given if (name := os.fsdecode(path)) in it.submodules]
-        pinned = [commit for it in given if it.head for commit in trees.gitlinks(git, it.head, [path]).values()]
+        name = named.get(path, {}).get("name", "")  # which stays when it is moved
+        earlier = [it.submodules[key] for it in given if (key := os.fsdecode(path)) in it.submodules]
+        pinned = [pins[name] for pins in given_pins if name in pins]
         earlier += [Snapshot(head=it) for it in git.present(pinned)]
         fetched = _fetched(inner)
         inner = prepared(git, replace(inner, tree=entry.id, config=state.config), *earlier)

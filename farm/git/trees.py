@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.core.directories import temporary_folder
-from farm.git.command import GITLINK, Git, GitError, make_bare, records
-from farm.git.config_text import Setting, as_settings
+from farm.git.command import GITLINK, CannotDeliver, Git, GitError, make_bare, records
+from farm.git.config_text import Setting, parse
 
 FOLDER = b"040000"
 ATTRIBUTE_FILES = ":(glob)**/.gitattributes"
@@ -163,12 +163,18 @@ def gitlinks(git: Git, tree: str, paths: Iterable[bytes]) -> dict[bytes, str]:
     return {path: it.id for path, it in entries(git, tree, paths).items() if it.mode == GITLINK}
 
 
+def pins(git: Git, tree: str) -> dict[str, str]:
+    """The commit of each submodule, by its name."""
+    named = submodules_named(git, tree)
+    return {named[path]["name"]: commit for path, commit in gitlinks(git, tree, named).items() if path in named}
+
+
 def settings_in(git: Git, tree: str, file: str) -> tuple[Setting, ...]:
-    """None if git cannot read the file, as git itself then has none."""
+    """By its text, since `git config --blob` stumbles on a byte order mark."""
     try:
-        return as_settings(git.run("config", "--blob", f"{tree}:{file}", "--no-includes", "--null", "--list"))
-    except GitError:
-        return ()
+        return parse(b"".join(git.contents([f"{tree}:{file}"]).values()))
+    except GitError as error:
+        raise CannotDeliver(f"{file} is damaged; mend it, and save it as UTF-8: {error}") from None
 
 
 def _entry(mode: bytes, id: bytes) -> Entry | None:

@@ -6,12 +6,15 @@ through the filter, and one of Git LFS's becomes a pointer where it is. A commit
 
 from collections.abc import Collection
 
+from farm.core.text import printable
 from farm.git import lfs, trees
-from farm.git.command import Git, lines
+from farm.git.command import CannotDeliver, Git, lines, shown
 from farm.git.committer import Committer
 from farm.git.rewrite import commits_beyond
-from farm.git.snapshot import commit_of
+from farm.git.snapshot import Snapshot, commit_of
 from farm.git.trees import Entry
+
+_NOT_LFS = "filter=([^l]|l[^f]|lf[^s]|lfs[^[:space:]])"
 
 
 def without_unfiltered(
@@ -44,7 +47,35 @@ def without_unfiltered(
     return head and ids.get(head, head), staged and commit_of(ruled, ruled.tree_of(ids.get(last, last)), "staged")
 
 
+def kept_from_their_filter(git: Git, files: str, index: str, start: Snapshot) -> dict[bytes, Entry]:
+    """The blobs of files that have lost their filter since the `start`, by a move or a new rule, and may be decrypted.
+
+    One that is as it was submitted keeps its blob. Of any other there is no telling.
+    """
+    if not (start.head and trees.attributes_mention(git, start.head, _NOT_LFS)):
+        return {}
+    pairs = {path: (old, new) for path, (old, new) in trees.changes(git, index, files).items() if old and new}
+    blobs = {old.id for old, new in pairs.values() if old.id != new.id}
+    then = {path: it.id for path, it in trees.entries(git, start.staged or start.head).items() if it.id in blobs}
+    came_from = {then[path]: (path, name) for path, name in hiding_filters(git, start.head, then).items()}
+    freed = {path for path, (old, _) in pairs.items() if old.id in came_from}
+    submitted = trees.entries(git, start.tree, (path for path, _ in came_from.values()))
+    kept = {}
+    for path in sorted(freed.difference(hiding_filters(git, files, freed))):
+        old, new = pairs[path]
+        origin, name = came_from[old.id]
+        if origin not in submitted or submitted[origin].id != new.id:
+            raise CannotDeliver(
+                f"{shown(path)} has lost its filter {printable(name)}, and might be committed decrypted; "
+                "name it in .gitattributes again, or make that change by hand"
+            )
+        kept[path] = new._replace(id=old.id)
+    return kept
+
+
 def hiding_filters(git: Git, tree: str, paths: Collection[bytes]) -> dict[bytes, str]:
     """By that tree's attributes, those that may encrypt: all but Git LFS."""
+    if not paths:
+        return {}
     with trees.under_its_rules(git, tree) as ruled:
         return {path: name for path, name in trees.filters(ruled, paths).items() if name != lfs.FILTER}

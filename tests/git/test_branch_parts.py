@@ -210,6 +210,37 @@ def test_a_filtered_file_goes_through_the_coordinators_filter_or_is_an_error_and
     assert "Both" in parties.git(f"log {BRANCH}")
 
 
+@pytest.mark.parametrize("freeing", ["git mv secret config", "git rm -q .gitattributes"])
+def test_a_file_that_has_lost_its_filter_is_not_pushed_decrypted(parties, freeing):
+    shell(parties.clone, f"echo 's* filter=rev' > .gitattributes; echo nialp > secret; {PUSH}")
+    parties.synced()
+
+    error = refusal(parties, f"echo plain > secret; {freeing}; git commit -qm Free")
+
+    assert "has lost its filter rev" in error
+
+
+def test_a_merge_that_was_committed_with_its_markers_is_not_pushed_but_a_file_about_markers_is(parties):
+    parties.synced()
+    diverging = "git branch side; echo 1 > tracked; git commit -qam 1; git switch -q side; echo 2 > tracked"
+    merging = "git commit -qam 2; git switch -q -; git merge side || cp tracked example; git commit -qam merged"
+
+    assert "tracked still has the markers" in refusal(parties, f"{diverging}; {merging}")
+
+    parties.visit("echo 3 > tracked")
+    assert parties.files["example"].startswith("<<<<<<<")
+
+
+def test_a_submodule_can_be_moved_and_named_in_a_file_with_a_byte_order_mark(parties, library):
+    shell(parties.clone, f"(printf '\\357\\273\\277'; sed 's/$/\\r/' .gitmodules) > x; mv x .gitmodules; {PUSH}")
+    parties.synced()
+
+    parties.visit("git mv lib vendor")
+
+    assert parties.git(f"rev-parse {BRANCH}:vendor") == parties.git("rev-parse main:lib")
+    assert parties.works("git status --short; head -1 vendor/tracked") == "1\n"
+
+
 def test_a_commit_is_judged_by_its_own_attributes_too(parties):
     shell(parties.clone, f"mkdir keys; echo 's* filter=rev' > keys/.gitattributes; {PUSH}")
     parties.synced()
