@@ -195,7 +195,7 @@ class Publisher:
             if entry.mode == trees.FOLDER:
                 raise CannotDeliver(
                     f"files have changed inside the submodule {shown(path)}, to whose repository farm does not push; "
-                    "undo that, or deliver it with `farm pull`"
+                    "undo that, or deliver it with `farm pull RUN`"
                 )
         return ready
 

@@ -87,20 +87,23 @@ class Remote(Repository):
 
     def _require_submodules(self, commit: str, hosted: Collection[str]) -> None:
         git = self.store.git
-        if not (links := trees.gitlinks(git, commit, trees.submodules_named(git, commit))):
+        named = trees.submodules_named(git, commit)
+        if not (links := trees.gitlinks(git, commit, named)):
             return
         forks = (it[1:] for it in _listed(git, commit, hosted, "--boundary") if it.startswith("-"))
-        unmoved = {link for fork in forks for link in trees.gitlinks(git, fork, links).items()}
-        for path, pinned in (link for link in links.items() if link not in unmoved):
+        unmoved = {pin for fork in forks for pin in trees.pins(git, fork).items()}
+        for path, pinned in links.items():
+            if path not in named or (named[path]["name"], pinned) in unmoved:
+                continue
             if not (host := self.host.submodule(path)):
                 raise CannotDeliver(
                     f"the base does not give the address of the submodule {shown(path)}, so farm cannot see that its "
-                    "commit is there; add it to the base first, or deliver the work with `farm pull`"
+                    "commit is there; add it to the base first, or deliver the work with `farm pull RUN`"
                 )
             try:
                 host.fetch_pinned(pinned)
             except NotOnHost as error:
-                raise CannotDeliver(f"{error}, and farm does not push there; deliver it with `farm pull`") from None
+                raise CannotDeliver(f"{error}, and farm does not push there; deliver it with `farm pull RUN`") from None
 
     def _upload(self, commit: str, hosted: Collection[str], large: lfs.Objects) -> None:
         git = self.store.git

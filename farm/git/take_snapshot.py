@@ -159,7 +159,8 @@ class _Repositories:
             folder = own.work_tree / os.fsdecode(link)
             inner = replace(own, git_dir=folder / ".git", work_tree=folder)
             if not inner.ask("rev-parse", "--quiet", "--verify", "HEAD", codes=(0, 1, 128)).code:
-                self.submodules[prefix + link] = named[link].get("ignore", "none") == "none"
+                is_ignored = self._is_personal and named[link].get("ignore", "none") != "none"
+                self.submodules[prefix + link] = not is_ignored
                 found[os.fsdecode(link)] = self.read(inner, prefix + link)
         return found
 

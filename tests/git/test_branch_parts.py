@@ -97,13 +97,11 @@ def test_a_change_inside_a_submodule_is_an_error_until_it_is_undone_or_its_host_
     assert parties.works("git status --short; tail -n1 lib/tracked; cat a") == "1\nwork\n"
 
 
-def test_untracked_files_are_no_change_in_a_submodule_that_says_so(parties, library):
-    shell(parties.clone, f"git config -f .gitmodules submodule.lib.ignore untracked; {PUSH}")
+def test_a_new_file_is_a_change_even_in_a_submodule_that_git_is_told_to_ignore(parties, library):
+    shell(parties.clone, f"git config -f .gitmodules submodule.lib.ignore dirty; {PUSH}")
     parties.synced()
 
-    parties.visit("echo work > a; touch lib/built")
-
-    assert parties.files == {"a": "work"}
+    assert "changed inside the submodule lib" in refusal(parties, "echo work > a; touch lib/new")
 
 
 def test_no_address_that_an_agent_wrote_is_followed(parties, library, listener):

@@ -105,7 +105,7 @@ class _Receiver:
             tree = entry.id if entry.mode == trees.FOLDER else git.tree_of(entry.id)
             pulled = receiver.put_on(branch, replace(inner, tree=tree), message, why)
             links[path] = trees.Entry(GITLINK, pulled.commit)
-            inside += [path, *(path + b"/" + it for it in pulled.submodules)]
+            inside += [*(path + b"/" + it for it in pulled.submodules), path]  # in the order to push them
         last = files.head and _with_merges_adopted(by, files.head, began, tip)
         parents = [last] if last else []
         if tip and not (last and git.reaches(last, tip)):
@@ -189,7 +189,7 @@ def _message(git: Git, snapshots: SnapshotRange, files: Snapshot, step: str | No
     title = snapshots.title
     if not title:
         names = records(git.run("diff-tree", "-z", "--name-only", files.head or EMPTY_TREE, files.tree))
-        title = f"{snapshots.flow}: update {some_of([*map(shown, names)], _FILES_NAMED) or 'files'}"
+        title = f"{snapshots.flow}: update {some_of([*dict.fromkeys(map(shown, names))], _FILES_NAMED) or 'files'}"
     body = "" if step is None else f"These are the files as of the step {step}."
     return commit_message(title, body, "Run", snapshots.run)
 
