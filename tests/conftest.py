@@ -52,7 +52,7 @@ def git_config(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def no_farm_of_the_users():
     """Nothing in the tests may reach a farm that the shell points at."""
-    for name in [name for name in os.environ if name.upper().startswith("FARM_") and name != "FARM_CACHE"]:
+    for name in [name for name in os.environ if name.upper().startswith(("FARM_", "OTEL_")) and name != "FARM_CACHE"]:
         del os.environ[name]
     os.environ["FARM_SANDBOX"] = "off"  # see support/sandbox.py
 

@@ -50,7 +50,14 @@ class Loop:
     def __init__(self, services: Services, writer: Writer, app: Celery, extensions: Sequence[AggregateFactory]) -> None:
         redis, lease_ms, connection = services.redis, services.lease_ms, writer.connection
         self.inbox: SimpleQueue[_Item] = SimpleQueue()
-        self.runs = Runs(connection, services.runs, services.counters, services.step_jobs, notifies=services.notifies)
+        self.runs = Runs(
+            connection,
+            services.runs,
+            services.counters,
+            services.step_jobs,
+            services.is_traced,
+            notifies=services.notifies,
+        )
         # The runs come last, since the others may start and cancel some just before a commit.
         self._aggregates = {type(it): it for it in (*(make(connection, self.runs) for make in extensions), self.runs)}
         self._evaluator, self._jobs = services.evaluator, services.jobs

@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from farm.coordinator.aggregate import Aggregate
 from farm.coordinator.concurrency import ConcurrencyLimiter
 from farm.coordinator.jobs.outbox import Job
-from farm.coordinator.journal import queries
+from farm.coordinator.journal import queries, traces
 from farm.coordinator.journal.writer import Write
 from farm.coordinator.metrics import Counters
 from farm.coordinator.notices import notices_for
@@ -112,11 +112,13 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
         committed: CommittedRuns,
         counters: Counters,
         step_jobs: Sequence[Callable[[RunState], Iterable[Job]]],
+        is_traced: Callable[[str], bool],
         *,
         notifies: bool,
     ) -> None:
         self._committed, self._counters, self._step_jobs, self._notifies = committed, counters, step_jobs, notifies
         super().__init__(connection, queries.RUNS, queries.live_run_ids(connection))
+        self._is_traced, self._new_traces = is_traced, list[str]()
         self.roster = Roster()
         self.daily_spend = queries.daily_spend_since(connection, now_ms() // DAY_MS)
         self.needs: Counter[Needs] = Counter()  # how many live runs have a step with these
@@ -155,11 +157,13 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
         if start.retry_of and (same := next((it for it in self.live.values() if _is_same_retry(it, start)), None)):
             return same.id
         now = now_ms()
-        start = start.model_copy(update={"carried": len(carried)})
+        start = start.model_copy(update={"carried": len(carried), "traced": self._is_traced(run_id)})
         first: list[run_journal.Entry] = [entry.model_copy(update={"at": now}) for entry in (start, *carried)]
         run = replay(run_id, first)
         if start.key is not None:
             self._new_keys[start.key] = run.id
+        if start.traced:
+            self._new_traces.append(run.id)
         self.live[run.id] = run
         self._admit(run)
         self._record(run, first, reindex=True)
@@ -228,12 +232,17 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
             self.apply(run, SlotOffered())
 
     def writes(self) -> list[Write]:
-        return super().writes() + ([partial(queries.book_spend, bookings=self._bookings)] if self._bookings else [])
+        writes = super().writes()
+        if self._bookings:
+            writes.append(partial(queries.book_spend, bookings=self._bookings))
+        if self._new_traces:
+            writes.append(partial(traces.begin, run_ids=self._new_traces))
+        return writes
 
     def committed(self) -> None:
         self._counters.note(self._additions)
         self._committed.note_commit(self._reindexed.values())
-        self._bookings, self._new_keys, self._ended = [], {}, {}
+        self._bookings, self._new_traces, self._new_keys, self._ended = [], [], {}, {}
         super().committed()
 
     def take_commands(self) -> list[Command]:

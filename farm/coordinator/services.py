@@ -17,6 +17,7 @@ from farm.coordinator.logs import LogStore
 from farm.coordinator.metrics import Counters
 from farm.coordinator.runs import CommittedRuns
 from farm.core.errors import FarmError
+from farm.core.model.doctor import Check
 from farm.core.redis_client import connect
 from farm.core.redis_fitness import require_fit_redis
 from farm.engine.state import RunState
@@ -46,6 +47,8 @@ class Services:
         self.jobs = JobRunner(self.database)
         # For each kind of step that the coordinator carries out: a run's jobs that belong in the outbox just now.
         self.step_jobs: list[Callable[[RunState], Iterable[Job]]] = []
+        self.is_traced: Callable[[str], bool] = lambda _: False  # asked with the id of each new run
+        self.checks: dict[str, Check] = {}  # for `farm doctor`, of parts that are not always there
         self.notifies = notify_url is not None
         if notify_url:
             self.jobs.handle(notices.KIND, notices.NoticeSender(notify_url), notices.RETRIES)

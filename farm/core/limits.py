@@ -85,6 +85,8 @@ MODEL_CALLS_AT_ONCE = 16  # of one sandboxed agent; more wait
 
 NOTICE_CHARACTERS = 1000  # of each name, error or question in a notice
 NOTICE_SECONDS = 10  # for one try
+TIMED_PARTS = 500  # of each kind, in the trace of one attempt
+TIMED_NAME_CHARACTERS = 100
 OUTBOX_TRIED_HOURS = 24
 OUTBOX_KEPT_DAYS = 7
 SPEND_KEPT_DAYS = 400  # by flow

@@ -5,6 +5,7 @@ import gc
 import sys
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_REDIS_METRICS = "opentelemetry.sdk.metrics"
 _usual_thresholds: tuple[int, ...] | None = None
 
 
@@ -16,12 +17,16 @@ def begin() -> None:
     atexit.register(gc.freeze)  # or the interpreter would search it all several times more as it exits
     # httpx would import click, rich and pygments for a command line of its own, and does without where this fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # Likewise redis, with a good part of OpenTelemetry's SDK, for metrics that farm never turns on.
+    sys.modules.setdefault(_REDIS_METRICS, None)  # type: ignore[arg-type]
 
 
 def finish() -> None:
     """Call it before any work that lasts. From here on garbage is collected as usual, among new objects only."""
     global _usual_thresholds
     thresholds, _usual_thresholds = _usual_thresholds, None
+    if not sys.modules.get(_REDIS_METRICS):
+        sys.modules.pop(_REDIS_METRICS, None)  # a plugin may want it
     if thresholds:
         gc.freeze()
         gc.set_threshold(*thresholds)

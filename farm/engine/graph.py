@@ -247,6 +247,8 @@ def enter(run: RunState, step: StepState, phase: Phase, at: int) -> None:
         case "job":
             insort(run.job_steps, step.index, key=rank)
     step.phase, step.since, step.changed = phase, at, run.size
+    if run.moves is not None:
+        run.moves.append((step, phase))
 
 
 def _take_up_files(run: RunState, step: StepState, resumed: run_journal.StepResumed) -> None:

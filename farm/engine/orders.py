@@ -57,6 +57,7 @@ def order_for(run: RunState, token: str, shared_budgets: tuple[SharedBudget, ...
         refusals=len(alike),
         refusal=alike[0] if alike else None,
         reset=step.reset and not step.merging,
+        traced=run.start.traced,
     )
 
 
@@ -73,6 +74,7 @@ def _order_to_check(run: RunState, token: str, check: Check) -> Order:
         secrets=check.secrets,
         touched=attempt.touched,
         previous=Previous(token=token, ending="", saved=True, work=check.work),
+        traced=run.start.traced,
     )
 
 

@@ -340,6 +340,9 @@ class RunState:
     reason: RunReason | None = None
     ended_at: int | None = None
 
+    # Each phase that a step enters, for a replay that has put a list here.
+    moves: list[tuple[StepState, Phase]] | None = field(default=None, compare=False)
+
     @property
     def failed_step(self) -> StepState | None:
         return None if self.root_group.failed is None else self.steps[self.root_group.failed]

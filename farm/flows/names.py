@@ -6,9 +6,11 @@ from farm.core.text import quoted
 
 SET_BY_FARM = re.compile("FARM_(RUN_ID|STEP_ID|ATTEMPT|IDEMPOTENCY_KEY|INPUT_FILE|GATE_INPUT_FILE)|FLOWS_INPUT")
 
-# Farm's own addresses and tokens, in any letter case since settings are read so; and what belongs to an outer step.
+# Farm's own addresses and tokens, in any letter case since settings are read so; its login for traces; and what belongs
+# to an outer step.
 WITHHELD = re.compile(
     r"(?i:FARM_(.*_)?(URL|TOKEN|SECRET|PRIVATE_KEY|ENCRYPTION_KEY))"
+    r"|OTEL_EXPORTER_OTLP_(TRACES_)?HEADERS"
     r"|FLOWS_INPUT|FARM_GATE_INPUT_FILE|RELAYFLOW_(RUN_ID|STEP_ID|ATTEMPT|DATA_DIR|MODEL|MEMORY|WAKE_CONTEXT)"
 )
 

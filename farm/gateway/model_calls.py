@@ -169,14 +169,17 @@ class ModelCalls:
             async with self._admitting:
                 await self._admit()
         self._spending.running.append(call)
-        try:
-            yield
-        finally:
-            if exchange.sent_at and (used := exchange.answer.result(time.monotonic() - exchange.sent_at)):
-                self._spending.add(replace(call, usage=used[0], estimated=used[1]))
-            self._spending.running.remove(call)
-            self._one_has_ended.set()
-            shared = _threads.submit(self._spending.share)
+        with self._attempt.timing("model", call.model or "") as timed:
+            try:
+                yield
+            finally:
+                timed.failed = exchange.sent_at is None
+                if exchange.sent_at and (used := exchange.answer.result(time.monotonic() - exchange.sent_at)):
+                    self._spending.add(replace(call, usage=used[0], estimated=used[1]))
+                    timed.tokens_in, timed.tokens_out = used[0].tokens_in, used[0].tokens_out
+                self._spending.running.remove(call)
+                self._one_has_ended.set()
+                shared = _threads.submit(self._spending.share)
         await asyncio.shield(asyncio.wrap_future(shared))  # so an answer that is whole has been reported
         if self._spending.is_spent:
             self._attempt.channel.on_news()

@@ -1,5 +1,6 @@
 """`farm serve`: the coordinator on a thread, and its API on the main one."""
 
+import os
 import signal
 import socket
 import warnings
@@ -14,6 +15,7 @@ from farm.coordinator.pull_request_step import add_pull_request_jobs
 from farm.coordinator.services import Services
 from farm.coordinator.triggers.jobs import add_trigger_jobs
 from farm.core import memory, startup
+from farm.core.tracing import wants_traces
 from farm.server.app import make_http_app
 from farm.server.pauses import RefuseAfterPause
 from farm.server.retention import Policy, Retention
@@ -49,6 +51,10 @@ def serve(services: Services, listener: socket.socket, token: str, policy: Polic
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop_signal, exit_soon)
     startup.finish()
+    if wants_traces(os.environ):
+        from farm.traces.sender import add_traces
+
+        add_traces(services)
     with ThreadPoolExecutor(1, thread_name_prefix="coordinator") as thread:
         coordinating = thread.submit(coordinator.run)
         coordinating.add_done_callback(exit_soon)

@@ -7,7 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Protocol, Self
@@ -22,6 +22,7 @@ from farm.core.model.attempt import (
     Allowance,
     Message,
     Order,
+    PartKind,
     Progress,
     SandboxUse,
     SetupUse,
@@ -32,6 +33,7 @@ from farm.core.model.attempt import (
 )
 from farm.core.model.flow import Sandbox, Schema
 from farm.core.model.messages import HandBackCause
+from farm.core.tracing import traceparent
 from farm.worker.failures import Failure, LaunchFailure
 from farm.worker.file_trees import has_files
 from farm.worker.hard_links import may_have_new_hard_links
@@ -40,6 +42,7 @@ from farm.worker.processes.guardian import PlainLauncher
 from farm.worker.processes.launcher import Exit, Launcher, Program
 from farm.worker.processes.output import Capture, Secrets
 from farm.worker.processes.pipes import Listener
+from farm.worker.stopwatch import Part, Stopwatch
 from farm.worker.variables import Variables, WorkerEnvironment, if_it_fits, masked, misfit
 
 if TYPE_CHECKING:
@@ -136,6 +139,7 @@ class AttemptResults:
     tree: str | None = None  # of those, or of the files that a reader was given
     services_seconds: float = 0  # that its programs have waited for their services, which is no part of `timeout`
     state_of_files: str = ""  # for the agent, where the kept files are not quite as `order.previous` left them
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     @property
     def progress(self) -> Progress:
@@ -180,6 +184,16 @@ class Attempt:
     @property
     def secret_names(self) -> tuple[str, ...]:
         return (*self.order.secrets, *self.order.step.secrets)
+
+    @property
+    def trace_variables(self) -> dict[str, str]:
+        return {"TRACEPARENT": traceparent(self.order.run, self.order.token)} if self.order.traced else {}
+
+    def timing(self, kind: PartKind, name: str = "") -> AbstractContextManager[Part]:
+        """Gives this part a span in the run's trace, if that has one."""
+        if not self.order.traced:
+            return nullcontext(Part())
+        return self.results.stopwatch.timing(kind, name if self.secrets.clean(name) == name else "")
 
     def note_sandbox(self, **news: object) -> None:
         """Updates what the attempt has asked of its sandboxes, and tells the coordinator."""
@@ -245,7 +259,9 @@ class AttemptContext(Attempt):
         if order.input_error:
             raise Failure(order.input_error, retryable=False)
         directory, input_json = top if step.cwd is None else _inside(top, step.cwd), compact(order.input)
-        own = step.env | {
+        own = {
+            **attempt.trace_variables,
+            **step.env,
             "PWD": str(directory),
             "FARM_RUN_ID": order.run,
             "FARM_STEP_ID": step.id,
@@ -265,7 +281,7 @@ class AttemptContext(Attempt):
     @classmethod
     def for_setup(cls, attempt: Attempt, top: Path) -> Self:
         """`setup` serves every step of the run, so it gets nothing of the one that happens to come first."""
-        own = {"PWD": str(top), "FARM_RUN_ID": attempt.order.run}
+        own = {"PWD": str(top), "FARM_RUN_ID": attempt.order.run, **attempt.trace_variables}
         env = Variables(attempt.worker_env, own, (), attempt.order.secrets)
         attempt.secrets.add(env.secrets)
         return cls(**vars(attempt), top=top, directory=top, variables=env, own_variables=own)

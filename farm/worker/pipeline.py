@@ -32,6 +32,13 @@ RunCommand = Callable[[CommandStep, AttemptContext], str]
 
 def run_attempt(attempt: Attempt, workspaces: Workspaces, by_hand: RunCommand | None = None) -> Outcome:
     """Raises `Interrupted` if the lease is lost first. `by_hand` runs in place of a command, for `farm shell`."""
+    outcome = _merge_or_run(attempt, workspaces, by_hand)
+    if not attempt.order.traced:
+        return outcome
+    return outcome.model_copy(update={"timeline": attempt.results.stopwatch.timeline()})
+
+
+def _merge_or_run(attempt: Attempt, workspaces: Workspaces, by_hand: RunCommand | None) -> Outcome:
     started, files = time.monotonic(), attempt.order.files
     try:
         if files and files.merge:
@@ -149,7 +156,8 @@ def _run_gates(evidence: Evidence, attempt: AttemptContext, guard: Guard, worksp
             attempt.note("[farm] The report claims no success, so the gates are not run.")
             return
     if step.output is not None:
-        complaint = attempt.check_schema(step.output, evidence.output)
+        with attempt.timing("gate", "json_schema") as timed:
+            timed.failed = bool(complaint := attempt.check_schema(step.output, evidence.output))
         verdicts.append(_verdict(attempt, "json_schema", complaint))
         if complaint:
             raise Failure(f"the output does not fit its schema: {complaint}", "verification_failed")
@@ -160,13 +168,14 @@ def _run_gates(evidence: Evidence, attempt: AttemptContext, guard: Guard, worksp
         if isinstance(gate, Review):
             # A `setup` that ran on the author's files may have left settings for the reviewer's CLI.
             unaltered = replace(attempt, layers=replace(attempt.layers, rebuilt_home=None))
-            _have_reviewed(gate, evidence, unaltered.confined(gate.sandbox, distrusted=True), guard)
+            with attempt.timing("gate", gate.type):
+                _have_reviewed(gate, evidence, unaltered.confined(gate.sandbox, distrusted=True), guard)
             touched = True
             continue
         where = attempt.confined(gate.sandbox, distrusted=touched) if isinstance(gate, SubprocessGate) else attempt
-        complaint = failure_reason(
-            gate, evidence, ProcessChecks(partial(run_gate_command, where), attempt.check_schema)
-        )
+        checks = ProcessChecks(partial(run_gate_command, where), attempt.check_schema)
+        with attempt.timing("gate", gate.type) as timed:
+            timed.failed = bool(complaint := failure_reason(gate, evidence, checks))
         verdicts.append(_verdict(attempt, gate.type, complaint))
         if complaint:
             cause = f"gate {gate.type} failed: {verdicts[-1].detail}"

@@ -41,8 +41,9 @@ class Journal(Generic[State, Entry]):
         owner, seq, _, entry = table.c
         self._read = select(cast(entry, Text)).where(owner == bindparam("id"), seq >= bindparam("first")).order_by(seq)
 
-    def entries_of(self, connection: Connection, id: str, first: int = 0) -> list[Entry]:
-        return [self._parse(entry) for entry in connection.scalars(self._read, {"id": id, "first": first})]
+    def entries_of(self, connection: Connection, id: str, first: int = 0, limit: int | None = None) -> list[Entry]:
+        read = self._read if limit is None else self._read.limit(limit)
+        return [self._parse(entry) for entry in connection.scalars(read, {"id": id, "first": first})]
 
     def load(self, connection: Connection, id: str) -> State | None:
         entries = self.entries_of(connection, id)

@@ -60,6 +60,16 @@ journal = Table(
     Column("entry", JSON, nullable=False),
 )
 
+# The traces that are not wholly sent.
+traces = Table(
+    "farm_traces",
+    metadata,
+    Column("run_id", Text(collation="C"), ForeignKey(runs.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("position", BigInteger, Identity(), nullable=False),
+    Column("sent", Integer, nullable=False, server_default="0"),  # the receiver has the spans of so many entries
+    Index("farm_traces_position", "position", unique=True),
+)
+
 # Numeric, since no sum of what workers report may overflow and stop the journal.
 spend = Table(
     "farm_spend",

@@ -2,15 +2,17 @@
 
 import hashlib
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field, JsonValue
 
+from farm.core import limits
 from farm.core.model.flow import OPTIONS, CommandStep, Form, Options, Price, Shell, Snapshot, Step
 from farm.core.model.record import Record
 
 # The last two judge nothing, and so use no iteration.
 OutcomeReason = Literal["success", "verification_failed", "timeout", "worker_error", "rate_limited", "budget_exceeded"]
+PartKind = Literal["setup", "model", "gate"]
 
 
 def idempotency_key(run: str, step: str) -> str:
@@ -111,6 +113,26 @@ class SetupUse(Record):
     duration_ms: int = Field(default=0, ge=0)  # of every time that `setup` ran for it
 
 
+class TimedPart(Record):
+    """Its times count from the attempt's beginning on its worker."""
+
+    kind: PartKind
+    name: str = Field(default="", max_length=limits.TIMED_NAME_CHARACTERS)  # the model, or the gate's type
+    start_ms: int = Field(ge=0)
+    end_ms: int = Field(ge=0)
+    failed: bool = False
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+
+
+class Timeline(Record):
+    """The times that a trace needs of an attempt, and that no entry has."""
+
+    duration_ms: int = Field(default=0, ge=0)  # of the whole, with its files and `setup`
+    parts: tuple[TimedPart, ...] = Field(default=(), max_length=limits.TIMED_PARTS * len(get_args(PartKind)))
+    left_out: int = Field(default=0, ge=0)
+
+
 class Progress(Record):
     """How an attempt stands. Each replaces the one before."""
 
@@ -204,6 +226,7 @@ class Order(Record):
     refusals: int = 0  # how many attempts in a row have just ended as `rate_limited`, with the same `refusal`
     refusal: str | None = None  # theirs
     reset: bool = False  # earlier attempts' work must be gone; `files.snapshot`, if there is one, is the step's origin
+    traced: bool = False
 
     @property
     def options(self) -> Options:
@@ -239,6 +262,7 @@ class Outcome(Record):
     resets_at: int | None = None  # for `rate_limited`: when the limit lifts, if that was stated; in ms since the epoch
     refusal: str | None = None  # for `rate_limited`: its kind, since each has its own number of waits
     work: Work | None = None  # if that was finished and kept to its guards, and gates may yet judge it again
+    timeline: Timeline | None = None  # if its order was `traced`
 
     @property
     def feedback(self) -> str | None:

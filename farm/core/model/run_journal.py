@@ -67,6 +67,7 @@ class RunStarted(_Entry):
     resumes_from: Snapshot | None = None  # a retry's files, where reused steps have changed them
     carried: int = 0  # how many of the next entries a retry has taken over; nothing starts before them
     priority: Priority | None = None  # if it was given, in place of the flow's
+    traced: bool = False
 
     @property
     def effective_priority(self) -> Priority:

@@ -240,6 +240,7 @@ class Doctor:
             "repositories": lambda: self._in_postgres(check_logins),
             "commits": lambda: self._in_postgres(partial(check_signing, services.store)),
             "trackers": lambda: check_polls(self._ticket_service),
+            **services.checks,
             "plugins": lambda: (
                 broken("plugins", it, "see docs/extending.md") for it in (*TRACKERS.problems(), *FORGES.problems())
             ),

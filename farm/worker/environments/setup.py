@@ -50,7 +50,8 @@ def reported(attempt: Attempt) -> Iterator[None]:
     attempt.report_progress()
     runs, state = results.setup_runs, "failed"
     try:
-        yield
+        with attempt.timing("setup"):
+            yield
         state = "built" if results.setup_runs > runs else before.state
     finally:
         took = round((time.monotonic() - began) * 1000)

@@ -1,0 +1,1 @@
+"""Each run as an OpenTelemetry trace, made from its journal. Only a coordinator that sends traces imports this."""

@@ -1,0 +1,144 @@
+"""Real runs, and what a receiver gets of them."""
+
+import pytest
+from sqlalchemy import text
+
+from farm.coordinator.journal.database import open_database
+from farm.traces.exporter import Exporter
+from farm.traces.sender import TraceSender
+from tests.support.environments import make_project
+from tests.support.otlp import OtlpReceiver
+from tests.support.sandbox import SANDBOX_ON
+from tests.support.waiting import wait_for
+
+PRIVATE = "words-that-stay-in-the-farm"
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    with OtlpReceiver() as receiver:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Bearer%20dummy-login")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield receiver
+
+
+def outline(spans, parent=""):
+    """Without the waits, of which the shortest have no span."""
+    children = sorted((it for it in spans if it.parent == parent), key=lambda it: (it.start, it.end))
+    shown = (it for it in children if "farm.wait" not in it.attributes)
+    return [(it.name + "!" * it.failed, *outline(spans, it.id)) for it in shown]
+
+
+def finding(cluster):
+    return next(it for it in cluster.remote.examine(30).findings if it.check == "traces")
+
+
+def in_database(cluster, statement):
+    database = open_database(cluster.database_url)
+    with database.connect() as connection:
+        found = connection.scalar(text(statement))
+    database.dispose()
+    return found
+
+
+def test_a_run_that_loses_its_worker_and_its_coordinator_is_one_whole_trace(cluster, receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "shop-farm")
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "team=shop")
+    cluster.start_coordinator()
+    cluster.start_workers("w1", "w2", arguments=["--pass-env", "OTEL_EXPORTER_OTLP_HEADERS"])
+    work = cluster.held(
+        "work",
+        f"echo $TRACEPARENT ${{OTEL_EXPORTER_OTLP_HEADERS:-none}} {PRIVATE}",
+        dependsOn=["first"],
+        verification={"type": "subprocess_gate", "command": f"echo {PRIVATE}"},
+    )
+    first = cluster.marking("first", f"echo {PRIVATE}; exit 3", allowFailure=True, maxIterations=1)
+    run = cluster.submit({"name": "shop", "steps": [first, work]})
+    cluster.started("work")
+    wait_for(lambda: any(it.name == "step first" for it in receiver.spans), "spans of a run that goes on")
+
+    receiver.status = 401
+    cluster.workers[victim := cluster.taken(run, "work").worker].kill()
+    cluster.started("work", times=2)
+    wait_for(lambda: "answers 401" in finding(cluster).detail, "the doctor to tell of the refusal")
+    cluster.kill_coordinator()
+    receiver.status = 200
+    cluster.start_coordinator()
+    cluster.release("work")
+    report, spans = cluster.wait(run), receiver.whole_trace(run)
+
+    assert outline(spans) == [
+        (
+            "run shop",
+            ("step first!", ("attempt!",)),
+            ("step work", ("attempt!",), ("attempt", ("gate subprocess_gate",))),
+        )
+    ]
+    ids = {it.id for it in spans}
+    assert (len(ids), len({it.trace for it in spans})) == (len(spans), 1)
+    assert {it.parent for it in spans} <= ids | {""}
+    lost, last = (it for it in spans if it.name == "attempt" and it.attributes["farm.step"] == "work")
+    assert [lost.attributes[f"farm.{it}"] for it in ("worker", "reason", "attempt")] == [victim, "lease_expired", 1]
+    assert report.steps[1].output["stdout_tail"] == f"00-{last.trace}-{last.id}-01 none {PRIVATE}\n"
+    assert (last.resource["service.name"], last.resource["team"]) == ("shop-farm", "shop")
+    assert {(path, it["Authorization"]) for path, it in receiver.requests} == {("/v1/traces", "Bearer dummy-login")}
+    assert PRIVATE.encode() not in b"".join(receiver.bodies)
+    assert "dummy-login" not in cluster.log_of("coordinator")
+    assert finding(cluster).status == "ok"
+    wait_for(lambda: not in_database(cluster, "SELECT count(*) FROM farm_traces"), "the trace's mark to go")
+
+
+@pytest.mark.slow
+def test_a_receiver_that_hangs_holds_up_no_run_and_spans_that_it_will_never_take_hold_up_no_others(cluster, receiver):
+    receiver.status = 400
+    receiver.is_awake.clear()
+    cluster.start_coordinator()
+    cluster.start_workers("w1", slots=4)
+    cluster.finish([cluster.marking("refused")])
+    wait_for(lambda: receiver.requests, "a request")
+    receiver.status = 200
+
+    small = cluster.finish([cluster.marking("only")]).id
+    large = cluster.finish([{"id": f"s{n}", "checkout": "none", "command": "true"} for n in range(200)]).id
+    assert not receiver.spans
+    assert in_database(cluster, "SELECT count(*) FROM farm_outbox") == 0
+    receiver.is_awake.set()
+
+    spans = receiver.whole_trace(large)
+    assert len({it.id for it in spans}) == len(spans)
+    assert sum(it.name == "attempt" for it in spans) == 200
+    assert receiver.whole_trace(small)[-1].resource["service.name"] == "farm"
+    assert "spans are dropped: the receiver answers 400" in cluster.log_of("coordinator")
+
+
+def test_traces_are_given_up_a_day_after_their_runs_have_ended(new_database, receiver):
+    database = open_database(new_database(migrated=True))
+    runs = """INSERT INTO farm_runs (id, flow, started_by, started_at, status, reason, ended_at) VALUES
+        ('old', '', '', 'epoch', 'succeeded', 'success', now() - interval '25 hours'),
+        ('recent', '', '', 'epoch', 'succeeded', 'success', now() - interval '23 hours'),
+        ('live', '', '', 'epoch', 'waiting', NULL, NULL)"""
+    with database.connect() as connection:
+        connection.execute(text(runs))
+        connection.execute(text("INSERT INTO farm_traces (run_id) SELECT id FROM farm_runs"))
+        TraceSender(database, Exporter()).give_up_on_old()
+        assert set(connection.scalars(text("SELECT run_id FROM farm_traces"))) == {"recent", "live"}
+    database.dispose()
+
+
+@pytest.mark.slow
+@pytest.mark.sandbox
+def test_a_sandboxed_step_is_told_its_span_and_runs_still_share_their_setup(cluster, receiver):
+    make_project(cluster.directory)
+    cluster.start_coordinator()
+    cluster.start_workers("w1", env=SANDBOX_ON)
+    setup = {"command": "mkdir lib; echo ${TRACEPARENT:-none} > lib/told", "inputs": ["requirements.txt"]}
+    flow = {"setup": setup, "steps": [{"id": "work", "sandbox": True, "command": "cat lib/told; echo $TRACEPARENT"}]}
+
+    for state in ("built", "reused"):
+        report = cluster.wait(cluster.submit_tree(flow))
+        spans = {it.name: it for it in receiver.whole_trace(report.id)}
+        attempt = spans["attempt"]
+        assert report.steps[0].attempts[0].sandbox
+        assert report.steps[0].output["stdout_tail"] == f"none\n00-{attempt.trace}-{attempt.id}-01\n"
+        assert (attempt.attributes["farm.setup"], spans["setup"].parent) == (state, attempt.id)
