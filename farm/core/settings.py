@@ -37,6 +37,8 @@ class Settings(BaseSettings):
     failed_retention_days: float | None = Field(default=None, ge=0, le=limits.RETENTION_DAYS)
     environment_gb: float = Field(default=20, ge=0, allow_inf_nan=False)
     environment_days: float = Field(default=7, gt=0, le=limits.RETENTION_DAYS)
+    step_processes: int = Field(default=limits.STEP_PROCESSES, ge=16)
+    step_disk_gb: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     sandbox: bool = True
     task_events: bool = True
     log_format: Annotated[Literal["text", "json"], BeforeValidator(lambda it: it.strip().lower())] = "text"

@@ -95,3 +95,9 @@ class Speller:
         looks_the_same = unicodedata.normalize("NFC", nearest) == unicodedata.normalize("NFC", word)
         note = " (its accents are encoded differently)" if looks_the_same else ""
         return f"; did you mean {quoted(nearest)}?{note}"
+
+
+def size_in_words(size: int) -> str:
+    """As `memoryLimit` is written: 512M, or 1.5G."""
+    power = min(max((size.bit_length() - 1) // 10, 1), 4)
+    return f"{size / 1024**power:.4g}{'KMGT'[power - 1]}"

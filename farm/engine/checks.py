@@ -13,7 +13,19 @@ from farm.core.model.roster import Needs
 from farm.engine.groups import as_it_runs
 from farm.engine.state import RunState, StepState
 
-_AS_THE_STEP_HAS = ("id", "timeout_ms", "cwd", "env", "shell", "labels", "sandbox", "secrets", "services", "protect")
+_AS_THE_STEP_HAS = (
+    "id",
+    "timeout_ms",
+    "memory_limit",
+    "cwd",
+    "env",
+    "shell",
+    "labels",
+    "sandbox",
+    "secrets",
+    "services",
+    "protect",
+)
 # The variables that differ between steps which are otherwise alike.
 _OF_A_VISIT = "RELAY_FLOW_"
 _OF_ONE_STEP = re.compile(rf"INPUT|FARM_(STEP_ID|ATTEMPT|IDEMPOTENCY_KEY)|{_OF_A_VISIT}")

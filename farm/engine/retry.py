@@ -16,7 +16,7 @@ from farm.engine.state import Group, RunState, StepState
 from farm.flows.expressions.templates import expressions_of
 from farm.flows.params import with_defaults
 
-_NO_PART_OF_A_RESULT = ("flow", "max_parallel", "shell", "sandbox", "wrapped", "clean_gates")
+_NO_PART_OF_A_RESULT = ("flow", "max_parallel", "shell", "sandbox", "wrapped", "clean_gates", "memory_limit")
 # These may be edited to mend a gate. They leave finished work the answer to the same task, under the same guards.
 _FOR_GATES = ("gates", "output", "max_iterations", "timeout_ms", "budget", "env", "secrets", "services", "labels")
 

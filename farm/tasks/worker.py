@@ -45,6 +45,7 @@ from farm.tasks.sandbox_support import Readiness, SandboxMode, SandboxSupport
 from farm.tasks.transport import await_notice
 from farm.worker.checkouts.pool import CheckoutPool, lasting_id, own_directory
 from farm.worker.health import Health
+from farm.worker.processes.cgroups import Cgroups, NoCgroups
 from farm.worker.step_user import StepUser
 from farm.worker.variables import WorkerEnvironment
 from farm.worker.workspace import UserDirectory, Workspaces
@@ -132,7 +133,12 @@ class WorkerProcess:
         *,
         task_events: bool,
     ) -> None:
-        self._announced = identity.model_copy(update={"state": "connecting"})
+        settings, cgroups, no_cgroups = read_settings(), None, None
+        try:
+            cgroups = Cgroups.claim(settings.step_processes)
+        except NoCgroups as cause:
+            no_cgroups = str(cause)
+        self._announced = identity.model_copy(update={"state": "connecting", "no_cgroups": no_cgroups})
         self._redis = connect(redis_url)
         self._redis.connection_pool = StickyPool(self._redis.connection_pool)  # type: ignore[assignment]
         self._presence = Presence(self._redis)
@@ -143,8 +149,8 @@ class WorkerProcess:
         store_for = partial(snapshots.store_for, self._presence, self._give_up) if snapshots else None
         claimant = Claimant(self._redis)
         self._sandbox_mode = sandbox
-        self._sandbox = SandboxSupport(workspaces.scratch, home_of(read_settings()), worker_env.user)
-        self._health = None if identity.run else Health(workspaces, worker_env.user, self._wake)
+        self._sandbox = SandboxSupport(workspaces.scratch, home_of(settings), worker_env.user)
+        self._health = None if identity.run else Health(workspaces, worker_env.user, self._wake, cgroups)
         self._expiring: tuple[str, ...] = ()
         self._slots = AttemptRunner(
             identity.slots,
@@ -157,6 +163,8 @@ class WorkerProcess:
             store_for,
             self._sandbox.sandboxes if sandbox != "off" else None,
             self._health,
+            cgroups,
+            settings.step_disk_gb and settings.step_disk_gb * 10**9,
         )
         self._wanted: set[Needs] = set()
         self._variables = worker_env.offered

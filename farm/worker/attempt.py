@@ -34,10 +34,11 @@ from farm.core.model.attempt import (
 from farm.core.model.flow import Sandbox, Schema
 from farm.core.model.messages import HandBackCause
 from farm.core.tracing import traceparent
-from farm.worker.failures import Failure, LaunchFailure
+from farm.worker.failures import Failure, LaunchFailure, PastBound
 from farm.worker.file_trees import has_files
 from farm.worker.hard_links import may_have_new_hard_links
 from farm.worker.layers import Layers
+from farm.worker.processes.bounds import Bounds
 from farm.worker.processes.guardian import PlainLauncher
 from farm.worker.processes.launcher import Exit, Launcher, Program
 from farm.worker.processes.output import Capture, Secrets
@@ -133,6 +134,7 @@ class AttemptResults:
     has_begun: bool = False  # a program of the flow's has been started
     saving: bool = False
     full_disk: str | None = None  # in words, if one was found so at a failure
+    shortage: str | None = None  # that of its last program, if it failed
     left_elsewhere: list[str] = field(default_factory=list)  # some of the files that its agent left in its home or /tmp
     work: Work | None = None
     snapshot: str | None = None  # of a writer's files, once the store has it
@@ -251,6 +253,7 @@ class AttemptContext(Attempt):
     input_json: str = ""
     kept_files: bool = True  # false where what `order.previous` did is not in this workspace
     layers: Layers = field(default_factory=Layers)
+    memory_limit: int | None = None
 
     @classmethod
     def for_step(cls, attempt: Attempt, top: Path, layers: Layers, *, kept_files: bool) -> Self:
@@ -276,6 +279,7 @@ class AttemptContext(Attempt):
         env = Variables(attempt.worker_env, paths | own, step.clis, attempt.secret_names)
         attempt.secrets.add(env.secrets)
         more = {"own_variables": own, "input_json": input_json, "kept_files": kept_files, "layers": layers}
+        more["memory_limit"] = step.memory_limit
         return cls(**vars(attempt), top=top, directory=directory, variables=env, **more)  # type: ignore[arg-type]
 
     @classmethod
@@ -320,14 +324,23 @@ class AttemptContext(Attempt):
 
     def run(self, program: Program, listener: Listener) -> Exit:
         had_begun, self.results.has_begun = self.results.has_begun, True
+        if not program.trusted:
+            folders = (self.top, self.layers.above) if self.layers.above else (self.top,)
+            program = replace(program, bounds=Bounds(self.memory_limit, folders))
         try:
             ending = self.launcher.run(program, listener)
+        except PastBound as failure:
+            self.note(f"[farm] It {failure}.")
+            raise
         except (LaunchFailure, OSError):
             self.results.has_begun = had_begun
             raise
         finally:
             if isinstance(self.launcher, PlainLauncher) and not program.trusted:
                 may_have_new_hard_links(self.top)
+        self.results.shortage = ending.shortage if ending.code else None
+        if ending.shortage:
+            self.note(f"[farm] On this worker, {ending.shortage}.")
         if ending.survivors:
             self.note("[farm] the step left processes that this worker cannot end")
         return ending

@@ -9,7 +9,7 @@ from farm.core.json_values import NotJson, compact, parse_json
 from farm.core.model.attempt import Verdict
 from farm.core.model.flow import CommandStep, Shell
 from farm.worker.attempt import AttemptContext
-from farm.worker.failures import Failure, LaunchFailure, ServiceFailure
+from farm.worker.failures import Failure, LaunchFailure, PastBound, ServiceFailure
 from farm.worker.processes.launcher import Exit, Program
 from farm.worker.processes.output import Capture
 from farm.worker.processes.pipes import Listener
@@ -28,6 +28,11 @@ def run_command(step: CommandStep, attempt: AttemptContext) -> str:
         ending, described = _run_script(attempt, step.command, step.shell, variables, attempt.time_limit, capture)
     except ServiceFailure as failure:
         attempt.note(f"[farm] {failure}")
+        raise
+    except PastBound as failure:
+        results.exit_code, results.excerpt = -1, capture.excerpt()
+        results.output = {"exit_code": -1, "stdout_tail": capture.stdout.tail(), "stderr_tail": capture.stderr.tail()}
+        results.verdicts.append(Verdict(gate="exit_code", passed=False, detail=str(failure)))
         raise
 
     results.exit_code = code = -1 if ending.timed_out else max(ending.code, -1)
@@ -68,6 +73,9 @@ def run_gate_command(attempt: AttemptContext, command: str, text: str, output: J
         ending, described = _run_script(attempt, command, shell, variables, time_limit, capture, is_gate=True)
     except LaunchFailure as failure:
         return f"{quoted_line(attempt, command)} {failure}"
+    except PastBound as failure:
+        attempt.results.excerpt = capture.excerpt()
+        return f"{quoted_line(attempt, command)} {failure}"
     except ServiceFailure as failure:
         attempt.results.excerpt = failure.excerpt
         return f"{quoted_line(attempt, command)} has no result, since {failure}"
@@ -88,7 +96,7 @@ def run_setup(attempt: AttemptContext, variables: dict[str, str]) -> None:
         ending, described = _run_script(
             attempt, files.setup, files.setup_shell, variables, limits.SETUP_SECONDS, capture, run=AttemptContext.run
         )
-    except LaunchFailure as failure:
+    except (LaunchFailure, PastBound) as failure:
         raise Failure(f"setup {failure}") from None
     if ending.code or ending.timed_out:
         raise Failure(f"setup {described}", excerpt=attempt.secrets.clean(capture.excerpt()))

@@ -37,3 +37,10 @@ class LaunchFailure(Failure):
 
 class ServiceFailure(Failure):
     """One of the step's services did not start, or ended too soon. The excerpt is the end of its log."""
+
+
+class PastBound(Failure):
+    """A program was killed for using more than it may. That is the step's doing, so it costs an iteration."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, "verification_failed")

@@ -248,7 +248,8 @@ def _cannot_run(cause: str) -> Failure:
 
 
 def _with_its_cause(attempt: Attempt, error: str) -> str:
-    return f"{error}; on its worker, {full}" if (full := attempt.results.full_disk) else error
+    causes = " and ".join(filter(None, (attempt.results.full_disk, attempt.results.shortage)))
+    return f"{error}; on its worker, {causes}" if causes else error
 
 
 def _ms_since(started: float) -> int:

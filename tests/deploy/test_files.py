@@ -106,6 +106,11 @@ def test_a_worker_has_longer_to_drain_than_a_step_has_to_run(services):
     assert unit["KillMode"] == ["mixed"]
 
 
+def test_the_workers_unit_delegates_its_cgroup():
+    unit = settings_in(DEPLOY / UNITS["worker"])
+    assert (unit["Delegate"], unit["OOMPolicy"]) == (["memory pids"], ["continue"])
+
+
 @pytest.mark.parametrize("name", UNITS)
 def test_a_unit_holds_the_command_and_the_variables_of_its_compose_service(services, name):
     unit = settings_in(DEPLOY / UNITS[name])

@@ -113,6 +113,8 @@ def journal(run: Run, as_json: AsJson = False) -> None:
 
 def workers(as_json: AsJson = False) -> None:
     """List the workers, with their slots, labels and agent CLIs, and whether they can make sandboxes."""
+    from farm.core.model.roster import WITHOUT_CGROUPS
+
     found = connect().workers()
     rows = (
         (it.name, it.host, it.state, f"{it.busy}/{it.slots}", ",".join(it.labels), ",".join(it.clis), it.sandbox or "")
@@ -125,6 +127,8 @@ def workers(as_json: AsJson = False) -> None:
             typer.echo("\n" + printable(f"{it.name} takes no steps, since {it.sickness}"))
         if it.sandbox_problem and not as_json:
             typer.echo("\n" + printable(f"{it.name} can make no sandbox: {it.sandbox_problem}"))
+        if it.no_cgroups and not as_json:
+            typer.echo("\n" + printable(f"{it.name} {WITHOUT_CGROUPS}: {it.no_cgroups}"))
 
 
 def _require_step(step: str, known: list[str]) -> None:

@@ -255,6 +255,7 @@ class _Step(Record):
     output: Schema | None = None
     max_iterations: int = Field(default=1, ge=1)
     timeout_ms: int | None = Field(default=None, ge=1)
+    memory_limit: int | None = Field(default=None, ge=limits.LEAST_MEMORY_BYTES, lt=2**63, exclude_if=not_)  # in bytes
     cwd: Templated[str | None] = None
     env: Templated[dict[str, str]] = Field(default_factory=dict)
     shell: Shell = "sh"  # of its command and its gates'. All the steps of one file have the same.

@@ -15,6 +15,7 @@ from farm.core.protocol import PROTOCOL
 from farm.core.text import some_of
 
 NONE_SERVING = "no worker is serving yet; `farm worker` starts one"
+WITHOUT_CGROUPS = "has no cgroups, so it keeps a `memoryLimit` by measuring, and bounds no step's processes"
 WHEN_SICK = "mend that, and it serves again by itself"
 
 _FOR_SECRETS = "export it and start a worker, or for the local farm run `farm down`, so that it starts again with it"
@@ -79,7 +80,7 @@ def _is_new_in_protocol_2(step: AnyStep) -> bool:
     Models that only judge or answer take no settings from the checkout.
     """
     only_reads = isinstance(step, ModelStep) and step.access != "write"
-    has_new_keys = bool(step.secrets or step.services) or step.clean_gates
+    has_new_keys = bool(step.secrets or step.services or step.memory_limit) or step.clean_gates
     return step.shell == "bash" or only_reads or has_new_keys or any(it.type == "review" for it in step.gates)
 
 
@@ -109,6 +110,7 @@ class Worker(Record):
     # None until a live run has needed one. "off" is its owner's word to run steps without.
     sandbox: Literal["ready", "off", "unavailable"] | None = None
     sandbox_problem: str | None = None  # why it is unavailable, and the remedy
+    no_cgroups: str | None = None  # why it has none
     protocol: int = PROTOCOL
     run: str | None = None  # the one run that an attached worker serves
     state: Literal["connecting", "serving", "sick", "draining", "stopped", "silent"] = "serving"

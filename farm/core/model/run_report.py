@@ -169,6 +169,7 @@ class WorkerReport(Record):
     run: str | None  # the one run that it serves, if `farm run` attached it
     sandbox: Literal["ready", "off", "unavailable"] | None = None  # none until a run has needed one
     sandbox_problem: str | None = None
+    no_cgroups: str | None = None  # why it has none
     sickness: str | None = None  # why its state is `sick`
     environments: int = 0  # for how many projects it holds what `setup` built
 

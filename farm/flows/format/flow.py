@@ -88,7 +88,7 @@ FLOW = Keys(
     {
         **dict.fromkeys(("cron", "timezone"), RefusedKey("belongs in a trigger: triggers: [{id: nightly, cron: ...}]")),
         **dict.fromkeys(
-            ("env", "model", "timeout", "idleTimeout", "labels", "protect", "permissions", "args"),
+            ("env", "model", "timeout", "idleTimeout", "memoryLimit", "labels", "protect", "permissions", "args"),
             RefusedKey('is a step key; put it under "defaults"'),
         ),
         "handlerOn": RefusedKey('is a step here, with "always: true" and a "when" such as steps.ID.status == "failed"'),

@@ -132,6 +132,7 @@ _SHARED_KEYS = {
     "verification": Key(Verification(), "A gate, or a list of gates that must all pass."),
     "maxIterations": Key(POSITIVE, "How many judged attempts the step gets, the first included."),
     **_time_limit("The time limit of one attempt"),
+    "memoryLimit": Key(values.MEMORY, "The most memory that it may use with its services, such as 512M or 4G."),
     "cwd": _directory("The directory to work in, inside the checkout."),
     "env": Key(values.ENVIRONMENT, "Environment variables."),
     "labels": Key(ListOf(values.TRIMMED_NAME), "Only a worker with all of these takes the step.", convert=_distinct),
@@ -365,7 +366,9 @@ _REFUSED = {
     "priority": RefusedKey("belongs at the top of the flow, and holds for the whole run"),
     "concurrency": RefusedKey('belongs at the top of the flow; to limit the items of a step, use "maxParallel"'),
     "parallel": RefusedKey('is called "forEach" here, which takes the list; "maxParallel" limits how many run at once'),
-    "memory": RefusedKey('needs Relayflows\' hosted service; keep notes in a file, or pass them with "input"'),
+    "memory": RefusedKey(
+        'needs Relayflows\' hosted service; keep notes in a file, or pass them with "input". For RAM, use "memoryLimit"'
+    ),
     "resume": RefusedKey('is not supported; pass what the earlier step found with "input"'),
     "transportRetries": RefusedKey('is not supported: a lost attempt restarts by itself; see also "maxIterations"'),
 }

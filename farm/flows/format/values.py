@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from farm.core import limits
-from farm.core.text import Speller, either, quoted
+from farm.core.text import Speller, either, quoted, size_in_words
 from farm.flows.document import Node
 from farm.flows.format.shapes import Entry, Invalid, Json, ListOf, MapOf, Reading, Scalar, Writing
 from farm.flows.format.templates import Masked, Templates, judge_templates
@@ -18,6 +18,7 @@ SAFE_INTEGER = 2**53 - 1
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
 _DURATION = f"^(?:{_DURATION_PART} ?)+$"
+_SIZE = r"^([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([KMGTkmgt])(?:i?[Bb]?)$"
 # Not `$5`, nor a `$name` inside a text, as jq has them.
 _LOOKS_EXPANDED = re.compile(
     r"\$[A-Z_][A-Z0-9_]*\b|^\$[a-z]\w*(?=$|[/:])|\$\{[A-Za-z_]\w*[:}-]|\$\([A-Za-z]|(?:^|(?<=[:=]))~/|^~$"
@@ -126,6 +127,19 @@ def duration(least_ms: int) -> Scalar:
         return milliseconds
 
     return Scalar({"type": "string", "pattern": _DURATION}, parse)
+
+
+def _memory(node: Node) -> int:
+    if re.fullmatch(r"[0-9.]{1,20}", node.text):
+        raise Invalid(f"is ambiguous without a unit; write {node.text}M or {node.text}G")
+    if not (found := re.fullmatch(_SIZE, node.text)):
+        raise Invalid(f"must be a size such as 512M or 4G, not {node.describe()}")
+    size = round(float(found[1]) * (1024 << 10 * "KMGT".index(found[2].upper())))
+    if size < limits.LEAST_MEMORY_BYTES:
+        raise Invalid(f"must be at least {size_in_words(limits.LEAST_MEMORY_BYTES)}")
+    if size > SAFE_INTEGER:
+        raise Invalid("is too large")
+    return size
 
 
 def _check_components(path: str, whole: str) -> None:
@@ -290,6 +304,7 @@ MODEL = replace(TRIMMED_NAME, check=_check_model)
 BODY = Text(templates="filled")
 SURFACE = Text(trimmed=True, check=_check_surface, templates="fixed")
 BOOLEAN = Scalar({"type": "boolean"}, _boolean)
+MEMORY = Scalar({"type": "string", "pattern": _SIZE}, _memory)
 COUNT = whole_number(0)
 POSITIVE = whole_number(1)
 VALUE_PATH = ListOf(Scalar({"type": ["string", "integer"], "minimum": 0}, _path_part))

@@ -22,7 +22,7 @@ from farm.coordinator.triggers import catalog
 from farm.core import protocol
 from farm.core.expiry import TO_KEEP
 from farm.core.model.doctor import NO_NOTICES, NO_WORKERS, Examination, Finding, broken, ok, run_checks, warning
-from farm.core.model.roster import WHEN_SICK, Roster, Worker
+from farm.core.model.roster import WHEN_SICK, WITHOUT_CGROUPS, Roster, Worker
 from farm.core.model.trigger import FlowReport
 from farm.core.text import counted, some_of
 from farm.engine.placement import explain_no_route
@@ -65,6 +65,8 @@ def check_workers(workers: Mapping[str, Worker]) -> Iterator[Finding]:
             yield warning("retention", f"on {worker.host}, {notice}", TO_KEEP)
         if worker.sandbox == "unavailable":
             yield warning("workers", f"{who} can make no sandbox", worker.sandbox_problem or "see its log")
+        if worker.no_cgroups:  # as under Docker and on most laptops, so it is no warning
+            yield ok("workers", f"{who} {WITHOUT_CGROUPS}: {worker.no_cgroups}")
         if worker.state in ("silent", "connecting"):
             yield warning("workers", f"{who} is {worker.state}", "see its log, and whether it can reach Redis")
         elif worker.checkouts is None:

@@ -270,7 +270,7 @@ WORKFLOW = Keys(
         "concurrency": RefusedKey('is called "maxTickets" here'),
         "filters": RefusedKey('belongs under "taskConfig"'),
         **dict.fromkeys(
-            ("env", "model", "timeout", "idleTimeout", "protect", "permissions", "args", "verification"),
+            ("env", "model", "timeout", "idleTimeout", "memoryLimit", "protect", "permissions", "args", "verification"),
             RefusedKey('is a node\'s key; put it under "defaults"'),
         ),
         "labels": RefusedKey(

@@ -9,12 +9,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from farm.core.directories import remove_tree
-from farm.worker.failures import Failure, Interrupted, LaunchFailure
+from farm.worker.failures import Failure, Interrupted, LaunchFailure, PastBound
 from farm.worker.processes import guardian_process
+from farm.worker.processes.bounds import BoundsWatch
+from farm.worker.processes.cgroups import Cgroup, Cgroups, kills_for_memory, refused_forks
 from farm.worker.processes.guardian_process import CONTROL, EXTEND, KILL, TERMINATE, Message
 from farm.worker.processes.launcher import Exit, Launcher, Program
 from farm.worker.processes.pipes import Listener, Pipes
@@ -27,7 +29,9 @@ _OVERDUE_SECONDS = guardian_process.GRACE_SECONDS + guardian_process.PATIENCE_SE
 class _Process:
     """A running guardian."""
 
-    def __init__(self) -> None:
+    def __init__(self, cgroups: Cgroups | None) -> None:
+        self.cgroup = cgroups.make() if cgroups else None
+        doors = [self.cgroup.door("pids"), cgroups.home.door("pids")] if cgroups and self.cgroup else []
         self.requests, their_requests = socket.socketpair()
         self.requests.setblocking(True)
         their_requests.setblocking(True)
@@ -36,7 +40,7 @@ class _Process:
         fds = (their_requests.fileno(), their_controls)
         try:
             self.child = subprocess.Popen(
-                [sys.executable, "-IS", "-Xutf8", guardian_process.__file__, *map(str, fds)],
+                [sys.executable, "-IS", "-Xutf8", guardian_process.__file__, *map(str, fds), *doors],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 cwd="/",
@@ -47,10 +51,13 @@ class _Process:
         except OSError:
             self.requests.close()
             os.close(self.controls)
+            if self.cgroup:
+                self.cgroup.remove()
             raise
         finally:
             their_requests.close()
             os.close(their_controls)
+        self.kills, self.refused_forks = kills_for_memory(self.cgroup), refused_forks(self.cgroup)
 
     def close(self) -> None:
         """Hang up, at which the guardian kills what it runs and exits."""
@@ -61,6 +68,10 @@ class _Process:
         except subprocess.TimeoutExpired:
             self.kill_session()
             self.child.wait()
+        self.kills.close()
+        self.refused_forks.close()
+        if self.cgroup:
+            self.cgroup.remove()
 
     def kill_session(self) -> None:
         """Do a dead or frozen guardian's work, as far as its processes can still be told from others."""
@@ -83,8 +94,9 @@ class _Process:
 class Guardian:
     """One for each slot. Its process starts when first needed, and again if it has died or been retired."""
 
-    def __init__(self, user: StepUser | None = None) -> None:
-        self.user = user
+    def __init__(self, user: StepUser | None = None, cgroups: Cgroups | None = None, disk: float | None = None) -> None:
+        """`disk` is how many bytes a program may write, if not half of what its disk holds."""
+        self.user, self.cgroups, self.disk = user, cgroups, disk
         self._process: _Process | None = None
         self._launcher: PlainLauncher | None = None
         self._in_use = threading.Lock()
@@ -121,7 +133,7 @@ class Guardian:
         with self._in_use:
             if self._process and self._process.child.poll() is not None:
                 self._retire()
-            self._process = self._process or _Process()
+            self._process = self._process or _Process(self.cgroups)
             self._serial += 1
             try:
                 yield self._process, self._serial
@@ -199,23 +211,47 @@ class PlainLauncher:
         if program.services:
             return program.services.run(program, listener, self.run, None)
         self.check()
-        with self._guardian._borrow() as (process, serial):
+        guardian, cgroup = self._guardian, None
+        with ExitStack() as stack, guardian._borrow() as (process, serial):
+            forks = process.refused_forks
+            if guardian.cgroups and program.bounds.memory:
+                cgroup = guardian.cgroups.make(program.bounds.memory)
+                stack.callback(cgroup.remove)
+                forks = stack.enter_context(closing(refused_forks(cgroup)))
+            watch = BoundsWatch(program.bounds, cgroup, process.child.pid, guardian.user, guardian.disk)
+            kills, refusals = process.kills.read(), forks.read()
             try:
-                report = self._converse(process, serial, program, listener)
+                report = self._converse(process, serial, program, listener, watch, cgroup)
             finally:
                 with self._lock:
                     self._running = None
+            watch.end()
+            if guardian.cgroups and forks.read() > refusals:
+                most = f"{guardian.cgroups.processes:,} processes and threads"
+                report["shortage"] = f"it was refused more than {most}, which FARM_STEP_PROCESSES sets"
+            elif process.kills.read() > kills or (cgroup and cgroup.has_lost_a_process):
+                report["shortage"] = "the kernel killed a process for lack of memory while it ran"
             if report.get("survivors"):
                 self._guardian._retire()  # or the next program would be blamed for them
         if report.pop("expired", False):
             self.abort()  # an extension that came too late for the guardian must not count here
         self.check()
+        if watch.breach:
+            raise PastBound(watch.breach)
         if "code" not in report:
             cause = report.get("refusal") or f"{report['filename']}: {os.strerror(report['errno'])}"
             raise LaunchFailure(f"could not be started: {cause}")
         return Exit(**report)
 
-    def _converse(self, process: _Process, serial: int, program: Program, listener: Listener) -> Message:
+    def _converse(
+        self,
+        process: _Process,
+        serial: int,
+        program: Program,
+        listener: Listener,
+        watch: BoundsWatch,
+        cgroup: Cgroup | None,
+    ) -> Message:
         pipes = Pipes(listener, process.requests.fileno())
         try:
             pipes.open()
@@ -227,10 +263,13 @@ class PlainLauncher:
             if (user := self._guardian.user) and not program.trusted:
                 launch["user"] = (user.uid, user.gid, user.groups)
             launch |= {"files": self._files, "passed": len(program.passed_fds)}
+            if cgroup:
+                launch["doors"] = list({cgroup.door(it) for it in cgroup.folders})
+                launch["files"] = [*self._files, *map(str, cgroup.folders.values())]
             with _surviving(process):
                 guardian_process.send(process.requests, request | launch, [*program.passed_fds, *pipes.far_ends])
             pipes.close_far_ends()
-            stopped = self._pump(process, pipes, listener, time.monotonic() + program.time_limit)
+            stopped = self._pump(process, pipes, listener, watch, time.monotonic() + program.time_limit)
             with _surviving(process):
                 report, _ = guardian_process.receive(process.requests)
             pipes.drain()
@@ -238,17 +277,23 @@ class PlainLauncher:
         finally:
             pipes.close()
 
-    def _pump(self, process: _Process, pipes: Pipes, listener: Listener, limit: float) -> bool:
+    def _pump(self, process: _Process, pipes: Pipes, listener: Listener, watch: BoundsWatch, limit: float) -> bool:
         """Serve the pipes until the guardian reports, and say whether the listener had the program stopped."""
         stopped_at = math.inf
         while True:
             listener.attend()
+            if time.monotonic() >= watch.look_at:
+                watch.look()
+                if watch.breach:
+                    limit = time.monotonic()
+                    with self._lock:
+                        self._tell(KILL)
             now = time.monotonic()
             if stopped_at > now >= listener.stop_at:
                 stopped_at = now
                 with self._lock:
                     self._tell(TERMINATE if listener.stops_gently else KILL)
-            wake_at = min(listener.attend_at, listener.stop_at if stopped_at > now else math.inf)
+            wake_at = min(listener.attend_at, watch.look_at, listener.stop_at if stopped_at > now else math.inf)
             if pipes.exchange(min(_OVERDUE_SECONDS, max(0, wake_at - now))):
                 return stopped_at <= now
             if now > min(limit, stopped_at, self._deadline, self._aborted_at) + _OVERDUE_SECONDS:

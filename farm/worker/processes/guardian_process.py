@@ -68,30 +68,42 @@ def _descendants() -> dict[int, int]:
     return found
 
 
-def _spawn_as_user(request: Message, fds: list[int], passed: list[int], heeded: tuple[int, ...]) -> int:
+def _enter_cgroup(door: str) -> None:
+    with open(door, "wb", buffering=0) as file:  # noqa: PTH123
+        file.write(b"0")
+
+
+def _spawn_apart(request: Message, fds: list[int], passed: list[int], heeded: tuple[int, ...]) -> int:
+    """As another user, or in a cgroup of its own, neither of which `posix_spawn` can do."""
     import subprocess
 
-    def heed_signals() -> None:
+    def prepare() -> None:
+        for door in request.get("doors", ()):
+            _enter_cgroup(door)
+        if user:
+            os.setgroups(user[2])
+            os.setgid(user[1])
+            os.setuid(user[0])
         for number in heeded:
             signal.signal(number, signal.SIG_DFL)
 
-    uid, gid, groups = request["user"]
-    for fd in fds:
-        os.fchown(fd, uid, gid)  # or the program could not open /dev/stdout
-    child = subprocess.Popen(
-        request["argv"],
-        env=request["env"],
-        cwd=request["cwd"],
-        stdout=fds[0],
-        stderr=fds[1],
-        stdin=fds[2] if fds[2:] else None,
-        pass_fds=passed,
-        user=uid,
-        group=gid,
-        extra_groups=groups,
-        process_group=0,
-        preexec_fn=heed_signals,
-    )
+    if user := request.get("user"):
+        for fd in fds:
+            os.fchown(fd, user[0], user[1])  # or the program could not open /dev/stdout
+    try:
+        child = subprocess.Popen(
+            request["argv"],
+            env=request["env"],
+            cwd=request["cwd"],
+            stdout=fds[0],
+            stderr=fds[1],
+            stdin=fds[2] if fds[2:] else None,
+            pass_fds=passed,
+            process_group=0,
+            preexec_fn=prepare,
+        )
+    except subprocess.SubprocessError:
+        raise ValueError("the system refused it the step's user or its cgroup") from None
     child.returncode = 0  # so that only the tree reaps it
     return child.pid
 
@@ -108,8 +120,8 @@ class _Tree:
             request["env"]["PASSED_FDS"] = " ".join(map(str, passed))
         for fd in passed:
             os.set_inheritable(fd, True)
-        if "user" in request:
-            self._leader = _spawn_as_user(request, fds, passed, heeded)
+        if "user" in request or "doors" in request:
+            self._leader = _spawn_apart(request, fds, passed, heeded)
             return
         os.chdir(request["cwd"])
         try:
@@ -260,7 +272,14 @@ def main() -> None:
 
         if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
             sys.exit("farm: this kernel does not let the guardian adopt orphans")
-    _Supervisor(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])).serve()
+    requests, controls, *doors = sys.argv[1:]  # into the slot's cgroup, which its programs inherit, and out again
+    if doors:
+        _enter_cgroup(doors[0])
+    _Supervisor(socket.socket(fileno=int(requests)), int(controls)).serve()
+    if doors:
+        with suppress(OSError):
+            _enter_cgroup(doors[1])
+            os.rmdir(os.path.dirname(doors[0]))  # noqa: PTH106, PTH120
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from farm.core.directories import can_enter, walk
 from farm.git.command import GitError, Launch, Streams, shown
+from farm.worker.processes.bounds import Bounds
 from farm.worker.processes.pipes import Listener, Redirection
 
 _FIRST_LOOK_SECONDS = 2
@@ -28,6 +29,7 @@ class Program:
     # For a program of farm's in front of the step's, which finds their numbers in PASSED_FDS, and ignores SIGTERM.
     passed_fds: tuple[int, ...] = ()
     services: "Services | None" = None
+    bounds: Bounds = Bounds()  # noqa: RUF009 (it is frozen)
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Exit:
     timed_out: bool = False
     stopped: bool = False  # at the listener's `stop_at`
     survivors: bool = False  # some processes could not be killed
+    shortage: str | None = None  # in words, what the kernel did meanwhile that may explain a failure
 
     def describe(self, time_limit: float) -> str:
         if self.timed_out:
@@ -65,7 +68,7 @@ class Launcher(Protocol):
     """Serves one attempt, whose processes live only while its lease does. It is plain, or sandboxed."""
 
     def run(self, program: Program, listener: Listener) -> Exit:
-        """Run a program until its whole tree has ended. Raises `LaunchFailure` or `Interrupted`."""
+        """Run a program until its whole tree has ended. Raises `LaunchFailure`, `PastBound` or `Interrupted`."""
 
     def check(self) -> None:
         """Raise `Interrupted` if the attempt may not go on."""

@@ -76,7 +76,8 @@ class Bubblewrap:
             file.write(marshal.dumps(request))
             file.flush()
             fds = (file.fileno(), *more, *program.passed_fds)
-            ending = launcher.run(Program(argv, {}, Path("/"), program.time_limit, passed_fds=fds), listener)
+            outer = Program(argv, {}, Path("/"), program.time_limit, passed_fds=fds, bounds=program.bounds)
+            ending = launcher.run(outer, listener)
             said = os.fsdecode(os.pread(file.fileno(), limits.KIB, 0))
         if not said.startswith("="):
             if ending.code == 1:

@@ -136,7 +136,8 @@ class SandboxLauncher(BubblewrapLauncher):
             mounts, program = view.arguments(), replace(program, env={**program.env, **view.variables})
             if services := program.services:
                 services.env = through_the_proxy(services.env) | view.variables
-            program = placed(program, self.layers, self.top)
+            bounds = replace(program.bounds, folders=(*program.bounds.folders, folder))
+            program = replace(placed(program, self.layers, self.top), bounds=bounds)
             ours, theirs = map(stack.enter_context, socket.socketpair())
             with acting_as(None), self.sandboxes.gateway.serving(attempt, network, ours):
                 ending = bubblewrap.run(attempt.launcher, program, listener, mounts, network.ports, theirs)

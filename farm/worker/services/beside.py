@@ -72,7 +72,7 @@ class _Services:
             self.watch = Watch(attempt, self._services, listener, ours, program.time_limit, self._serving)
             with closing(self.watch):
                 fds = (request.fileno(), theirs.fileno())
-                return launch(Program(argv, env, Path("/"), at_most, passed_fds=fds), self.watch)
+                return launch(Program(argv, env, Path("/"), at_most, passed_fds=fds, bounds=program.bounds), self.watch)
 
     def printed(self) -> str:
         return "\n".join(it.log.tail() for it in self._services)

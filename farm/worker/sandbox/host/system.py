@@ -7,6 +7,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from farm.worker.processes.cgroups import WORKERS_LEAF
 from farm.worker.sandbox.host.credentials import has_secret_name, urls_without_credentials
 from farm.worker.sandbox.host.survey import Survey
 
@@ -52,7 +53,11 @@ def _show_own_cgroup(survey: Survey) -> None:
             if not controllers or {"cpu", "memory"} & set(controllers.split(",")):
                 top = Path("/sys/fs/cgroup", controllers)
                 # A container may have no more of the tree than its own part.
-                found = (it for it in (top / own.lstrip("/"), top) if survey.is_file(it / "cgroup.procs"))
+                found = (
+                    it
+                    for it in (top / own.lstrip("/").removesuffix(WORKERS_LEAF), top)
+                    if survey.is_file(it / "cgroup.procs")
+                )
                 if (source := next(found, None)) and any(_is_a_limit(source / it) for it in _LIMITS):
                     survey.found.moved[top] = source
 

@@ -1,0 +1,114 @@
+"""What one of a step's programs may use, and the watch that finds it past that."""
+
+import math
+import os
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.core.directories import walk
+from farm.core.disk import room_in
+from farm.core.text import size_in_words
+from farm.worker.processes.cgroups import Cgroup
+from farm.worker.step_user import StepUser, acting_as
+
+_MEMORY_SECONDS = 0.1
+_DISK_SECONDS = 1
+_REST = 20  # times as long as a look has taken
+_CLOCK_TICK_SECONDS = 0.02  # by which a file's time may lag
+_OWN_SHARE = re.compile(r"^(?:Pss_Anon|Pss_Shmem|SwapPss): +(\d+) kB", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    memory: int | None = None  # in bytes, of its whole tree
+    folders: tuple[Path, ...] = ()  # where it writes; the first tells which disk
+
+
+class BoundsWatch:
+    """A program that ends within a second, and has no limit on its memory, costs it one system call.
+
+    It measures memory in a cgroup too, since a step that runs as the worker's user could leave that.
+    """
+
+    def __init__(
+        self, bounds: Bounds, cgroup: Cgroup | None, guardian: int, user: StepUser | None, disk: float | None
+    ) -> None:
+        self.breach: str | None = None  # in words
+        self._bounds, self._cgroup, self._guardian, self._user = bounds, cgroup, guardian, user
+        self._began, now = time.time() - _CLOCK_TICK_SECONDS, time.monotonic()
+        self._memory_at = now + _MEMORY_SECONDS if bounds.memory else math.inf
+        self._disk_at = now + _DISK_SECONDS if bounds.folders else math.inf
+        if bounds.folders:
+            self._room = room_in(bounds.folders[0])
+            self._disk = disk or self._room.total / 2
+
+    @property
+    def look_at(self) -> float:
+        """On the monotonic clock."""
+        return math.inf if self.breach else min(self._memory_at, self._disk_at)
+
+    def look(self) -> None:
+        if (began := time.monotonic()) >= self._memory_at:
+            self._check_memory(is_running=True)
+            self._memory_at = began + max(_MEMORY_SECONDS, _REST * (time.monotonic() - began))
+        if (began := time.monotonic()) >= self._disk_at:
+            self._check_disk()
+            self._disk_at = began + max(_DISK_SECONDS, 2 * (time.monotonic() - began))
+
+    def end(self) -> None:
+        self._check_memory(is_running=False)
+
+    def _check_memory(self, *, is_running: bool) -> None:
+        if not (limit := self._bounds.memory):
+            return
+        if (self._cgroup and self._cgroup.has_run_out_of_memory) or (is_running and self._holds_more_than(limit)):
+            self.breach = f"went past its `memoryLimit` of {size_in_words(limit)}, so it was killed"
+
+    def _holds_more_than(self, limit: int) -> bool:
+        import psutil
+
+        resident = {}
+        with suppress(psutil.Error):
+            for process in psutil.Process(self._guardian).children(recursive=True):
+                with suppress(psutil.Error):
+                    memory = process.memory_info()
+                    resident[process.pid] = memory.rss, memory.rss - getattr(memory, "shared", 0)
+        if sum(whole for whole, _ in resident.values()) <= limit:
+            return False
+        with acting_as(self._user):  # root in a container may not read another user's maps
+            shares = [_share_of(pid, private) for pid, (_, private) in resident.items()]
+        # A cgroup counts exactly, so beside one nothing is killed on an estimate.
+        return sum(size for size, is_exact in shares if is_exact or not self._cgroup) > limit
+
+    def _check_disk(self) -> None:
+        """Files are counted only once the disk has lost as much, to whoever it may be."""
+        if self._room.free - room_in(self._bounds.folders[0]).free > self._disk and self._written() > self._disk:
+            cause = f"wrote more than {self._disk / 10**9:.4g} GB of files, so it was killed"
+            self.breach = f"{cause}; the worker's FARM_STEP_DISK_GB sets that bound"
+
+    def _written(self) -> int:
+        sizes = {}
+        for top in self._bounds.folders:
+            with suppress(OSError):
+                for folder, _, names in walk(top):
+                    for name in names:
+                        with suppress(OSError):
+                            if (it := os.lstat(f"{top}/{folder}{name}")).st_mtime >= self._began or (
+                                it.st_ctime >= self._began and it.st_nlink == 1  # unpacked, with an old date
+                            ):
+                                sizes[it.st_dev, it.st_ino] = it.st_blocks * 512
+        return sum(sizes.values())
+
+
+def _share_of(pid: int, estimate: int) -> tuple[int, bool]:
+    """Pages that forked processes share count once among them, and those of files on disk not at all."""
+    try:
+        parts = _OWN_SHARE.findall(Path(f"/proc/{pid}/smaps_rollup").read_text())
+    except ProcessLookupError:
+        return 0, True
+    except OSError:
+        return estimate, False
+    return (1024 * sum(map(int, parts)), True) if len(parts) > 1 else (estimate, False)
