@@ -53,9 +53,8 @@ def examine(check_servers: CheckServers) -> list[Finding]:
         checks["retention"] = partial(check_expiring, settings)
         checks["coordinator"] = partial(_check_farm, settings, check_servers)
     found = findings + run_checks(checks, _PATIENCE_SECONDS)
-    return [
-        it for n, it in enumerate(found) if it.check != "retention" or it not in found[:n]
-    ]  # a worker here says so too
+    # A worker on this host announces the same notices.
+    return [it for n, it in enumerate(found) if it.check != "retention" or it not in found[:n]]
 
 
 def check_plugins() -> Iterator[Finding]:

@@ -4,37 +4,30 @@ Notices are rows, so neither an upgrade, a farm that was stopped for months nor 
 """
 
 import logging
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from redis import RedisError
-
-from farm.coordinator.jobs import outbox
 from farm.coordinator.jobs.runner import Pause
 from farm.coordinator.journal import retention
 from farm.coordinator.journal.retention import Announcement, Cutoffs
 from farm.coordinator.notices import Notice
 from farm.coordinator.services import Services
 from farm.core import limits
-from farm.core.disk import room_in
 from farm.core.errors import Refusal
-from farm.core.expiry import TO_KEEP
 from farm.core.model.doctor import Finding, ok, warning
 from farm.core.model.farm_report import Removal
 from farm.core.text import counted
 from farm.git.command import GitError
+from farm.server.alerts import send
 from farm.server.collector import Collector
-from farm.tasks.presence import Presence
 from farm.tickets.open_walks import WalkClient
 from farm.tickets.store import seen_signals
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_NOTICE = timedelta(days=limits.NOTICE_DAYS)
-_TROUBLES_SECONDS, _RETRY_SECONDS = 60, 3600
+_RETRY_SECONDS = 3600
 _PASSES = 7  # in the time of one notice; each may pack the store anew
 _TO_KEEP_RUNS = "`farm pull` what you want, or raise FARM_RETENTION_DAYS or FARM_FAILED_RETENTION_DAYS"
 
@@ -67,8 +60,6 @@ class Retention:
         self._services, self.policy, self.collector = services, policy, Collector(services, walks)
         self._failure: str | None = None
         services.jobs.repeat("retention", self._apply)
-        if services.notifies:
-            services.jobs.repeat("disks", self._tell_of_disks)
 
     def findings(self) -> Iterator[Finding]:
         with self._services.database.connect() as connection:
@@ -87,6 +78,8 @@ class Retention:
         now, policy, services = datetime.now(UTC), self.policy.unasked, self._services
         services.store.hold_reserve()
         with services.database.connect() as connection:
+            # One from a longer setting, or from a clock that was ahead, would keep any other from being given.
+            retention.withdraw(connection, due_after=policy.announcement(now, is_upgrade=True).due_at)
             announced = retention.announcements(connection)
         in_force = next((it for it in reversed(announced) if it.due_at <= now), None)
         try:
@@ -102,7 +95,7 @@ class Retention:
         return Pause(max(min(seconds, _RETRY_SECONDS) if self._failure else seconds, 1))
 
     def _remove(self, cutoffs: Cutoffs, now: datetime) -> None:
-        if cutoffs.ended_before.timestamp() <= 0:
+        if max(cutoffs.ended_before, cutoffs.failed_before).timestamp() <= 0:
             return  # a new farm's first row
         if what := _in_words(self.collector.remove(cutoffs, always_packing=False)):
             logger.info("removed %s, as announced", what)
@@ -113,32 +106,10 @@ class Retention:
     def _announce(self, new: Announcement, in_force: Announcement | None) -> None:
         if what := _in_words(self.collector.find(new.cutoffs)):
             logger.warning("%s; %s", news := _what_goes(what, new), _TO_KEEP_RUNS)
-            self._send(Notice("removal_due", new.due_at.isoformat(), "farm", news, _TO_KEEP_RUNS, ["farm runs"]))
+            notice = Notice("removal_due", new.due_at.isoformat(), "farm", news, _TO_KEEP_RUNS, ["farm runs"])
+            send(self._services, notice)
         with self._services.database.connect() as connection:
             retention.announce(connection, new, in_force)
-
-    def _tell_of_disks(self) -> Pause:
-        """Once a day of each trouble."""
-        services, day = self._services, int(time.time() * 1000) // limits.DAY_MS
-        for folder in (services.home / "logs", services.store.path):
-            if (room := room_in(folder)).is_short:
-                news, detail = "the coordinator is short of disk", f"The disk of {folder} has {room}."
-                self._send(Notice("disk_short", f"{day}", "farm", news, detail, ["farm gc --older-than 7d"]))
-        with suppress(RedisError):
-            for it in Presence(services.redis).workers(services.lease_ms).values():
-                if it.sickness:
-                    detail = f"{it.name} on {it.host} takes no steps, since {it.sickness}"
-                    self._send(Notice("worker_sick", f"{it.id} {day}", "farm", "a worker is sick", detail))
-                for words in it.expiring:
-                    news, detail = "old files on a worker are about to go", f"On {it.host}, {words}; {TO_KEEP}."
-                    self._send(Notice("removal_due", f"{it.host} {words}", "farm", news, detail))
-        return Pause(_TROUBLES_SECONDS)
-
-    def _send(self, notice: Notice) -> None:
-        if self._services.notifies:
-            with self._services.database.connect() as connection:
-                outbox.enqueue(connection, [notice.job()])
-            self._services.jobs.wake()
 
 
 def _in_words(removal: Removal) -> str:

@@ -16,6 +16,7 @@ from farm.coordinator.services import Services
 from farm.coordinator.triggers.jobs import add_trigger_jobs
 from farm.core import memory, startup
 from farm.core.tracing import wants_traces
+from farm.server.alerts import add_alert_job
 from farm.server.app import make_http_app
 from farm.server.pauses import RefuseAfterPause
 from farm.server.retention import Policy, Retention
@@ -26,6 +27,7 @@ def serve(services: Services, listener: socket.socket, token: str, policy: Polic
     memory.share_heaps()
     services.jobs.repeat("memory", _give_back_memory)
     add_trigger_jobs(services)
+    add_alert_job(services)
     tickets = TicketService(services, public_url)
     add_pull_request_jobs(services, tickets.trackers)
     retention = Retention(services, tickets.walks, policy)

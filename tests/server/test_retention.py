@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 import pytest
 
+from farm.engine.usage import WHOLE_FARM
 from farm.git.store import Store
 from farm.server.retention import Policy
 from tests.support.receiver import Receiver
@@ -44,6 +45,7 @@ def test_old_runs_go_by_themselves_failed_ones_later_and_none_before_its_notice_
     good, bad = (cluster.finish([{"id": "a", "command": f"echo x | tee x; {it}"}]).id for it in ("true", "false"))
     sql(cluster, "UPDATE farm_runs SET ended_at = ended_at - interval '40 days'")
     sql(cluster, "DELETE FROM farm_retention")  # as the migration leaves a farm of 0.1.0
+    sql(cluster, "INSERT INTO farm_retention VALUES (now() + interval '99 years', now(), now())")  # of a long setting
     with Receiver() as receiver:
         monkeypatch.setenv("FARM_NOTIFY_URL", receiver.url)
         restart()
@@ -52,12 +54,25 @@ def test_old_runs_go_by_themselves_failed_ones_later_and_none_before_its_notice_
     assert wait_for(lambda: sql(cluster, "SELECT due_at > now() + interval '29 days' FROM farm_retention")) == [(True,)]
     assert (retention().status, runs_of(cluster)) == ("warning", {good, bad})
 
+    now = round(datetime.now(UTC).timestamp() * 1000)
+    for name, days in (("old", 401), ("new", 1)):
+        at = now - days * 86_400_000
+        for flow in ("spender", WHOLE_FARM):
+            row = f"current_date - {days}, '{name}{flow}', '{flow}', '{name}'"
+            sql(cluster, f"INSERT INTO farm_spend VALUES ({row}, 0, 0, 0, 0)")
+        sql(cluster, f"INSERT INTO farm_early_words VALUES ('repo', '{name}', '1', 'ann', 'hello', {at})")
+        for key, stopped in ((name, False), (f"{name} stop", True)):
+            sql(cluster, f"INSERT INTO farm_agent_sessions VALUES ('repo', '{key}', 'session', {stopped}, {at})")
     sql(cluster, "UPDATE farm_retention SET due_at = now()")
     restart()
     wait_for(lambda: len(sql(cluster, "SELECT * FROM farm_retention")) == 2, "the next notice")
     home = cluster.root / "home"
     assert runs_of(cluster) == {it.name for it in (home / "logs").iterdir()} == Store(home).run_ids().keys() == {bad}
     assert retention().status == "ok"
+    spent = set(sql(cluster, "SELECT flow, step FROM farm_spend WHERE step IN ('old', 'new')"))
+    assert spent == {("spender", "new"), (WHOLE_FARM, "new"), (WHOLE_FARM, "old")}
+    assert sql(cluster, "SELECT key FROM farm_early_words") == [("new",)]
+    assert set(sql(cluster, "SELECT key FROM farm_agent_sessions")) == {("new",), ("new stop",), ("old stop",)}
 
     sql(cluster, "UPDATE farm_retention SET due_at = due_at - interval '8 days'")
     monkeypatch.setenv("FARM_RETENTION_DAYS", "0.00001")

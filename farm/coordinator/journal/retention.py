@@ -39,6 +39,10 @@ def announce(connection: Connection, new: Announcement, in_force: Announcement |
         connection.execute(delete(retention).where(retention.c.due_at < in_force.due_at))
 
 
+def withdraw(connection: Connection, *, due_after: datetime) -> None:
+    connection.execute(delete(retention).where(retention.c.due_at > due_after))
+
+
 def runs_past(connection: Connection, cutoffs: Cutoffs) -> dict[str, int]:
     """The oldest first, each with the number of its entries. A visit's run lasts as long as its walk."""
     visits = select(walk_journal.c.entry["run"].as_string()).join(walks, walks.c.id == walk_journal.c.walk_id)
