@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from farm.core.text import some_of
+from farm.core.model.roster import why_it_stays
+from farm.core.text import printable, some_of
 
 logger = logging.getLogger(__name__)
 
@@ -15,20 +16,20 @@ class Idleness:
         """`only_copies` gives the folders with work that is in no snapshot."""
         self._seconds, self._only_copies = seconds, only_copies
         self._since = time.monotonic()
-        self._stays_for: Sequence[Path] = ()
+        self.stays_for: str | None = None  # in words, those that keep it now
+        self._told: str | None = None
 
     def interrupt(self, at: float) -> None:
-        self._since = max(self._since, at)
+        if at > self._since:
+            self._since, self.stays_for = at, None
 
     def has_lasted(self) -> bool:
         return time.monotonic() - self._since >= self._seconds and self.may_leave()
 
     def may_leave(self) -> bool:
-        before, self._stays_for = self._stays_for, self._only_copies()
-        if self._stays_for and self._stays_for != before:
-            logger.warning(
-                "this worker is idle, but stays while it has the only copy of the work in %s; "
-                "once that is taken up or removed, it leaves",
-                some_of([str(it) for it in self._stays_for], 3),
-            )
-        return not self._stays_for
+        folders = [printable(str(it)) for it in self._only_copies()]
+        self.stays_for = some_of(folders, 3) if folders else None
+        if self.stays_for and self.stays_for != self._told:
+            logger.warning("this worker %s", why_it_stays(self.stays_for))
+        self._told = self.stays_for
+        return not folders

@@ -215,7 +215,7 @@ class WorkerProcess:
             with suppress(Empty):
                 self._wakeups.get(timeout=_POLL_SECONDS if self._takes_no_more else ANNOUNCE_SECONDS)
             self._leave_if_idle(idleness)
-            self._announce()
+            self._announce(stays_for=idleness.stays_for)
         self._announce(stopped=True)
         # Nobody else consumes the queue of a `farm run`, and its user is waiting.
         self._consumer.stop(hastily=self._announced.run is not None)
@@ -262,7 +262,7 @@ class WorkerProcess:
         is_done = self._announced.state == "draining" and is_idle and self._report_sender.all_acknowledged()
         return is_done and (self._draining or idleness.may_leave())  # an attempt may have come at the last moment
 
-    def _announce(self, *, stopped: bool = False) -> None:
+    def _announce(self, *, stopped: bool = False, stays_for: str | None = None) -> None:
         before = self._announced
         sickness = self._health.sickness if self._health else None
         state = "draining" if self._takes_no_more else "serving" if self._consumer.connected else "connecting"
@@ -274,7 +274,7 @@ class WorkerProcess:
         news: dict[str, object] = {"state": "stopped" if stopped else state, "clis": clis, "secrets": secrets}
         news["environments"] = self._pool.environments.families() if self._pool else ()
         news["sandbox"], news["sandbox_problem"] = self._sandbox_readiness()
-        troubles = {"sickness": sickness, "expiring": self._expiring}
+        troubles = {"sickness": sickness, "expiring": self._expiring, "stays_for": stays_for}
         self._announced = now = before.model_copy(update=news | {"busy": self._slots.busy, "held": held} | troubles)
         if now.state != before.state:
             level, why = (logging.WARNING, f": {sickness}") if now.state == "sick" else (logging.INFO, "")

@@ -69,6 +69,7 @@ def test_a_worker_is_started_for_the_backlog_and_leaves_once_it_is_idle_and_has_
     (kept := cluster.root / "w1/workers/w1/unsaved/work").mkdir(parents=True)
     cluster.release("only")
     wait_for(lambda: f"only copy of the work in {kept}" in cluster.log_of("w1"), "the worker to say why it stays")
+    wait_for(lambda: f"only copy of the work in {kept}" in cluster.command("workers").stdout, "`workers` to say so")
     assert cluster.finish([cluster.marking("meanwhile")]).status == "succeeded"
 
     kept.rmdir()

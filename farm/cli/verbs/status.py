@@ -113,7 +113,7 @@ def journal(run: Run, as_json: AsJson = False) -> None:
 
 def workers(as_json: AsJson = False) -> None:
     """List the workers, with their slots, labels and agent CLIs, and whether they can make sandboxes."""
-    from farm.core.model.roster import WITHOUT_CGROUPS
+    from farm.core.model.roster import WITHOUT_CGROUPS, why_it_stays
 
     found = connect().workers()
     rows = (
@@ -122,12 +122,14 @@ def workers(as_json: AsJson = False) -> None:
     )
     if_none = "No worker is running. Start one with `farm worker`, or with `farm up`."
     print_list(found, ("WORKER", "HOST", "STATE", "BUSY", "LABELS", "CLIS", "SANDBOX"), rows, if_none, as_json)
-    for it in found:
-        if it.sickness and not as_json:
+    for it in () if as_json else found:
+        if it.sickness:
             typer.echo("\n" + printable(f"{it.name} takes no steps, since {it.sickness}"))
-        if it.sandbox_problem and not as_json:
+        if it.stays_for:
+            typer.echo("\n" + printable(f"{it.name} {why_it_stays(it.stays_for)}"))
+        if it.sandbox_problem:
             typer.echo("\n" + printable(f"{it.name} can make no sandbox: {it.sandbox_problem}"))
-        if it.no_cgroups and not as_json:
+        if it.no_cgroups:
             typer.echo("\n" + printable(f"{it.name} {WITHOUT_CGROUPS}: {it.no_cgroups}"))
 
 

@@ -115,6 +115,7 @@ class Worker(Record):
     run: str | None = None  # the one run that an attached worker serves
     state: Literal["connecting", "serving", "sick", "draining", "stopped", "silent"] = "serving"
     sickness: str | None = None  # why it takes no attempts for now
+    stays_for: str | None = None  # the only copies of some work, without which it would have left, being idle
     expiring: tuple[str, ...] = ()  # in words, the first of the folders in its home that are about to be removed
 
     @property
@@ -195,6 +196,10 @@ class Roster:
 
     def _serving(self, run_id: str | None) -> list[Worker]:
         return [worker for worker in self.workers.values() if worker.state == "serving" and worker.run == run_id]
+
+
+def why_it_stays(folders: str) -> str:
+    return f"is idle, but stays while it has the only copy of the work in {folders}; take that away, and it leaves"
 
 
 def explain_no_sandbox(workers: Collection[Worker]) -> str:

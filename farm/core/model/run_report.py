@@ -171,6 +171,7 @@ class WorkerReport(Record):
     sandbox_problem: str | None = None
     no_cgroups: str | None = None  # why it has none
     sickness: str | None = None  # why its state is `sick`
+    stays_for: str | None = None  # the folders that keep it from leaving, though it is idle
     environments: int = 0  # for how many projects it holds what `setup` built
 
 
