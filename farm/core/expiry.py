@@ -14,6 +14,7 @@ from pathlib import Path
 
 from farm.core import limits
 from farm.core.directories import remove_tree, walk
+from farm.core.ids import is_whole_id
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,9 @@ TO_KEEP = "copy what you want from it, or change something in it"
 
 _DAY = limits.DAY_MS // 1000
 _NOTICE = ".expires"
-_WORK = ("opened", "saved", "workers/*/unsaved")
+# In `directories` are the guards' records of a `farm run` that was never resumed, with the files from before it.
+_OF_RUNS = ("opened", "saved", "directories/*")
+_WORK = (*_OF_RUNS, "workers/*/unsaved")
 
 
 def tidy_home(home: Path, days: float, failed_days: float) -> None:
@@ -29,12 +32,10 @@ def tidy_home(home: Path, days: float, failed_days: float) -> None:
         if not _has_changed(folder, time.time() - max(days, 1) * _DAY):
             remove_tree(folder)
     quiet_since = time.time() - max(failed_days, 1) * _DAY
-    for folder in _folders(home, "directories/*"):  # the guards' records of a `farm run` that was never resumed
-        if not _has_changed(folder, quiet_since):
-            remove_tree(folder)
     for place in _WORK:
         for folder in _folders(home, place):
-            if not follow_notice(folder) and not _has_changed(folder, quiet_since):
+            is_farms = place not in _OF_RUNS or is_whole_id(folder.name)  # a person may have renamed it to keep it
+            if is_farms and not follow_notice(folder) and not _has_changed(folder, quiet_since):
                 give_notice(folder, limits.NOTICE_DAYS)
         for notice in home.glob(f"{place}/*{_NOTICE}"):
             if not notice.with_suffix("").exists():
@@ -47,7 +48,7 @@ def give_notice(folder: Path, days: float) -> None:
     with suppress(OSError):
         if notice.exists() and notice.stat().st_mtime <= due:
             return
-        os.close(os.open(draft := notice.with_name(_NOTICE + "-draft"), os.O_CREAT | os.O_WRONLY, 0o600))
+        os.close(os.open(draft := notice.with_name(f"{notice.name}-draft"), os.O_CREAT | os.O_WRONLY, 0o600))
         os.utime(draft, (due, due))
         draft.replace(notice)
         logger.info("%s", _in_words(notice))
@@ -61,12 +62,20 @@ def follow_notice(folder: Path, *, only_when_due: bool = False) -> bool:
         return False
     if only_when_due and status.st_mtime > time.time():
         return True
-    if _has_changed(folder, status.st_ctime):
+    if status.st_ctime > time.time() or _has_changed(folder, status.st_ctime):  # a clock set back would hide a change
         remove_tree(notice)
     elif status.st_mtime <= time.time() and remove_tree(folder):
         remove_tree(notice)
         logger.info("removed %s, as announced", folder)
     return True
+
+
+def withdraw_short_notice(folder: Path) -> None:
+    with suppress(OSError):
+        status = (notice := _notice_of(folder)).stat()
+        if status.st_mtime - status.st_ctime <= (limits.SHORT_NOTICE_DAYS + 1) * _DAY:
+            notice.unlink()
+            logger.info("%s is no longer in the way, and stays", folder)
 
 
 def notices_in(home: Path) -> list[str]:
@@ -96,7 +105,7 @@ def _in_words(notice: Path) -> str:
 
 
 def _has_changed(folder: Path, since: float) -> bool:
-    inside = (folder / inner / name for inner, _, names in walk(folder) for name in names)
+    inside = (folder / inner / name for inner, folders, others in walk(folder) for name in (*folders, *others))
     return _changed_at(folder) > since or any(_changed_at(it) > since for it in inside)
 
 

@@ -120,7 +120,6 @@ DISK_TIGHT_BYTES = 2048 * MIB  # free, or a fifth of a small disk; below it cach
 DISK_SHORT_BYTES = 512 * MIB  # or a tenth; below it a worker is sick
 DISK_FULL_BYTES = 16 * MIB  # or a hundredth; below it a failure is put down to the disk
 CACHE_BYTES = 10 * 1024 * MIB  # or a tenth: a worker's snapshots, and likewise its `unsaved/`
-UNSAVED_LARGE_BYTES = 1 * MIB  # a smaller file is always kept
 NOTICE_DAYS = 7  # before what may be somebody's work is removed
 SHORT_NOTICE_DAYS = 1  # for `unsaved/`, where it is over its bound or the disk is short
 

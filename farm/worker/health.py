@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from farm.core import limits
 from farm.core.directories import remove_tree
 from farm.core.disk import full_tmpdir, room_in
 from farm.core.errors import FarmError
@@ -53,7 +54,10 @@ class Health:
         """Its cause. Asking costs two system calls."""
         directory = self._scratch.parent
         if (room := room_in(directory)).is_short:
-            return f"the disk of {directory} has {room}, and it needs {room.least / 2**20:,.0f} MiB"
+            cause = f"the disk of {directory} has {room}, and it needs {room.least / limits.MIB:,.0f} MiB"
+            if self._pool and (megabytes := self._pool.unsaved.size // limits.MIB):
+                cause += f"; the work that could not be saved, in {self._pool.unsaved.root}, takes {megabytes:,} MiB"
+            return cause
         return full_tmpdir() or self._fault
 
     def examine(self) -> str | None:

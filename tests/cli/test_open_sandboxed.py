@@ -138,7 +138,8 @@ def test_a_persons_turns_are_never_lost_to_a_second_opening(tmp_path):
 
 def test_farm_run_removes_old_conversations_unasked(farm):
     (old := conversations_in(farm.root / "home", "long-ago", "step")).mkdir(parents=True)
-    os.utime(old.parent, (0, 0))
+    for folder in (old, old.parent):
+        os.utime(folder, (0, 0))
     farm.json(
         "run", farm.write([{"id": "wait", "command": f"while [ -e '{old}' ]; do sleep 0.02; done", "timeout": "30s"}])
     )

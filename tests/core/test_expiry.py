@@ -2,11 +2,12 @@ import time
 from unittest import mock
 
 from farm.core.disk import Room
-from farm.core.expiry import notices_in, tidy_home
+from farm.core.expiry import follow_notice, notices_in, tidy_home
 from farm.tasks.report_sender import Spool
-from farm.worker.checkouts.unsaved import Unsaved
+from farm.worker.checkouts.unsaved import Unsaved, in_the_way
 
-WORK = ("opened/run", "saved/run", "workers/w1/unsaved/run-token")
+RUN = "0123456789ab"
+WORK = (f"opened/{RUN}", f"saved/{RUN}", f"workers/w1/unsaved/{RUN}-token", f"directories/here/{RUN}")
 
 
 def after(days):
@@ -20,7 +21,7 @@ def make(home, *places):
 
 
 def test_work_goes_only_a_week_after_its_notice_however_old_it_is_and_a_change_keeps_it(tmp_path):
-    make(tmp_path, *WORK, "conversations/run", "directories/here/run")
+    make(tmp_path, *WORK, "conversations/run", f"opened/{RUN}-to-keep", "saved/notes")
     with after(29):
         tidy_home(tmp_path, 30, 90)
     assert (tmp_path / "conversations/run").exists()
@@ -32,25 +33,56 @@ def test_work_goes_only_a_week_after_its_notice_however_old_it_is_and_a_change_k
         with after(days):
             tidy_home(tmp_path, 30, 90)
     assert sorted(it.partition(" will be removed after ")[0] for it in notices_in(tmp_path)) == [
-        str(tmp_path / it) for it in WORK
+        str(tmp_path / it) for it in sorted(WORK)
     ]
-    assert not (tmp_path / "directories/here/run").exists()
-    file, notice = tmp_path / "opened/run/in/file", tmp_path / "opened/run.expires"
+    file, notice = tmp_path / WORK[0] / "in/file", tmp_path / f"{WORK[0]}.expires"
     while file.stat().st_ctime <= notice.stat().st_ctime:  # the clock of files is coarse
         file.write_text("changed")
     with after(1008):
         tidy_home(tmp_path, 30, 90)
 
-    assert [(tmp_path / it).exists() for it in WORK] == [True, False, False]
+    assert [(tmp_path / it).exists() for it in WORK] == [True, False, False, False]
     assert list(tmp_path.rglob("*.expires")) == []
+    assert len(list(tmp_path.rglob("file"))) == 3  # with the two that are not farm's
 
 
-def test_unsaved_files_get_a_days_notice_once_the_disk_is_short(tmp_path):
+def test_a_notice_is_withdrawn_when_a_folder_is_moved_in_and_when_the_clock_is_set_back(tmp_path):
+    make(tmp_path, *WORK[:2], "older")
+    with after(100):
+        tidy_home(tmp_path, 30, 90)
+    inner, notice = tmp_path / WORK[0] / "in", tmp_path / f"{WORK[0]}.expires"
+    (tmp_path / "older").rename(inner / "older")
+    while inner.stat().st_mtime <= notice.stat().st_ctime:
+        inner.touch()
+    assert (follow_notice(tmp_path / WORK[0]), len(notices_in(tmp_path))) == (True, 1)
+    with after(-1):
+        tidy_home(tmp_path, 30, 90)
+    assert notices_in(tmp_path) == []
+
+
+def test_only_the_unsaved_folders_whose_going_would_help_are_in_the_way():
+    sizes = {"old": 10, "huge": 60, "new": 20}
+    assert in_the_way(sizes, Room(500, 1000)) == in_the_way(sizes, Room()) == set()
+    assert in_the_way(sizes, Room(400, 500)) == in_the_way(sizes, Room(50, 1000)) == {"huge"}
+    assert in_the_way(sizes, Room(30, 1000)) == {"huge", "new"}
+    assert in_the_way(sizes, Room(0, 1000)) == set()  # something else has filled the disk
+    assert in_the_way(sizes, Room(0, 1000, lacks_inodes=True)) == set(sizes)
+
+
+def test_unsaved_files_have_a_days_notice_for_as_long_as_they_keep_the_disk_short(tmp_path):
     make(tmp_path, WORK[2])
     unsaved = Unsaved((tmp_path / WORK[2]).parent)
+    short = mock.patch("farm.worker.checkouts.unsaved.room_in", return_value=Room(10**8 - 1, 10**9))
+    with short:
+        unsaved.tidy()
+    assert len(notices_in(tmp_path)) == 1
     unsaved.tidy()
     assert notices_in(tmp_path) == []
-    with mock.patch("farm.worker.checkouts.unsaved.room_in", return_value=Room(0, 10**9)):
+    with after(100):
+        tidy_home(tmp_path, 30, 90)
+    unsaved.tidy()
+    assert len(notices_in(tmp_path)) == 1  # the long one stands
+    with short:
         for days, stays in ((0, True), (0.9, True), (1.1, False)):
             with after(days):
                 unsaved.tidy()

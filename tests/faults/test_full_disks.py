@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from farm.core.expiry import give_notice
 from farm.git.store import Store
 from tests.support.cluster import reasons
 from tests.support.disks import fill, megabytes_used, small_disk
 from tests.support.local_farm import LocalShell
+from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -75,18 +77,71 @@ def test_a_small_disk_outlasts_runs_that_succeed_that_cannot_be_saved_and_that_f
             assert reasons(cluster.finish(writing(2)).steps[0]) == ["success"]
         wait_for(lambda: megabytes_used(disk) < 4, "the cache to be within its share")
 
-        for _ in range(2):
-            unsavable = cluster.finish(writing(2, "echo mine > notes; ln -s x .gitmodules"))
-        assert "no room to keep the largest among them: big" in cluster.command("logs", unsavable.id).stdout
-        silent = "cat /dev/zero > big 2> /dev/null"
-        for checkout in ("shared", "none"):
+        def fill_it(checkout):
+            silent = "echo mine > notes; cat /dev/zero > big 2> /dev/null"
             report = cluster.finish([{"id": "fill", "command": silent, "checkout": checkout}])
             assert (report.status, len(report.steps[0].attempts)) == ("failed", 1)
             assert "is full (0 MiB free)" in report.error
             assert "is full (0 MiB free)" in cluster.command("logs", report.id).stdout
 
+        cluster.finish(writing(1, "echo mine > notes; ln -s x .gitmodules"))
+        fill_it("none")
+        fill_it("shared")
+        unsaved = disk / "workers/w1/unsaved"
+        small, big = sorted(unsaved.glob("*/big"), key=lambda it: it.stat().st_size)
+        assert (small.stat().st_size, big.stat().st_size > 20 * 2**20) == (2**20, True)
+        wait_for(lambda: list(unsaved.glob("*.expires")) == [big.parent.with_suffix(".expires")], "its notice")
+        wait_for(lambda: f"could not be saved, in {unsaved}, takes" in cluster.command("workers").stdout, "the cause")
+
+        big.unlink()
         assert cluster.finish(writing(2)).status == "succeeded"
-        assert [it.read_text() for it in disk.glob("workers/w1/unsaved/*/notes")] == ["mine\n"] * 2
+        assert [it.read_text() for it in unsaved.glob("*/notes")] == ["mine\n"] * 2
+
+
+def test_an_idle_checkout_gives_way_or_goes_missing_and_its_run_goes_on_from_its_snapshot(cluster):
+    cluster.start_coordinator()
+    with small_disk(cluster.root / "w1", 30) as disk:
+        cluster.start_workers("w1")
+
+        def paused(megabytes):
+            write = f"echo kept > kept; echo big > .gitignore; head -c {megabytes}M /dev/zero > big"
+            pause = cluster.held(f"pause{megabytes}", checkout="none") | {"dependsOn": ["write"]}
+            read = {"id": "read", "command": "cat kept", "dependsOn": [pause["id"]]}
+            run = cluster.submit([{"id": "write", "command": write}, pause, read])
+            cluster.started(pause["id"])
+            return run, disk / "workers/w1/checkouts" / run
+
+        (large, its_checkout), (small, spared) = paused(10), paused(0)
+        filler = fill(disk)
+        os.truncate(filler, filler.stat().st_size - 2**20)
+        wait_for(lambda: not its_checkout.exists() and state_of(cluster, "w1") == "serving", "room to be made")
+        assert (spared / "kept").exists()
+        filler.unlink()
+        shutil.rmtree(spared)
+        for step in ("pause10", "pause0"):
+            cluster.release(step)
+        assert [cluster.wait(it).steps[2].output["stdout_tail"] for it in (large, small)] == ["kept\n"] * 2
+
+
+def test_a_sick_worker_a_short_disk_and_a_folder_that_is_due_each_send_a_notice(cluster, monkeypatch):
+    (folder := cluster.root / "w1/opened/0123456789ab").mkdir(parents=True, mode=0o700)
+    give_notice(folder, 7)
+    (cluster.root / "home").mkdir(mode=0o700)
+    with small_disk(cluster.root / "home/logs", 1) as logs, small_disk(cluster.root / "tmp", 1) as tmp:
+        cluster.start_coordinator()
+        cluster.start_workers("w1", env={"TMPDIR": str(tmp)})
+        fill(logs)
+        fill(tmp)
+        wait_for(lambda: state_of(cluster, "w1") == "sick", "the worker to say so")
+        with Receiver() as receiver:
+            monkeypatch.setenv("FARM_NOTIFY_URL", receiver.url)
+            cluster.kill_coordinator()
+            cluster.start_coordinator()
+            said = {it.event: it.facts["detail"] for it in receiver.awaits(3)}
+
+    assert f"{logs} has 0 MiB free" in said["disk_short"]
+    assert f"takes no steps, since TMPDIR, {tmp}, is full" in said["worker_sick"]
+    assert f"{folder} will be removed after" in said["removal_due"]
 
 
 def test_a_full_tmpdir_or_disk_for_logs_is_named(cluster):

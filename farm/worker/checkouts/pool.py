@@ -121,9 +121,8 @@ class CheckoutPool:
     def only_copies(self) -> list[Path]:
         """The folders with work that is in no snapshot."""
         with self._lock:
-            checkouts = [*self._held.values(), *map(self._copy_at, self._root.glob("copies/*/*"))]
-            in_place = [it.directory for it in checkouts if it.unsaved_attempt()]
-            return sorted(in_place + folders_in(self._root / "unsaved"))
+            in_place = [it.directory for run in self._held for it in self._unsaved_of(run)]
+            return sorted(in_place + folders_in(self.unsaved.root))
 
     def release(self, runs: Iterable[str]) -> None:
         for run in runs:
@@ -148,7 +147,9 @@ class CheckoutPool:
         self._make_room()
 
     def _make_room(self) -> None:
-        for part in (self._sweep, self.environments.tidy, self._trim_cache, self.unsaved.tidy, self._give_up_checkouts):
+        """What can be made again goes first."""
+        caches = self._sweep, self.environments.tidy, self._trim_cache
+        for part in (*caches, self._set_aside_abandoned, self._remove_idle, self.unsaved.tidy):
             with self._tidying, self._outlasting_errors():
                 part()
 
@@ -159,28 +160,34 @@ class CheckoutPool:
         except Exception as error:  # no leftover is worth the worker
             logger.warning("could not tidy %s: %s", self._root, error)
 
-    def _give_up_checkouts(self) -> None:
-        """Those that the farm has forgotten, and idle ones if it is they that make the disk short."""
-        if time.monotonic() < self._weigh_at:
-            return
-        room = room_in(self._root)
+    def _set_aside_abandoned(self) -> None:
+        """The farm may have forgotten their runs while this worker was away, and then has no snapshot of them."""
         with self._lock:
-            idle = {run: it for run, it in self._held.items() if not it.claims}
-        for run, checkout in idle.items():
-            with suppress(OSError), self._lock:
-                age = time.time() - max(it.lstat().st_ctime for it in (checkout.directory, checkout.git_dir))
-                if age > self._abandoned_after and not checkout.claims:
-                    place = self.set_aside(checkout, f"{run}-{secrets.token_hex(4)}")
-                    logger.warning("run %s has not been here for long, and its files are left in %s", run, place)
-                    self._ended.put(run)
-        if not room.is_short:
+            for run, checkout in self._held.items():
+                with suppress(OSError):
+                    age = time.time() - max(it.lstat().st_ctime for it in (checkout.directory, checkout.git_dir))
+                    if age > self._abandoned_after and not checkout.claims:
+                        place = self.set_aside(checkout, f"{run}-{secrets.token_hex(4)}")
+                        logger.warning("run %s has not been here for long, and its files are left in %s", run, place)
+                        self._ended.put(run)
+
+    def _remove_idle(self) -> None:
+        """If it is they that make the disk short."""
+        if time.monotonic() < self._weigh_at or not (room := room_in(self._root)).is_short:
             return
         self._weigh_at = time.monotonic() + _WEIGH_SECONDS
+        with self._lock:
+            idle = [run for run, it in self._held.items() if not it.claims]
         sizes = {run: sum(map(size_of, self._places_of(run))) for run in idle}
         if room.free + sum(sizes.values()) >= room.least:
             for run in sorted(sizes, key=sizes.__getitem__, reverse=True):
                 if room_in(self._root).is_short and self._remove(run):
-                    logger.warning("removed run %s's checkout to make room; its snapshot has its files", run)
+                    logger.warning("removed run %s's checkout to make room; the run goes on from its snapshot", run)
+
+    def _unsaved_of(self, run: str) -> list[Checkout]:
+        """Its checkouts with work that is in no snapshot. The caller holds the lock."""
+        checkouts = self._held[run], *map(self._copy_at, self._root.glob(f"copies/{run}/*"))
+        return [it for it in checkouts if it.unsaved_attempt()]
 
     def _places_of(self, run: str) -> list[Path]:
         return [self._root / "records" / run, self._root / "copies" / run, self.directory / run]
@@ -189,7 +196,7 @@ class CheckoutPool:
         with self._lock:
             if run not in self._held or self._held[run].claims:
                 return run not in self._held
-            for checkout in (self._held[run], *map(self._copy_at, self._root.glob(f"copies/{run}/*"))):
+            for checkout in self._unsaved_of(run):
                 self.spare_unsaved(checkout, run)
             bin = self._bin_of(self._places_of(run))
             del self._held[run]

@@ -109,7 +109,8 @@ class CheckoutWorkspace(Workspace):
             self._pool.spare_unsaved(checkout, self._order.run)
             if match is None:
                 checkout.remove()  # a writer may have been cut short here, among ignored files too
-            checkout.make()
+            if checkout.make():  # it has been set aside, or somebody has removed it
+                match = None
             checkout.forget_unsettled()
             if not (match and match.snapshot == wanted and self._still_holds(match)):
                 self._restore()
@@ -325,9 +326,6 @@ class CheckoutWorkspace(Workspace):
         if is_folder(self._checkout.directory):
             place = self._pool.set_aside(self._checkout, f"{self._order.run}-{self._order.token}")
             self._attempt.note(f"[farm] The step's files could not be saved. They are on its worker, in {place}")
-            if dropped := self._pool.unsaved.make_fit(place):
-                names = self._attempt.masked(some_of(dropped, _NAMED_CONFLICTS))
-                self._attempt.note(f"[farm] The worker has no room to keep the largest among them: {names}")
             logger.warning("the files of attempt %s could not be saved, and are left in %s", self._order.token, place)
 
 
