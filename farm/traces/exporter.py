@@ -2,7 +2,9 @@
 
 import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
@@ -60,7 +62,10 @@ class Exporter:
     def send(self, spans: Sequence[Span]) -> None:
         """Raises `NotSent`. For one thread at a time."""
         self._session.failure = None
-        if self._exporter.export([self._made(it) for it in spans]) is not SpanExportResult.SUCCESS:
+        made, result = [self._made(it) for it in spans], SpanExportResult.FAILURE
+        with suppress(Exception):  # some versions let a failed request's error through
+            result = self._exporter.export(made)
+        if result is not SpanExportResult.SUCCESS:
             raise self._session.failure or NotSent("the exporter could not encode them", permanent=True)
 
     def _made(self, span: Span) -> ReadableSpan:
@@ -98,6 +103,13 @@ def refuse_unusable(environ: Mapping[str, str]) -> None:
         headers = [parse_env_headers(it, liberal=True) for it in environ[name].split(",") if it.strip()]
         if not all(it and all(value.isprintable() and value.isascii() for value in it.values()) for it in headers):
             raise FarmError(f"{name} cannot be read; write it as NAME=VALUE,NAME=VALUE, with %2C for a value's comma")
+    if (name := otlp_variable(environ, "TIMEOUT")) and not re.fullmatch(r"(?=.*[1-9])\d+(\.\d+)?", environ[name]):
+        raise FarmError(f"{name} is {environ[name]!r}; give a number of seconds above 0")
+    if (name := otlp_variable(environ, "COMPRESSION")) and environ[name].lower() not in ("gzip", "deflate", "none"):
+        raise FarmError(f"{name} is {environ[name]!r}; give gzip, deflate or none")
+    for setting in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"):
+        if (name := otlp_variable(environ, setting)) and not os.access(environ[name], os.R_OK):
+            raise FarmError(f"{name} names no file that this user can read; give the path of a PEM file")
 
 
 def _objection_to(endpoint: str) -> str | None:

@@ -100,6 +100,8 @@ def test_farm_works_on_the_lowest_versions_that_it_allows(tmp_path, server_progr
     uv, python = (sys.executable, "-m", "uv", "--quiet"), venv / "bin/python"
     run(*uv, "venv", "--python", sys.executable, venv)
     lowest = ("--resolution", "lowest-direct", "--only-binary", ":all:", "--requirements", ROOT / "pyproject.toml")
+    # Or uv would raise protobuf to suit the newest of Google's protos, which the exporter of traces brings.
+    lowest += (str(DECLARED["protobuf"]).replace(">=", "=="),)
     run(*uv, "pip", "install", "--python", python, *lowest, env=os.environ | pips_index())
     run(*uv, "pip", "install", "--python", python, "--no-deps", ROOT, env=os.environ | pips_index())
     project.mkdir()

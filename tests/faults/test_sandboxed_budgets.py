@@ -4,27 +4,13 @@ import threading
 
 import pytest
 
-from tests.support.attempts import HANDSHAKE
+from tests.support.attempts import CALLING_WRAPPER
 from tests.support.cluster import reasons
 from tests.support.model_server import TOKENS_IN, TOKENS_OUT, ModelServer, Say
 from tests.support.sandbox import SANDBOX_ON
 from tests.support.waiting import wait_for
 
 CALL = TOKENS_IN + TOKENS_OUT
-
-# It reports no tokens, and takes no notice of a refusal.
-WRAPPER = rf"""#!/bin/bash
-[ "$1" = auth ] && exit
-{HANDSHAKE}
-address=${{ANTHROPIC_BASE_URL#http://}}; host=${{address%%/*}}
-body='{{"model": "claude-haiku-4-5", "stream": true, "messages": [{{"role": "user", "content": "Go on."}}]}}'
-ask() {{
-    exec 3<>"/dev/tcp/${{host/://}}"
-    printf 'POST /%s/v1/messages HTTP/1.1\r\nhost: %s\r\nconnection: close\r\n' "${{address#*/}}" "$host" >&3
-    printf 'x-api-key: %s\r\ncontent-length: %s\r\n\r\n%s' "$ANTHROPIC_API_KEY" "${{#body}}" "$body" >&3
-}}
-call() {{ ask; read -rd '' <&3; }}
-"""
 
 
 @pytest.fixture
@@ -38,7 +24,7 @@ def hire(sandbox, cluster, model):
     def hire(script, *names, slots=1):
         """Starts the workers, and gives the keys of a step whose agent runs the script."""
         path = cluster.directory / "wrapper"
-        path.write_text(f"{WRAPPER}{script}\n")
+        path.write_text(f"{CALLING_WRAPPER}{script}\n")
         path.chmod(0o755)
         model_at = {"ANTHROPIC_API_KEY": "a-dummy-key", "ANTHROPIC_BASE_URL": model.url}
         passed = [word for name in model_at for word in ("--pass-env", name)]

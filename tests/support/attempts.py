@@ -21,6 +21,20 @@ from tests.support.waiting import wait_for
 
 HANDSHAKE = "echo relayflows-agent-cli-v1; cat > request.json; echo relayflows-agent-cli-v1-execute"
 
+# Its `call` asks the model. It reports no tokens, and takes no notice of a refusal.
+CALLING_WRAPPER = rf"""#!/bin/bash
+[ "$1" = auth ] && exit
+{HANDSHAKE}
+address=${{ANTHROPIC_BASE_URL#http://}}; host=${{address%%/*}}
+body='{{"model": "claude-haiku-4-5", "stream": true, "messages": [{{"role": "user", "content": "Go on."}}]}}'
+ask() {{
+    exec 3<>"/dev/tcp/${{host/://}}"
+    printf 'POST /%s/v1/messages HTTP/1.1\r\nhost: %s\r\nconnection: close\r\n' "${{address#*/}}" "$host" >&3
+    printf 'x-api-key: %s\r\ncontent-length: %s\r\n\r\n%s' "$ANTHROPIC_API_KEY" "${{#body}}" "$body" >&3
+}}
+call() {{ ask; read -rd '' <&3; }}
+"""
+
 
 def command(text, **keys):
     return CommandStep(id="step", command=text, **{"shell": "bash"} | keys)

@@ -6,7 +6,9 @@ from sqlalchemy import text
 from farm.coordinator.journal.database import open_database
 from farm.traces.exporter import Exporter
 from farm.traces.sender import TraceSender
+from tests.support.attempts import CALLING_WRAPPER
 from tests.support.environments import make_project
+from tests.support.model_server import TOKENS_IN, ModelServer, Say
 from tests.support.otlp import OtlpReceiver
 from tests.support.sandbox import SANDBOX_ON
 from tests.support.waiting import wait_for
@@ -128,17 +130,23 @@ def test_traces_are_given_up_a_day_after_their_runs_have_ended(new_database, rec
 
 @pytest.mark.slow
 @pytest.mark.sandbox
-def test_a_sandboxed_step_is_told_its_span_and_runs_still_share_their_setup(cluster, receiver):
-    make_project(cluster.directory)
-    cluster.start_coordinator()
-    cluster.start_workers("w1", env=SANDBOX_ON)
+def test_a_sandboxed_agent_has_its_span_and_its_calls_and_runs_still_share_their_setup(cluster, receiver):
+    work = 'call; call; echo "$(cat lib/told) $TRACEPARENT"'
+    make_project(cluster.directory, wrapper=CALLING_WRAPPER + work)
+    (wrapper := cluster.directory / "wrapper").chmod(0o755)
     setup = {"command": "mkdir lib; echo ${TRACEPARENT:-none} > lib/told", "inputs": ["requirements.txt"]}
-    flow = {"setup": setup, "steps": [{"id": "work", "sandbox": True, "command": "cat lib/told; echo $TRACEPARENT"}]}
+    flow = {"setup": setup, "steps": [{"id": "work", "cli": str(wrapper), "instruction": PRIVATE}]}
+    with ModelServer(lambda _: Say(PRIVATE)) as model:
+        model_at = {"ANTHROPIC_API_KEY": "a-dummy-key", "ANTHROPIC_BASE_URL": model.url}
+        cluster.start_coordinator()
+        cluster.start_workers("w1", env=SANDBOX_ON | model_at, arguments=[f"--pass-env={it}" for it in model_at])
+        reports = {state: cluster.wait(cluster.submit_tree(flow)) for state in ("built", "reused")}
 
-    for state in ("built", "reused"):
-        report = cluster.wait(cluster.submit_tree(flow))
-        spans = {it.name: it for it in receiver.whole_trace(report.id)}
-        attempt = spans["attempt"]
-        assert report.steps[0].attempts[0].sandbox
-        assert report.steps[0].output["stdout_tail"] == f"none\n00-{attempt.trace}-{attempt.id}-01\n"
-        assert (attempt.attributes["farm.setup"], spans["setup"].parent) == (state, attempt.id)
+    for state, report in reports.items():
+        spans, call = receiver.whole_trace(report.id), ("chat claude-haiku-4-5",)
+        assert outline(spans)[0][1] == ("step work", ("attempt", ("setup",), call, call))
+        (attempt,) = (it for it in spans if it.name == "attempt")
+        assert f"none 00-{attempt.trace}-{attempt.id}-01" in str(report.steps[0].output)
+        assert (attempt.attributes["farm.setup"], attempt.attributes["farm.tokens_in"]) == (state, 2 * TOKENS_IN)
+        assert sum(it.attributes.get("gen_ai.usage.input_tokens", 0) for it in spans) == 2 * TOKENS_IN
+    assert not any(it.encode() in b"".join(receiver.bodies) for it in (PRIVATE, "a-dummy-key"))

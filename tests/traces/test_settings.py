@@ -39,6 +39,9 @@ def test_what_turns_traces_on(variables, wanted):
         ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "https://me:dummy@collector", "OTEL_EXPORTER_OTLP_HEADERS"),
         ("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Authorization: dummy", "NAME=VALUE"),
         ("OTEL_EXPORTER_OTLP_HEADERS", "a=dummy%0A1", "NAME=VALUE"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "0", "seconds above 0"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd", "gzip"),
+        ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "-----BEGIN dummy", "path of a PEM file"),
     ],
 )
 def test_what_cannot_work_is_refused_with_the_remedy_and_no_secret(name, value, remedy):
@@ -51,6 +54,7 @@ def test_the_sampler_decides_for_each_whole_run_and_always_alike(monkeypatch):
     variables = {
         "OTEL_TRACES_SAMPLER": "parentbased_traceidratio",
         "OTEL_TRACES_SAMPLER_ARG": "0.25",
+        "OTEL_EXPORTER_OTLP_TIMEOUT": "0.5",
         "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
         "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf",
     }
