@@ -250,8 +250,9 @@ def test_a_git_host_that_hangs_holds_up_neither_the_webhook_nor_another_flow(far
     farm.remote.connection.request("PUT", f"/repositories/{name}", json={"url": str(origin.directory)})
     webhook = add_flow(farm, name, on("e"), repo=name)["webhook"]
     add_flow(farm, "other", on("e"))
+    origin.shell("git commit -qm new --allow-empty")
 
-    with Store(farm.root / "home").locked(f"repository-{name}"):  # as a fetch that hangs would hold it
+    with Store(farm.root / "home").locked(f"last-{name}"):  # as a fetch that hangs would hold it
         held = deliver(webhook, {"type": "e", "payload": {"id": 1}}).json()
         assert farm.wait(send(farm, "other", "e", {"id": 1})["run"]).status == "succeeded"
         assert (held["queued"], runs_of(farm, name)) == (True, [])

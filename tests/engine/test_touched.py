@@ -156,7 +156,7 @@ def test_the_checkout_goes_to_a_worker_that_can_take_the_later_steps_too():
     ("start", "key"), [({"repo": "shop"}, "shop"), ({"project": "tree:x"}, "tree:x"), ({"first_run": "r"}, "run:r")]
 )
 def test_setups_hosts_are_kept_for_the_project_from_its_first_command_on(start, key):
-    assert drive([command("a"), agent("b", "a")], start=start).order("a").files.repository == key
+    assert drive([command("a"), agent("b", "a")], start=start, setup="make").order("a").files.repository == key
     assert drive([command("a")], start=start).order("a").files.repository is None
 
 

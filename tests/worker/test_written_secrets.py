@@ -137,7 +137,8 @@ def test_the_agent_is_told_where_and_mends_it_with_its_other_work_in_place(worke
     assert report.steps[0].attempts[0].error == told
     assert f"went wrong:\\n{told}" in workers.log(report)
     assert printed(report).split() == ["work", "${TOKEN}", "mended", "work", "first"]
-    for git_dir in (workers.cluster.root / "home/snapshots.git", workers.directory(label) / "cache/git"):
+    (cache,) = workers.directory(label).glob("cache/*/git")
+    for git_dir in (workers.cluster.root / "home/snapshots.git", cache):
         assert SECRET.encode() not in objects_in(git_dir)
 
 

@@ -158,7 +158,7 @@ def _require_same_repository(api: Api, git: Git, root: Path, run: str, origin: O
     deepen = "; if this is one, run `git fetch --unshallow` first" if _is_shallow(git) else ""
     raise FarmError(
         f"run {run} came from another repository than {shown(os.fsencode(root))}: they share no commit. "
-        f"Pull it in a clone of {source}{deepen}. To copy its files here, use `farm get {run} . -o FOLDER`"
+        f"Run `farm pull` in a clone of {source}{deepen}. To copy its files here, use `farm get {run} . -o FOLDER`"
     )
 
 
