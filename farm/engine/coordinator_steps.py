@@ -46,6 +46,9 @@ class JobKind(Protocol):
     def subject(self, job: run_journal.JobIssued) -> str:
         """Begins the sentence that says how the job stands."""
 
+    def title(self, job: run_journal.JobIssued) -> str:
+        """What it calls the run's work, if anything."""
+
     def judged(self, step: StepState) -> str | None:
         """The tree that its current job may publish as one that has passed the gates."""
 
@@ -167,6 +170,10 @@ class _PullRequestJob(JobKind):
     def subject(self, job: run_journal.JobIssued) -> str:
         assert isinstance(job, run_journal.PullProposed)
         return f"the pull request from {job.branch}"
+
+    def title(self, job: run_journal.JobIssued) -> str:
+        assert isinstance(job, run_journal.PullProposed)
+        return job.title
 
     def judged(self, step: StepState) -> str | None:
         assert isinstance(step.job, run_journal.PullProposed)

@@ -3,6 +3,7 @@
 import re
 
 from farm.core.model.flow import ModelStep
+from farm.engine.coordinator_steps import JOB_KINDS
 from farm.engine.groups import as_it_runs
 from farm.engine.state import RunState, StepState
 
@@ -13,8 +14,8 @@ def title_of(run: RunState, step: StepState | None) -> str:
     """Empty if it has none. A step's files also hold the work before it, but it is the step that was asked for."""
     if visit := run.start.visit:
         return f"{visit.ticket.get('key')}: {visit.ticket.get('title')}"
-    if job := next((it.job for it in run.steps if it.job), None):
-        return job.title
+    if title := next((JOB_KINDS[it.definition.type].title(it.job) for it in run.steps if it.job), None):
+        return title
     writers = [as_it_runs(run, it) for it in ([step] if step else run.steps) if it.after not in (None, it.before)]
     tasks = [it.prompt for it in writers if isinstance(it, ModelStep)]
     description = run.start.flow.description
