@@ -21,7 +21,7 @@ from farm.worker.attempt import Attempt, AttemptChannel, SnapshotStore
 from farm.worker.failures import Interrupted
 from farm.worker.health import Health
 from farm.worker.pipeline import run_attempt
-from farm.worker.processes.cgroups import Cgroups
+from farm.worker.processes.bounds import WorkersBounds
 from farm.worker.processes.guardian import Guardian
 from farm.worker.processes.launcher import Launcher
 from farm.worker.variables import WorkerEnvironment, masked
@@ -54,8 +54,7 @@ class AttemptRunner:
         store_for: Callable[[Lease, AttemptChannel], SnapshotStore] | None = None,
         sandboxes: "Callable[[], Sandboxes] | None" = None,
         health: Health | None = None,
-        cgroups: Cgroups | None = None,
-        disk: float | None = None,
+        bounds: WorkersBounds | None = None,
     ) -> None:
         """A worker that knows no coordinator has no `store_for`, and one that goes without has no `sandboxes`.
 
@@ -67,7 +66,7 @@ class AttemptRunner:
         self.last_used_at = 0.0  # on the monotonic clock
         # Last in, first out: a quiet worker keeps using one guardian and never starts the others.
         self._free: LifoQueue[Guardian] = LifoQueue()
-        self._guardians = [Guardian(worker_env.user, cgroups, disk) for _ in range(count)]
+        self._guardians = [Guardian(worker_env.user, bounds) for _ in range(count)]
         for guardian in self._guardians:
             self._free.put(guardian)
 

@@ -45,7 +45,8 @@ from farm.tasks.sandbox_support import Readiness, SandboxMode, SandboxSupport
 from farm.tasks.transport import await_notice
 from farm.worker.checkouts.pool import CheckoutPool, lasting_id, own_directory
 from farm.worker.health import Health
-from farm.worker.processes.cgroups import Cgroups, NoCgroups
+from farm.worker.processes.bounds import WorkersBounds
+from farm.worker.processes.cgroups import Cgroups, NoCgroups, processes_to_spare
 from farm.worker.step_user import StepUser
 from farm.worker.variables import WorkerEnvironment
 from farm.worker.workspace import UserDirectory, Workspaces
@@ -134,10 +135,12 @@ class WorkerProcess:
         task_events: bool,
     ) -> None:
         settings, cgroups, no_cgroups = read_settings(), None, None
+        processes = processes_to_spare(settings.step_processes)
         try:
-            cgroups = Cgroups.claim(settings.step_processes)
+            cgroups = Cgroups.claim(processes)
         except NoCgroups as cause:
             no_cgroups = str(cause)
+        bounds = WorkersBounds(cgroups, processes, settings.step_disk_gb and settings.step_disk_gb * 10**9)
         self._announced = identity.model_copy(update={"state": "connecting", "no_cgroups": no_cgroups})
         self._redis = connect(redis_url)
         self._redis.connection_pool = StickyPool(self._redis.connection_pool)  # type: ignore[assignment]
@@ -150,7 +153,7 @@ class WorkerProcess:
         claimant = Claimant(self._redis)
         self._sandbox_mode = sandbox
         self._sandbox = SandboxSupport(workspaces.scratch, home_of(settings), worker_env.user)
-        self._health = None if identity.run else Health(workspaces, worker_env.user, self._wake, cgroups)
+        self._health = None if identity.run else Health(workspaces, worker_env.user, self._wake, bounds)
         self._expiring: tuple[str, ...] = ()
         self._slots = AttemptRunner(
             identity.slots,
@@ -163,8 +166,7 @@ class WorkerProcess:
             store_for,
             self._sandbox.sandboxes if sandbox != "off" else None,
             self._health,
-            cgroups,
-            settings.step_disk_gb and settings.step_disk_gb * 10**9,
+            bounds,
         )
         self._wanted: set[Needs] = set()
         self._variables = worker_env.offered

@@ -20,7 +20,7 @@ from farm.core.disk import full_tmpdir, room_in
 from farm.core.errors import FarmError
 from farm.git.command import Git
 from farm.worker.failures import Failure, Interrupted
-from farm.worker.processes.cgroups import Cgroups
+from farm.worker.processes.bounds import WorkersBounds
 from farm.worker.processes.guardian import Guardian
 from farm.worker.processes.launcher import Program, launch_under
 from farm.worker.processes.output import Capture, Secrets
@@ -40,9 +40,9 @@ class Health:
         workspaces: Workspaces,
         user: StepUser | None,
         on_change: Callable[[], None],
-        cgroups: Cgroups | None = None,
+        bounds: WorkersBounds | None = None,
     ) -> None:
-        self._cgroups = cgroups
+        self._bounds = bounds
         self._scratch, self._pool, self._user, self._on_change = workspaces.scratch, workspaces.pool, user, on_change
         self._fault: str | None = None  # that the last trial found
         self._tried_at = -math.inf
@@ -94,7 +94,7 @@ class Health:
                 with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
                     file.write(b"farm")
             deadline = time.monotonic() + _TRIAL_SECONDS
-            with closing(Guardian(self._user, self._cgroups)) as guardian, guardian.launcher(deadline) as launcher:
+            with closing(Guardian(self._user, self._bounds)) as guardian, guardian.launcher(deadline) as launcher:
                 doing = "write in TMPDIR"
                 launcher.write_file(b"farm")
                 doing = "start a program"

@@ -9,6 +9,7 @@ import pytest
 
 from farm.core.model.flow import Flow, Sandbox, Service, SubprocessGate
 from farm.core.model.roster import Needs
+from farm.worker.processes.bounds import WorkersBounds
 from farm.worker.processes.cgroups import NoCgroups, locate
 from tests.support import attempts
 from tests.support.attempts import HANDSHAKE, agent, command, linux_only
@@ -33,7 +34,7 @@ slot = attempts.slot
 
 @pytest.fixture(params=["cgroups", "measured"])
 def bounded(request, slot):
-    slot.guardian.cgroups = claimed_cgroups() if request.param == "cgroups" else None
+    slot.guardian.bounds = WorkersBounds(claimed_cgroups() if request.param == "cgroups" else None)
     return slot
 
 
@@ -61,7 +62,7 @@ def test_the_limit_holds_in_a_sandbox(bounded):
 
 
 def test_a_step_that_raises_its_own_cgroups_limit_is_still_held_to_it_and_no_cgroup_is_left(slot):
-    cgroups = slot.guardian.cgroups = claimed_cgroups()
+    slot.guardian.bounds = WorkersBounds(cgroups := claimed_cgroups())
     script = f"cp /proc/self/cgroup within; echo $$ > pids; until [ -e go ]; do sleep 0.05; done; {HOG}"
     with slot.running(command(script, memory_limit=LIMIT)) as (_, outcome):
         slot.pids()
@@ -81,7 +82,7 @@ def test_a_step_that_raises_its_own_cgroups_limit_is_still_held_to_it_and_no_cgr
 
 
 def test_a_step_gets_no_more_processes_than_its_bound_and_its_slot_goes_on(slot):
-    slot.guardian.cgroups = claimed_cgroups(processes=20)
+    slot.guardian.bounds = WorkersBounds(claimed_cgroups(processes=20))
     forks = f"""exec {PYTHON} 'import os, time
 for number in range(60):
     if not os.fork():
@@ -94,6 +95,12 @@ for number in range(60):
         assert 10 < len(outcome.output["stdout_tail"].split()) < 20
     assert slot.run(command("true | true; exit 3")).error.startswith("exited with code 3")
     assert "refused" not in slot.log
+
+
+def test_without_cgroups_a_step_with_too_many_processes_is_killed(slot):
+    slot.guardian.bounds = WorkersBounds(processes=20)
+    outcome = slot.run(command("for _ in $(seq 30); do sleep 20 & done; wait"))
+    assert outcome.error.startswith("had more than 20 processes and threads, so it was killed")
 
 
 def test_a_step_with_no_limit_that_the_kernel_kills_for_memory_says_so(slot):

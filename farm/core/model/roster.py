@@ -15,7 +15,7 @@ from farm.core.protocol import PROTOCOL
 from farm.core.text import some_of
 
 NONE_SERVING = "no worker is serving yet; `farm worker` starts one"
-WITHOUT_CGROUPS = "has no cgroups, so it keeps a `memoryLimit` by measuring, and bounds no step's processes"
+WITHOUT_CGROUPS = "has no cgroups, so it keeps to its steps' bounds by measuring, which lets them overshoot"
 WHEN_SICK = "mend that, and it serves again by itself"
 
 _FOR_SECRETS = "export it and start a worker, or for the local farm run `farm down`, so that it starts again with it"

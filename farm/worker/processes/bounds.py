@@ -7,17 +7,22 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from farm.core.directories import walk
 from farm.core.disk import room_in
 from farm.core.text import size_in_words
-from farm.worker.processes.cgroups import Cgroup
+from farm.worker.processes.cgroups import Cgroup, Cgroups
 from farm.worker.step_user import StepUser, acting_as
 
+if TYPE_CHECKING:
+    from psutil import Process
+
 _MEMORY_SECONDS = 0.1
-_DISK_SECONDS = 1
+_DISK_SECONDS = _PROCESSES_SECONDS = 1
 _REST = 20  # times as long as a look has taken
 _CLOCK_TICK_SECONDS = 0.02  # by which a file's time may lag
+_LOAD = Path("/proc/loadavg")
 _OWN_SHARE = re.compile(r"^(?:Pss_Anon|Pss_Shmem|SwapPss): +(\d+) kB", re.MULTILINE)
 
 
@@ -27,6 +32,15 @@ class Bounds:
     folders: tuple[Path, ...] = ()  # where it writes; the first tells which disk
 
 
+@dataclass(frozen=True)
+class WorkersBounds:
+    """What a worker sets for every step."""
+
+    cgroups: Cgroups | None = None
+    processes: int | None = None  # with their threads; measured where there are no cgroups to hold them
+    disk: float | None = None  # in bytes, if not half of the disk
+
+
 class BoundsWatch:
     """A program that ends within a second, and has no limit on its memory, costs it one system call.
 
@@ -34,21 +48,23 @@ class BoundsWatch:
     """
 
     def __init__(
-        self, bounds: Bounds, cgroup: Cgroup | None, guardian: int, user: StepUser | None, disk: float | None
+        self, bounds: Bounds, cgroup: Cgroup | None, guardian: int, user: StepUser | None, workers: WorkersBounds
     ) -> None:
         self.breach: str | None = None  # in words
         self._bounds, self._cgroup, self._guardian, self._user = bounds, cgroup, guardian, user
         self._began, now = time.time() - _CLOCK_TICK_SECONDS, time.monotonic()
         self._memory_at = now + _MEMORY_SECONDS if bounds.memory else math.inf
         self._disk_at = now + _DISK_SECONDS if bounds.folders else math.inf
+        self._processes = 0 if workers.cgroups else workers.processes or 0
+        self._processes_at = now + _PROCESSES_SECONDS if self._processes else math.inf
         if bounds.folders:
             self._room = room_in(bounds.folders[0])
-            self._disk = disk or self._room.total / 2
+            self._disk = workers.disk or self._room.total / 2
 
     @property
     def look_at(self) -> float:
         """On the monotonic clock."""
-        return math.inf if self.breach else min(self._memory_at, self._disk_at)
+        return math.inf if self.breach else min(self._memory_at, self._disk_at, self._processes_at)
 
     def look(self) -> None:
         if (began := time.monotonic()) >= self._memory_at:
@@ -57,6 +73,9 @@ class BoundsWatch:
         if (began := time.monotonic()) >= self._disk_at:
             self._check_disk()
             self._disk_at = began + max(_DISK_SECONDS, 2 * (time.monotonic() - began))
+        if (began := time.monotonic()) >= self._processes_at:
+            self._check_processes()
+            self._processes_at = began + max(_PROCESSES_SECONDS, 5 * _REST * (time.monotonic() - began))
 
     def end(self) -> None:
         self._check_memory(is_running=False)
@@ -71,17 +90,37 @@ class BoundsWatch:
         import psutil
 
         resident = {}
-        with suppress(psutil.Error):
-            for process in psutil.Process(self._guardian).children(recursive=True):
-                with suppress(psutil.Error):
-                    memory = process.memory_info()
-                    resident[process.pid] = memory.rss, memory.rss - getattr(memory, "shared", 0)
+        for process in self._tree():
+            with suppress(psutil.Error):
+                memory = process.memory_info()
+                resident[process.pid] = memory.rss, memory.rss - getattr(memory, "shared", 0)
         if sum(whole for whole, _ in resident.values()) <= limit:
             return False
         with acting_as(self._user):  # root in a container may not read another user's maps
             shares = [_share_of(pid, private) for pid, (_, private) in resident.items()]
         # A cgroup counts exactly, so beside one nothing is killed on an estimate.
         return sum(size for size, is_exact in shares if is_exact or not self._cgroup) > limit
+
+    def _check_processes(self) -> None:
+        with suppress(OSError):
+            if int(_LOAD.read_text().split()[3].partition("/")[2]) <= self._processes:
+                return  # the whole host has no more
+        import psutil
+
+        count = 0
+        for process in self._tree():
+            with suppress(psutil.Error):
+                count += process.num_threads()
+        if count > self._processes:
+            cause = f"had more than {self._processes:,} processes and threads, so it was killed"
+            self.breach = f"{cause}; the worker's FARM_STEP_PROCESSES sets that bound"
+
+    def _tree(self) -> "list[Process]":
+        import psutil
+
+        with suppress(psutil.Error):
+            return list(psutil.Process(self._guardian).children(recursive=True))
+        return []
 
     def _check_disk(self) -> None:
         """Files are counted only once the disk has lost as much, to whoever it may be."""

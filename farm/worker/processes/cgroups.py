@@ -68,13 +68,12 @@ class Cgroups:
         try:
             home = own_cgroup()
             top, home = (home, home) if home.version == 1 else _vacate(home.folders["memory"])
-            above = (it / "pids.max" for it in (top.folders["pids"], *top.folders["pids"].parents))
-            ceiling = min(filter(None, map(_number, (*above, *_HOSTS_MOST_TASKS))), default=2 * processes)
-            found = cls(top, home, min(processes, ceiling // 2))  # so that the worker can always start another
+            found = cls(top, home, processes)
             found._remove_abandoned()
             found.make(memory=2**30).remove()
         except OSError as error:
-            raise NoCgroups(f"{error.filename or 'its cgroup'}: {error.strerror}") from None
+            where = Path(error.filename).parent if error.filename else "its own"
+            raise NoCgroups(f"it cannot make one in {where} ({error.strerror})") from None
         return found
 
     def make(self, memory: int | None = None) -> Cgroup:
@@ -129,6 +128,15 @@ def kills_for_memory(slot: Cgroup | None) -> Counter:
 
 def refused_forks(cgroup: Cgroup | None) -> Counter:
     return Counter(cgroup.folders["pids"] / "pids.events" if cgroup else None, "max")
+
+
+def processes_to_spare(wanted: int) -> int:
+    """No more than half of what the worker may have, so that it can always start another."""
+    files = list(_HOSTS_MOST_TASKS)
+    with suppress(OSError, NoCgroups):
+        own = own_cgroup().folders["pids"]
+        files += [it / "pids.max" for it in (own, *own.parents)]
+    return min([wanted, *(most // 2 for most in map(_number, files) if most)])
 
 
 def own_cgroup() -> Cgroup:

@@ -15,7 +15,7 @@ from pathlib import Path
 from farm.core.directories import remove_tree
 from farm.worker.failures import Failure, Interrupted, LaunchFailure, PastBound
 from farm.worker.processes import guardian_process
-from farm.worker.processes.bounds import BoundsWatch
+from farm.worker.processes.bounds import BoundsWatch, WorkersBounds
 from farm.worker.processes.cgroups import Cgroup, Cgroups, kills_for_memory, refused_forks
 from farm.worker.processes.guardian_process import CONTROL, EXTEND, KILL, TERMINATE, Message
 from farm.worker.processes.launcher import Exit, Launcher, Program
@@ -94,9 +94,8 @@ class _Process:
 class Guardian:
     """One for each slot. Its process starts when first needed, and again if it has died or been retired."""
 
-    def __init__(self, user: StepUser | None = None, cgroups: Cgroups | None = None, disk: float | None = None) -> None:
-        """`disk` is how many bytes a program may write, if not half of what its disk holds."""
-        self.user, self.cgroups, self.disk = user, cgroups, disk
+    def __init__(self, user: StepUser | None = None, bounds: WorkersBounds | None = None) -> None:
+        self.user, self.bounds = user, bounds or WorkersBounds()
         self._process: _Process | None = None
         self._launcher: PlainLauncher | None = None
         self._in_use = threading.Lock()
@@ -133,7 +132,7 @@ class Guardian:
         with self._in_use:
             if self._process and self._process.child.poll() is not None:
                 self._retire()
-            self._process = self._process or _Process(self.cgroups)
+            self._process = self._process or _Process(self.bounds.cgroups)
             self._serial += 1
             try:
                 yield self._process, self._serial
@@ -211,14 +210,14 @@ class PlainLauncher:
         if program.services:
             return program.services.run(program, listener, self.run, None)
         self.check()
-        guardian, cgroup = self._guardian, None
+        guardian, cgroups, cgroup = self._guardian, self._guardian.bounds.cgroups, None
         with ExitStack() as stack, guardian._borrow() as (process, serial):
             forks = process.refused_forks
-            if guardian.cgroups and program.bounds.memory:
-                cgroup = guardian.cgroups.make(program.bounds.memory)
+            if cgroups and program.bounds.memory:
+                cgroup = cgroups.make(program.bounds.memory)
                 stack.callback(cgroup.remove)
                 forks = stack.enter_context(closing(refused_forks(cgroup)))
-            watch = BoundsWatch(program.bounds, cgroup, process.child.pid, guardian.user, guardian.disk)
+            watch = BoundsWatch(program.bounds, cgroup, process.child.pid, guardian.user, guardian.bounds)
             kills, refusals = process.kills.read(), forks.read()
             try:
                 report = self._converse(process, serial, program, listener, watch, cgroup)
@@ -226,8 +225,8 @@ class PlainLauncher:
                 with self._lock:
                     self._running = None
             watch.end()
-            if guardian.cgroups and forks.read() > refusals:
-                most = f"{guardian.cgroups.processes:,} processes and threads"
+            if cgroups and forks.read() > refusals:
+                most = f"{cgroups.processes:,} processes and threads"
                 report["shortage"] = f"it was refused more than {most}, which FARM_STEP_PROCESSES sets"
             elif process.kills.read() > kills or (cgroup and cgroup.has_lost_a_process):
                 report["shortage"] = "the kernel killed a process for lack of memory while it ran"
