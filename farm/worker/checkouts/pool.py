@@ -21,7 +21,7 @@ from weakref import WeakValueDictionary
 
 from filelock import FileLock, Timeout
 
-from farm.core.directories import move_tree, remove_tree
+from farm.core.directories import is_folder, move_tree, remove_tree
 from farm.core.disk import room_in
 from farm.core.errors import FarmError
 from farm.core.expiry import folders_in
@@ -149,7 +149,7 @@ class CheckoutPool:
     def _make_room(self) -> None:
         """What can be made again goes first."""
         caches = self._sweep, self.environments.tidy, self._trim_cache
-        for part in (*caches, self._set_aside_abandoned, self._remove_idle, self.unsaved.tidy):
+        for part in (*caches, self._give_up_abandoned, self._remove_idle, self.unsaved.tidy):
             with self._tidying, self._outlasting_errors():
                 part()
 
@@ -160,16 +160,21 @@ class CheckoutPool:
         except Exception as error:  # no leftover is worth the worker
             logger.warning("could not tidy %s: %s", self._root, error)
 
-    def _set_aside_abandoned(self) -> None:
+    def _give_up_abandoned(self) -> None:
         """The farm may have forgotten their runs while this worker was away, and then has no snapshot of them."""
+        used_since, abandoned = time.time() - self._abandoned_after, []
         with self._lock:
             for run, checkout in self._held.items():
+                places = filter(is_folder, (*self._places_of(run), checkout.git_dir))
                 with suppress(OSError):
-                    age = time.time() - max(it.lstat().st_ctime for it in (checkout.directory, checkout.git_dir))
-                    if age > self._abandoned_after and not checkout.claims:
+                    if checkout.claims or any(it.lstat().st_ctime > used_since for it in places):
+                        continue
+                    if is_folder(checkout.directory):  # a run may have only its steps' own copies here
                         place = self.set_aside(checkout, f"{run}-{secrets.token_hex(4)}")
                         logger.warning("run %s has not been here for long, and its files are left in %s", run, place)
-                        self._ended.put(run)
+                    abandoned.append(run)
+        for run in abandoned:
+            self._remove(run)
 
     def _remove_idle(self) -> None:
         """If it is they that make the disk short."""
