@@ -3,6 +3,7 @@
 The notice is a file beside the folder, so it outlasts the process that gave it, and any other can show it.
 """
 
+import glob
 import logging
 import os
 import stat
@@ -37,8 +38,8 @@ def tidy_home(home: Path, days: float, failed_days: float) -> None:
             is_farms = place not in _OF_RUNS or is_whole_id(folder.name)  # a person may have renamed it to keep it
             if is_farms and not follow_notice(folder) and not _has_changed(folder, quiet_since):
                 give_notice(folder, limits.NOTICE_DAYS)
-        for notice in home.glob(f"{place}/*{_NOTICE}"):
-            if not notice.with_suffix("").exists():
+        for notice in _matching(home, f"{place}/*{_NOTICE}"):
+            if not os.path.lexists(notice.with_suffix("")):
                 remove_tree(notice)
 
 
@@ -81,8 +82,8 @@ def withdraw_short_notice(folder: Path) -> None:
 def notices_in(home: Path) -> list[str]:
     """In words, the most urgent first."""
     found = []
-    for notice in (it for place in _WORK for it in home.glob(f"{place}/*{_NOTICE}")):
-        with suppress(OSError):
+    for notice in (it for place in _WORK for it in _matching(home, f"{place}/*{_NOTICE}")):
+        with suppress(OSError, ValueError, OverflowError):  # as for a time that no calendar has
             found += [(notice.stat().st_mtime, _in_words(notice))] if notice.with_suffix("").exists() else []
     return [words for _, words in sorted(found)]
 
@@ -92,7 +93,12 @@ def folders_in(place: Path) -> list[Path]:
 
 
 def _folders(home: Path, place: str) -> Iterator[Path]:
-    return (it for it in list(home.glob(f"{place}/*")) if _NOTICE not in it.name)
+    return (it for it in _matching(home, f"{place}/*") if _NOTICE not in it.name)
+
+
+def _matching(home: Path, pattern: str) -> list[Path]:
+    """Other processes remove folders meanwhile, at which pathlib raises. That would end a worker."""
+    return [home / it for it in glob.glob(pattern, root_dir=home)]  # noqa: PTH207
 
 
 def _notice_of(folder: Path) -> Path:

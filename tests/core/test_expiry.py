@@ -1,3 +1,5 @@
+import os
+import shutil
 import time
 from unittest import mock
 
@@ -58,6 +60,21 @@ def test_a_notice_is_withdrawn_when_a_folder_is_moved_in_and_when_the_clock_is_s
     with after(-1):
         tidy_home(tmp_path, 30, 90)
     assert notices_in(tmp_path) == []
+
+
+def test_a_folder_that_another_process_removes_meanwhile_is_passed_over(tmp_path):
+    make(tmp_path, WORK[3])
+    scandir = os.scandir
+
+    def too_late(path):
+        if str(path).endswith("directories/here"):
+            shutil.rmtree(path, ignore_errors=True)
+        return scandir(path)
+
+    for look in (notices_in, lambda home: tidy_home(home, 30, 90)):
+        with mock.patch("os.scandir", too_late):
+            assert not look(tmp_path)
+        make(tmp_path, WORK[3])  # which fails unless it had gone
 
 
 def test_only_the_unsaved_folders_whose_going_would_help_are_in_the_way():
