@@ -7,7 +7,7 @@ PYTEST = $(BIN)/pytest --numprocesses 4 --dist loadgroup $(ARGS)
 # The tests start thousands of processes, which would each compile farm.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-programs lint bench drill
+.PHONY: demo test test-all test-programs lint bench drill image
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -38,6 +38,10 @@ bench: .venv/installed-bench
 # For example: make drill ARGS='--seed 7 --runs 100 --faults 20'
 drill: .venv/installed
 	$(BIN)/python -m drill $(ARGS)
+
+# Builds the image and runs compose.yaml, with podman, as root. See docs/deploying.md.
+image: .venv/installed-dev
+	$(BIN)/python -m tests.deploy.image
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

@@ -103,13 +103,13 @@ def in_turn(*actions):
 class ModelServer(ThreadingHTTPServer):
     """`script` is called with each `ModelRequest`. Farm's probe is answered by `probe_answer` and kept apart."""
 
-    def __init__(self, script=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, script=None, host="127.0.0.1"):
+        super().__init__((host, 0), _Handler)
         self.script = script or in_turn(Say("Done."))
         self.probe_answer = Say("ready")
         self.requests, self.probes, self.strays = [], [], []
         self.renew_login = None  # answers a POST to /oauth/token, with a status and an object
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http://{host}:{self.server_port}"
         self.serials = itertools.count(1)
 
     def __enter__(self):
