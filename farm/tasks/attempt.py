@@ -140,7 +140,11 @@ class AttemptRunner:
 
     def _excuse_for(self, outcome: Outcome, attempt: Attempt) -> _TooSick | None:
         """A step that has run may be what made this worker sick, so it is given to one more at most."""
-        if not self._health or outcome.reason != "worker_error" or not (sickness := self._health.examine()):
+        if not self._health or outcome.reason != "worker_error":
+            return None
+        # Such a lack may pass in a moment, as when the checkouts of runs that have just ended go.
+        lack = self._health.lack_behind(outcome.error or "") if attempt.order.number == 1 else None
+        if not (sickness := self._health.examine() or lack):
             return None
         has_begun = attempt.results.has_begun
         if has_begun and (outcome.exit_code or attempt.order.number > 1):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from farm.core import limits
 from farm.core.directories import remove_tree
-from farm.core.disk import full_tmpdir, room_in
+from farm.core.disk import full_tmpdir, room_in, speaks_of_no_room
 from farm.core.errors import FarmError
 from farm.git.command import Git
 from farm.worker.failures import Failure, Interrupted
@@ -67,6 +67,11 @@ class Health:
                 self._pool.tidy_now()
             self._fault, self._tried_at = self._trial(), time.monotonic()
         return self.sickness
+
+    def lack_behind(self, error: str) -> str | None:
+        """In words, if an attempt has failed for want of room here, though the disk may not be short any more."""
+        is_the_cause = speaks_of_no_room(error) and room_in(self._scratch).is_tight
+        return f"the disk of {self._scratch.parent} ran out of room" if is_the_cause else None
 
     def recover(self) -> None:
         """Call it every so often."""

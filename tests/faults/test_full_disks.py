@@ -75,6 +75,7 @@ def test_a_small_disk_outlasts_runs_that_succeed_that_cannot_be_saved_and_that_f
         cluster.start_workers("w1")
         for _ in range(16):  # as 150 MB and 10 MB, at a fifth of the cost
             assert reasons(cluster.finish(writing(2)).steps[0]) == ["success"]
+            wait_for(lambda: len(list(disk.glob("workers/w1/checkouts/[!.]*"))) < 3, "the checkouts to keep up")
         wait_for(lambda: megabytes_used(disk) < 4, "the cache to be within its share")
 
         def fill_it(checkout):
@@ -96,6 +97,19 @@ def test_a_small_disk_outlasts_runs_that_succeed_that_cannot_be_saved_and_that_f
         big.unlink()
         assert cluster.finish(writing(2)).status == "succeeded"
         assert [it.read_text() for it in unsaved.glob("*/notes")] == ["mine\n"] * 2
+
+
+def test_a_save_that_runs_out_of_room_for_a_moment_uses_no_iteration(cluster):
+    cluster.start_coordinator()
+    with small_disk(cluster.root / "w1", 30) as disk:
+        cluster.start_workers("w1")
+        (ballast := disk / "ballast").write_bytes(bytes(18 * 2**20))  # two more copies fit, and leave it well
+        tried = cluster.root / "tried"
+
+        report = cluster.finish(writing(4, f"if [ -e {tried} ]; then rm {ballast}; fi; touch {tried}"))
+
+        assert reasons(report.steps[0]) == ["crashed", "success"]
+        assert report.steps[0].attempts[0].error.endswith("ran out of room")
 
 
 def test_an_idle_checkout_gives_way_or_goes_missing_and_its_run_goes_on_from_its_snapshot(cluster):
