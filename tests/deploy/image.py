@@ -40,6 +40,7 @@ network_config_dir = "{RUNTIME}/networks"
 runtime = "runc"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
+exit_command_delay = 0
 tmp_dir = "{RUNTIME}/tmp"
 """,
     "CONTAINERS_STORAGE_CONF": f"""
