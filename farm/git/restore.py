@@ -32,7 +32,7 @@ _LEND_IDENTITY = f"""
 # The private one's file times spare `git status` from reading every file. As git writes an index, it reads each file
 # that is as new as the old one; so that is dated ahead meanwhile, and then back, which leaves those files in doubt.
 _COPY_INDEX = """
-cp "$1" "$2"; touch -t 203701010000 "$2"; GIT_INDEX_FILE="$2" "$0" read-tree --reset -i "$3"; touch -r "$1" "$2"
+cp "$1" "$2"; touch -t 203701010000 "$2"; GIT_INDEX_FILE="$2" "$0" update-index -z --index-info; touch -r "$1" "$2"
 """
 _POINT_AT = """rm -rf "$1/.git"; printf 'gitdir: %s\\n' "$2" > "$1/.git" """
 
@@ -61,7 +61,7 @@ def restore(private: Git, cache: Git, state: Snapshot, keep: Sequence[str], step
     differing = trees.changes(private, state.staged or state.head or EMPTY_TREE, state.tree)
     force_files(private, _ignored_among(files, (path for path, it in differing.items() if not it.old)))
     if state.repository:
-        own = _Repositories(private, cache, state.tree, step_env).restore(state, git_dir, b"")
+        own = _Repositories(private, cache, state.tree, differing, step_env).restore(state, git_dir, b"")
         _hide_filtered(own, (path for path, it in differing.items() if it.old and it.new), step_env)
 
 
@@ -72,7 +72,11 @@ def add_excludes(private: Git, patterns: Iterable[str]) -> None:
 class _Repositories:
     """Restores all but the files: of the directory's repository, and of its submodules."""
 
-    def __init__(self, private: Git, cache: Git, tree: str, step_env: Mapping[str, str]) -> None:
+    def __init__(
+        self, private: Git, cache: Git, tree: str, differing: Mapping[bytes, trees.Change], step_env: Mapping[str, str]
+    ) -> None:
+        """`differing` is from the index to the files' `tree`."""
+        self._differing = differing
         self._private, self._cache, self._tree, self._step_env = private, cache, tree, step_env
 
     def restore(self, state: Snapshot, git_dir: Path, path: bytes) -> Git:
@@ -88,7 +92,8 @@ class _Repositories:
         if (index := state.staged or state.head) and path:
             own.run("read-tree", index)
         elif index:
-            _shell(private, _COPY_INDEX, private.git_dir / FILES_INDEX, git_dir / "index", index)
+            back = trees.as_index_info(private, {path: it.old for path, it in self._differing.items()})
+            _shell(private, _COPY_INDEX, private.git_dir / FILES_INDEX, git_dir / "index", input=back)
         if state.unfinished:
             unfinished.restore(with_scratch_index(private), own, state.unfinished)
         if state.lfs:

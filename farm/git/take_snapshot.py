@@ -232,7 +232,7 @@ def _staged(private: Git, index: Iterable[bytes]) -> str:
 
 def _require_restorable(root: Path, files: Iterable[bytes]) -> None:
     """Git judges a name by the kind of file too, and a placeholder is a plain one."""
-    for path in (it for it in files if it[-11:].lower() == b".gitmodules" and it[-12:-11] in b"/"):
+    for path in (it for it in files if it[-1] in b"sS" and it[-11:].lower() == b".gitmodules" and it[-12:-11] in b"/"):
         if (root / os.fsdecode(path)).is_symlink():
             raise GitError(f"{shown(path)} is a symlink, which git refuses to check out; make it a file, or remove it")
 

@@ -79,6 +79,10 @@ def edited_in(git: Git, tree: str, edits: Edits) -> str:
 
 def edit_index(git: Git, edits: Edits) -> None:
     """What is in an entry's way goes."""
+    git.run("update-index", "-z", "--index-info", input=as_index_info(git, edits))
+
+
+def as_index_info(git: Git, edits: Edits) -> bytes:
     flat: dict[bytes, Entry | None] = {}
     for path, entry in edits.items():
         if entry and entry.mode == FOLDER:
@@ -90,7 +94,7 @@ def edit_index(git: Git, edits: Edits) -> None:
         b"%s %s\t%s\0" % (*((it.mode, it.id.encode()) if it else (b"0", 40 * b"0")), path)
         for path, it in removals_first
     )
-    git.run("update-index", "-z", "--index-info", input=b"".join(listed))
+    return b"".join(listed)
 
 
 def zero_ended(paths: Iterable[bytes]) -> bytes:

@@ -105,7 +105,9 @@ class Upload:
     def _lacking(self) -> list[bytes]:
         """It asks of commits, then folders, then the rest, since each answer spares many questions."""
         history = self._walk([], f"--max-count={_HISTORY_SAMPLED}")
-        known = self._known([commit for age, commit in enumerate(history) if age < 8 or age.bit_count() == 1])
+        sampled = [commit for age, commit in enumerate(history) if age < 8 or age.bit_count() == 1]
+        # The commit of its tags has an old date, and so comes late.
+        known = self._known([*sampled, *self._git.run("rev-parse", f"{self._sent.snapshot}^@").split()])
         if self._sent.snapshot in known:
             return []
         if not known or len(listed := self._walk(known, "--objects-edge")) > _FEW:
