@@ -20,7 +20,7 @@ NEEDED = (
     *("HGET farm:x 1", "HMGET farm:x 1", "HGETALL farm:x", "HKEYS farm:x", "HSET farm:x 1 1", "HDEL farm:x 1"),
     *("XADD farm:x * 1 1", "XDEL farm:x 1", "XREAD STREAMS farm:x 0", "RPUSH farm:x 1", "BLPOP farm:x 1"),
     *("ZADD farm:x 1 1", "ZREM farm:x 1", "ZRANGEBYSCORE farm:x 0 0", "SMEMBERS farm:x"),
-    *("LPUSH farm.x 1", "LLEN farm.x", "BRPOP farm.x 1"),
+    *("LPUSH farm.x 1", "LLEN farm.x", "LRANGE farm.x 0 0", "BRPOP farm.x 1"),
     *("SADD _kombu.binding.farm.x 1", "SREM _kombu.binding.farm.x 1", "SISMEMBER _kombu.binding.farm.x 1"),
     *("ZCOUNT celery-taskset-meta-x 0 0", "ZRANGE celery-taskset-meta-x 0 0"),
     *("PUBLISH /0.farm.events/x 1", "PSUBSCRIBE /0.farm.pidbox"),

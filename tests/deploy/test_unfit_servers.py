@@ -1,13 +1,16 @@
 """Servers that answer, but cannot carry a farm."""
 
 import os
+import re
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
+import farm
 from farm.coordinator.journal.database import open_database
 from farm.coordinator.journal.writer import Writer
 from farm.core.errors import FarmError
@@ -127,6 +130,15 @@ def test_a_redis_that_withholds_anything_that_farm_uses_is_refused(cluster, serv
                 assert [it.cause for it in objections_to_redis(redis)] == ["it does not let farm use INFO"]
         finally:
             server.kill()
+
+
+def test_every_command_in_a_script_is_checked():
+    """Some scripts run only in a recovery, which the run below does not meet."""
+    sources = "".join(file.read_text() for file in Path(farm.__file__).parent.rglob("*.py"))
+    called = set(re.findall(r"redis\.p?call\('(\w+)'", sources))
+
+    assert called
+    assert called - {command.split()[0] for command in NEEDED} == set()
 
 
 def test_a_farm_runs_on_the_commands_that_are_checked(cluster):
