@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from farm.git import trees
-from farm.git.command import CannotDeliver, Git, lines, records, shown
+from farm.git.command import CannotDeliver, Git, lines, shown
+from farm.git.merge import merge_tree
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) .*", re.MULTILINE)
 
@@ -13,8 +14,8 @@ def require_no_markers(git: Git, head: str, since: Iterable[str], files: str) ->
     """Only where git had a conflict, since other files may be about such markers."""
     listing = ("rev-list", "--parents", "--min-parents=2", "--max-parents=2", "--ignore-missing", "--stdin")
     for _, *sides in map(str.split, git.text(*listing, input=lines([head, *(f"^{it}" for it in since)])).splitlines()):
-        merging = ("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories")
-        for path in records(git.ask(*merging, *sides).stdout)[1:]:
+        _, conflicts, _ = merge_tree(git, *sides)
+        for path in conflicts:
             if _markers(git, files, path).difference(*(_markers(git, side, path) for side in sides)):
                 raise CannotDeliver(f"{shown(path)} still has the markers of a merge's conflict; resolve that")
 

@@ -41,14 +41,18 @@ def name_of(oid: str) -> str:
 
 def pointers_among(git: Git, ids: Iterable[str]) -> dict[str, str]:
     """For each that is a pointer, the object that it names."""
-    small = (id for id, size in _sizes(git, ids).items() if size <= _LONGEST_POINTER)
+    return _pointers(git, _sizes(git, ids))
+
+
+def _pointers(git: Git, sizes: Mapping[str, int]) -> dict[str, str]:
+    small = (id for id, size in sizes.items() if size <= _LONGEST_POINTER)
     return {id: it[2].decode() for id, text in git.contents(small).items() if (it := _POINTER.fullmatch(text))}
 
 
 def as_pointers(git: Git, files: Mapping[bytes, trees.Entry], objects: Objects) -> dict[bytes, trees.Entry]:
     """What Git LFS would commit in place of those that are no pointers yet. `objects` gains their contents."""
     sizes, known = _sizes(git, (it.id for it in files.values())), {blob: oid for oid, blob in objects.items()}
-    stay = pointers_among(git, sizes)
+    stay = _pointers(git, sizes)
     texts = {}
     for blob in (blob for blob, size in sizes.items() if size and blob not in stay):
         objects[oid := known.get(blob) or _sha256(git, blob)] = blob
@@ -60,7 +64,7 @@ def as_pointers(git: Git, files: Mapping[bytes, trees.Entry], objects: Objects) 
 
 
 def objects_in(git: Git, commit: str | None) -> Objects:
-    return {name[-64:].decode(): it.id for name, it in trees.entries(git, commit).items()} if commit else {}
+    return {name[-64:].decode(): it.id for name, it in trees.entries(git, commit).items()}
 
 
 def commit_for(git: Git, objects: Mapping[str, str]) -> str | None:

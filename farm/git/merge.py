@@ -138,13 +138,19 @@ def merge_trees(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[
     return merge_commits(git, commit_of(git, ours, "ours", [root]), commit_of(git, theirs, "theirs", [root]))
 
 
-def merge_commits(git: Git, ours: str, theirs: str) -> tuple[str, list[str]]:
+def merge_tree(git: Git, ours: str, theirs: str) -> tuple[str, list[bytes], bool]:
+    """What `git merge-tree` says: the tree, the paths with a conflict, and whether it had any, since some name none."""
     options = ("--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories")
     answer = git.ask("merge-tree", *options, ours, theirs)
     tree, *paths = records(answer.stdout)
+    return tree.decode(), paths, bool(answer.code)
+
+
+def merge_commits(git: Git, ours: str, theirs: str) -> tuple[str, list[str]]:
+    tree, paths, has_conflicts = merge_tree(git, ours, theirs)
     # Where a file meets a folder, git names the file after the side that it came from.
     names = {shown(path.removesuffix(f"~{ours}".encode()).removesuffix(f"~{theirs}".encode())) for path in paths}
-    return tree.decode(), sorted(names or ["a renamed folder"]) if answer.code else []
+    return tree, sorted(names or ["a renamed folder"]) if has_conflicts else []
 
 
 def fork_point(git: Git, commit: str, base: str | None) -> str | None:

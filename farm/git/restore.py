@@ -59,7 +59,8 @@ def restore(private: Git, cache: Git, state: Snapshot, keep: Sequence[str], step
         private.with_index(private.git_dir / KEPT_INDEX).run("read-tree", "--reset", "-u", state.kept or EMPTY_TREE)
 
     differing = trees.changes(private, state.staged or state.head or EMPTY_TREE, state.tree)
-    force_files(private, _ignored_among(files, (path for path, it in differing.items() if not it.old)))
+    # A merge can bring an ignored file, and so can a nested repository. It must not vanish from the next snapshot.
+    force_files(private, trees.ignored_among(files, (path for path, it in differing.items() if not it.old)))
     if state.repository:
         own = _Repositories(private, cache, state.tree, differing, step_env).restore(state, git_dir, b"")
         _hide_filtered(own, (path for path, it in differing.items() if it.old and it.new), step_env)
@@ -159,13 +160,6 @@ def _restore_refs(own: Git, state: Snapshot) -> None:
         _shell(own, 'cat > "$1"', own.git_dir / "packed-refs", input=packed)
     updates = lines(f"update {name} {target}" for name, target in refs.items())
     own.run("update-ref", "--create-reflog", "-m", "restored by farm", "--stdin", input=updates)
-
-
-def _ignored_among(files: Git, paths: Iterable[bytes]) -> list[bytes]:
-    """A merge can bring such a file, and so can a nested repository. It must not vanish from the next snapshot."""
-    if not (asked := trees.zero_ended(b"./" + path for path in paths)):
-        return []
-    return [it[2:] for it in records(files.ask("check-ignore", "--no-index", "-z", "--stdin", input=asked).stdout)]
 
 
 def _hide_filtered(own: Git, paths: Iterable[bytes], step_env: Mapping[str, str]) -> None:

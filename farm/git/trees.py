@@ -101,6 +101,14 @@ def zero_ended(paths: Iterable[bytes]) -> bytes:
     return b"".join(path + b"\0" for path in paths)
 
 
+def ignored_among(git: Git, paths: Iterable[bytes], codes: tuple[int, ...] = (0, 1)) -> list[bytes]:
+    """Whether git tracks them or not."""
+    if not (asked := zero_ended(b"./" + path for path in paths)):
+        return []
+    said = git.ask("check-ignore", "--no-index", "-z", "--stdin", input=asked, codes=codes).stdout
+    return [path[2:] for path in records(said)]
+
+
 # Attributes
 
 

@@ -20,11 +20,9 @@ PUSH = "git add -A; git commit -qm more; git push -q origin main"
 
 
 @pytest.fixture
-def configure(tmp_path, monkeypatch):
+def configure(tmp_path, git_config):
     """The coordinator's git. No other has these settings, nor Git LFS."""
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(file := tmp_path / "gitconfig"))
-    return lambda key, value: shell(tmp_path, f"git config -f {file} {key} '{value}'")
+    return lambda key, value: shell(tmp_path, f"git config -f {git_config} {key} '{value}'")
 
 
 @pytest.fixture

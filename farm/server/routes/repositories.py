@@ -110,9 +110,8 @@ class Repositories:
     def _opened(self, name: str, ref: str | None) -> tuple[Repository, str | None]:
         if (row := self._named(name)) is None:
             raise _unknown(name)
-        return Repository(self._store, name, source_of(row), row["base"]), row["base"] if ref is None else checked_ref(
-            ref
-        )
+        repository = Repository(self._store, name, source_of(row), row["base"])
+        return repository, row["base"] if ref is None else checked_ref(ref)
 
     def _named(self, name: str) -> RowMapping | None:
         with self._database.connect() as connection:

@@ -251,9 +251,8 @@ class RunRoutes:
         }
         lineage |= {"resumes": resumption is not None, "changes": wanted.changes}
         files = {"resumes_from": reuse.snapshot, "touched": reuse.touched, "untouched": untouched}
-        return start.model_copy(
-            update=lineage | files | {"project": began.project, "snapshot_version": began.snapshot_version}
-        ), reuse.entries
+        inherited = {"project": began.project, "snapshot_version": began.snapshot_version}
+        return start.model_copy(update=lineage | files | inherited), reuse.entries
 
 
 def _json(document: str | bytes) -> Response:

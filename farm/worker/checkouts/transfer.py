@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm.core.model.attempt import Files, Merge
-from farm.git import shallow, snapshot
+from farm.git import shallow, snapshot, trees
 from farm.git.command import Git, forget_settings, records
 from farm.git.committer import Committer, as_variables
 from farm.git.merge import merge
@@ -116,9 +116,7 @@ class SnapshotSync:
     def ignored_among(self, paths: Iterable[str]) -> set[str]:
         with self.reading() as git:
             git = replace(git, config={"core.excludesFile": str(self.checkout.directory / ".git/info/exclude")})
-            asked = b"".join(b"./" + os.fsencode(path) + b"\0" for path in paths)
-            said = git.ask("check-ignore", "--no-index", "-z", "--stdin", input=asked, codes=(0, 1, 128)).stdout
-        return {os.fsdecode(path[2:]) for path in records(said)}
+            return set(map(os.fsdecode, trees.ignored_among(git, map(os.fsencode, paths), codes=(0, 1, 128))))
 
     def save(self, secrets: WrittenSecrets | None = None) -> str | None:
         """Takes a snapshot, less those secrets, and returns once the store has it."""

@@ -159,10 +159,7 @@ class OutsideCommits:
 
     def _commits(self, ids: Iterable[str]) -> list[str]:
         """Those that are commits, or tags of commits, and are still here."""
-        if not (asked := lines(f"{id}^{{commit}}" for id in set(ids) if id.isalnum())):
-            return []
-        found = self._git.text("cat-file", "--batch-check=%(objectname)", input=asked)
-        return [line for line in found.splitlines() if " " not in line]
+        return self._git.present(f"{id}^{{commit}}" for id in set(ids) if id.isalnum())
 
 
 class HistoryCheck:

@@ -17,6 +17,7 @@ from typing import BinaryIO
 from farm.core import limits
 from farm.core.directories import is_folder, make_folders, walk
 from farm.git.command import GitError
+from farm.git.lfs import OBJECT_NAME
 from farm.worker.sandbox.git.outside import Outside, read, without_following
 from farm.worker.sandbox.view import FileView
 
@@ -25,7 +26,6 @@ ALTERNATES = "objects/info/alternates"
 _LENT = Path("/run/farm/git")
 _LOOSE = re.compile(r"[0-9a-f]{2}/([0-9a-f]{38}|[0-9a-f]{62})")
 _PACK = re.compile(r"pack/[\w-]+\.pack")
-_LARGE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{64}")
 _DEEPEST_ALTERNATE = 5  # as in git
 
 
@@ -61,7 +61,7 @@ def bring_back_objects(outside: Outside, private: Path, common: Path) -> None:
         else:
             continue
         damaged += [] if sound else [name]
-    for name in filter(_LARGE.fullmatch, _files(private / "lfs/objects") if is_folder(private / "lfs") else ()):
+    for name in filter(OBJECT_NAME.fullmatch, _files(private / "lfs/objects") if is_folder(private / "lfs") else ()):
         if not _copy_if_sound(private / "lfs/objects" / name, common / "lfs/objects" / name, _is_named_for_its_bytes):
             damaged.append(name)
     outside.note_each("Left out git objects that are damaged", damaged)
