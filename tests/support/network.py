@@ -4,7 +4,7 @@ import math
 import socket
 import socketserver
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from ipaddress import ip_address
 
@@ -49,7 +49,12 @@ def count_to_the_end(connection, *_):
 
 
 def rest_of(connection):
-    return b"".join(iter(lambda: connection.recv(1 << 20), b""))
+    """Up to its end, which is a reset if the other side closed before it had read everything."""
+    rest = bytearray()
+    with suppress(ConnectionResetError):
+        while part := connection.recv(1 << 20):
+            rest += part
+    return bytes(rest)
 
 
 class _Server(socketserver.ThreadingTCPServer):
