@@ -67,7 +67,7 @@ class Coordinator:
         services, writer.term = self._services, max(writer.term, self._least_term)
         try:
             with closing(writer):
-                services.store.break_branch_locks()
+                services.store.break_locks()
                 loop = self._loop = Loop(services, writer, self._app, self._extensions)
                 with services.leader.term(loop.inbox.put, writer.fence), services.jobs.term(writer.fence):
                     logger.info("leading, with %d live runs", len(loop.runs.live))

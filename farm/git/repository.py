@@ -47,7 +47,7 @@ class Repository:
         if files.lfs or files.submodules:
             with self.store.unpruned():
                 if (id := snapshot.write(git, files)) != last and self.store.has(id):
-                    git.run("update-ref", ref, id)
+                    self.store.locked_git.run("update-ref", ref, id)
         tags = host.tags_behind(commit)
         return replace(files, refs=tags.refs, annotations=tags.annotations)
 
@@ -68,7 +68,7 @@ class Repository:
             with self.store.unpruned():
                 if not self.store.has(commit):
                     raise GitError(f"commit {commit[:12]} did not arrive whole; try again")
-                git.run("update-ref", ref, commit)
+                self.store.locked_git.run("update-ref", ref, commit)
 
     def _fetched(self, ref: str | None) -> tuple[str, str | None]:
         """Its commit, and the branch that the checkout is to be on."""

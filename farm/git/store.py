@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
@@ -29,6 +30,7 @@ from farm.git.command import Git, GitError, lines, make_bare
 from farm.git.shrink import shrink_packs
 from farm.git.snapshot import cuts_of
 from farm.git.snapshot import pack as pack_snapshot
+from farm.git.store_locks import StoreLocks
 
 START = "start"  # stands where an attempt's token would, for the files that a run began with
 
@@ -56,16 +58,28 @@ class Store:
         self.git = Git(self.path, config=_CONFIGURATION)
         self._arrivals = self.path / "arrivals"  # a file for each run, since a packed ref has no age
         self._reserve = self.path / "reserve"
+        self._locks = StoreLocks(self.path)
         self.path.mkdir(mode=0o700, exist_ok=True)
+        if not (self._arrivals.exists() and self._locks.is_made):
+            with io.FileIO(self.path / "making", "a+") as making:
+                fcntl.flock(making, fcntl.LOCK_EX)
+                self._make()
+
+    def _make(self) -> None:
+        self._locks.make()
         if not self._arrivals.exists():
-            with self.locked("making"):
-                make_bare(self.path)
-                (self.path / "config").write_text("[core]\n\tbare = true\n")
-                with (self.path / "info/attributes").open("a") as attributes:
-                    attributes.write("* -export-ignore -export-subst\n")  # an archive is of the files as they are
-                self._arrivals.mkdir(exist_ok=True)
-                for part in ("HEAD", "config", "info/attributes", "info", "objects", ".", ".."):
-                    _sync(self.path / part)
+            make_bare(self.path)
+            (self.path / "config").write_text("[core]\n\tbare = true\n")
+            with (self.path / "info/attributes").open("a") as attributes:
+                attributes.write("* -export-ignore -export-subst\n")  # an archive is of the files as they are
+            self._arrivals.mkdir(exist_ok=True)
+            for part in ("HEAD", "config", "info/attributes", "info", "objects", ".", ".."):
+                _sync(self.path / part)
+
+    @property
+    def locked_git(self) -> Git:
+        """For whatever changes refs or deletes. It can do neither once this thread's locks have been broken."""
+        return replace(self.git, git_dir=self._locks.door)
 
     def spool(self) -> IO[bytes]:
         """A nameless file on the store's own disk, since the temporary directory may be memory."""
@@ -97,7 +111,7 @@ class Store:
             raise NotWhole(f"the farm lacks snapshot {snapshot}, or a part of it")
         ref = f"refs/runs/{run}/{token}/{snapshot}"
         (self._arrivals / run).touch()
-        self.git.run("update-ref", ref, snapshot)
+        self.locked_git.run("update-ref", ref, snapshot)
         # Git syncs files, and not the folders that name them.
         for folder in (*Path(ref).parents[:-1], Path("objects/pack"), Path("objects", snapshot[:2])):
             _sync(self.path / folder)
@@ -120,7 +134,7 @@ class Store:
             if lost := set(snapshots) - kept:
                 raise NotWhole(f"the farm no longer has snapshot {min(lost)} of run {old_run}; submit the flow anew")
             (self._arrivals / run).touch()
-            self.git.run("update-ref", "--stdin", input=lines(f"update {folder}/{it} {it}" for it in snapshots))
+            self.locked_git.run("update-ref", "--stdin", input=lines(f"update {folder}/{it} {it}" for it in snapshots))
             for it in (folder, *folder.parents[:-1]):
                 _sync(self.path / it)
 
@@ -160,7 +174,7 @@ class Store:
                 listed = shallow.listed_in(self.path)
                 if (cut := self._still_cut(listed.union(more))) == listed:
                     return
-                shallow.write(self.path, cut)
+                shallow.write(self._locks.door, cut)
                 _sync(self.path)
 
     def cuts_in(self, commits: Iterable[str], given: Collection[str] = (), but: Collection[str] = ()) -> set[str]:
@@ -189,10 +203,10 @@ class Store:
             is_repacked = room.free - room.least > 2 * size and self._repack(room)
             with self.locked("pruning"):
                 self.note_cuts(())
-                self.git.run("prune", "--expire=now")
+                self.locked_git.run("prune", "--expire=now")
                 if not is_repacked:
-                    shrink_packs(self.git, _sync)
-                self.git.run("pack-refs", "--all")
+                    shrink_packs(self.locked_git, _sync)
+                self.locked_git.run("pack-refs", "--all")
         for left in self.path.glob(f"{_SCRATCH}*"):
             with suppress(FileNotFoundError):
                 if left.stat().st_mtime < time.time() - _SCRATCH_SECONDS:
@@ -217,36 +231,28 @@ class Store:
 
     def drop(self, refs: Iterable[str]) -> None:
         with self.locked("collecting"):
-            self.git.run("update-ref", "--stdin", input=lines(f"delete {ref}" for ref in refs))
+            self.locked_git.run("update-ref", "--stdin", input=lines(f"delete {ref}" for ref in refs))
 
-    @contextmanager
-    def unpruned(self) -> Iterator[None]:
-        with self.locked("pruning", fcntl.LOCK_SH):
-            yield
+    def unpruned(self) -> AbstractContextManager[None]:
+        return self._locks.held("pruning", shared=True)
 
     def branch_locked(self, key: str) -> AbstractContextManager[None]:
         """Held by whoever publishes the branch. A lock in Postgres would hold a connection for as long as a push."""
-        (self.path / "locks").mkdir(exist_ok=True)
-        return self.locked(f"locks/{key}")
+        return self.locked(f"branch-{key}")
 
-    def break_branch_locks(self) -> None:
-        """For a new leader. A frozen one would hold its own for good, and can neither push nor record any more."""
-        for lock in self.path.glob("locks/*.flock"):
-            lock.unlink(missing_ok=True)
+    def locked(self, name: str) -> AbstractContextManager[None]:
+        return self._locks.held(name)
 
-    @contextmanager
-    def locked(self, name: str, how: int = fcntl.LOCK_EX) -> Iterator[None]:
-        """Against other threads and other coordinators alike."""
-        with io.FileIO(self.path / f"{name}.flock", "a+") as file:
-            fcntl.flock(file, how)
-            yield
+    def break_locks(self) -> None:
+        """For a new leader, since a frozen one would hold its own for good."""
+        self._locks.break_all()
 
     def _repack(self, room: Room) -> bool:
         """Says whether it fitted. Packs of a bounded size can be rewritten one by one, should the disk be full."""
         bound = f"--max-pack-size={max(int(room.share / 4), limits.MIB)}"
         try:
             with self.locked("shallow"):  # git rewrites that list
-                self.git.run("repack", "-A", "-d", "-n", "-q", "--no-write-bitmap-index", bound)
+                self.locked_git.run("repack", "-A", "-d", "-n", "-q", "--no-write-bitmap-index", bound)
         except GitError as error:
             if speaks_of_no_room(str(error)):
                 return False

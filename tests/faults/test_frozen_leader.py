@@ -181,7 +181,7 @@ def test_a_deposed_leaders_jobs_write_nothing_and_hold_up_nobody(new_database, t
             its = f"objid = {int.from_bytes(b'farm')} AND database = {here}"
             connection.execute(text(f"SELECT pg_terminate_backend(pid) FROM pg_locks WHERE {its}"))
             new = wait_for(lambda: Writer.try_to_lead(database, 600_000), "the lead")
-        store.break_branch_locks()
+        Store(tmp_path).break_locks()
         wait_for(lambda: old.fence.is_closed, "its pulse to fail")
         old.fence.is_closed = False  # frozen, it would know nothing of this
 
@@ -196,7 +196,7 @@ def test_a_deposed_leaders_jobs_write_nothing_and_hold_up_nobody(new_database, t
         ):
             with pytest.raises(Deposed):
                 write()
-        with behind(new.fence), store.branch_locked("branch"):
+        with behind(new.fence), Store(tmp_path).branch_locked("branch"):
             tracker.comment(key, "by the next")
 
     assert [it.text for it in tracker.comments(key)] == ["while it leads", "by the next"]

@@ -124,6 +124,6 @@ def test_a_silent_host_holds_a_sync_up_for_a_limited_time(ticket, monkeypatch):
 
 def test_pruning_goes_on_during_a_push_and_a_password_that_the_host_says_back_is_masked(ticket):
     ticket.repository.source = Source(str(ticket.host), ("me", "hunter2"))
-    ticket.hook(f"flock -n '{ticket.store.path}/pruning.flock' echo no entry for hunter2 >&2; exit 1")
+    ticket.hook(f"flock -n '{ticket.store.path}/locks/pruning.flock' echo no entry for hunter2 >&2; exit 1")
     ticket.works("echo 1 > a")
     assert "no entry for ***" in ticket.sync().error

@@ -1,9 +1,12 @@
 """The snapshot store, by itself and through its routes."""
 
 import io
+import subprocess
 import tarfile
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 import pytest
@@ -14,11 +17,11 @@ from farm.client.files.upload import Upload
 from farm.client.http import ApiRefused
 from farm.client.submit import read_submission
 from farm.core import limits
-from farm.core.errors import FarmError
+from farm.core.errors import FarmError, NotLeading
 from farm.core.ids import new_run_id
 from farm.core.settings import Settings
-from farm.git.command import Git, lines, make_bare
-from farm.git.store import START, NotWhole, Store
+from farm.git.command import Git, launch_here, lines, make_bare
+from farm.git.store import START, NotWhole, Store, unpack
 from farm.git.take_snapshot import take as take_snapshot
 from tests.support.checkouts import shell
 from tests.support.tokens import ask, grant
@@ -88,6 +91,77 @@ def test_snapshots_that_arrive_while_the_store_is_collected_stay_whole(tmp_path,
     assert [push.exception() for push in pushes] == [None] * len(snapshots)
     assert len(store.run_ids()) == len(snapshots)
     store.git.run("fsck", "--full")
+
+
+@pytest.mark.parametrize("frozen_at", ["repack", "prune", "pack-refs", "update-ref"])
+def test_a_frozen_leaders_locks_hold_up_nobody_and_it_harms_nothing_when_it_wakes(tmp_path, take, frozen_at):
+    old, new = Store(tmp_path), Store(tmp_path)
+    kept, late, arriving = (take(f"echo {it} > file") for it in ("kept", "late", "arriving"))
+    old.receive("kept", START, kept.id, pack_of(kept))
+    frozen, woken = threading.Event(), threading.Event()
+
+    def launch(argv, *others):
+        if frozen_at in argv:
+            frozen.set()
+            woken.wait()
+        return launch_here(argv, *others)
+
+    def lead():
+        with old.locked("last-repository"), old.branch_locked("branch"):
+            old.collect()
+            old.receive("late", START, late.id, pack_of(late))
+
+    old.git = replace(old.git, launch=launch)
+    with ThreadPoolExecutor(1) as thread:
+        leading = thread.submit(lead)
+        try:
+            wait_for(frozen.is_set, "the leader to freeze")
+            new.break_locks()
+            with new.locked("last-repository"), new.branch_locked("branch"):
+                new.collect()
+            with new.unpruned():
+                for it in (arriving, late):
+                    unpack(new.git, pack_of(it))
+                woken.set()
+                assert isinstance(leading.exception(), NotLeading)
+                new.keep("arriving", START, arriving.id)
+        finally:
+            woken.set()
+
+    assert list(new.run_ids()) == ["arriving", "kept"]
+    new.git.run("fsck", "--full")
+    new.collect()
+    assert [it.is_symlink() for it in (new.path / "locks").iterdir()] == [True]  # no lock leaves a file
+
+
+def test_a_git_that_is_cut_off_in_its_work_leaves_no_lock_and_those_who_wait_are_let_go(tmp_path, take):
+    old, new, taken = Store(tmp_path), Store(tmp_path), take("echo kept > file")
+    for run in ("one", "two"):
+        old.receive(run, START, taken.id, pack_of(taken))
+    old.collect()
+    asking = threading.Event()
+
+    def wait_as_a_standby():
+        with new.branch_locked("any"):
+            asking.set()
+            new.pack(taken.id, [], io.BytesIO())
+
+    with ThreadPoolExecutor(1) as thread, old.locked("pruning"):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(["git", "update-ref", "--stdin"], env=old.locked_git.environment(), **pipes) as git:
+            git.stdin.write("start\n" + "".join(f"delete {it}\n" for it in old.refs("refs/runs")) + "prepare\n")
+            git.stdin.flush()
+            assert [git.stdout.readline() for _ in range(2)] == ["start: ok\n", "prepare: ok\n"]
+            waiting = thread.submit(wait_as_a_standby)
+            wait_for(asking.is_set, "the standby to ask")
+
+            new.break_locks()
+
+            assert isinstance(waiting.exception(60), NotLeading)
+            new.forget(["one"])
+            git.communicate("commit\n")
+
+    assert list(new.run_ids()) == ["two"]
 
 
 def test_a_worker_adds_refs_only_while_its_attempt_is_current_and_fetches_only_what_it_lacks(farm, take):
