@@ -149,9 +149,9 @@ def remove_tree(path: Path) -> bool:
         errors += _remove(os.fspath(path))
     except OSError as error:
         errors.append(error)
-    if errors:
-        logger.warning("could not remove all of %s: %s", path, errors[0])
-    return not errors
+    if faults := [it for it in errors if not isinstance(it, FileNotFoundError)]:  # another may be removing it too
+        logger.warning("could not remove all of %s: %s", path, faults[0])
+    return not (errors and (faults or os.path.lexists(path)))
 
 
 class _Level(NamedTuple):
