@@ -4,12 +4,19 @@ import os
 from contextlib import suppress
 
 from farm.cli.views.output import print_note
-from farm.core.expiry import TO_KEEP, notices_in, tidy_home
-from farm.core.home import home_of, opened_in
+from farm.core.expiry import TO_KEEP, first_notice_of_retention, is_routine, notices_in, tidy_home
+from farm.core.home import home_of, opened_in, place_of_home
 from farm.core.settings import Settings
 from farm.core.text import printable
 
 _SHOWN = 3
+
+
+def note_first_notice(settings: Settings) -> None:
+    """Nobody reads the local farm's log, and its user has been told that runs stay until `farm gc`."""
+    with suppress(OSError):
+        if words := first_notice_of_retention(place_of_home(settings)).read_text(errors="replace"):
+            print_note(printable(f"warning: {words}"))
 
 
 def note_what_expires(settings: Settings, *, opening: str | None = None) -> None:
@@ -18,8 +25,9 @@ def note_what_expires(settings: Settings, *, opening: str | None = None) -> None
     if opening:
         with suppress(OSError):
             os.utime(opened_in(home, opening))  # which keeps it
-        tidy_home(home, settings.retention_days, settings.days_for_failed_work)
-    notices = notices_in(home)
+        tidy_home(home, settings.days_for_failed_work)
+    note_first_notice(settings)
+    notices = [it for it in notices_in(home) if opening or not is_routine(it)]
     for notice in notices[:_SHOWN]:
         print_note(printable(f"warning: {notice}; {TO_KEEP}"))
     if len(notices) > _SHOWN:

@@ -18,7 +18,7 @@ from farm.client.http import ApiRefused, Unreachable
 from farm.client.local.layout import Layout
 from farm.client.sandbox.checks import check_sandbox
 from farm.core.errors import FarmError
-from farm.core.expiry import TO_KEEP, notices_in
+from farm.core.expiry import finding_of, notices_in
 from farm.core.home import home_of, place_of_home
 from farm.core.model.doctor import NO_NOTICES, NO_WORKERS, Check, Examination, Finding, broken, ok, run_checks, warning
 from farm.core.protocol import PROTOCOL
@@ -63,7 +63,7 @@ def check_plugins() -> Iterator[Finding]:
 
 def check_expiring(settings: Settings) -> Iterator[Finding]:
     for notice in notices_in(place_of_home(settings)):
-        yield warning("retention", f"on {socket.gethostname()}, {notice}", TO_KEEP)
+        yield finding_of(socket.gethostname(), notice)
 
 
 def check_settings(settings: Settings) -> list[Finding]:

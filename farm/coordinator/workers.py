@@ -52,6 +52,7 @@ class WorkerRegistry:
             self.wake(workers)
         self._asked_for = {Needs(), *self._runs.needs}
         self._name_ended_runs(workers, journal)
+        self._say_which_are_known(workers, journal)
         self._drop_dead_queues(workers)
         return workers
 
@@ -80,6 +81,13 @@ class WorkerRegistry:
                 self._told -= {(id, walk) for id, held in spare.items() for walk in held if walk in walks}
             named = {id: [run for run in runs if run in ended] for id, runs in spare.items()}
             self._replies.answer({id: CoordinatorMessage(ended=runs) for id, runs in named.items() if runs})
+
+    def _say_which_are_known(self, workers: Mapping[str, Worker], journal: Connection) -> None:
+        asking = [it for it in workers.values() if it.asks_after and it.state not in ("stopped", "silent")]
+        if asked := {run for it in asking for run in it.asks_after}:
+            known = queries.known_among(journal, asked) | queries.walks_among(journal, asked)
+            answers = {it.id: {run: run in known for run in it.asks_after} for it in asking}
+            self._replies.answer({id: CoordinatorMessage(known=its) for id, its in answers.items()})
 
     def _drop_dead_queues(self, workers: Mapping[str, Worker]) -> None:
         """Their attempts have been recalled, and nobody will ever consume the messages."""

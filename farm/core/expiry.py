@@ -5,6 +5,7 @@ The notice is a file beside the folder, so it outlasts the process that gave it,
 
 import glob
 import logging
+import math
 import os
 import stat
 import time
@@ -12,10 +13,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from farm.core import limits
 from farm.core.directories import remove_tree, walk
 from farm.core.ids import is_whole_id
+
+if TYPE_CHECKING:
+    from farm.core.model.doctor import Finding
 
 logger = logging.getLogger(__name__)
 
@@ -26,21 +31,37 @@ _NOTICE = ".expires"
 # In `directories` are the guards' records of a `farm run` that was never resumed, with the files from before it.
 _OF_RUNS = ("opened", "saved", "directories/*")
 _WORK = (*_OF_RUNS, "workers/*/unsaved")
+_CONVERSATIONS = "conversations"
+_ROUTINE = "agents' conversations of runs that the farm no longer has"
 
 
-def tidy_home(home: Path, days: float, failed_days: float) -> None:
-    for folder in _folders(home, "conversations"):
-        if not _has_changed(folder, time.time() - max(days, 1) * _DAY):
-            remove_tree(folder)
+def tidy_home(home: Path, failed_days: float) -> None:
     quiet_since = time.time() - max(failed_days, 1) * _DAY
     for place in _WORK:
         for folder in _folders(home, place):
             is_farms = place not in _OF_RUNS or is_whole_id(folder.name)  # a person may have renamed it to keep it
             if is_farms and not follow_notice(folder) and not _has_changed(folder, quiet_since):
                 give_notice(folder, limits.NOTICE_DAYS)
-        for notice in _matching(home, f"{place}/*{_NOTICE}"):
-            if not os.path.lexists(notice.with_suffix("")):
-                remove_tree(notice)
+    for notice in _notice_files(home):
+        if not os.path.lexists(notice.with_suffix("")):
+            remove_tree(notice)
+
+
+def old_conversations(home: Path, days: float) -> tuple[str, ...]:
+    """Their runs. Only the farm can say whether one of those still waits, or can still be opened."""
+    quiet_since = time.time() - max(days, 1) * _DAY
+    of_runs = (it for it in _folders(home, _CONVERSATIONS) if is_whole_id(it.name))
+    return tuple(it.name for it in of_runs if _notice_of(it).exists() or not _has_changed(it, quiet_since))
+
+
+def settle_conversations(home: Path, run: str, *, is_known: bool) -> None:
+    """Old ones. Those of one week go together, so that one notice does for all."""
+    folder, week, now = home / _CONVERSATIONS / run, limits.NOTICE_DAYS * _DAY, time.time()
+    if is_known:
+        remove_tree(_notice_of(folder))
+    elif not follow_notice(folder):
+        due = math.ceil(now / week + 1) * week + 30  # in the middle of a minute, so that all read alike
+        give_notice(folder, (due - now) / _DAY)
 
 
 def give_notice(folder: Path, days: float) -> None:
@@ -80,12 +101,29 @@ def withdraw_short_notice(folder: Path) -> None:
 
 
 def notices_in(home: Path) -> list[str]:
-    """In words, the most urgent first."""
+    """In words, the most urgent first, and the routine ones last."""
     found = []
-    for notice in (it for place in _WORK for it in _matching(home, f"{place}/*{_NOTICE}")):
+    for notice in _notice_files(home):
         with suppress(OSError, ValueError, OverflowError):  # as for a time that no calendar has
             found += [(notice.stat().st_mtime, _in_words(notice))] if notice.with_suffix("").exists() else []
-    return [words for _, words in sorted(found)]
+    return sorted(dict.fromkeys(words for _, words in sorted(found)), key=is_routine)
+
+
+def is_routine(notice: str) -> bool:
+    """Wherever agents work there is always such a one."""
+    return notice.startswith(_ROUTINE)
+
+
+def finding_of(host: str, notice: str) -> "Finding":
+    from farm.core.model.doctor import ok, warning
+
+    detail = f"on {host}, {notice}"
+    return ok("retention", detail) if is_routine(notice) else warning("retention", detail, TO_KEEP)
+
+
+def first_notice_of_retention(home: Path) -> Path:
+    """A coordinator keeps it here, in words, from an upgrade until it is due. Commands in that home show it."""
+    return home / "retention-notice"
 
 
 def folders_in(place: Path) -> list[Path]:
@@ -94,6 +132,10 @@ def folders_in(place: Path) -> list[Path]:
 
 def _folders(home: Path, place: str) -> Iterator[Path]:
     return (it for it in _matching(home, f"{place}/*") if _NOTICE not in it.name)
+
+
+def _notice_files(home: Path) -> list[Path]:
+    return [it for place in (*_WORK, _CONVERSATIONS) for it in _matching(home, f"{place}/*{_NOTICE}")]
 
 
 def _matching(home: Path, pattern: str) -> list[Path]:
@@ -107,7 +149,8 @@ def _notice_of(folder: Path) -> Path:
 
 def _in_words(notice: Path) -> str:
     due = datetime.fromtimestamp(notice.stat().st_mtime, UTC)
-    return f"{notice.with_suffix('')} will be removed after {due:%Y-%m-%d %H:%M} UTC"
+    what = f"{_ROUTINE}, in {notice.parent}," if notice.parent.name == _CONVERSATIONS else notice.with_suffix("")
+    return f"{what} will be removed after {due:%Y-%m-%d %H:%M} UTC"
 
 
 def _has_changed(folder: Path, since: float) -> bool:

@@ -5,6 +5,7 @@ Notices are rows, so neither an upgrade, a farm that was stopped for months nor 
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -15,6 +16,7 @@ from farm.coordinator.notices import Notice
 from farm.coordinator.services import Services
 from farm.core import limits
 from farm.core.errors import Refusal
+from farm.core.expiry import first_notice_of_retention
 from farm.core.model.doctor import Finding, ok, warning
 from farm.core.model.farm_report import Removal
 from farm.core.text import counted
@@ -64,7 +66,7 @@ class Retention:
     def findings(self) -> Iterator[Finding]:
         with self._services.database.connect() as connection:
             announced = retention.announcements(connection)
-            runs = len(retention.runs_past(connection, announced[-1].cutoffs)) if announced else 0
+        runs = self._runs_due(announced[-1]) if announced else 0
         policy = self.policy.unasked
         detail = f"ended runs are kept for {policy.days:g} days, and failed ones for {policy.failed_days:g}"
         if self._failure:
@@ -82,6 +84,8 @@ class Retention:
             retention.withdraw(connection, due_after=policy.announcement(now, is_upgrade=True).due_at)
             announced = retention.announcements(connection)
         in_force = next((it for it in reversed(announced) if it.due_at <= now), None)
+        # Before all else, since the command that has started this farm is about to look.
+        self._post(None if in_force else next(iter(announced), policy.announcement(now, is_upgrade=True)))
         try:
             if in_force:
                 self._remove(policy.at(now).within(in_force.cutoffs), now)
@@ -93,6 +97,22 @@ class Retention:
             logger.warning("could not remove old runs: %s", error)
         seconds = policy.notice.total_seconds() / _PASSES
         return Pause(max(min(seconds, _RETRY_SECONDS) if self._failure else seconds, 1))
+
+    def _runs_due(self, announcement: Announcement) -> int:
+        """Less those that a longer setting has spared since."""
+        policy = self.policy.unasked
+        cutoffs = policy.at(announcement.due_at + policy.notice).within(announcement.cutoffs)
+        with self._services.database.connect() as connection:
+            return len(retention.runs_past(connection, cutoffs))
+
+    def _post(self, first: Announcement | None) -> None:
+        file = first_notice_of_retention(self._services.home)
+        with suppress(OSError):
+            if first and (runs := self._runs_due(first)):
+                news = f"farm now removes old runs by itself: {_what_goes(counted(runs, 'run'), first)}"
+                file.write_text(f"{news}; {_TO_KEEP_RUNS} and restart the coordinator, as `farm down` does")
+            else:
+                file.unlink(missing_ok=True)
 
     def _remove(self, cutoffs: Cutoffs, now: datetime) -> None:
         if max(cutoffs.ended_before, cutoffs.failed_before).timestamp() <= 0:

@@ -24,20 +24,19 @@ from farm.adapters.agents.kind import AGENTS
 from farm.core import memory, startup
 from farm.core.directories import temporary_folder
 from farm.core.errors import FarmError
-from farm.core.expiry import notices_in, tidy_home
 from farm.core.home import home_of
 from farm.core.installation import stop_searching
 from farm.core.model.messages import WorkerIdentity
 from farm.core.model.roster import Needs, Worker, queue_of_attached_run, queue_of_worker
 from farm.core.redis_client import StickyPool, connect
 from farm.core.settings import read_settings
-from farm.core.text import printable
 from farm.git.command import find_git
 from farm.leases import Claimant
 from farm.tasks.app import make_app
 from farm.tasks.attempt import AttemptRunner
 from farm.tasks.consumer import Consumer
 from farm.tasks.heartbeat import Heartbeat
+from farm.tasks.home_tidier import HomeTidier
 from farm.tasks.idleness import Idleness
 from farm.tasks.presence import ANNOUNCE_SECONDS, Presence
 from farm.tasks.report_sender import ReportSender
@@ -59,8 +58,7 @@ logger = logging.getLogger(__name__)
 _QUIT_SECONDS = 3
 _POLL_SECONDS = 0.1
 _RETIRE_SECONDS = 3
-_TIDY_SECONDS = 3600
-_NOTICES_SECONDS, _NOTICES_ANNOUNCED = 10, 5
+_RUNS_ASKED_AFTER = 200  # at once
 
 
 def serve_farm(
@@ -154,7 +152,7 @@ class WorkerProcess:
         self._sandbox_mode = sandbox
         self._sandbox = SandboxSupport(workspaces.scratch, home_of(settings), worker_env.user)
         self._health = None if identity.run else Health(workspaces, worker_env.user, self._wake, bounds)
-        self._expiring: tuple[str, ...] = ()
+        self._tidier = HomeTidier(home_of(settings), settings)
         self._slots = AttemptRunner(
             identity.slots,
             holder,
@@ -206,7 +204,7 @@ class WorkerProcess:
         loops = self._consumer.run, self._heartbeat.run, self._report_sender.run, self._listen, self._retire_guardians
         for loop in loops:
             self._start(loop)
-        self._start(self._tidy_home)
+        self._start(self._tidier.run)
         if self._pool:
             self._start(self._pool.tidy)
         if self._sandbox_mode == "check":
@@ -276,7 +274,9 @@ class WorkerProcess:
         news: dict[str, object] = {"state": "stopped" if stopped else state, "clis": clis, "secrets": secrets}
         news["environments"] = self._pool.environments.families() if self._pool else ()
         news["sandbox"], news["sandbox_problem"] = self._sandbox_readiness()
-        troubles = {"sickness": sickness, "expiring": self._expiring, "stays_for": stays_for}
+        asked = (*(self._pool.asks_after() if self._pool and sickness else ()), *self._tidier.asks_after)
+        troubles = {"sickness": sickness, "expiring": self._tidier.expiring, "stays_for": stays_for}
+        troubles["asks_after"] = asked[:_RUNS_ASKED_AFTER]
         self._announced = now = before.model_copy(update=news | {"busy": self._slots.busy, "held": held} | troubles)
         if now.state != before.state:
             level, why = (logging.WARNING, f": {sickness}") if now.state == "sick" else (logging.INFO, "")
@@ -312,15 +312,6 @@ class WorkerProcess:
             if self._health:
                 self._health.recover()
 
-    def _tidy_home(self) -> None:
-        settings = read_settings()
-        home = home_of(settings)
-        while True:
-            tidy_home(home, settings.retention_days, settings.days_for_failed_work)
-            for _ in range(_TIDY_SECONDS // _NOTICES_SECONDS):
-                self._expiring = tuple(map(printable, notices_in(home)[:_NOTICES_ANNOUNCED]))
-                time.sleep(_NOTICES_SECONDS)
-
     def _listen(self) -> None:
         while True:
             try:
@@ -337,8 +328,11 @@ class WorkerProcess:
             for token in notice.acknowledged:
                 self._heartbeat.drop(token)
                 self._report_sender.on_acknowledged(token)
+            if notice.known:
+                self._tidier.hear(notice.known)
             if self._pool:
                 self._pool.release(notice.ended)
+                self._pool.hear(notice.known)
             if notice.refusal:
                 self._give_up(f"the coordinator refuses this worker: {notice.refusal}")
             if notice.look_again:

@@ -1,8 +1,10 @@
+import os
 from datetime import UTC, datetime, timedelta
 
 import psycopg
 import pytest
 
+from farm.core.expiry import give_notice
 from farm.engine.usage import WHOLE_FARM
 from farm.git.store import Store
 from farm.server.retention import Policy
@@ -53,6 +55,10 @@ def test_old_runs_go_by_themselves_failed_ones_later_and_none_before_its_notice_
     assert (post.event, "1 run will be removed from" in post.body["text"]) == ("removal_due", True)
     assert wait_for(lambda: sql(cluster, "SELECT due_at > now() + interval '29 days' FROM farm_retention")) == [(True,)]
     assert (retention().status, runs_of(cluster)) == ("warning", {good, bad})
+    sql(cluster, f"UPDATE farm_runs SET key = 'k' WHERE id = '{bad}'")  # so that no run is added
+    flow = cluster.write([{"id": "a", "command": ":", "checkout": "none"}])
+    for command in (["runs"], ["status", good], ["submit", "--key=k", flow]):
+        assert "1 run will be removed from" in cluster.command(*command).stderr
 
     now = round(datetime.now(UTC).timestamp() * 1000)
     for name, days in (("old", 401), ("new", 1)):
@@ -68,7 +74,16 @@ def test_old_runs_go_by_themselves_failed_ones_later_and_none_before_its_notice_
     wait_for(lambda: len(sql(cluster, "SELECT * FROM farm_retention")) == 2, "the next notice")
     home = cluster.root / "home"
     assert runs_of(cluster) == {it.name for it in (home / "logs").iterdir()} == Store(home).run_ids().keys() == {bad}
-    assert retention().status == "ok"
+    assert (retention().status, cluster.command("runs").stderr) == ("ok", "")
+
+    # The worker asks the farm, which has only one of these two.
+    for run in (good, bad):
+        (folder := cluster.root / f"w2/conversations/{run}").mkdir(parents=True, mode=0o700)
+        os.utime(folder, (0, 0))
+    give_notice(folder, 7)
+    cluster.start_workers("w2")
+    names = {good, bad, f"{good}.expires"}
+    wait_for(lambda: {it.name for it in folder.parent.iterdir()} == names, "a notice for the removed run alone")
     spent = set(sql(cluster, "SELECT flow, step FROM farm_spend WHERE step IN ('old', 'new')"))
     assert spent == {("spender", "new"), (WHOLE_FARM, "new"), (WHOLE_FARM, "old")}
     assert sql(cluster, "SELECT key FROM farm_early_words") == [("new",)]

@@ -101,7 +101,7 @@ def _kept_conversations(farm_home: str, run_id: str, step: str) -> Iterator[Path
 
     kept = conversations_in(Path(farm_home), run_id, step)
     if "\0" in farm_home or os.path.realpath(kept) != str(kept) or not os.path.isdir(kept):  # noqa: PTH112
-        causes = "a worker keeps it for FARM_RETENTION_DAYS, and only the user who ran the step can reach it"
+        causes = "it may have been removed, and only the user who ran the step can reach it"
         raise FarmError(printable(f"the conversation is not in {kept}; {causes}"))
     if kept.stat().st_uid != os.geteuid():
         raise FarmError(printable(f"the conversation in {kept} is another user's; run `farm open` as that user"))

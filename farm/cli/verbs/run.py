@@ -91,6 +91,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Hand a flow to the farm's workers, with a copy of this git working tree, and print the run's id."""
+    from farm.cli.expiring import note_first_notice
     from farm.client.sandbox.checks import require_for_submit
     from farm.client.submit import read_submission, with_files
 
@@ -103,6 +104,7 @@ def submit(
     run_id = api.submit(with_files(submission, api, repo, ref, warn=print_note, tell=print_note))
     if not as_json:
         typer.echo(run_id)
+    note_first_notice(api.settings)
     if run_id != submission.id:
         print_note("This key has been used before, so no new run was started.")
     if wait:

@@ -17,6 +17,7 @@ _Status = StrEnum("_Status", ["running", "waiting", "succeeded", "failed", "canc
 
 def status(run: Run, as_json: AsJson = False) -> None:
     """Show how a run and each of its steps stand."""
+    from farm.cli.expiring import note_first_notice
     from farm.cli.views import run_details
     from farm.cli.views.outline import Outline
     from farm.cli.views.sandbox import explain_sandboxes
@@ -24,6 +25,7 @@ def status(run: Run, as_json: AsJson = False) -> None:
 
     api = connect()
     report = api.status(run)
+    note_first_notice(api.settings)
     if as_json:
         print_report(report)
         return
@@ -57,15 +59,18 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
+    from farm.cli.expiring import note_first_notice
     from farm.cli.views.wording import elapsed, run_state
 
-    found = connect().runs(limit, status)
+    api = connect()
+    found = api.runs(limit, status)
     rows = (
         (it.id, it.flow, run_state(it), local_time(it.started_at), elapsed(it.started_at, it.ended_at), it.started_by)
         for it in found
     )
     if_none = f"No run has the status {status}." if status else "No runs yet. Start one with `farm run FLOW`."
     print_list(found, ("RUN", "FLOW", "STATUS", "STARTED", "TIME", "BY"), rows, if_none, as_json)
+    note_first_notice(api.settings)
 
 
 def logs(

@@ -88,5 +88,6 @@ class CoordinatorMessage(Record):
     log_sizes: dict[str, int] = Field(default_factory=dict)  # by token: how much of its log has been dealt with
     news: dict[str, News] = Field(default_factory=dict)  # by token
     ended: list[str] = Field(default_factory=list)  # runs whose checkouts the worker may remove
+    known: dict[str, bool] = Field(default_factory=dict)  # whether the farm has each run that the worker asks after
     refusal: str | None = None  # why the coordinator cannot work with this worker, which should exit
     look_again: bool = False  # a lease was revoked, or steps with new needs have come

@@ -106,6 +106,7 @@ class Worker(Record):
     secrets: tuple[str, ...] = ()  # of the variables that live runs ask for, the names of those that it has
     checkouts: str | None = None  # the directory that holds them; none if it cannot reach the snapshot store
     held: tuple[str, ...] = ()  # some of the runs that it has a checkout of
+    asks_after: tuple[str, ...] = ()  # runs whose files it would remove, by whether the farm has them
     environments: tuple[str, ...] = ()  # the `setup_family` of some that it has built
     # None until a live run has needed one. "off" is its owner's word to run steps without.
     sandbox: Literal["ready", "off", "unavailable"] | None = None

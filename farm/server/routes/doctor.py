@@ -20,7 +20,7 @@ from farm.coordinator.notices import LANE
 from farm.coordinator.services import Services
 from farm.coordinator.triggers import catalog
 from farm.core import protocol
-from farm.core.expiry import TO_KEEP
+from farm.core.expiry import finding_of
 from farm.core.model.doctor import NO_NOTICES, NO_WORKERS, Examination, Finding, broken, ok, run_checks, warning
 from farm.core.model.roster import WHEN_SICK, WITHOUT_CGROUPS, Roster, Worker
 from farm.core.model.trigger import FlowReport
@@ -62,7 +62,7 @@ def check_workers(workers: Mapping[str, Worker]) -> Iterator[Finding]:
         if worker.sickness:
             yield (warning if serving else broken)("workers", f"{who} is sick: {worker.sickness}", WHEN_SICK)
         for notice in worker.expiring:
-            yield warning("retention", f"on {worker.host}, {notice}", TO_KEEP)
+            yield finding_of(worker.host, notice)
         if worker.sandbox == "unavailable":
             yield warning("workers", f"{who} can make no sandbox", worker.sandbox_problem or "see its log")
         if worker.no_cgroups:  # as under Docker and on most laptops, so it is no warning

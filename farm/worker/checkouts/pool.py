@@ -12,7 +12,7 @@ import stat
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -61,6 +61,7 @@ class CheckoutPool:
         self.folders = (self.directory, *(root / it for it in ("records", "copies", "cache")))  # that attempts write in
         self._abandoned_after = max(settings.days_for_failed_work, _LEAST_IDLE_DAYS) * 24 * 3600
         self._weigh_at = 0.0
+        self._known: dict[str, tuple[bool, float]] = {}  # whether the farm has a run, and when it said so
         self._tidying = threading.Lock()
         self._root, self._user = root, user
         for stray in self._strays():
@@ -128,6 +129,20 @@ class CheckoutPool:
         for run in runs:
             self._ended.put(run)
 
+    def asks_after(self) -> list[str]:
+        """On a short disk, the runs whose checkouts could give way. Those of a run that the farm has can be remade."""
+        if not room_in(self._root).is_short:
+            return []
+        with self._lock:
+            known = self._lately_known()
+            return [run for run, it in self._held.items() if not it.claims and run not in known]
+
+    def hear(self, known: Mapping[str, bool]) -> None:
+        if known:
+            with self._lock:
+                self._known = self._lately_known() | {run: (it, time.time()) for run, it in known.items()}
+            self._weigh_at = 0
+
     def tidy(self) -> NoReturn:
         in_use: set[str] = set()
         while True:
@@ -160,34 +175,50 @@ class CheckoutPool:
         except Exception as error:  # no leftover is worth the worker
             logger.warning("could not tidy %s: %s", self._root, error)
 
+    def _lately_known(self) -> dict[str, tuple[bool, float]]:
+        """The caller holds the lock."""
+        return {run: it for run, it in self._known.items() if 0 <= time.time() - it[1] < _WEIGH_SECONDS}
+
     def _give_up_abandoned(self) -> None:
         """The farm may have forgotten their runs while this worker was away, and then has no snapshot of them."""
-        used_since, abandoned = time.time() - self._abandoned_after, []
         with self._lock:
-            for run, checkout in self._held.items():
-                places = filter(is_folder, (*self._places_of(run), checkout.git_dir))
-                with suppress(OSError):
-                    if checkout.claims or any(it.lstat().st_ctime > used_since for it in places):
-                        continue
-                    if is_folder(checkout.directory):  # a run may have only its steps' own copies here
-                        place = self.set_aside(checkout, f"{run}-{secrets.token_hex(4)}")
-                        logger.warning("run %s has not been here for long, and its files are left in %s", run, place)
-                    abandoned.append(run)
-        for run in abandoned:
-            self._remove(run)
+            runs = list(self._held)
+        for run in runs:
+            self._give_up(run, "has not been here for long", unused_since=time.time() - self._abandoned_after)
+
+    def _give_up(self, run: str, why: str, unused_since: float = math.inf) -> None:
+        with self._lock:
+            if not (checkout := self._held.get(run)) or checkout.claims:
+                return
+            places = filter(is_folder, (*self._places_of(run), checkout.git_dir))
+            try:
+                if any(it.lstat().st_ctime > unused_since for it in places):
+                    return
+                if is_folder(checkout.directory):  # a run may have only its steps' own copies here
+                    place = self.set_aside(checkout, f"{run}-{secrets.token_hex(4)}")
+                    logger.warning("run %s %s, and its files are left in %s", run, why, place)
+            except OSError:
+                return
+        self._remove(run)
 
     def _remove_idle(self) -> None:
-        """If it is they that make the disk short."""
+        """If it is they that make the disk short. Any but those that the farm has may be only copies."""
         if time.monotonic() < self._weigh_at or not (room := room_in(self._root)).is_short:
             return
         self._weigh_at = time.monotonic() + _WEIGH_SECONDS
         with self._lock:
-            idle = [run for run, it in self._held.items() if not it.claims]
-        sizes = {run: sum(map(size_of, self._places_of(run))) for run in idle}
-        if room.free + sum(sizes.values()) >= room.least:
-            for run in sorted(sizes, key=sizes.__getitem__, reverse=True):
-                if room_in(self._root).is_short and self._remove(run):
-                    logger.warning("removed run %s's checkout to make room; the run goes on from its snapshot", run)
+            said = self._lately_known()
+            is_known = {run: said[run][0] for run, it in self._held.items() if run in said and not it.claims}
+        sizes = {run: sum(map(size_of, self._places_of(run))) for run in is_known}
+        if room.free + sum(sizes.values()) < room.least:
+            return
+        for run in sorted(sizes, key=lambda it: (is_known[it], sizes[it]), reverse=True):
+            if not room_in(self._root).is_short:
+                return
+            if not is_known[run]:
+                self._give_up(run, "is unknown to the farm")  # to `unsaved/`, where it gets its notice
+            elif self._remove(run):
+                logger.warning("removed run %s's checkout to make room; the run goes on from its snapshot", run)
 
     def _unsaved_of(self, run: str) -> list[Checkout]:
         """Its checkouts with work that is in no snapshot. The caller holds the lock."""
