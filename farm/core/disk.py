@@ -77,4 +77,5 @@ def full_disk(folder: Path) -> str | None:
 
 
 def speaks_of_no_room(text: str) -> bool:
-    return any(it in text for it in (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "Out of diskspace"))
+    gits = ("Out of diskspace", "couldn't write '")  # the last is all that it says of a ref
+    return any(it in text for it in (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), *gits))

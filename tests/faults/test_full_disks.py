@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from farm.core.disk import speaks_of_no_room
 from farm.core.expiry import give_notice
+from farm.git.command import GitError
 from farm.git.store import Store
 from tests.support.cluster import reasons
 from tests.support.disks import fill, megabytes_used, small_disk
@@ -176,6 +178,43 @@ def test_a_full_tmpdir_or_disk_for_logs_is_named(cluster):
         filling = cluster.write([{"id": "a", "command": "cat /dev/zero > $TMPDIR/x 2> /dev/null"}])
         assert cluster.json("run", flow, env={"TMPDIR": str(tmp)})["status"] == "succeeded"
         assert f"TMPDIR, {tmp}, is full" in cluster.json("run", filling, env={"TMPDIR": str(tmp)}, status=1)["error"]
+
+
+def test_steps_wait_to_save_and_to_fetch_their_files_while_the_coordinators_disk_is_full(cluster):
+    (cluster.root / "home").mkdir(mode=0o700)
+    with small_disk(cluster.root / "home/snapshots.git", 20) as store:
+        cluster.start_coordinator()
+        cluster.start_workers("w1")
+        elsewhere = {"id": "read", "command": "wc -c < big", "dependsOn": ["write"], "labels": ["later"]}
+        waiting = "Waiting to move the run's files: the coordinator cannot write to its snapshot store"
+        filler = fill(store)
+        os.truncate(filler, filler.stat().st_size - 3 * 2**20)  # the pack fits, and what git makes of it does not
+        run = cluster.submit([*writing(2), elsewhere])
+
+        def waits(step):
+            it = cluster.step(run, step)
+            assert not it.reason, it.attempts[-1].error
+            return it.status == "running" and waiting in cluster.remote.log(run, step, 1, 0).decode()
+
+        wait_for(lambda: waits("write"), "the save to wait")
+        filler.unlink()
+        wait_for(lambda: cluster.step(run, "write").reason, "the save")
+        fill(store)
+        cluster.start_workers("w2", arguments=["--label", "later"])
+        wait_for(lambda: waits("read"), "the fetch to wait")
+        filler.unlink()
+
+        assert [reasons(it) for it in cluster.wait(run).steps] == [["success"]] * 2
+
+
+def test_a_ref_that_git_has_no_room_for_is_known_by_its_words_alone(tmp_path):
+    with small_disk(tmp_path / "home", 1) as home:
+        git = Store(home).git
+        blob = git.text("hash-object", "-w", "--stdin")
+        fill(home)
+        with pytest.raises(GitError) as failure:
+            git.run("update-ref", "refs/runs/a", blob)
+    assert speaks_of_no_room(str(failure.value))
 
 
 def test_gc_frees_a_full_disk_even_of_what_shares_a_pack_with_a_live_run(cluster, monkeypatch):

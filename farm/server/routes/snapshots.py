@@ -14,12 +14,14 @@ from starlette.requests import ClientDisconnect
 
 from farm.coordinator.journal import queries
 from farm.core import limits
+from farm.core.disk import room_in, speaks_of_no_room
 from farm.core.errors import NotFound, Refusal
 from farm.core.ids import RUN_ID
 from farm.core.model.flow import Snapshot
 from farm.core.model.record import Record
 from farm.core.model.snapshot_report import TOO_LARGE
-from farm.git.store import START, Store
+from farm.git.command import GitError
+from farm.git.store import START, NotWhole, Store
 from farm.server.access import Anyone, Operator, Worker
 from farm.server.bodies import read_body
 from farm.server.run_reader import RunReader
@@ -62,7 +64,7 @@ class Snapshots:
     def _pack(self, snapshot: str, question: _Question) -> Response:
         if not self._store.known([snapshot]):
             raise NotFound(f"the farm lacks snapshot {snapshot}")
-        with answer_file(self._store) as pack:
+        with self._lack_of_room_as_an_outage(), answer_file(self._store) as pack:
             self._store.pack(snapshot, question.haves, pack, question.shallow)
             return streamed(pack)
 
@@ -84,7 +86,7 @@ class Snapshots:
         if int(request.headers.get("content-length", 0)) > limits.PACK_BYTES:
             raise HTTPException(413, TOO_LARGE)
         try:
-            with self._store.spool() as pack:
+            with self._lack_of_room_as_an_outage(), self._store.spool() as pack:
                 async for chunk in request.stream():
                     if pack.tell() + len(chunk) > limits.PACK_BYTES:
                         raise HTTPException(413, TOO_LARGE)
@@ -92,8 +94,19 @@ class Snapshots:
                 yield pack
         except ClientDisconnect:
             raise HTTPException(400, "the pack was cut short") from None
+
+    @contextmanager
+    def _lack_of_room_as_an_outage(self) -> Iterator[None]:
+        """A worker waits that out, where a refusal would fail its step. Git does not always name a full disk."""
+        cannot = "the coordinator cannot write to its snapshot store"
+        try:
+            yield
         except OSError as error:
-            raise HTTPException(507, f"the coordinator cannot write to its snapshot store: {error.strerror}") from None
+            raise HTTPException(507, f"{cannot}: {error.strerror}") from None
+        except (GitError, NotWhole) as error:
+            if speaks_of_no_room(str(error)) or room_in(self._store.path).is_full:
+                raise HTTPException(507, f"{cannot}: its disk is full") from None
+            raise
 
 
 def require_new_run(database: Engine, run: str) -> None:
