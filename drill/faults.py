@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from drill.ground import LEASE_SECONDS, WORKERS, Ground
+from drill.ground import COORDINATORS, LEASE_SECONDS, WORKERS, Ground
 from drill.ledger import Execution
 from drill.members import Member
-from drill.waiting import until, within
+from drill.waiting import Stalled, until, within
 from farm.core.model.flow import Flow
 from farm.core.redis_client import connect
+
+_TRIES_TO_DELAY = 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,23 @@ class Faults:
     def freeze_worker(self, fault: Fault) -> None:
         with self._caught_at_work(fault.worker).frozen():
             time.sleep(LEASE_SECONDS / 2 + fault.lasts)
+
+    def fill_workers_disk(self, fault: Fault) -> None:
+        worker = self._caught_at_work(fault.worker)
+
+        def is_sick_and_idle() -> bool:
+            return any(it.pid == worker.pid and it.state == "sick" and not it.busy for it in remote.workers())
+
+        # It stays full until the attempts that it caught are over, so that each of them has one right outcome.
+        remote = self._ground.remote
+        with self._ground.disks[worker.name].full():
+            time.sleep(fault.lasts)
+            until(f"{worker.name} to be sick, and to have no step", is_sick_and_idle)
+        self._ground.await_worker(worker)
+
+    def fill_coordinators_disk(self, fault: Fault) -> None:
+        with self._ground.disks[COORDINATORS].full():
+            time.sleep(fault.lasts)
 
     def empty_redis(self, _: Fault) -> None:
         with connect(self._ground.redis.url, timeout=60) as redis:
@@ -93,12 +112,13 @@ class Faults:
 
     def delay_outcome(self, _: Fault) -> None:
         # Another fault may end the attempt first, or lose the outcome altogether.
-        until("an outcome to arrive after its attempt's hand-over", self._try_to_delay_outcome)
+        if not any(self._try_to_delay_outcome() for _ in range(_TRIES_TO_DELAY)):
+            raise Stalled(f"in {_TRIES_TO_DELAY} tries, no outcome arrived after its attempt's hand-over")
 
     def _caught_at_work(self, name: str) -> Member:
         """The worker, once it runs a step or has had a lease in which to start one."""
         worker = self._ground.workers[name]
-        within(LEASE_SECONDS, lambda: worker.descendants().intersection(self._ground.step_processes()))
+        within(LEASE_SECONDS, lambda: self._ground.step_processes(worker.descendants()))
         return worker
 
     def _try_to_delay_outcome(self) -> bool:
@@ -130,6 +150,8 @@ KINDS: dict[str, tuple[str | None, Callable[[Faults, Fault], None]]] = {
     "worker-killed": (None, Faults.kill_worker),
     "worker-wiped": (None, Faults.wipe_worker),
     "worker-frozen": (None, Faults.freeze_worker),
+    "worker-disk-full": (None, Faults.fill_workers_disk),
+    "coordinator-disk-full": ("their disk", Faults.fill_coordinators_disk),
     "redis-emptied": ("redis", Faults.empty_redis),
     "redis-restarted": ("redis", Faults.restart_redis),
     "redis-restored": ("redis", Faults.restore_redis),
@@ -139,6 +161,7 @@ KINDS: dict[str, tuple[str | None, Callable[[Faults, Fault], None]]] = {
     "leader-frozen": ("coordinators", Faults.freeze_leader),
     "outcome-delayed": ("relays", Faults.delay_outcome),
 }
+DISK_KINDS = ("worker-disk-full", "coordinator-disk-full")
 
 
 def plan(count: int, kinds: Sequence[str], random: Random) -> list[Fault]:

@@ -5,17 +5,20 @@ import signal
 import socket
 import subprocess
 import threading
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
 import psutil
 
+from drill.disks import Disk, Shortage
 from drill.failover import RedisPair
 from drill.ledger import Ledger
 from drill.members import FARM, Member, environment
 from drill.relay import Relay
 from drill.waiting import until, within
+from drill.witness import Witness
 from farm.client.api import Api
 from farm.client.local import sockets
 from farm.client.local.builds import ensure_builds
@@ -28,25 +31,34 @@ from farm.core.settings import Settings, read_settings
 
 LEASE_SECONDS = 3
 WORKERS = ("w1", "w2", "w3")
+COORDINATORS = "coordinators"  # the name of the disk that they share
 
-_SLOTS = 4
+_SLOTS = 6
+_WORKERS_MEGABYTES = 256
 
 
 class Ground:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.ledger = Ledger(directory / "ledger")
-        programs = ensure_builds(cache_of(read_settings()))
+        self.cache = cache_of(read_settings())
+        (directory / "empty").mkdir()
+        self.environment = environment(directory / "empty", self.cache)
+        programs = ensure_builds(self.cache)
         self.postgres, self.redis = Postgres(programs, directory / "postgres"), RedisPair(programs, directory / "redis")
         self.coordinators: dict[str, Member] = {}  # by address
         self.workers: dict[str, Member] = {}
         self.relays: dict[str, Relay] = {}
+        self.disks: dict[str, Disk] = {}
+        self.keeps_files = True  # those of the disks, once they are unmounted
         self.runs: list[str] = []  # those that the farm said it had taken
         self._token = secrets.token_hex(24)
         self._closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep_members_running)
         self._stack = ExitStack()
         self._http = self._stack.enter_context(httpx.Client(trust_env=False, verify=False, timeout=5))
+        self.witness = Witness(self.ledger)
+        self._stack.callback(self.witness.close)
         self._ports = [self._reserve_port() for _ in range(2)]
         self._url = ",".join(f"http://127.0.0.1:{port}" for port in self._ports)
         self.remote = Api(Settings(url=self._url, token=self._token))
@@ -54,6 +66,13 @@ class Ground:
     @property
     def members(self) -> list[Member]:
         return [*self.workers.values(), *self.coordinators.values()]
+
+    def mount_disks(self, runs: int) -> None:
+        """Before `start`. Raises `NoDisk`."""
+        sizes = {COORDINATORS: 128 + runs // 10} | dict.fromkeys(WORKERS, _WORKERS_MEGABYTES)
+        self._stack.callback(self._unmount_disks)
+        for name, megabytes in sizes.items():
+            self.disks[name] = Disk(self.directory / name, megabytes)
 
     def start(self) -> None:
         for server in (self.postgres, self.redis):
@@ -82,6 +101,7 @@ class Ground:
 
     def submit(self, flow: Flow) -> str:
         submission = Submission(flow=flow)
+        self.ledger.open(submission.id)
         run = until("a coordinator to take a run", lambda: self.remote.submit(submission))
         self.runs.append(run)
         return run
@@ -101,10 +121,17 @@ class Ground:
 
         until(f"{worker.name} to serve", serving)
 
-    def step_processes(self) -> list[psutil.Process]:
+    def shortages(self) -> list[Shortage]:
+        return [shortage for disk in self.disks.values() for shortage in disk.shortages]
+
+    def logs(self) -> list[Path]:
+        """The members' and the attempts'."""
+        return [*(it.log for it in self.members), *(self._home_of(COORDINATORS) / "logs").glob("*/*.log")]
+
+    def step_processes(self, among: Iterable[psutil.Process] | None = None) -> list[psutil.Process]:
         """Every process of a step names this drill's ledger among its arguments."""
         ledger = str(self.ledger.directory)
-        return [it for it in psutil.process_iter(["cmdline"]) if ledger in " ".join(it.info["cmdline"] or ())]
+        return [it for it in (psutil.process_iter() if among is None else among) if ledger in _command_of(it)]
 
     def orphans(self) -> list[psutil.Process]:
         """What is still alive of the processes that a member had when it was killed or stopped."""
@@ -118,9 +145,16 @@ class Ground:
         within(patience, lambda: not self.orphans())
         return sorted(left | _describe(self.orphans()))
 
+    def _unmount_disks(self) -> None:
+        for disk in self.disks.values():
+            disk.unmount(keep_files=self.keeps_files)
+
+    def _home_of(self, disk: str) -> Path:
+        return self.directory / disk / "home"
+
     def _start_coordinators(self) -> None:
         settings = {
-            "FARM_HOME": str(self.directory / "coordinators"),
+            "FARM_HOME": str(self._home_of(COORDINATORS)),
             "FARM_DATABASE_URL": self.postgres.url,
             "FARM_REDIS_URL": self.redis.url,
             "FARM_TOKEN": self._token,
@@ -138,7 +172,7 @@ class Ground:
             relay = Relay(sockets.short_name(self.directory) / f"{name}.sock", str(self.redis.path))
             self._stack.callback(relay.close)
             settings = {
-                "FARM_HOME": str(self.directory / name),
+                "FARM_HOME": str(self._home_of(name)),
                 "FARM_URL": self._url,
                 "FARM_TOKEN": token,
                 "FARM_REDIS_URL": relay.url,
@@ -152,7 +186,7 @@ class Ground:
     def _make_worker_token(self) -> str:
         settings = {"FARM_HOME": str(self.directory / "client"), "FARM_URL": self._url, "FARM_TOKEN": self._token}
         command = [*FARM, "token", "create", "workers", "--role", "worker"]
-        made = subprocess.run(command, env=environment(settings), capture_output=True, text=True)
+        made = subprocess.run(command, env=self.environment | settings, capture_output=True, text=True)
         if made.returncode:
             raise FarmError(f"cannot make the workers' token: {made.stderr.strip()}")
         return made.stdout.strip()
@@ -160,7 +194,8 @@ class Ground:
     def _member(self, name: str, arguments: list[str], settings: dict[str, str]) -> Member:
         scratch = self.directory / "tmp"  # a killed process cannot clear up after itself
         scratch.mkdir(exist_ok=True)
-        return Member(name, arguments, settings | {"TMPDIR": str(scratch)}, self.directory / f"{name}.log")
+        env = self.environment | settings | {"TMPDIR": str(scratch)}
+        return Member(name, arguments, env, self.directory / f"{name}.log")
 
     def _keep_members_running(self) -> None:
         # A coordinator refuses to start while one of its servers is down, as it may be here.
@@ -190,9 +225,11 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
+def _command_of(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        return " ".join(process.cmdline())
+    return ""
+
+
 def _describe(processes: list[psutil.Process]) -> set[str]:
-    described = set()
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            described.add(f"{process.pid}: {' '.join(process.cmdline())}")
-    return described
+    return {f"{process.pid}: {_command_of(process)}" for process in processes}

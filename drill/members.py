@@ -14,21 +14,22 @@ import psutil
 FARM = (sys.executable, "-P", "-m", "farm")
 
 _STOP_SECONDS = 30
+_INHERITED = ("PATH", "PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "TZ")
 
 
-def environment(settings: Mapping[str, str]) -> dict[str, str]:
-    """The user's, without anything that could lead to a farm of theirs."""
-    inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("FARM_")}
-    return inherited | dict(settings)
+def environment(home: Path, cache: Path) -> dict[str, str]:
+    """With nothing of the user's that could lead to a farm of theirs, or that a sandbox would hand to an agent."""
+    inherited = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
+    return inherited | {"HOME": str(home), "FARM_CACHE": str(cache)}
 
 
 class Member:
-    def __init__(self, name: str, arguments: Sequence[str], settings: Mapping[str, str], log: Path) -> None:
+    def __init__(self, name: str, arguments: Sequence[str], env: Mapping[str, str], log: Path) -> None:
         self.name, self.log = name, log
-        self.home = Path(settings["FARM_HOME"])
+        self.home = Path(env["FARM_HOME"])
         self.own_exits = 0
         self.offspring: set[psutil.Process] = set()  # none of which may outlive the drill
-        self._command, self._environment = [*FARM, *arguments], environment(settings)
+        self._command, self._environment = [*FARM, *arguments], env
         self._in_hand = threading.Lock()
         self._process = self._spawn()
 

@@ -1,8 +1,8 @@
-# Every step of the drill: step.sh LEDGER SECONDS [ACTION [ARGUMENT]]
+# Every command of the drill: step.sh LEDGER SECONDS [ACTION [ARGUMENT]]
 # Each execution makes a note in the ledger, and ends by printing the note's name, by which its outcome is traced.
 set -eu
-ledger=$1 seconds=$2 action=${3:-} argument=${4:-}
-note=$(mktemp "$ledger/$FARM_RUN_ID.$FARM_STEP_ID.$FARM_ATTEMPT.$DRILL_WORKER.XXXXXXXX")
+notes=$1/$FARM_RUN_ID seconds=$2 action=${3:-} argument=${4:-}
+note=$(mktemp "$notes/$FARM_RUN_ID.$FARM_STEP_ID.$FARM_ATTEMPT.$DRILL_WORKER.XXXXXXXX")
 name=${note##*/}
 status=0
 case $action in
@@ -12,9 +12,9 @@ case $action in
         [ "$(cut -d. -f2 trail | tr '\n' ,)" = "$argument," ] || status=1 ;;
     fail-before) [ "$FARM_ATTEMPT" -ge "$argument" ] || status=1 ;;
     litter) (tail -f "$note" > /dev/null 2>&1 &) ;;
-    wait) until [ -e "$note.go" ] || [ -e "$ledger/$FARM_RUN_ID.go" ]; do sleep 0.05; done ;;
+    wait) until [ -e "$note.go" ] || [ -e "$notes/$FARM_RUN_ID.go" ]; do sleep 0.1; done ;;
 esac
-sleep "$seconds"
+[ "$seconds" = 0 ] || sleep "$seconds"
 : > "$note.end"
 echo "$name"
 exit $status

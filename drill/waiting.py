@@ -20,14 +20,14 @@ class Stalled(FarmError):
     """The farm did not recover from a fault."""
 
 
-def within(seconds: float, condition: Callable[[], _Value | None]) -> _Value | None:
+def within(seconds: float, condition: Callable[[], _Value | None], every: float = 0.2) -> _Value | None:
     """The condition's first true value, or None. While the coordinator cannot be asked, it is not true."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(Unreachable):
             if value := condition():
                 return value
-        if abandoned.wait(0.1):
+        if abandoned.wait(every):
             raise Stalled("the drill was stopped")
     return None
 
