@@ -27,6 +27,7 @@ from farm.traces.spans import Span
 _NS_PER_MS = 1_000_000
 _LARGEST_INTEGER = 2**63 - 1
 _NEVER_TAKEN = (400, 413)  # these are about the spans, and other refusals about the receiver or the settings
+_TIMEOUT_MS, _LEAST_TIMEOUT_MS = 10_000, 100  # one below that was meant as seconds
 _OR_NONE = "or set OTEL_TRACES_EXPORTER=none to send no traces"
 
 
@@ -51,7 +52,7 @@ class Exporter:
             resource = Resource.create({SERVICE_NAME: named or "farm"})
             self._sampler = TracerProvider(resource=resource, shutdown_on_exit=False).sampler
             provider = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False, id_generator=self._ids)
-            self._exporter = OTLPSpanExporter(session=self._session)
+            self._exporter = OTLPSpanExporter(session=self._session, timeout=_timeout_ms(os.environ) / 1000)
         except ValueError as error:
             raise FarmError(f"an OTEL_ variable cannot be used: {error}; correct it, {_OR_NONE}") from None
         self._tracer = provider.get_tracer("farm", version("stepfarm"))
@@ -61,12 +62,14 @@ class Exporter:
 
     def send(self, spans: Sequence[Span]) -> None:
         """Raises `NotSent`. For one thread at a time."""
-        self._session.failure = None
+        self._session.forget()
         made, result = [self._made(it) for it in spans], SpanExportResult.FAILURE
         with suppress(Exception):  # some versions let a failed request's error through
             result = self._exporter.export(made)
+        if self._session.failure:
+            raise self._session.failure
         if result is not SpanExportResult.SUCCESS:
-            raise self._session.failure or NotSent("the exporter could not encode them", permanent=True)
+            raise NotSent("the exporter could not encode them", permanent=True)
 
     def _made(self, span: Span) -> ReadableSpan:
         self._ids.trace, self._ids.span = trace_id(span.run), span_id(span.run, span.key)
@@ -103,13 +106,24 @@ def refuse_unusable(environ: Mapping[str, str]) -> None:
         headers = [parse_env_headers(it, liberal=True) for it in environ[name].split(",") if it.strip()]
         if not all(it and all(value.isprintable() and value.isascii() for value in it.values()) for it in headers):
             raise FarmError(f"{name} cannot be read; write it as NAME=VALUE,NAME=VALUE, with %2C for a value's comma")
-    if (name := otlp_variable(environ, "TIMEOUT")) and not re.fullmatch(r"(?=.*[1-9])\d+(\.\d+)?", environ[name]):
-        raise FarmError(f"{name} is {environ[name]!r}; give a number of seconds above 0")
+    _timeout_ms(environ)
     if (name := otlp_variable(environ, "COMPRESSION")) and environ[name].lower() not in ("gzip", "deflate", "none"):
         raise FarmError(f"{name} is {environ[name]!r}; give gzip, deflate or none")
     for setting in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"):
         if (name := otlp_variable(environ, setting)) and not os.access(environ[name], os.R_OK):
             raise FarmError(f"{name} names no file that this user can read; give the path of a PEM file")
+
+
+def _timeout_ms(environ: Mapping[str, str]) -> int:
+    """As the specification has it. Python's exporter would take the same number for seconds."""
+    if not (name := otlp_variable(environ, "TIMEOUT")):
+        return _TIMEOUT_MS
+    if not re.fullmatch("[0-9]{1,9}", environ[name]) or int(environ[name]) < _LEAST_TIMEOUT_MS:
+        raise FarmError(
+            f"{name} is {environ[name]!r}; give {_LEAST_TIMEOUT_MS} milliseconds or more, "
+            f"as in OTEL_EXPORTER_OTLP_TRACES_TIMEOUT={_TIMEOUT_MS}"
+        )
+    return int(environ[name])
 
 
 def _objection_to(endpoint: str) -> str | None:
@@ -136,16 +150,22 @@ class _GivenIds(IdGenerator):
 
 
 class _Session(requests.Session):
-    """It notes why a request failed, since the exporter tells only that it did."""
+    """It notes why a request failed, since the exporter tells only that it did, and takes a redirect for a delivery."""
 
     failure: NotSent | None = None
 
+    def forget(self) -> None:
+        self.failure = None
+
     def request(self, *arguments: Any, **options: Any) -> requests.Response:
+        # Or a login in ~/.netrc would replace the headers', and REQUESTS_CA_BUNDLE the receiver's certificate.
+        options = {"auth": lambda it: it, "verify": self.verify} | options
         try:
             response = super().request(*arguments, **options)
         except Exception as error:
             self.failure = NotSent(f"the receiver cannot be reached ({type(error).__name__})")
             raise
         status = response.status_code
-        self.failure = NotSent(f"the receiver answers {status}", permanent=status in _NEVER_TAKEN)
+        refusal = NotSent(f"the receiver answers {status}", permanent=status in _NEVER_TAKEN)
+        self.failure = refusal if status >= 300 else None
         return response

@@ -1,13 +1,16 @@
 """OpenTelemetry's variables."""
 
+import io
 import subprocess
 import sys
 
 import pytest
+import requests
 
 from farm.core.errors import FarmError
 from farm.core.tracing import wants_traces
-from farm.traces.exporter import Exporter, refuse_unusable
+from farm.traces.exporter import Exporter, NotSent, refuse_unusable
+from farm.traces.spans import Span
 
 ON = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}
 
@@ -39,7 +42,8 @@ def test_what_turns_traces_on(variables, wanted):
         ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "https://me:dummy@collector", "OTEL_EXPORTER_OTLP_HEADERS"),
         ("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Authorization: dummy", "NAME=VALUE"),
         ("OTEL_EXPORTER_OTLP_HEADERS", "a=dummy%0A1", "NAME=VALUE"),
-        ("OTEL_EXPORTER_OTLP_TIMEOUT", "0", "seconds above 0"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "10", "milliseconds"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "10s", "milliseconds"),
         ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd", "gzip"),
         ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "-----BEGIN dummy", "path of a PEM file"),
     ],
@@ -54,7 +58,7 @@ def test_the_sampler_decides_for_each_whole_run_and_always_alike(monkeypatch):
     variables = {
         "OTEL_TRACES_SAMPLER": "parentbased_traceidratio",
         "OTEL_TRACES_SAMPLER_ARG": "0.25",
-        "OTEL_EXPORTER_OTLP_TIMEOUT": "0.5",
+        "OTEL_EXPORTER_OTLP_TIMEOUT": "500",
         "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
         "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf",
     }
@@ -64,6 +68,50 @@ def test_the_sampler_decides_for_each_whole_run_and_always_alike(monkeypatch):
 
     assert one == other
     assert 70 < len(one) < 130
+
+
+@pytest.fixture
+def export(monkeypatch, tmp_path):
+    """Of one span. It gives the request as it would go on the wire, with its options."""
+
+    def export(status=200, **variables):
+        sent = []
+
+        def answer(_, request, **options):
+            sent.append((request, options))
+            response = requests.Response()
+            response.status_code, response.raw = status, io.BytesIO()
+            return response
+
+        monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", answer)
+        (netrc := tmp_path / "netrc").write_text("default login me password for-other-hosts")
+        for name, value in (ON | {"NETRC": netrc} | variables).items():
+            monkeypatch.setenv(name, str(value))
+        Exporter().send([Span("run", "run", None, "run", 0, 1, {})])
+        return sent[0]
+
+    return export
+
+
+def test_the_timeout_is_in_milliseconds(export):
+    assert export()[1]["timeout"] == pytest.approx(10, rel=0.3)
+    assert export(OTEL_EXPORTER_OTLP_TIMEOUT=30000)[1]["timeout"] == pytest.approx(30, rel=0.3)
+
+
+def test_the_login_is_never_that_of_netrc(export):
+    assert "Authorization" not in export()[0].headers
+    assert export(OTEL_EXPORTER_OTLP_HEADERS="Authorization=mine")[0].headers["Authorization"] == "mine"
+
+
+def test_the_receivers_own_certificate_outranks_the_hosts_bundle(export):
+    assert export(REQUESTS_CA_BUNDLE="bundle")[1]["verify"] == "bundle"
+    assert export(OTEL_EXPORTER_OTLP_CERTIFICATE=__file__)[1]["verify"] == __file__
+
+
+def test_spans_that_were_redirected_still_wait(export):
+    with pytest.raises(NotSent, match="answers 308") as failure:
+        export(status=308)
+    assert not failure.value.permanent
 
 
 @pytest.mark.slow
