@@ -1,4 +1,4 @@
-"""A receiver of OTLP over HTTP, which decodes with OpenTelemetry's own protobuf classes."""
+"""A receiver of traces for what the real one in `otel_tui` cannot do: hang, refuse on cue, and show what came."""
 
 import threading
 from contextlib import suppress

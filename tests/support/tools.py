@@ -21,6 +21,7 @@ VERSIONS = {
     "docker-compose": "5.5.1",
     "git": "2.56.0",
     "gitea": "1.25.5",
+    "otel-tui": "0.7.1",
     "beads": "0.62.0",
     "temporalio-cli": "1.7.0",
     "nodejs": "22.22.3",

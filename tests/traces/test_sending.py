@@ -9,6 +9,7 @@ from farm.traces.sender import TraceSender
 from tests.support.attempts import CALLING_WRAPPER
 from tests.support.environments import make_project
 from tests.support.model_server import TOKENS_IN, ModelServer, Say
+from tests.support.otel_tui import LOGIN, otel_tui
 from tests.support.otlp import OtlpReceiver
 from tests.support.sandbox import SANDBOX_ON
 from tests.support.waiting import wait_for
@@ -44,51 +45,71 @@ def in_database(cluster, statement):
     return found
 
 
-def test_a_run_that_loses_its_worker_and_its_coordinator_is_one_whole_trace(cluster, receiver, monkeypatch):
+@pytest.mark.slow
+def test_a_real_receiver_gets_one_whole_trace_of_a_run_that_loses_its_worker_and_its_coordinator(cluster, monkeypatch):
+    def start_coordinator(login):
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"Authorization=Bearer%20{login}")
+        cluster.start_coordinator()
+
+    with otel_tui(cluster.root / "otel-tui") as receiver:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        start_coordinator(LOGIN)
+        cluster.start_workers("w1", "w2")
+        gate = {"type": "subprocess_gate", "command": "true"}
+        work = cluster.held("work", "echo $TRACEPARENT", dependsOn=["first"], verification=gate)
+        first = cluster.marking("first", "exit 3", allowFailure=True, maxIterations=1)
+        run = cluster.submit({"name": "shop", "steps": [first, work]})
+        cluster.started("work")
+        victim = cluster.taken(run, "work").worker
+        sent = "SELECT sent > (SELECT max(seq) FROM farm_journal) FROM farm_traces"
+        wait_for(lambda: in_database(cluster, sent), "spans of a run that goes on")
+
+        cluster.kill_coordinator()
+        cluster.workers[victim].kill()
+        start_coordinator("a-wrong-login")
+        cluster.started("work", times=2)
+        wait_for(lambda: "answers 401" in finding(cluster).detail, "the doctor to tell of the refusal")
+        cluster.kill_coordinator()
+        start_coordinator(LOGIN)
+        cluster.release("work")
+        report, rows = cluster.wait(run), receiver.open_the_only_trace("run shop")
+        details = [receiver.details, *(receiver.details_of_next_span() for _ in rows[1:])]
+
+    assert [it for it in rows if "wait for" not in it] == [
+        "run shop",
+        " step first!",
+        "  attempt!",
+        " step work",
+        "  attempt!",
+        "  attempt",
+        "   gate subprocess_gate",
+    ]
+    assert len({it["span id"] for it in details}) == len(rows)
+    _, lost, last = (it for it in details if it["name"] == "attempt")
+    assert [lost[f"farm.{it}"] for it in ("worker", "reason", "attempt")] == [victim, "lease_expired", "1"]
+    assert report.steps[1].output["stdout_tail"].endswith(f"-{last['span id']}-01\n")
+    assert finding(cluster).status == "ok"
+    wait_for(lambda: not in_database(cluster, "SELECT count(*) FROM farm_traces"), "the trace's mark to go")
+
+
+def test_no_text_of_a_run_is_on_the_wire_and_the_login_is_nowhere_else(cluster, receiver, monkeypatch):
     monkeypatch.setenv("OTEL_SERVICE_NAME", "shop-farm")
     monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "team=shop")
     cluster.start_coordinator()
-    cluster.start_workers("w1", "w2", arguments=["--pass-env", "OTEL_EXPORTER_OTLP_HEADERS"])
-    work = cluster.held(
-        "work",
-        f"echo $TRACEPARENT ${{OTEL_EXPORTER_OTLP_HEADERS:-none}} {PRIVATE}",
-        dependsOn=["first"],
-        verification={"type": "subprocess_gate", "command": f"echo {PRIVATE}"},
-    )
-    first = cluster.marking("first", f"echo {PRIVATE}; exit 3", allowFailure=True, maxIterations=1)
-    run = cluster.submit({"name": "shop", "steps": [first, work]})
-    cluster.started("work")
-    wait_for(lambda: any(it.name == "step first" for it in receiver.spans), "spans of a run that goes on")
+    cluster.start_workers("w1", arguments=["--pass-env", "OTEL_EXPORTER_OTLP_HEADERS"])
+    gate = {"type": "subprocess_gate", "command": f"echo {PRIVATE}; exit 3"}
+    script = f"echo $TRACEPARENT ${{OTEL_EXPORTER_OTLP_HEADERS:-none}} {PRIVATE}"
+    report = cluster.finish([cluster.marking("work", script, verification=gate, maxIterations=1)])
+    spans = receiver.whole_trace(report.id)
 
-    receiver.status = 401
-    cluster.workers[victim := cluster.taken(run, "work").worker].kill()
-    cluster.started("work", times=2)
-    wait_for(lambda: "answers 401" in finding(cluster).detail, "the doctor to tell of the refusal")
-    cluster.kill_coordinator()
-    receiver.status = 200
-    cluster.start_coordinator()
-    cluster.release("work")
-    report, spans = cluster.wait(run), receiver.whole_trace(run)
-
-    assert outline(spans) == [
-        (
-            "run shop",
-            ("step first!", ("attempt!",)),
-            ("step work", ("attempt!",), ("attempt", ("gate subprocess_gate",))),
-        )
-    ]
-    ids = {it.id for it in spans}
-    assert (len(ids), len({it.trace for it in spans})) == (len(spans), 1)
-    assert {it.parent for it in spans} <= ids | {""}
-    lost, last = (it for it in spans if it.name == "attempt" and it.attributes["farm.step"] == "work")
-    assert [lost.attributes[f"farm.{it}"] for it in ("worker", "reason", "attempt")] == [victim, "lease_expired", 1]
-    assert report.steps[1].output["stdout_tail"] == f"00-{last.trace}-{last.id}-01 none {PRIVATE}\n"
-    assert (last.resource["service.name"], last.resource["team"]) == ("shop-farm", "shop")
+    assert outline(spans)[0][1] == ("step work!", ("attempt!", ("gate subprocess_gate!",)))
+    (attempt,) = (it for it in spans if it.name == "attempt")
+    assert f"00-{attempt.trace}-{attempt.id}-01 none {PRIVATE}" in cluster.command("logs", report.id).stdout
+    assert (attempt.resource["service.name"], attempt.resource["team"]) == ("shop-farm", "shop")
     assert {(path, it["Authorization"]) for path, it in receiver.requests} == {("/v1/traces", "Bearer dummy-login")}
     assert PRIVATE.encode() not in b"".join(receiver.bodies)
     assert "dummy-login" not in cluster.log_of("coordinator")
-    assert finding(cluster).status == "ok"
-    wait_for(lambda: not in_database(cluster, "SELECT count(*) FROM farm_traces"), "the trace's mark to go")
 
 
 @pytest.mark.slow
