@@ -122,6 +122,9 @@ DISK_FULL_BYTES = 16 * MIB  # or a hundredth; below it a failure is put down to 
 CACHE_BYTES = 10 * 1024 * MIB  # or a tenth: a worker's snapshots, and likewise its `unsaved/`
 NOTICE_DAYS = 7  # before what may be somebody's work is removed
 SHORT_NOTICE_DAYS = 1  # for `unsaved/`, where it is over its bound or the disk is short
+BULK_NOTICE_MINUTES = 10  # for the largest unsaved files of a step that has filled the disk
+BULK_BYTES = 1 * MIB  # of one such file
+BULK_ENTRIES = 10_000  # of a folder that counts as one
 
 LOCAL_WORKERS = 64
 LOCAL_LOG_BYTES = 16 * MIB

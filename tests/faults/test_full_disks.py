@@ -85,16 +85,20 @@ def test_a_small_disk_outlasts_runs_that_succeed_that_cannot_be_saved_and_that_f
             report = cluster.finish([{"id": "fill", "command": silent, "checkout": checkout}])
             assert (report.status, len(report.steps[0].attempts)) == ("failed", 1)
             assert "is full (0 MiB free)" in report.error
-            assert "is full (0 MiB free)" in cluster.command("logs", report.id).stdout
+            log = cluster.command("logs", report.id).stdout
+            assert "is full (0 MiB free)" in log
+            return log
 
         cluster.finish(writing(1, "echo mine > notes; ln -s x .gitmodules"))
         fill_it("none")
-        fill_it("shared")
+        log = fill_it("shared")
         unsaved = disk / "workers/w1/unsaved"
         small, big = sorted(unsaved.glob("*/big"), key=lambda it: it.stat().st_size)
         assert (small.stat().st_size, big.stat().st_size > 20 * 2**20) == (2**20, True)
         wait_for(lambda: list(unsaved.glob("*.expires")) == [big.parent.with_suffix(".expires")], "its notice")
         wait_for(lambda: f"could not be saved, in {unsaved}, takes" in cluster.command("workers").stdout, "the cause")
+        notice = f"the largest files in {big.parent} will be removed after"
+        assert (notice in log, notice in cluster.command("workers").stdout) == (True, True)
 
         big.unlink()
         assert cluster.finish(writing(2)).status == "succeeded"

@@ -8,6 +8,7 @@ from farm.core import limits
 from farm.core.directories import move_tree
 from farm.core.disk import Room, room_in
 from farm.core.expiry import folders_in, follow_notice, give_notice, withdraw_short_notice
+from farm.worker.checkouts.bulk import Bulk
 from farm.worker.file_trees import size_of
 
 _MEASURE_SECONDS = 60
@@ -18,6 +19,7 @@ class Unsaved:
         self.root = root
         self._sizes: dict[Path, int] = {}
         self._measure_at = 0.0
+        self.bulks: list[Bulk] = []  # that have their notice
 
     @property
     def size(self) -> int:
@@ -28,8 +30,19 @@ class Unsaved:
         self.root.mkdir(mode=0o700, exist_ok=True)
         return move_tree(directory, self.root / name)
 
+    def give_notice_to_bulk(self, folder: Path) -> str | None:
+        """Of one that has just been taken. Returns the notice, if there is any need of one."""
+        if folder.parent != self.root or not (bulk := Bulk.of(folder)):
+            return None
+        self.bulks.append(bulk)
+        return bulk.notice
+
     def tidy(self) -> None:
         """A folder has a short notice for as long as it is in the way."""
+        for bulk in tuple(self.bulks):
+            if not bulk.folder.exists() or bulk.follow_notice():
+                self.bulks.remove(bulk)
+                self._sizes = {it: size for it, size in self._sizes.items() if it != bulk.folder}
         room, known = room_in(self.root), self._sizes
         if time.monotonic() >= self._measure_at and in_the_way(known, room):  # a person may have thinned one out
             known, self._measure_at = {}, time.monotonic() + _MEASURE_SECONDS

@@ -327,6 +327,8 @@ class CheckoutWorkspace(Workspace):
             place = self._pool.set_aside(self._checkout, f"{self._order.run}-{self._order.token}")
             self._attempt.note(f"[farm] The step's files could not be saved. They are on its worker, in {place}")
             logger.warning("the files of attempt %s could not be saved, and are left in %s", self._order.token, place)
+            if notice := self._pool.unsaved.give_notice_to_bulk(place):
+                self._attempt.note(f"[farm] Since the disk is short, {notice}.")
 
 
 def _sync_for(attempt: Attempt, pool: CheckoutPool, checkout: Checkout) -> SnapshotSync:
