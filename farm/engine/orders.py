@@ -153,6 +153,7 @@ def _files(run: RunState, step: StepState) -> Files | None:
         setup=run.start.flow.setup,
         setup_shell=run.start.flow.shell,
         setup_inputs=run.start.flow.setup_inputs,
+        setup_memory_limit=run.start.flow.setup_memory_limit,
         setup_family=run.setup_family,
         fresh_setup=run.start.fresh_setup,
         past_setup=run.start.flow.setup is not None and (snapshot != run.start.snapshot or worked_on_before),

@@ -288,7 +288,8 @@ class AttemptContext(Attempt):
         own = {"PWD": str(top), "FARM_RUN_ID": attempt.order.run, **attempt.trace_variables}
         env = Variables(attempt.worker_env, own, (), attempt.order.secrets)
         attempt.secrets.add(env.secrets)
-        return cls(**vars(attempt), top=top, directory=top, variables=env, own_variables=own)
+        limit = attempt.order.files.setup_memory_limit if attempt.order.files else None
+        return cls(**vars(attempt), top=top, directory=top, variables=env, own_variables=own, memory_limit=limit)
 
     def confined(self, grants: Sandbox | None, *, distrusted: bool, may_write: bool = True) -> Self:
         """For the work of a step or a gate, which is `distrusted` if it is an agent's or runs on an agent's files."""

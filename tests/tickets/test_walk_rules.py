@@ -309,12 +309,13 @@ def test_the_mailbox_of_a_node_that_was_never_visited_is_closed_before_the_ticke
 
 
 def test_a_later_visit_keeps_what_an_earlier_one_kept_and_lets_no_setup_write_over_it():
-    walker = Walker(terms(PAIR, setup="make"))
+    walker = Walker(terms(PAIR, setup="make", setup_memory_limit=2**30))
     walker.report("success", "check", snapshot=ONE, keep=["dist"], worker_id="gone")
     run = begin("run", walker.run)
     (send,) = decide(run, Tick(), 0, roster_of(worker("w1", clis=("cli",))), DailySpend()).commands
     files = order_for(run, send.tokens[0]).files
     assert (files.keep, files.past_setup, files.place) == (("dist",), True, "walk")
+    assert files.setup_memory_limit == 2**30
 
 
 def test_no_visit_starts_from_files_that_the_store_could_not_give():

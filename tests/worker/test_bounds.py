@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from farm.core.disk import Room
 from farm.core.model.flow import Flow, Sandbox, Service, SubprocessGate
 from farm.core.model.roster import Needs
-from farm.worker.processes.bounds import WorkersBounds
+from farm.worker.processes.bounds import WorkersBounds, default_disk_bound
 from farm.worker.processes.cgroups import NoCgroups, locate
 from tests.support import attempts
 from tests.support.attempts import HANDSHAKE, agent, command, linux_only
@@ -125,6 +126,20 @@ def test_a_step_is_killed_before_it_fills_the_disk_but_not_for_what_others_write
         assert slot.run(command("head -c 25M /dev/zero > ../other; sleep 1.3")).reason == "success"
 
 
+def test_a_step_is_killed_before_it_fills_a_disk_that_was_mostly_full(slot, tmp_path):
+    with small_disk(tmp_path / "disk", 40) as disk:
+        (disk / "other").write_bytes(bytes(28 * 2**20))
+        (directory := disk / "own").mkdir()
+        slot.directory = directory
+        outcome = slot.run(command("head -c 10M /dev/zero > large; sleep 20"))
+        assert outcome.error.startswith("wrote more than 0.006291 GB of files, so it was killed")
+
+
+@pytest.mark.parametrize(("before", "now", "most"), [(900, 500, 500), (300, 150, 500), (300, 50, 150), (150, 50, 500)])
+def test_how_much_a_step_may_write_of_a_disk(before, now, most):
+    assert default_disk_bound(Room(before, 1000), Room(now, 1000)) == most
+
+
 @pytest.mark.slow
 def test_on_a_farm_the_step_fails_and_its_neighbour_is_unharmed(cluster):
     cluster.start_coordinator()
@@ -134,6 +149,8 @@ def test_on_a_farm_the_step_fails_and_its_neighbour_is_unharmed(cluster):
     run = cluster.submit({"defaults": {"memoryLimit": "64M"}, "steps": [cluster.marking("hog", HOG)]})
     assert cluster.wait(run).status == "failed"
     assert PAST in " ".join(cluster.command("status", run).stdout.split())
+    needy = {"id": "needy", "command": "true"}
+    assert f"setup {PAST}" in cluster.finish({"setup": {"command": HOG, "memoryLimit": "64M"}, "steps": [needy]}).error
     cluster.release("neighbour")
     assert cluster.wait(neighbour).status == "succeeded"
     assert len(cluster.marks("neighbour")) == 1
@@ -154,10 +171,25 @@ def test_a_limit_that_is_refused(tmp_path, written, cause):
     assert cause in str(errors_of(tmp_path, f"steps: [{{id: a, command: 'true', memoryLimit: {written}}}]"))
 
 
+@pytest.mark.parametrize(
+    ("top", "size"),
+    [
+        ("setup: make", None),
+        ("defaults: {memoryLimit: 64M}", None),
+        ("setup: make\ndefaults: {memoryLimit: 64M}", LIMIT),
+        ("setup: {command: make, memoryLimit: 4G}\ndefaults: {memoryLimit: 64M}", 2**32),
+    ],
+)
+def test_which_limit_setup_has(tmp_path, top, size):
+    assert load(tmp_path, f"{top}\nsteps: [{{id: a, command: 'true', memoryLimit: 1G}}]").setup_memory_limit == size
+
+
 def test_a_worker_that_would_ignore_the_limit_does_not_get_the_step():
     steps = [command("true", shell="sh", memory_limit=limit) for limit in (None, LIMIT)]
     flow = Flow(name="flow", steps=steps[:1])
     assert [Needs.of(it, "never", flow, flow).protocol for it in steps] == [1, 2]
+    flow = Flow(name="flow", steps=steps[:1], setup="make", setup_memory_limit=LIMIT)
+    assert Needs.of(steps[0], "never", flow, flow).protocol == 2
 
 
 def test_where_a_workers_cgroup_is():

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from pydantic import Field, JsonValue
 
 from farm.core import limits
-from farm.core.model.flow import OPTIONS, CommandStep, Form, Options, Price, Shell, Snapshot, Step
+from farm.core.model.flow import OPTIONS, CommandStep, Form, MemoryLimit, Options, Price, Shell, Snapshot, Step
 from farm.core.model.record import Record
 
 # The last two judge nothing, and so use no iteration.
@@ -191,6 +191,7 @@ class Files(Record):
     setup: str | None = None
     setup_shell: Shell = "sh"
     setup_inputs: tuple[str, ...] = ()
+    setup_memory_limit: MemoryLimit = None
     setup_family: str = ""  # the same for a project's runs with one `setup`; a worker announces those that it has built
     fresh_setup: bool = False  # an environment that was built before this run began will not do
     past_setup: bool = False  # steps have worked on what `setup` wrote, so it may not write over the snapshot again

@@ -29,6 +29,7 @@ Recovery = Literal["reset", "inspect", "manual"]
 # Who carries a step out: a worker, a person, the steps of a child flow, or the coordinator, by a job in its outbox.
 Runner = Literal["worker", "person", "child", "job"]
 Snapshot = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]  # the id of a commit in the snapshot store
+MemoryLimit = Annotated[int | None, Field(ge=limits.LEAST_MEMORY_BYTES, lt=2**63, exclude_if=not_)]  # in bytes
 
 _Value = TypeVar("_Value")
 Templated = Annotated[_Value, "templated"]  # a `${{ }}` in any text within is filled in before the step runs
@@ -255,7 +256,7 @@ class _Step(Record):
     output: Schema | None = None
     max_iterations: int = Field(default=1, ge=1)
     timeout_ms: int | None = Field(default=None, ge=1)
-    memory_limit: int | None = Field(default=None, ge=limits.LEAST_MEMORY_BYTES, lt=2**63, exclude_if=not_)  # in bytes
+    memory_limit: MemoryLimit = None
     cwd: Templated[str | None] = None
     env: Templated[dict[str, str]] = Field(default_factory=dict)
     shell: Shell = "sh"  # of its command and its gates'. All the steps of one file have the same.
@@ -444,6 +445,7 @@ class Flow(Record):
     budget: Budget | None = None
     setup: str | None = None
     setup_inputs: tuple[str, ...] = Field(default=(), exclude_if=not_)  # globs; with them, runs share its result
+    setup_memory_limit: MemoryLimit = None
     secrets: tuple[str, ...] = ()  # names of variables
     params: dict[str, Param] = Field(default_factory=dict)
     concurrency: Concurrency | None = None

@@ -38,7 +38,7 @@ class Needs:
         has_files, confined = step.checkout != "none", sandboxed(step, touched)
         flows_secrets = holder.secrets if confined != "surely" or (has_files and top.setup) else ()
         is_new = top.shell == "bash" or confined != "never" or _is_new_in_protocol_2(step)
-        is_new |= has_files and bool(top.setup_inputs)
+        is_new |= has_files and bool(top.setup_inputs or top.setup_memory_limit)
         secrets = frozenset((*flows_secrets, *step.secrets))
         return cls(
             frozenset(step.labels), frozenset(step.clis), has_files, secrets, 2 if is_new else 1, confined != "never"

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from farm.core.model.flow import Budget, FlowStep, ModelStep, Name, Priority, is_normal
+from farm.core.model.flow import Budget, FlowStep, MemoryLimit, ModelStep, Name, Priority, is_normal
 from farm.core.model.pull_request import PullTerms
 from farm.core.model.record import Record
 
@@ -61,6 +61,7 @@ class Workflow(Record):
     nodes: dict[Name, Node]
     setup: str | None = None
     setup_inputs: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    setup_memory_limit: MemoryLimit = None
     secrets: tuple[str, ...] = ()
     budget: Budget | None = None  # for each ticket, unless it is by the day
     priority: Priority = Field(default="normal", exclude_if=is_normal)

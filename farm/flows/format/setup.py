@@ -5,6 +5,7 @@ from typing import Any
 from farm.core import limits
 from farm.flows.document import Node
 from farm.flows.expressions.templates import OPENING
+from farm.flows.format import values
 from farm.flows.format.shapes import Entry, Invalid, Json, Key, Keys, ListOf, Reading, RefusedKey, Writing
 from farm.flows.format.step_values import Glob, Script
 from farm.flows.format.steps import globs_in
@@ -40,6 +41,7 @@ _MAP = Keys(
     {
         "command": Key(_Command(), "A script, which runs at the top of the checkout.", required=True),
         "inputs": Key(_Inputs(_Input()), "Globs of the files that decide its result, which runs then share."),
+        "memoryLimit": Key(values.MEMORY, 'The most memory that it may use; by default that in "defaults".'),
     },
     {
         **dict.fromkeys(("input", "files", "key", "hashFiles"), RefusedKey('is called "inputs" here')),
@@ -73,4 +75,8 @@ class SetupShape:
 def setup_fields(top: Entry) -> dict[str, Any]:
     """Of a flow's model, and of a workflow's."""
     setup = top.get("setup", {})
-    return {"setup": setup.get("command"), "setup_inputs": globs_in(setup.get("inputs", ()))}
+    return {
+        "setup": setup.get("command"),
+        "setup_inputs": globs_in(setup.get("inputs", ())),
+        "setup_memory_limit": setup.get("memoryLimit", top.get("defaults", {}).get("memoryLimit")) if setup else None,
+    }

@@ -42,9 +42,8 @@ def run_for(walk: Walk, now: int) -> StartRun:
 
 def flow_keys(walk: Walk) -> dict[str, object]:
     """What all the flows of a walk's runs take from its workflow."""
-    return {
-        name: getattr(walk.terms.workflow, name) for name in ("name", "setup", "setup_inputs", "secrets", "priority")
-    }
+    names = ("name", "setup", "setup_inputs", "setup_memory_limit", "secrets", "priority")
+    return {name: getattr(walk.terms.workflow, name) for name in names}
 
 
 def run_of(walk: Walk, flow: Flow, now: int, checks: tuple[Check, ...] = (), snapshot: str | None = None) -> StartRun:

@@ -75,7 +75,9 @@ def set_up_on_the_host(attempt: Attempt, directory: Path) -> None:
 
 def set_up_as_the_step(attempt: Attempt, directory: Path, layers: Layers) -> None:
     """In a sandbox even for a step that has none, since that need not mean to run anything of the agent's."""
-    context = replace(AttemptContext.for_setup(attempt, directory), layers=layers)
+    context = AttemptContext.for_setup(attempt, directory)
+    # Or an agent could get round its step's limit with a script in a manifest.
+    context = replace(context, layers=layers, memory_limit=context.memory_limit or attempt.order.step.memory_limit)
     run_setup(context.confined(attempt.order.step.sandbox or Sandbox(), distrusted=True), {})
 
 

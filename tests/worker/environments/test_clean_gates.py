@@ -166,3 +166,12 @@ def test_a_change_with_an_old_time_is_newer_than_what_a_command_built_before(wor
     gate = {"type": "subprocess_gate", "command": "cp -u answer.py dist; cmp answer.py dist/answer.py"}
     agent = workers.agent("echo 1 > answer.py; touch -t 200001010000 answer.py", dependsOn=["build"], verification=gate)
     assert workers.finish("off", None, build, agent).steps[1].gates[-1].passed
+
+
+@pytest.mark.sandbox
+def test_setup_has_the_steps_memory_limit_on_an_agents_files(workers):
+    hog = "head -c 200M /dev/zero | (tail -c 200M | sleep 20)"
+    setup = f"if grep -q new requirements.txt; then {hog}; fi"
+    gate = {"type": "subprocess_gate", "command": "true"}
+    agent = workers.agent("echo new > requirements.txt", verification=gate, memoryLimit="64M")
+    assert "setup went past its `memoryLimit` of 64M" in workers.finish("overlay", setup, agent, status="failed").error
