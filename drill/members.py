@@ -14,7 +14,7 @@ import psutil
 FARM = (sys.executable, "-P", "-m", "farm")
 
 _STOP_SECONDS = 30
-_INHERITED = ("PATH", "PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "TZ")
+_INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "LANG", "LC_", "TZ")
 
 
 def environment(home: Path, cache: Path) -> dict[str, str]:
