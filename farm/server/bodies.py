@@ -7,6 +7,7 @@ from uuid import uuid4
 from fastapi import Depends, HTTPException, Request
 from pydantic import Field, ValidationError
 from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
 
 from farm.core import limits
 from farm.core.model.record import Record
@@ -48,10 +49,13 @@ def takes(body: type[Record] | str) -> Callable[[_Reader], _Reader]:
 
 async def read_body(request: Request, limit: int, refusal: str) -> bytearray:
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise HTTPException(413, refusal)
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise HTTPException(413, refusal)
+    except ClientDisconnect:
+        raise HTTPException(400, "the request was cut short") from None
     return body
 
 

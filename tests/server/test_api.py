@@ -1,9 +1,13 @@
+import asyncio
+
 import httpx
 import pytest
+from fastapi import HTTPException, Request
 
 from farm.client.http import ApiRefused
 from farm.core import limits
 from farm.core.ids import new_run_id
+from farm.server.bodies import read_body
 from tests.support.cluster import TOKEN
 from tests.support.engine import step
 
@@ -43,6 +47,14 @@ def test_a_definition_that_the_engine_could_not_run_is_refused(api, body, compla
 
 def test_a_body_past_the_limit_is_refused(api):
     assert api.post("/api/runs", content=b" " * (limits.REQUEST_BYTES + 1)).status_code == 413
+
+
+def test_a_sender_that_dies_in_mid_request_is_no_fault_of_the_coordinators():
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    with pytest.raises(HTTPException, match="cut short"):
+        asyncio.run(read_body(Request({"type": "http"}, receive), 100, ""))
 
 
 def test_a_submission_sent_again_after_a_lost_answer_starts_nothing(farm, api):
