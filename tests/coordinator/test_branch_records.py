@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 from sqlalchemy import event, inspect
+from sqlalchemy.exc import OperationalError
 
 from farm.coordinator.journal.branch_records import PostgresBranchRecords
 from farm.coordinator.journal.database import open_database
@@ -71,10 +73,10 @@ def test_two_coordinators_and_their_threads_take_turns_at_a_branch(records, tmp_
 
 
 def test_nothing_is_pushed_unrecorded_and_a_push_whose_end_is_not_recorded_is_still_farms(
-    records, tmp_path, monkeypatch
+    records, tmp_path, monkeypatch, caplog
 ):
     def fail(*_):
-        raise FarmError("Postgres is down")
+        raise OperationalError(None, None, psycopg.OperationalError("the server has gone"))
 
     def push_and_lose_postgres(*arguments, push=Remote.push, **options):
         push(*arguments, **options)
@@ -89,6 +91,8 @@ def test_nothing_is_pushed_unrecorded_and_a_push_whose_end_is_not_recorded_is_st
     with monkeypatch.context() as outage:
         outage.setattr(Remote, "push", push_and_lose_postgres)
         assert (type(ticket.repeat()), ticket.files) == (Failed, {"a": "1"})
+        assert "cannot use Postgres: the server has gone" in ticket.repeat().error
+    assert "Traceback" not in caplog.text
 
     ticket.repeat()
     ticket.visit("echo 2 > a; git commit -qam better --amend")

@@ -6,6 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from sqlalchemy.exc import DBAPIError
+
+from farm.coordinator.journal.database import cause_of
 from farm.core.errors import FarmError
 from farm.core.text import printable
 from farm.git import snapshot
@@ -38,6 +41,9 @@ def sync_branch(store: Store, records: BranchRecords, job: WalkJob, connect: Cal
             return result
     except (FarmError, OSError) as error:
         return Failed(job.number, printable(f"cannot commit to the branch {job.branch}: {error}"))
+    except DBAPIError as error:
+        cause = f"cannot use Postgres: {cause_of(error)}"
+        return Failed(job.number, printable(f"cannot sync the branch {job.branch}: {cause}"))
     except Exception as error:
         logger.exception("cannot sync the branch %s of %s", job.branch, job.repo)
         cause = f"{type(error).__name__}; see the coordinator's log"
