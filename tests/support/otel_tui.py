@@ -1,10 +1,12 @@
 """A real receiver of traces: otel-tui, which is OpenTelemetry's Collector with a screen. tmux reads that screen."""
 
+import os
 import re
+import signal
 import subprocess
 from contextlib import contextmanager
 
-from tests.support.cluster import answers, reserve_port
+from tests.support.cluster import answers, is_alive, reserve_port
 from tests.support.selection import needs
 from tests.support.tools import on_path, tool
 from tests.support.waiting import wait_for
@@ -22,15 +24,15 @@ def otel_tui(home):
     with reserve_port() as http, reserve_port() as grpc:
         receiver = OtelTui(home, port := http.getsockname()[1])
         places = ["--host=127.0.0.1", f"--http={port}", f"--grpc={grpc.getsockname()[1]}"]
-        receiver.tmux(
-            "new", "-d", "-x250", "-y120", tool("otel-tui", "otel-tui"), *places, "--disable-internal-metrics"
-        )
+        command = [tool("otel-tui", "otel-tui"), *places, "--disable-internal-metrics"]
+        pid = int(receiver.tmux("new", "-dPF#{pane_pid}", "-x250", "-y120", *command))
         try:
             wait_for(lambda: answers(receiver.url), "otel-tui")
             yield receiver
         finally:
             print(receiver.screen)
-            receiver.tmux("kill-server")
+            os.kill(pid, signal.SIGKILL)  # it would outlast a hang-up; tmux ends with it
+            wait_for(lambda: not is_alive(pid), "otel-tui to end")
 
 
 class OtelTui:
