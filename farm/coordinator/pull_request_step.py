@@ -24,8 +24,8 @@ from farm.git.command import CannotDeliver
 from farm.git.committer import CannotSign
 from farm.git.merge import Conflict
 from farm.git.message import commit_message, harmless_title
-from farm.git.publisher import Publisher, PushRefused, PushRequest, open_branch
-from farm.git.remote import Remote
+from farm.git.publisher import Publisher, PushRequest, open_branch
+from farm.git.remote import PushRefused, Remote
 
 KIND = "proposal"
 
@@ -101,10 +101,10 @@ class PullRequestJobs:
         with open_branch(
             store, self._services.branch_records, key_of_runs_branch(job.repo, name), name, job.run
         ) as publisher:
-            if not (commits := commit_run(publisher, job.start, wanted.snapshot, wanted.title)):
+            connect = partial(self._remote, job.repo)
+            if not (commits := commit_run(publisher, connect, job.start, wanted.snapshot, wanted.title)):
                 return None
-            host = self._hosts.of(job.repo)
-            remote = Remote(store, host.name, host.source, host.base)
+            host, remote = self._hosts.of(job.repo), connect()
             forge = host.require_forge()
             base = _base_for(job, remote, default := forge.default_branch())
             if name in (base, default, _as_branch(host.base)):
@@ -122,6 +122,10 @@ class PullRequestJobs:
             self._require_wanted(key)
             pull = forge.propose(Proposal(branch=name, base=base, title=title, body=wanted.body, draft=wanted.draft))
         return run_journal.Pull(number=pull.number, url=pull.url, branch=name, commit=head)
+
+    def _remote(self, repo: str) -> Remote:
+        host = self._hosts.of(repo)
+        return Remote(self._store, host.name, host.source, host.base)
 
     def _require_judged(self, job: ProposalJob, publisher: Publisher, remote: Remote, work: str, head: str) -> None:
         if not job.proposal.judged and publisher.tree_of(head) == publisher.tree_of(work):
@@ -148,7 +152,9 @@ def _base_for(job: ProposalJob, remote: Remote, default: str) -> str:
     return next((it for it in map(_as_branch, (job.ref, remote.base)) if it and remote.tip_of(it)), default)
 
 
-def commit_run(publisher: Publisher, start: str, end: str, title: str) -> tuple[str, str] | None:
+def commit_run(
+    publisher: Publisher, connect: Callable[[], Remote], start: str, end: str, title: str
+) -> tuple[str, str] | None:
     """From two snapshots: the commit that the run began at and the one with its work, unless it changed no file."""
     git = publisher.git
     first, last = snapshot.read(git, start), snapshot.read(git, end)
@@ -158,10 +164,10 @@ def commit_run(publisher: Publisher, start: str, end: str, title: str) -> tuple[
         last = replace(first, tree=last.tree)  # its `.git` was deleted or begun anew, so only the files count
     run = publisher.record.first_runs.setdefault(f"{last.tree} {last.head}", publisher.owner)
     message = commit_message(title, "", "Run", run)
-    publisher.leave_alone(last)
+    publisher.published.add(first.head)
+    publisher.published.verify(last, connect)
     # Other branches may be a person's working tree's.
-    fetched = {name: it for name, it in last.refs.items() if name.startswith("refs/remotes/")}
-    commit = publisher.commit(replace(last, refs=fetched), message, first.head)
+    commit = publisher.commit(replace(last, refs=last.fetched), message, first.head)
     return None if publisher.tree_of(commit) == publisher.tree_of(first.head) else (first.head, commit)
 
 

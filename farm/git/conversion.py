@@ -4,7 +4,7 @@
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +12,10 @@ from pathlib import Path
 from farm.core.text import printable
 from farm.git import lfs, trees, unfinished
 from farm.git.cloned_files import as_checked_out, may_convert
-from farm.git.command import GITLINK, CannotDeliver, Git, GitError, make_bare, records, shown
+from farm.git.command import GITLINK, CannotDeliver, Git, GitError, lines, make_bare, records, shown
 from farm.git.config_text import as_settings
 from farm.git.conflict_markers import require_no_markers
+from farm.git.rewrite import commits_beyond
 from farm.git.snapshot import EMPTY_BLOB, EMPTY_TREE, Snapshot
 from farm.git.trees import Change, Entry
 from farm.git.unfiltered_commits import kept_from_their_filter, without_unfiltered
@@ -34,26 +35,36 @@ PLAIN_INDEX = {
 }
 
 
-def prepared(git: Git, state: Snapshot, *given: Snapshot) -> Snapshot:
-    """What a branch needs of it, with pointers for Git LFS's files. No step has made the commits of the `given`.
+def prepared(
+    git: Git, state: Snapshot, *given: Snapshot, checked: Collection[str] | None = None, for_pull: bool = False
+) -> Snapshot:
+    """What a branch needs of it, with pointers for Git LFS's files. It began as one of the `given`.
 
-    Its `lfs` has the objects that those lack. Its `submodules` are those that have changed or moved, and only
+    The history of the `checked` commits, by default their heads, is taken as it is. What steps say that they have
+    fetched may be people's, so it is never made anew: it must pass `require_sound`. `for_pull` leaves that to the
+    person's repository, which may have those commits, and gives them as `refs`.
+
+    Its `lfs` has the objects that the `given` lack. Its `submodules` are those that have changed or moved, and only
     the changed ones still have their files in its tree.
     """
     if state.unfinished:
         raise CannotDeliver(unfinished.described(git, state.unfinished))
-    since = [*(commit for it in given for commit in (it.head, *it.refs.values()) if commit), *_fetched(state)]
+    checked = [it.head for it in given if it.head] if checked is None else checked
+    fetched = _fetched_beyond(git, state, checked)
+    if not for_pull:
+        require_sound(git, fetched, checked, state.tree, "the git host lacks it; push it there, or delete that ref")
+    since = [*checked, *fetched]
     if state.head and since:
         require_no_markers(git, state.head, since, state.tree)
     objects, index = lfs.objects_in(git, state.lfs), state.staged or state.head or EMPTY_TREE
     edits, submodules = _submodules(git, state, index, given)
-    for start in given:
-        edits |= kept_from_their_filter(git, state.tree, index, start)
     tree, head, staged = trees.edited(git, state.tree, edits), state.head, state.staged
     has_filters = any(trees.attributes_mention(git, it, "filter=") for it in (tree, *(it.head for it in given)) if it)
     with trees.under_its_rules(git, tree) if has_filters else nullcontext() as ruled:
         if ruled:
             head, staged = without_unfiltered(ruled, tree, head, staged, since, objects)
+        for start in given:  # only now, since a step's commit may have held the decrypted file
+            tree = trees.edited(git, tree, kept_from_their_filter(git, state.tree, staged or head or EMPTY_TREE, start))
         changes = trees.changes(git, staged or head or EMPTY_TREE, tree) if ruled or objects else {}
         pointers = _unchanged_pointers(git, changes, objects)
         if ruled:
@@ -69,11 +80,29 @@ def prepared(git: Git, state: Snapshot, *given: Snapshot) -> Snapshot:
         repository=state.repository,
         head=head,
         staged=staged,
+        refs={f"refs/remotes/fetched/{it}": it for it in fetched},
         config=state.config,
         shallow=state.shallow,
         lfs=lfs.commit_for(git, {oid: blob for oid, blob in objects.items() if oid not in had}),
         submodules=submodules,
     )
+
+
+def require_sound(git: Git, fetched: Iterable[str], checked: Collection[str], files: str, remedy: str) -> None:
+    """Of commits that a step may have made itself, though it says that it fetched them. `files` is the last tree."""
+    for commit in fetched:
+        if checked:
+            require_no_markers(git, commit, checked, files)
+        beyond = lines([commit, *(f"^{it}" for it in checked)])
+        listing = ("rev-list", "--max-count=1", "--full-history", "--ignore-missing", "--stdin")
+        have_rules_changed = git.run(*listing, "--", trees.ATTRIBUTE_FILES, input=beyond)
+        if have_rules_changed or any(trees.attributes_mention(git, it, "filter=") for it in (files, commit)):
+            with trees.under_its_rules(git, files) as ruled:
+                if without_unfiltered(ruled, files, commit, None, checked, {})[0] != commit:
+                    raise CannotDeliver(
+                        f"the commit {commit[:12]} brings a file that may not have been through its filter. "
+                        f"A ref under refs/remotes says that a step fetched it, but {remedy}"
+                    )
 
 
 def tree_to_commit(git: Git, state: Snapshot) -> str:
@@ -91,9 +120,13 @@ def tree_to_commit(git: Git, state: Snapshot) -> str:
     return trees.edited(git, tree, _never_changed(git, state, index, tree, changes))
 
 
-def _fetched(state: Snapshot) -> list[str]:
-    """The commits that its git has seen on a host."""
-    return [commit for name, commit in state.refs.items() if name.startswith("refs/remotes/")]
+def _fetched_beyond(git: Git, state: Snapshot, checked: Collection[str]) -> list[str]:
+    """The last of the unchecked commits in its history that its `fetched` refs reach."""
+    if not (state.head and (said := set(state.fetched.values()).difference(checked))):
+        return []
+    commits = commits_beyond(git, state.head, checked)
+    reached = commits.keys() - commits_beyond(git, state.head, (*checked, *said)).keys()
+    return sorted(reached.difference(*(commits[it].parents for it in reached)))
 
 
 def _submodules(
@@ -115,8 +148,10 @@ def _submodules(
         earlier = [it.submodules[key] for it in given if (key := os.fsdecode(path)) in it.submodules]
         pinned = [pins[name] for pins in given_pins if name in pins]
         earlier += [Snapshot(head=it) for it in git.present(pinned)]
-        fetched = _fetched(inner)
-        inner = prepared(git, replace(inner, tree=entry.id, config=state.config), *earlier)
+        fetched = list(inner.fetched.values())  # by lying, a step only keeps its commits from going anywhere
+        inner = prepared(
+            git, replace(inner, tree=entry.id, config=state.config), *earlier, for_pull=True
+        )  # none is pushed
         assert inner.head
         if is_changed := bool(inner.submodules) or _has_changes(git, inner):
             edits[path] = Entry(trees.FOLDER, inner.tree)

@@ -2,90 +2,26 @@
 
 Farm may replace its own commits, and never a person's. Git cannot tell which are which, so each branch has a record.
 Whatever that does not show to be farm's counts as a person's, so a record that is lost or out of date loses no commit.
-
-Work is committed under farm's own name, which needs no host and no key. Only on its way out is it *adopted*: made anew
-under the coordinator's identity, and signed. So what the host has refused is never built on in that form.
 """
 
 import os
 import re
-import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, replace
 
-from farm.core.ids import id_from
 from farm.git import lfs, snapshot, trees
+from farm.git.adoption import Adopter
+from farm.git.branch_record import BranchRecord, BranchRecords
 from farm.git.cloned_files import as_cloned
 from farm.git.command import CannotDeliver, GitError, shown
-from farm.git.committer import Committer, Draft
+from farm.git.committer import Committer
 from farm.git.conversion import prepared, tree_to_commit
 from farm.git.merge import Conflict, merge_commits, merge_trees
-from farm.git.message import is_farms
-from farm.git.remote import Remote, Tips
-from farm.git.rewrite import commits_beyond, holding_what_is_gone, rewrite, squash
+from farm.git.published import Published
+from farm.git.remote import PushRefused, Remote, Tips
 from farm.git.snapshot import Snapshot
 from farm.git.store import Store
-
-T = TypeVar("T")
-
-TRACKING = "refs/remotes/origin/"
-
-_HOSTED_REMEMBERED = 100
-
-
-@dataclass
-class BranchRecord:
-    key: str  # a walk's id, or one that all runs on the branch share
-    version: int = 0  # how often it has been saved
-    seen: str | None = None  # where the branch last stood
-    offered: str | None = None  # by the last push, which may have arrived although it failed
-    offered_by: int = -1  # that push's number
-    theirs: list[str] = field(default_factory=list)  # where people have put the branch
-    merges: list[str] = field(default_factory=list)  # farm's own
-    times: dict[str, int] = field(default_factory=dict)  # of farm's commits, so that a repeat makes the same ones
-    hosted: list[str] = field(default_factory=list)  # where it and its base have lately stood
-    signed: dict[str, str] = field(default_factory=dict)  # by a hash of the rest, since no two signatures need be equal
-    squashed: dict[str, str] = field(default_factory=dict)  # work that the host refused, to what it got in its place
-    committed: str | None = None  # the last work, which has been through the filters
-    # Of a run's branch:
-    first_runs: dict[str, str] = field(default_factory=dict)  # by files and parent, so equal work is the same commit
-    published: str | None = None  # the last work that was pushed
-    # Of a ticket's:
-    given: dict[str, str] = field(default_factory=dict)  # by a sync's number: the snapshot that a visit got from it
-    aside: dict[str, str] = field(default_factory=dict)  # branch to commit, for those pushed during a conflict
-    conflict: str | None = None  # the last that was found, until a sync succeeds
-    work: str | None = None  # the last commit at which the branch had changes
-    fork: str | None = None  # where that left the base
-
-    def see(self, tip: str | None) -> None:
-        if tip and tip not in (self.seen, self.offered, *self.theirs):
-            self.theirs.append(tip)
-        if tip not in (self.seen, self.offered):
-            self.offered = None
-        self.seen = tip
-        self.note_hosted(tip)
-
-    def note_hosted(self, commit: str | None) -> None:
-        if commit:
-            self.hosted = [*(it for it in self.hosted if it != commit), commit][-_HOSTED_REMEMBERED:]
-
-    def is_farms_own(self, tip: str) -> bool:
-        """Whether farm has put the branch there, and taken nothing in to do so."""
-        return tip in (self.seen, self.offered) and tip not in (*self.theirs, *self.merges)
-
-    def time_of(self, tree: str, parents: Sequence[str]) -> int:
-        return self.times.setdefault(" ".join((tree, *parents)), int(time.time()))
-
-
-class BranchRecords(Protocol):
-    def load(self, keys: Collection[str]) -> dict[str, BranchRecord]:
-        """One that was never saved is empty."""
-
-    def save(self, record: BranchRecord) -> None:
-        """Durably, as its next version. Raises `FarmError` if another has saved that version."""
 
 
 @dataclass(frozen=True)
@@ -111,15 +47,6 @@ class Pushed:
     tips: Tips  # before the push
 
 
-class PushRefused(GitError):
-    """The host answers, and the branch has not moved."""
-
-    @property
-    def is_final(self) -> bool:
-        """Otherwise the connection may only have broken."""
-        return "[remote rejected]" in str(self)
-
-
 def set_aside_from(branch: str) -> str | None:
     """If it holds farm's side of a conflict, the branch that this was on."""
     found = re.fullmatch(r"(.*)-unmerged-[0-9a-f]{8}", branch)
@@ -142,30 +69,24 @@ class Publisher:
         self.git, self.record, self.branch, self.owner = store.git, record, branch, owner
         self._store, self._records = store, records
         self.kept: set[str] = set()  # commits that the store keeps with all that they reach, and so need no fetch
-        self._others: set[str] = set()  # commits that are not farm's to make anew, with all that they reach
-        self._tracked: dict[str, str] = {}  # where steps say that they saw the host's branches
-        self._has_listed = False
-        self._signed: set[str] = set()  # the keys in the record that this push has used
+        self.published = Published(store, record, owner)
+        self._adopter = Adopter(store, record, owner, self.published, self.kept)
         self._trees: dict[str, str] = {}
         self._large: lfs.Objects = {}  # those that the work may point at
         self._merge_message = f"Merge branch '{branch}'"
 
-    def leave_alone(self, state: Snapshot) -> None:
-        """What its steps have fetched from other repositories. A step that lies about that only goes unsigned."""
-        self._others |= {it for name, it in state.refs.items() if re.match("refs/remotes/(?!origin/)", name)}
-        self._tracked = {
-            name.removeprefix(TRACKING): it for name, it in state.refs.items() if name.startswith(TRACKING)
-        }
-
     def commit(self, state: Snapshot, message: str, *began: str | None) -> str:
-        """The steps' own commits since they `began`, and one more for what they left. Raises `CannotDeliver`."""
+        """The steps' own commits since they `began`, and one more for what they left. Raises `CannotDeliver`.
+
+        It follows `published.verify`. No step may have chosen `began`, whose history is taken as it is.
+        """
         given = [Snapshot(head=it) for it in self._store.known(filter(None, {*began, self.record.committed}))]
         ready = self._prepared(state, given)
         tree = tree_to_commit(self.git, ready)
         head = Committer(self.git).commit(tree, message, [ready.head] if ready.head else [], self.record.time_of)
         self._trees[head], left = tree, state.refs.get(f"refs/heads/{self.branch}")
         if left and not self.git.reaches(head, left):  # HEAD has left the branch, which is no reason to lose that
-            left = self._prepared(Snapshot(self.tree_of(left), head=left), given).head or left
+            left = self._prepared(Snapshot(self.tree_of(left), head=left, refs=state.refs), given).head or left
             try:
                 head = self._merge(head, left)
             except Conflict:
@@ -189,7 +110,9 @@ class Publisher:
         return id
 
     def _prepared(self, state: Snapshot, given: Sequence[Snapshot]) -> Snapshot:
-        ready = prepared(self.git, state, *given)
+        ready = prepared(
+            self.git, state, *given, checked=[*filter(None, (it.head for it in given)), *self.published.tips]
+        )
         self._large |= lfs.objects_in(self.git, ready.lfs)
         for path, entry in trees.entries(self.git, ready.tree, map(os.fsencode, ready.submodules)).items():
             if entry.mode == trees.FOLDER:
@@ -214,37 +137,18 @@ class Publisher:
 
     def adopt(self, remote: Remote, work: PushRequest) -> PushRequest:
         """The work as it goes to the host. It follows `fetch`, and a repeat gives the same. Raises `GitError`."""
-        self._others.update(filter(None, [work.persons_commit]))
-        commit = self._adopted(remote, work.commit)
-        while (fewer := self.record.squashed.get(commit)) and self._store.known([fewer]):
-            commit = fewer
-        return replace(work, commit=commit)
+        self.published.add(work.persons_commit)
+        return replace(work, commit=self._adopter.as_last_offered(self._adopter.adopted(remote, work.commit)))
 
     def push(self, remote: Remote, tips: Tips, work: PushRequest) -> Pushed:
         """`work` is from `adopt`. Safe to repeat. Raises `Conflict`, with nothing pushed, or `GitError`."""
-        return self.offer(remote, work.commit, lambda it: self._push(remote, tips, replace(work, commit=it)))
-
-    def offer(self, remote: Remote, commit: str, push: Callable[[str], T]) -> T:
-        """A host judges every commit. So a file that it refuses would stop later pushes, even once it is deleted."""
-        try:
-            return push(commit)
-        except PushRefused as error:
-            refusal = error
-        for fewer in self._without_what_is_gone(remote, commit, is_final=refusal.is_final):
-            if fewer != commit:
-                self.record.squashed[commit] = fewer
-            try:
-                return push(fewer)
-            except PushRefused as error:
-                self.record.squashed.pop(commit, None)
-                refusal = error
-        if refusal.is_final:  # perhaps for its key, which may be another by the next try
-            for key in [it for it in self._signed if self._unpublished(remote, self.record.signed[it])]:
-                del self.record.signed[key]
-        raise refusal
+        return self._adopter.offer(remote, work.commit, lambda it: self._push(remote, tips, replace(work, commit=it)))
 
     def set_aside(self, remote: Remote, commit: str) -> str:
         """Pushes farm's side of a conflict to a branch of its own, and gives that one's name."""
+        return self._adopter.offer(remote, commit, lambda it: self._push_aside(remote, it))
+
+    def _push_aside(self, remote: Remote, commit: str) -> str:
         if not remote.tip_of(aside := f"{self.branch}-unmerged-{commit[:8]}"):
             self.record.aside[aside] = commit
             self._records.save(self.record)
@@ -290,57 +194,6 @@ class Publisher:
             self._trees[commit] = self.git.tree_of(commit)
         return self._trees[commit]
 
-    def _adopted(self, remote: Remote, commit: str, *done: str) -> str:
-        if not (committer := remote.committer).is_configured:
-            return commit
-        commits = self._unpublished(remote, commit, *done)
-        with self._store.unpruned():
-            ids = rewrite(commits, committer.adopted, partial(self._write, committer), every=bool(committer.key))
-            self._keep(commit, adopted := ids.get(commit, commit))
-        self.record.merges += {new for old, new in ids.items() if old in self.record.merges} - set(self.record.merges)
-        return adopted
-
-    def _without_what_is_gone(self, remote: Remote, commit: str, *, is_final: bool) -> Iterator[str]:
-        """The same files in ever fewer commits: the steps' own are kept apart if that is enough."""
-        commits = self._unpublished(remote, commit)
-        if not (holders := holding_what_is_gone(self.git, commits, commit)):
-            return
-        if not is_final:
-            yield commit
-        farms = {it for it in holders if is_farms(commits[it].message)}
-        for dropped in (farms, holders) if farms and farms != holders else (holders,):
-            with self._store.unpruned():
-                fewer = squash(self.git, commits, dropped, partial(self._write, remote.committer))
-                self._keep(commit, fewer)
-            yield fewer
-
-    def _unpublished(self, remote: Remote, commit: str, *but: str) -> dict[str, Draft]:
-        """By the host's word and the record's, since an agent can move the checkout's refs."""
-        known = (*self.record.hosted, *self.record.theirs, *but)
-        if (commits := commits_beyond(self.git, commit, (*known, *self._others))) and not self._has_listed:
-            self._others.update((tips := remote.all_tips()).values())
-            # A branch that a step has taken in may have moved on, and only its tip shows which commits are on it.
-            for branch, seen in self._tracked.items():
-                if seen in commits and (tip := tips.get(f"refs/heads/{branch}", seen)) != seen:
-                    remote.fetch_tip(self.owner, tip)
-            self._has_listed = True
-            return self._unpublished(remote, commit, *but)
-        return commits
-
-    def _write(self, committer: Committer, draft: Draft) -> str:
-        if not committer.key:
-            return committer.write(draft)
-        signed, key = self.record.signed, id_from(ascii((committer.key, draft)))
-        if key not in signed or not self._store.known([signed[key]]):
-            signed[key] = committer.write(draft)
-        self._signed.add(key)
-        return signed[key]
-
-    def _keep(self, old: str, new: str) -> None:
-        """So that `farm gc` leaves it for a repeat. The caller holds `unpruned`."""
-        if new != old:
-            self._store.keep(self.owner, "adopted", new, self.kept)
-
     def _is_new(self, head: str, work: PushRequest, tips: Tips) -> bool:
         bases = {it for it in (tips.base, work.known_base) if it}
         return head != work.known_tip and not any(self.git.reaches(base, head) for base in bases)
@@ -355,7 +208,7 @@ class Publisher:
             except Conflict:
                 head = work.commit  # the other side went with its branch, by a person's choice
         if head not in (work.commit, tip):
-            head = self._adopted(remote, head, work.commit)
+            head = self._adopter.adopted(remote, head, work.commit)
         if work.vet:
             work.vet(head)
         return head

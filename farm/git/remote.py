@@ -25,6 +25,15 @@ class Tips:
     base_name: str | None  # none unless it is a branch
 
 
+class PushRefused(GitError):
+    """The host answers, and the branch has not moved."""
+
+    @property
+    def is_final(self) -> bool:
+        """Otherwise the connection may only have broken."""
+        return "[remote rejected]" in str(self)
+
+
 class Remote(Repository):
     def __init__(self, store: Store, name: str, source: Source, base: str | None, timeout: float | None = None) -> None:
         """`timeout` is in seconds, and for listing alone."""

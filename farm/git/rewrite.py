@@ -1,9 +1,10 @@
-"""Makes commits anew before they are published: under another identity, signed, or fewer. Their files stay the same."""
+"""Makes commits anew: under another identity, signed, with other files, or fewer."""
 
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 
+from farm.git import trees
 from farm.git.command import Git, lines, records
 from farm.git.committer import Draft, Stamp
 from farm.git.message import squashed
@@ -27,19 +28,33 @@ def commits_beyond(git: Git, commit: str, others: Iterable[str]) -> dict[str, Dr
     }
 
 
-def rewrite(commits: Commits, change: Callable[[Draft], Draft], write: Write, *, every: bool) -> dict[str, str]:
-    """Gives the new id of each. One that stays the same keeps its own, unless `every` one is to be written."""
+def rewrite(
+    commits: Commits, change: Callable[[str, Draft], Draft | None], write: Write, *, every: bool = False
+) -> dict[str, str]:
+    """Gives the new id of each. One that stays the same keeps its own, unless `every` one is to be written.
+
+    `change` gets the old id and a draft with the new parents. If it gives none, the first of those stands in.
+    """
     ids: dict[str, str] = {}
     for id, old in commits.items():
-        new = change(old._replace(parents=tuple(dict.fromkeys(ids.get(it, it) for it in old.parents))))
-        ids[id] = write(new) if every or new != old else id
+        parents = tuple(dict.fromkeys(ids.get(it, it) for it in old.parents))
+        new = change(id, old._replace(parents=parents))
+        ids[id] = parents[0] if new is None else write(new) if every or new != old else id
     return ids
+
+
+def relinked(commit: bytes, tree: str, parents: Iterable[str]) -> bytes:
+    """A commit's own bytes, which a `Draft` does not keep, with another tree and parents, and so with no signature."""
+    headers, _, message = commit.partition(b"\n\n")
+    rest = re.sub(rb"(?m)^(?:tree |parent |gpgsig|mergetag).*\n(?: .*\n)*", b"", headers + b"\n")
+    return lines([f"tree {tree}", *(f"parent {it}" for it in parents)]) + rest + b"\n" + message
 
 
 def holding_what_is_gone(git: Git, commits: Commits, last: str) -> set[str]:
     """Those that hold a file, or a version of one, that some of them have brought and the last no longer has."""
-    brought = {it for id in commits for it in _files(git, "-c", "--root", "--no-commit-id", id)}
-    return {id for id in commits if not brought.isdisjoint(_files(git, last, id))}
+    brought = {(it.path, it.new.id) for it in trees.brought_by(git, commits) if it.new}
+    beside_last = trees.brought_by(git, (f"{id} {last}" for id in commits))
+    return {it.commit for it in beside_last if it.new and (it.path, it.new.id) in brought}
 
 
 def squash(git: Git, commits: Commits, dropped: Collection[str], write: Write) -> str:
@@ -57,13 +72,6 @@ def squash(git: Git, commits: Commits, dropped: Collection[str], write: Write) -
             message = squashed([*earlier, old.message]) if earlier else old.message
             stand_ins[id] = (write(old._replace(parents=parents, message=message)),)
     return stand_ins.get(id, (id,))[0]
-
-
-def _files(git: Git, *what: str) -> set[tuple[bytes, bytes]]:
-    """The path and the content's id of each that the change leaves."""
-    fields = records(git.run("diff-tree", "-r", "-z", "--raw", "--no-renames", *what))
-    found = ((path, about.split()[-2]) for about, path in zip(fields[::2], fields[1::2], strict=True))
-    return {(path, id) for path, id in found if int(id, 16)}
 
 
 def _stamp(name: str, email: str, date: str) -> Stamp:

@@ -53,6 +53,11 @@ class Snapshot:
         return list(dict.fromkeys(filter(None, (self.head, self.staged, self.kept, self.lfs, *self.history, *inner))))
 
     @property
+    def fetched(self) -> dict[str, str]:
+        """The refs that its git has from remotes. A step can write them, so they prove nothing."""
+        return {name: commit for name, commit in self.refs.items() if name.startswith("refs/remotes/")}
+
+    @property
     def cuts(self) -> set[str]:
         """`shallow`, with that of its submodules."""
         return set(self.shallow).union(*(it.cuts for it in self.submodules.values()))

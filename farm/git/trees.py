@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.core.directories import temporary_folder
-from farm.git.command import GITLINK, CannotDeliver, Git, GitError, make_bare, records
+from farm.git.command import GITLINK, CannotDeliver, Git, GitError, lines, make_bare, records
 from farm.git.config_text import Setting, parse
 
 FOLDER = b"040000"
@@ -32,6 +32,13 @@ class Change(NamedTuple):
     new: Entry | None
 
 
+class Difference(NamedTuple):
+    commit: str  # empty between two trees
+    path: bytes
+    olds: tuple[Entry | None, ...]  # one for each parent
+    new: Entry | None
+
+
 Edits = Mapping[bytes, Entry | None]  # by path; none removes it, and a folder brings all that is in it
 
 
@@ -47,18 +54,28 @@ def entries(git: Git, tree: str | None, paths: Iterable[bytes] | None = None) ->
     return {path: Entry(about[:6], about[-40:].decode()) for about, _, path in parts}
 
 
-def changes(git: Git, before: str, after: str) -> dict[bytes, Change]:
-    fields = records(git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", before, after))
-    abouts = zip(fields[1::2], (about[1:].split() for about in fields[::2]), strict=True)
-    return {path: Change(_entry(it[0], it[2]), _entry(it[1], it[3])) for path, it in abouts}
+def changes(git: Git, before: str, after: str, *only: str) -> dict[bytes, Change]:
+    """`only` is `--` and pathspecs."""
+    return {it.path: Change(it.olds[0], it.new) for it in differences(git, before, after, *only)}
 
 
-def brought_by(git: Git, commit: str, parents: int) -> dict[bytes, Entry]:
-    """What it has that none of its parents has."""
-    options = ("-r", "-z", "-c", "--raw", "--root", "--no-commit-id", "--no-renames", "--ignore-submodules=none")
-    fields, sides = records(git.run("diff-tree", *options, commit)), max(parents, 1)
-    abouts = zip(fields[1::2], map(bytes.split, fields[::2]), strict=True)
-    return {path: new for path, about in abouts if (new := _entry(about[sides], about[-2]))}
+def brought_by(git: Git, commits: Iterable[str], *options: str) -> Iterator[Difference]:
+    """Where each differs from all its parents. One that is followed by a space and another is compared with that."""
+    return differences(git, "--stdin", "-c", "--root", *options, input=lines(commits))
+
+
+def differences(git: Git, *what: str, input: bytes = b"") -> Iterator[Difference]:
+    options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
+    commit, fields = "", iter(records(git.run("diff-tree", *options, *what, input=input)))
+    for field in fields:
+        if not field.startswith(b":"):
+            commit = field.decode()
+            continue
+        *about, status = field.lstrip(b":").split()  # each side's mode, then each side's id
+        *olds, new = map(_entry, about[: len(about) // 2], about[len(about) // 2 :])
+        if len(olds) == 1 and status.startswith(b"R"):
+            next(fields)  # where it was
+        yield Difference(commit, next(fields), tuple(olds), new)
 
 
 def edited(git: Git, tree: str, edits: Edits) -> str:

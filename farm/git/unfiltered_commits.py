@@ -9,8 +9,8 @@ from collections.abc import Collection
 from farm.core.text import printable
 from farm.git import lfs, trees
 from farm.git.command import CannotDeliver, Git, lines, shown
-from farm.git.committer import Committer
-from farm.git.rewrite import commits_beyond
+from farm.git.committer import Committer, Draft
+from farm.git.rewrite import commits_beyond, rewrite
 from farm.git.snapshot import Snapshot, commit_of
 from farm.git.trees import Entry
 
@@ -27,23 +27,28 @@ def without_unfiltered(
     listing = ("rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin")
     new = set(ruled.text(*listing, input=lines([last, *(f"^{it}" for it in since)])).split())
     stand_ins: dict[tuple[bytes, Entry], Entry | None] = {}
-    ids: dict[str, str] = {}
-    for id, draft in commits_beyond(ruled, last, since).items():
-        parents = tuple(dict.fromkeys(ids.get(it, it) for it in draft.parents))
-        brought = {path: it for path, it in trees.brought_by(ruled, id, len(draft.parents)).items() if it.is_file}
+    commits, built_on = commits_beyond(ruled, last, since), dict[str, str]()
+    for id, it in commits.items():
+        built_on[id] = built_on.get(it.parents[0], it.parents[0]) if it.parents else id
+
+    def mended(id: str, draft: Draft) -> Draft | None:
+        nonlocal stand_ins
+        brought = {it.path: it.new for it in trees.brought_by(ruled, [id]) if it.new and it.new.is_file}
         filters = trees.filters(ruled, brought)
-        if brought and not trees.have_same_attributes(ruled, draft.tree, files):
-            filters |= hiding_filters(ruled, draft.tree, brought)
+        for rules in (built_on[id], id) if brought else ():  # a step may have dropped a rule, then or since
+            if not trees.have_same_attributes(ruled, rules, files):
+                filters |= hiding_filters(ruled, rules, brought)
         large = {path: brought[path] for path, name in filters.items() if name == lfs.FILTER}
         others = [path for path in filters if path not in large and brought[path].id in new]
-        before = trees.entries(ruled, parents[0], others) if parents else {}
+        before = trees.entries(ruled, draft.parents[0], others) if draft.parents else {}
         stand_ins |= {(path, brought[path]): before.get(path) for path in others}
         stand_ins |= {(path, brought[path]): it for path, it in lfs.as_pointers(ruled, large, objects).items()}
         held = trees.entries(ruled, id, {path for path, _ in stand_ins}).items()
-        if (edits := {it[0]: stand_ins[it] for it in held if it in stand_ins}) or parents != draft.parents:
-            tree = trees.edited(ruled, draft.tree, edits)
-            is_emptied = bool(edits) and len(parents) == 1 and tree == ruled.tree_of(parents[0])
-            ids[id] = parents[0] if is_emptied else Committer(ruled).write(draft._replace(tree=tree, parents=parents))
+        tree = trees.edited(ruled, draft.tree, edits := {it[0]: stand_ins[it] for it in held if it in stand_ins})
+        is_emptied = edits and len(draft.parents) == 1 and tree == ruled.tree_of(draft.parents[0])
+        return None if is_emptied else draft._replace(tree=tree)
+
+    ids = rewrite(commits, mended, Committer(ruled).write)
     return head and ids.get(head, head), staged and commit_of(ruled, ruled.tree_of(ids.get(last, last)), "staged")
 
 
@@ -52,7 +57,7 @@ def kept_from_their_filter(git: Git, files: str, index: str, start: Snapshot) ->
 
     One that is as it was submitted keeps its blob. Of any other there is no telling.
     """
-    if not (start.head and trees.attributes_mention(git, start.head, _NOT_LFS)):
+    if not (start.head and may_hide_files(git, start.head)):
         return {}
     pairs = {path: (old, new) for path, (old, new) in trees.changes(git, index, files).items() if old and new}
     blobs = {old.id for old, new in pairs.values() if old.id != new.id}
@@ -71,6 +76,11 @@ def kept_from_their_filter(git: Git, files: str, index: str, start: Snapshot) ->
             )
         kept[path] = new._replace(id=old.id)
     return kept
+
+
+def may_hide_files(git: Git, tree: str) -> bool:
+    """Whether its attributes name any of the `hiding_filters`."""
+    return trees.attributes_mention(git, tree, _NOT_LFS)
 
 
 def hiding_filters(git: Git, tree: str, paths: Collection[bytes]) -> dict[bytes, str]:

@@ -16,8 +16,8 @@ from farm.client.submit import read_submission, with_files
 from farm.coordinator.journal.branch_records import PostgresBranchRecords, key_of_runs_branch
 from farm.coordinator.journal.database import open_database
 from farm.git import lfs
+from farm.git.branch_record import BranchRecord
 from farm.git.command import GitError
-from farm.git.publisher import BranchRecord
 from farm.git.source import Source
 from tests.support.checkouts import REPOSITORY, shell
 from tests.support.projects import Project

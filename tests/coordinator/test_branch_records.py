@@ -16,7 +16,8 @@ from farm.coordinator.journal.branch_records import PostgresBranchRecords
 from farm.coordinator.journal.database import open_database
 from farm.coordinator.journal.writer import Writer
 from farm.core.errors import FarmError
-from farm.git.publisher import BranchRecord, open_branch
+from farm.git.branch_record import BranchRecord
+from farm.git.publisher import open_branch
 from farm.git.remote import Remote
 from farm.git.store import Store
 from farm.tickets.rules.events import Failed
@@ -130,8 +131,8 @@ def test_after_the_move_a_persons_commit_is_still_told_from_farms(old):
     pushed = ticket.commits
 
     ticket.works("echo polish >> work.txt")
-    ticket.sync("shop-1: Mend the sum, with a test (polish)", summary=None)
-    assert ticket.commits == pushed, "a repeat of the last sync of 0.1.0 must make the commit that it made"
+    ticket.sync("shop-1: Mend the sum, with a test (polish)")  # as if 0.1.0 had pushed, and stopped before it said so
+    assert (ticket.commits[1:], ticket.git(f"diff {pushed[0]} {ticket.tip}")) == (pushed[1:], "")
     ticket.visit("git reset -q --hard HEAD~")
     assert ticket.commits == pushed[1:]
     theirs = ticket.person(commit("p", 1))

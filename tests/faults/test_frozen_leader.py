@@ -20,7 +20,7 @@ from farm.coordinator.notices import NoticeSender
 from farm.core import protocol
 from farm.core.fence import Deposed, behind
 from farm.core.settings import Settings
-from farm.git.publisher import BranchRecord
+from farm.git.branch_record import BranchRecord
 from farm.git.store import Store
 from farm.tickets.local_tracker import LocalTracker
 from tests.support import github

@@ -83,16 +83,25 @@ def test_a_push_signs_all_that_farm_brings_once_and_nothing_of_peoples(ticket, g
         theirs = ticket.person(commit("p", 1))
         other = f"git switch -qc other origin/main; {commit('o', 1)}; git push -q origin other; git rev-parse HEAD"
         other = shell(ticket.clone, other).strip()
-        upstream = shell(ticket.clone, f"git switch -qc up origin/main; {commit('u', 1)}; git rev-parse HEAD").strip()
+        shell(ticket.clone, f"git switch -qc up origin/main; {commit('u', 1)}")  # only the step says whose that is
         fetching = f"git fetch -q {ticket.clone} up:refs/remotes/upstream/up; git fetch -q {ticket.host} other"
         done = ticket.visit(f"{fetching}; git merge -q --no-edit FETCH_HEAD upstream/up; echo 1 > c")
         signatures = dict(it.split() for it in log(ticket, "%H %G?", key))
-        assert {id for id, it in signatures.items() if it != "G"} == {theirs, other, upstream}
+        assert {id for id, it in signatures.items() if it != "G"} == {theirs, other}
         assert (len(signatures), set(first) < set(signatures), done.taken_in) == (8, True, 1)
         assert (ticket.repeat(), ticket.tip) == (done, done.branch.commit)
 
         ticket.git(f"update-ref refs/heads/main {BRANCH}")
         assert ticket.synced().branch.merged == done.branch.commit
+
+
+def test_a_steps_commit_is_signed_whichever_remote_it_says_that_it_came_from(ticket, git_config):
+    with new_key() as key:
+        git_config.write_text(key.config_file().read_text())
+
+        ticket.visit(f"{commit('a', 1)}; git update-ref refs/remotes/upstream/main HEAD")
+
+        assert log(ticket, "%G?", key) == ["G"]
 
 
 def test_a_branch_that_a_step_has_merged_is_not_made_anew_though_it_has_moved_on(ticket, git_config):

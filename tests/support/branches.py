@@ -7,8 +7,9 @@ from types import SimpleNamespace
 from farm.coordinator.pull_request_step import commit_run, push_run
 from farm.core.errors import FarmError
 from farm.git import snapshot
+from farm.git.branch_record import BranchRecord
 from farm.git.command import Git, make_bare
-from farm.git.publisher import BranchRecord, open_branch
+from farm.git.publisher import open_branch
 from farm.git.remote import Remote
 from farm.git.restore import restore
 from farm.git.source import Source
@@ -128,7 +129,6 @@ def publish(parties, script=None, start=None, run="run"):
         parties.snapshot = start or parties.start
         parties.works(script)
     with open_branch(parties.store, parties.records, "place", BRANCH, run) as publisher:
-        commits = commit_run(publisher, start or parties.start, parties.snapshot, "The rest")
-        return commits and push_run(
-            publisher, Remote(parties.store, "shop", parties.repository.source, "main"), *commits
-        )
+        remote = Remote(parties.store, "shop", parties.repository.source, "main")
+        commits = commit_run(publisher, lambda: remote, start or parties.start, parties.snapshot, "The rest")
+        return commits and push_run(publisher, remote, *commits)

@@ -16,7 +16,7 @@ from farm.git import lfs, shallow, trees
 from farm.git import snapshot as snapshot_format
 from farm.git.command import GITLINK, CannotDeliver, Git, GitError, lines, names_clash, records, shown
 from farm.git.committer import Committer
-from farm.git.conversion import PLAIN_INDEX, tree_to_commit
+from farm.git.conversion import PLAIN_INDEX, require_sound, tree_to_commit
 from farm.git.message import commit_message, is_merge_of_step
 from farm.git.rewrite import commits_beyond, rewrite
 from farm.git.snapshot import EMPTY_TREE, Snapshot
@@ -90,7 +90,7 @@ class _Receiver:
         git, own = self.working, self._common / "info/attributes"
         if not (own.is_file() and b"filter=" in (rules := own.read_bytes())):
             return files
-        since = [*filter(None, [began]), *git.text("rev-list", "--no-walk", "--all").split()]
+        since = [*filter(None, [began]), *self._tips()]
         objects = lfs.objects_in(git, files.lfs)
         with trees.under_its_rules(git, files.tree) as ruled:
             (ruled.git_dir / "info/attributes").write_bytes(rules)
@@ -99,6 +99,9 @@ class _Receiver:
 
     def put_on(self, branch: str, files: Snapshot, message: str, why: str, began: str | None = None) -> Pulled:
         git, by, ref = self.working, Committer.of(self.working), f"refs/heads/{branch}"
+        if files.fetched:
+            remedy = f"{shown(os.fsencode(self._root))} lacks it; run `git fetch` there, and pull again"
+            require_sound(git, files.fetched.values(), self._tips(), files.tree, remedy)
         tip, links, inside = git.id_of(ref), {}, []
         for path, entry in trees.entries(git, files.tree, map(os.fsencode, files.submodules)).items():
             inner = (receiver := self._submodule(path))._whole(files.submodules[os.fsdecode(path)])
@@ -119,6 +122,9 @@ class _Receiver:
             self._keep(commit)
             self._git.run("update-ref", "--create-reflog", "-m", why, ref, commit, tip or "")
         return Pulled(commit, tip, tuple(inside))
+
+    def _tips(self) -> list[str]:
+        return self._git.text("rev-list", "--no-walk", "--all").split()
 
     def _whole(self, files: Snapshot) -> Snapshot:
         if files.head and self.working.ask("rev-list", "--quiet", files.head, "--not", "--all", codes=(0, 128)).code:
@@ -182,7 +188,7 @@ def _with_merges_adopted(by: Committer, head: str, began: str | None, tip: str |
     if tip and not fixed:
         return tip if commits else head  # an earlier pull has brought all the steps' commits
     merges = {id: it for id, it in commits.items() if id not in fixed and by.is_configured}
-    return rewrite(merges, by.adopted, by.write, every=bool(by.key)).get(head, head)
+    return rewrite(merges, lambda _, it: by.adopted(it), by.write, every=bool(by.key)).get(head, head)
 
 
 def _message(git: Git, snapshots: SnapshotRange, files: Snapshot, step: str | None) -> str:

@@ -9,7 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 from farm.coordinator.journal.tables import branch_records
 from farm.core.errors import FarmError
 from farm.core.ids import id_from
-from farm.git.publisher import BranchRecord
+from farm.git.branch_record import BranchRecord
 
 
 def place_of(repo: str, branch: str) -> str:

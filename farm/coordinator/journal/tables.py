@@ -322,7 +322,7 @@ retention = Table(
     *(Column(name, DateTime(timezone=True), nullable=False) for name in ("ended_before", "failed_before")),
 )
 
-# Whose commits are whose, on each branch that farm publishes: `farm.git.publisher.BranchRecord`.
+# Whose commits are whose, on each branch that farm publishes: `farm.git.branch_record.BranchRecord`.
 branch_records = Table(
     "farm_branch_records",
     metadata,

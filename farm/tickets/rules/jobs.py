@@ -94,7 +94,7 @@ class SyncBranch(Record):
     kind: Literal["sync"] = "sync"
     snapshot: Snapshot | None = None
     message: str = ""  # of the commit, if one is needed: its title
-    summary: str | None = None  # and its body; none in a job of 0.1.0, whose commit had only a subject
+    summary: str = ""  # and its body
     restore: bool = False  # it pushes even a branch that a person has deleted
     keep_base: bool = False  # it also stores a snapshot of the base
 

@@ -12,12 +12,13 @@ from farm.coordinator.journal.database import cause_of
 from farm.core.errors import FarmError
 from farm.core.text import printable
 from farm.git import snapshot
+from farm.git.branch_record import BranchRecords
 from farm.git.command import CannotDeliver, GitError, names_clash
 from farm.git.committer import CannotSign
 from farm.git.merge import Conflict, fork_point, has_work
-from farm.git.message import commit_message, harmless_title
-from farm.git.publisher import TRACKING, BranchRecords, Publisher, Pushed, PushRefused, PushRequest, open_branch
-from farm.git.remote import Remote, Tips
+from farm.git.message import commit_message
+from farm.git.publisher import Publisher, Pushed, PushRequest, open_branch
+from farm.git.remote import PushRefused, Remote, Tips, base_ref_of
 from farm.git.snapshot import Snapshot
 from farm.git.source import lack_of
 from farm.git.store import Store
@@ -27,7 +28,8 @@ from farm.tickets.rules.jobs import SyncBranch, WalkJob
 
 logger = logging.getLogger(__name__)
 
-_BASE = f"{TRACKING}HEAD"
+_TRACKING = "refs/remotes/origin/"
+_BASE = f"{_TRACKING}HEAD"
 _PUSH_TRIES = 3
 
 
@@ -55,7 +57,7 @@ class _BranchSync:
         assert isinstance(job.action, SyncBranch)
         self._store, self._git, self._publisher, self._record = store, store.git, publisher, publisher.record
         self._walk, self._number, self._branch, self._sync = job.walk, job.number, job.branch, job.action
-        self._ticket, self._tracking = job.ticket, TRACKING + job.branch
+        self._repo, self._ticket, self._tracking = job.repo, job.ticket, _TRACKING + job.branch
 
     def run(self, connect: Callable[[], Remote]) -> Done | Failed:
         record, files = self._record, self._visits_files()
@@ -64,16 +66,22 @@ class _BranchSync:
                 return self._begin(connect())
             except FarmError as error:
                 return Failed(self._number, printable(f"cannot fetch the branch {self._branch}: {error}"))
-        title, summary = self._sync.message, self._sync.summary
-        message = harmless_title(title) if summary is None else commit_message(title, summary, "Ticket", self._ticket)
-        self._publisher.leave_alone(files)
-        known_tip, known_base = files.refs.get(self._tracking), files.refs.get(_BASE)
-        commit = partial(self._publisher.commit, files, message, known_tip, known_base)
+        published, message = (
+            self._publisher.published,
+            commit_message(self._sync.message, self._sync.summary, "Ticket", self._ticket),
+        )
+        published.add(base := self._git.id_of(base_ref_of(self._repo)))
+        try:
+            published.verify(files, connect)
+        except FarmError as error:  # only the host can tell people's commits from the step's
+            return self._uncommitted(error, refused=False)
+        said = map(files.refs.get, (self._tracking, _BASE))
+        known_tip, known_base = (it if it and published.has(it) else None for it in said)
+        commit = partial(self._publisher.commit, files, message, known_tip, known_base, record.seen, base)
         try:
             committed = commit()
-        except CannotDeliver as error:  # the next visit gets the files as they are, and may mend that
-            trouble = printable(f"cannot commit to the branch {self._branch}: {error}")
-            return Failed(self._number, trouble, bool(record.conflict), self._sync.snapshot, refused=True)
+        except CannotDeliver as error:
+            return self._uncommitted(error, refused=True)
         work = PushRequest(
             committed,
             known_tip=known_tip,
@@ -101,6 +109,11 @@ class _BranchSync:
         with self._store.unpruned():  # committed anew, since `farm gc` may have pruned it while the host was awaited
             committed = self._keep(self._publisher.files_at(commit(), files, None), files, {})
         return Failed(self._number, printable(trouble), bool(record.conflict), committed, refused)
+
+    def _uncommitted(self, error: FarmError, *, refused: bool) -> Failed:
+        """The next visit gets the files as they are, and may mend that."""
+        trouble = printable(f"cannot commit to the branch {self._branch}: {error}")
+        return Failed(self._number, trouble, bool(self._record.conflict), self._sync.snapshot, refused)
 
     def _begin(self, remote: Remote) -> Done:
         self._record.given, self._record.offered_by = {}, -1  # they are of snapshots and syncs that are gone
@@ -135,7 +148,7 @@ class _BranchSync:
         if not given or not given.head:
             return files
         if files.head and self._git.are_related(files.head, given.head):
-            tracking = {name: commit for name, commit in given.refs.items() if name.startswith(TRACKING)}
+            tracking = {name: commit for name, commit in given.refs.items() if name.startswith(_TRACKING)}
             return replace(files, refs={**tracking, **files.refs})
         # Its `.git` was deleted or begun anew, so only the files count.
         return replace(given, tree=files.tree, kept=files.kept)
@@ -192,7 +205,7 @@ class _BranchSync:
         """Says what a person must do."""
         cause = f"farm's work conflicts with commits on {self._branch}, in {files}."
         try:
-            aside = self._publisher.offer(remote, ours, partial(self._publisher.set_aside, remote))
+            aside = self._publisher.set_aside(remote, ours)
         except GitError as error:
             return f"{cause} Farm cannot push its side to a second branch, for you to merge: {error}."
         return (
@@ -208,7 +221,7 @@ class _BranchSync:
                     remote.push(aside, None, expected=commit)
 
     def _tracked(self, tips: Tips, tip: str | None) -> dict[str, str]:
-        refs = {self._tracking: tip, _BASE: tips.base, TRACKING + (tips.base_name or "HEAD"): tips.base}
+        refs = {self._tracking: tip, _BASE: tips.base, _TRACKING + (tips.base_name or "HEAD"): tips.base}
         return {name: commit for name, commit in refs.items() if commit}
 
     def _keep(self, clean: Snapshot, files: Snapshot, tracked: dict[str, str]) -> str:

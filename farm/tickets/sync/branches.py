@@ -10,10 +10,11 @@ from farm.core.ids import id_from
 from farm.core.model.ticket import Terms, Ticket, Workflow
 from farm.core.text import either
 from farm.git import snapshot as snapshots
+from farm.git.branch_record import BranchRecord, BranchRecords
 from farm.git.command import CannotDeliver
 from farm.git.conversion import prepared, tree_to_commit
 from farm.git.merge import fork_point
-from farm.git.publisher import BranchRecord, BranchRecords, set_aside_from
+from farm.git.publisher import set_aside_from
 from farm.git.remote import Remote, base_ref_of
 from farm.git.store import Store
 from farm.tickets.rules.events import Done, Failed

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 from farm.core import limits
 from farm.core.text import MASK
 from farm.git import lfs, snapshot, trees
-from farm.git.command import GITLINK, Git, lines, records, shown
+from farm.git.command import GITLINK, Git, lines, shown
 from farm.git.snapshot import EMPTY_TREE, Snapshot
 from farm.git.trees import Entry
 from farm.worker.secret_search import Secret, found_in, replaced
@@ -73,17 +73,7 @@ class SnapshotSearch:
         """Of a merge, what none of its parents has."""
         git = self._git
         pairs = [f"{it} {base or snapshot.commit_of(git, EMPTY_TREE, 'none')}" for it, base in self._own.items()]
-        options = ("--stdin", "-r", "-z", "-c", "--root", "--no-renames", "--ignore-submodules=none")
-        commit, found = "", []
-        fields = iter(records(git.run("diff-tree", *options, input=lines([*pairs, *made]))))
-        for field in fields:
-            if not field.startswith(b":"):
-                commit = field.decode()
-                continue
-            about, path = field.split(), next(fields)
-            if int(mode := about[len(about) // 2 - 1]):
-                found.append(_Written(commit, path, Entry(mode, about[-2].decode())))
-        return found
+        return [_Written(it.commit, it.path, it.new) for it in trees.brought_by(git, [*pairs, *made]) if it.new]
 
     def _new_lfs_objects(self) -> lfs.Objects:
         old, new = ({it.lfs for it in _repositories_of(state)} for state in (self.old, self.new))

@@ -5,15 +5,15 @@ They are masked where they stand, in commits too, so the step's other work is th
 
 import hashlib
 import os
-import re
 from collections.abc import Collection
 from dataclasses import replace
 
 from farm.core import limits
 from farm.core.text import MASK, some_of
-from farm.git import lfs, snapshot, trees, unfinished
+from farm.git import lfs, shallow, snapshot, trees, unfinished
 from farm.git.command import GITLINK, Git
 from farm.git.file_finder import with_scratch_index
+from farm.git.rewrite import relinked
 from farm.git.snapshot import EMPTY_TREE, Snapshot
 from farm.git.trees import Entry
 from farm.worker.checkouts.snapshot_search import SnapshotSearch
@@ -99,17 +99,12 @@ class _Masking:
 
     def _commit(self, commit: str) -> str:
         written, secrets = self._git.run("cat-file", "commit", commit), self._found.secrets
-        headers, gap, message = written.partition(b"\n\n")
-
-        def mended(link: re.Match[bytes]) -> bytes:
-            id = link[2].decode()
-            return b"%s %s" % (link[1], (self._tree(id) if link[1] == b"tree" else self._commits.get(id, id)).encode())
-
-        headers = re.sub(rb"(?m)^(tree|parent) (\w+)$", mended, headers)
-        if replaced(headers + gap + message, secrets, MASK) == written:
+        tree, parents = written.split(maxsplit=2)[1].decode(), shallow.parents_in(written)
+        links = self._tree(tree), [self._commits.get(it, it) for it in parents]
+        if links == (tree, parents) and replaced(written, secrets, MASK) == written:
             return commit
-        unsigned = re.sub(rb"\ngpgsig.*(\n .*)*", b"", headers) + gap + message
-        return self._git.text("hash-object", "-t", "commit", "-w", "--stdin", input=replaced(unsigned, secrets, MASK))
+        masked = replaced(relinked(written, *links), secrets, MASK)
+        return self._git.text("hash-object", "-t", "commit", "-w", "--stdin", input=masked)
 
     def _tree(self, tree: str) -> str:
         found, edits = self._found, dict[bytes, Entry | None]()

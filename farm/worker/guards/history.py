@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from farm.git import trees
 from farm.git.command import Git, lines
+from farm.git.rewrite import relinked
 from farm.worker.guards.directory import GuardedDir, fields_by_path, texts, zero_ended
 from farm.worker.guards.files import File
 from farm.worker.guards.rules import Rule
@@ -16,7 +18,6 @@ _REASON = ("-m", "put back by farm")
 Version = str | None  # of a file: its mode and object, or none if it is absent
 
 _LINK = "120000"
-_SIGNATURES = (b"gpgsig", b"mergetag")
 
 
 @dataclass(frozen=True)
@@ -265,11 +266,10 @@ class HistoryCheck:
 
     def _forbidden(self, before: str | None, after: str | None) -> set[str]:
         if before and after:
-            options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
-            said = texts(self._git.run("diff-tree", *options, before, after, *self._directory.pathspec))
-            abouts = zip(said[1::2], map(str.split, said[::2]), strict=True)
-            prefix = self._directory.prefix
-            changed = {path.removeprefix(prefix): None if it[4] == "D" else f"{it[1]} {it[3]}" for path, it in abouts}
+            changed = {
+                os.fsdecode(path).removeprefix(self._directory.prefix): new and f"{new.mode.decode()} {new.id}"
+                for path, (_, new) in trees.changes(self._git, before, after, *self._directory.pathspec).items()
+            }
         else:
             changed = {**dict.fromkeys(self._tree_of(before)), **self._tree_of(after)}
         return {
@@ -310,7 +310,5 @@ class HistoryCheck:
 
     def _recommit(self, commit: str, tree: str, parents: list[str]) -> str:
         """With its author, dates and message."""
-        headers, _, message = self._git.run("cat-file", "commit", commit).partition(b"\n\n")
-        rest = [it for it in headers.split(b"\n") if not it.startswith((b"tree ", b"parent ", b" ", *_SIGNATURES))]
-        body = lines([f"tree {tree}", *(f"parent {it}" for it in parents)]) + b"\n".join([*rest, b"", message])
+        body = relinked(self._git.run("cat-file", "commit", commit), tree, parents)
         return self._git.text("hash-object", "-t", "commit", "-w", "--stdin", input=body)
