@@ -57,7 +57,11 @@ def make_http_app(
 ) -> FastAPI:
     app = FastAPI(title="farm", openapi_url=None)
     database, store, reader = services.database, services.store, RunReader(services)
-    activity, changes, tokens = Activity(services, ticket_service.walks), Changes(store, reader), Tokens(services)
+    activity, changes, tokens = (
+        Activity(services, ticket_service.walks),
+        Changes(store, services.branch_records, reader),
+        Tokens(services),
+    )
     repositories, tickets = Repositories(store, database), Tickets(services, ticket_service, reader.report_of)
     for routes in (
         RunRoutes(services, reader),  # first, since routes are tried in order and these are the busy ones

@@ -1,13 +1,15 @@
 """`farm diff`, `farm pull` and `farm get`."""
 
 import os
+from contextlib import closing
 
 import pytest
 
+from tests.support.browser import signed_in
 from tests.support.checkouts import REPOSITORY, files_in, shell
 from tests.support.projects import Project
 from tests.support.signing import EMAIL, new_key
-from tests.support.tokens import grant
+from tests.support.tokens import ask, grant
 
 COMMIT = "git -c user.name=step -c user.email=step@localhost commit -q"
 ODD_CHANGES = (
@@ -199,6 +201,39 @@ def test_so_has_a_steps_commit_if_only_the_persons_own_attributes_name_the_filte
 
     assert project.shell(f"git log --name-only --format= HEAD..farm/{run}").split() == ["secret", "work"]
     assert project.shell(f"git show farm/{run}:secret") == "PLAIN\nMORE"
+
+
+@pytest.mark.slow
+def test_pull_takes_a_fetched_commit_with_a_filtered_file_only_if_the_person_has_it_too(farm):
+    project = Project(farm, f"{REPOSITORY}; echo 's* filter=rev' > .gitattributes; git add -A; git commit -qm rules")
+    host = Project(farm, "git clone -q ../project .; echo wen > secret; git add -A; git commit -qm theirs", "host")
+    run = project.finish(f"git fetch -q {host.directory} main:refs/remotes/origin/main; git merge -q origin/main")
+
+    assert "run `git fetch` there" in project.command("pull", run.id, status=2).stderr
+
+    project.shell("git fetch -q ../host main:refs/remotes/origin/main")
+    assert project.json("pull", run.id)["commit"] == host.shell("git rev-parse HEAD")
+
+
+@pytest.mark.slow
+def test_a_viewer_gets_only_the_names_of_files_that_may_be_decrypted(farm):
+    unlocked = "git config filter.rev.clean rev; echo 's* filter=rev' > .gitattributes; echo plain > secret"
+    project = Project(farm, f"{REPOSITORY}; {unlocked}; git add -A; git commit -qm secret")
+    run = project.finish(f"echo plainer >> secret; mv secret moved; rm .gitattributes; git add -A; {COMMIT} -m moved")
+    viewer, operator, worker = (grant(farm, it) for it in ("viewer", "operator", "worker"))
+    files = farm.remote.snapshots(run.id)
+    ways = [("GET", "diff"), ("GET", "diff?form=readable"), ("GET", "archive"), ("POST", "pack")]
+
+    def statuses(token, snapshot):
+        return {ask(farm, token, how, f"/snapshots/{snapshot}/{way}", json={}).status_code for how, way in ways}
+
+    assert [statuses(it, files.after) for it in (viewer, operator)] == [{403}, {200}]
+    assert (statuses(viewer, files.before), statuses(viewer, files.tree)) == ({403}, {422})
+    assert ask(farm, worker, "GET", f"/runs/{run.id}/snapshots").status_code == 403, "so it learns no snapshot's id"
+    with closing(signed_in(farm, viewer)) as browser:
+        assert {browser.get(f"/runs/{run.id}/{it}").status_code for it in ("diff", "patch")} == {403}
+    assert "role operator" in project.command("pull", run.id, env={"FARM_TOKEN": viewer}, status=2).stderr
+    assert "moved" in project.command("diff", run.id, "--stat", env={"FARM_TOKEN": viewer}).stdout
 
 
 def test_a_canceled_steps_partial_files_can_be_got(farm):

@@ -3,14 +3,19 @@
 import base64
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
+from fastapi import HTTPException
 
-from farm.git import addresses, lfs, shallow
-from farm.git.command import GitError
+from farm.git import addresses, lfs, shallow, snapshot
+from farm.git.command import CannotDeliver, GitError
+from farm.git.conflict_markers import left_by_git
 from farm.git.host import Host
 from farm.git.repository import Repository
 from farm.git.source import Source
+from farm.server.access import Caller
+from farm.server.routes.changes import Changes
 from farm.tickets.rules.events import Failed
 from tests.support.branches import BRANCH, Parties, commit, publish
 from tests.support.checkouts import REPOSITORY, shell
@@ -206,7 +211,15 @@ def test_a_filtered_file_goes_through_the_coordinators_filter_or_is_an_error_and
     assert "Both" in parties.git(f"log {BRANCH}")
 
 
-@pytest.mark.parametrize("freeing", ["git mv secret config", "git rm -q .gitattributes"])
+@pytest.mark.parametrize(
+    "freeing",
+    [
+        "git mv secret config",
+        "git rm -q .gitattributes",
+        "rm .gitattributes; git add -A",
+        "git commit -qam Plain; git rm -q .gitattributes",
+    ],
+)
 def test_a_file_that_has_lost_its_filter_is_not_pushed_decrypted(parties, freeing):
     shell(parties.clone, f"echo 's* filter=rev' > .gitattributes; echo nialp > secret; {PUSH}")
     parties.synced()
@@ -225,6 +238,42 @@ def test_a_merge_that_was_committed_with_its_markers_is_not_pushed_but_a_file_ab
 
     parties.visit("echo 3 > tracked")
     assert parties.files["example"].startswith("<<<<<<<")
+
+
+@pytest.mark.parametrize(
+    "conflicting",
+    [
+        "git rebase side || { git add -A; GIT_EDITOR=: git rebase --continue; }",
+        "git mv tracked moved; git commit -qm moved; git cherry-pick side || git commit -qam picked",
+        "git merge --squash side || git add -A",
+    ],
+)
+def test_nor_are_the_markers_of_a_command_that_leaves_no_merge(parties, conflicting):
+    parties.synced()
+    editing = "sed -i 1s/1/{0}/ tracked; git commit -qam {0}".format
+    diverging = f"git switch -qc side; {editing('theirs')}; git switch -q -; {editing('ours')}"
+
+    assert "still has the markers of a conflict" in refusal(parties, f"{diverging}; {conflicting}")
+
+    parties.visit(
+        "sed -i '/^[<=>]/d' *; printf '<<<<<<< HEAD\\nan\\n=======\\nexample\\n>>>>>>> side\\n' >> .gitignore"
+    )
+
+
+@pytest.mark.parametrize(
+    ("after", "is_left"),
+    [
+        ("<<<<<<< HEAD\nold\n=======\nnew\n>>>>>>> A patch\n", True),
+        ("<<<<<<< ours\r\nold\r\n||||||| base\r\nolder\r\n=======\r\nnew\r\n>>>>>>> theirs\r\n", True),
+        ("old\n<<<<<<<<<< Updated upstream\n==========\nnew\n>>>>>>>>>> Stashed changes\n", True),
+        ("new\n>>>>>>> parent of 1234abc (Mend it)\n", True),
+        ("old\n<<<<<<< HEAD\nmine\n=======\nyours\n>>>>>>> topic\n", False),
+        ("old\n=======\n>>>>>>> quoted\n", False),
+    ],
+)
+def test_a_conflict_is_told_from_an_example_of_one(after, is_left):
+    assert bool(left_by_git(b"old\n", after.encode())) == is_left
+    assert not left_by_git(after.encode(), f"{after}more\n".encode())
 
 
 def test_a_submodule_can_be_moved_and_named_in_a_file_with_a_byte_order_mark(parties, library):
@@ -255,6 +304,57 @@ def test_peoples_commits_that_a_step_has_fetched_keep_their_filtered_files(parti
     publish(parties, f"{merging}; {commit('a', 'work')}", start)
 
     assert parties.git(f"rev-parse {BRANCH}~") == theirs
+
+
+def test_no_ref_of_a_steps_gets_a_commit_past_the_filters(parties):
+    shell(parties.clone, f"echo 's* filter=rev' > .gitattributes; echo nialp > secret; {PUSH}")
+    start = parties.synced().snapshot
+    pointing = "git update-ref refs/remotes/{} HEAD".format
+
+    for name in ("upstream/main", "origin/HEAD", f"origin/{BRANCH}"):
+        parties.snapshot = start
+        assert "may not have been through its filter" in refusal(parties, f"{commit('secret', 1)}; {pointing(name)}")
+    covering = "git rm -q secret .gitattributes; git commit -qm gone"
+    with pytest.raises(CannotDeliver, match="the git host lacks it"):
+        publish(parties, f"{commit('secret', 'plain')}; {covering}; {pointing('origin/main')}", start)
+    parties.snapshot = start
+    earlier = "for it in HEAD main; do git update-ref refs/remotes/origin/$it HEAD~; done"
+    assert "has lost its filter" in refusal(parties, f"{earlier}; echo plain > secret; git rm -q .gitattributes")
+
+    # A branch that is not on the host comes back with what it had, which is not what the step says.
+    parties.snapshot = start
+    parties.visit(f"{commit('secret', 'plain')}; {pointing(f'origin/{BRANCH}')}; git reset -q --hard HEAD~; touch a")
+    assert (parties.files, len(parties.commits)) == ({"a": ""}, 1)
+
+
+def test_a_visits_pull_and_page_give_away_nothing_that_an_earlier_visit_committed_plain(parties):
+    shell(parties.clone, f"echo 's* filter=rev' > .gitattributes; {PUSH}")
+    parties.synced()
+    refusal(parties, f"touch a; {commit('secret', 'plain')}")
+    start = SimpleNamespace(snapshot=parties.snapshot, visit=SimpleNamespace(walk=parties.walk))
+    parties.works(commit("b", 1))
+    changes, git = Changes(parties.store, parties.records, None), parties.store.git
+
+    head = snapshot.read(git, changes._prepared(parties.state, start)).head
+
+    assert git.text("log", "--format=", "--name-only", "-2", head).split() == ["b", "a"]
+    with pytest.raises(HTTPException, match="403"):
+        changes.between(Caller("somebody", "viewer"), git.tree_of(head), parties.state.tree, "patch")
+
+
+def test_what_a_step_has_fetched_waits_for_the_hosts_word(parties):
+    shell(parties.clone, f"echo 's* filter=rev' > .gitattributes; {PUSH}")
+    parties.synced()
+    theirs = shell(parties.clone, f"echo wen > secret; {PUSH}; git rev-parse HEAD").strip()
+    parties.works(f"git fetch -q {parties.host} main:refs/remotes/mine/main; git merge -q mine/main; touch a")
+    shell(parties.clone, f"touch later; {PUSH}")
+    files, away = parties.snapshot, parties.host.rename(parties.root / "away")
+
+    down = parties.sync()
+    away.rename(parties.host)
+    parties.repeat()
+
+    assert (down.refused, down.snapshot, parties.git(f"rev-parse {BRANCH}~")) == (False, files, theirs)
 
 
 def test_what_cannot_be_fetched_after_a_push_is_not_blamed_on_the_push(parties, library):

@@ -66,7 +66,7 @@ class FilePages:
 
     def ticket_patch(self, caller: Viewer, repo: str, key: str, workflow: Workflow) -> Response:
         change = self._change(caller, repo, key, workflow)
-        patch = self._changes.between(change.before, change.after, "patch")
+        patch = self._changes.between(caller, change.before, change.after, "patch")
         return _saved_as(f"{(change.commit or change.after)[:8]}.patch", patch)
 
     async def ticket_diff(self, caller: Viewer, request: Request, repo: str, key: str, workflow: Workflow) -> Response:
@@ -74,7 +74,7 @@ class FilePages:
         extent = f"at {change.commit[:8]}" if change.commit else "so far"
         return await _diff_page(
             request,
-            await run_in_threadpool(self._changes.between, change.before, change.after, "readable"),
+            await run_in_threadpool(self._changes.between, caller, change.before, change.after, "readable"),
             subject=key,
             extent=extent if change.is_current else f"{extent}; the git host does not answer",
             owner="ticket",

@@ -13,11 +13,13 @@ from farm.core.model.snapshot_report import DiffForm, Origin, SnapshotRange
 from farm.core.text import printable
 from farm.engine.state import StepState
 from farm.git import snapshot as snapshots
+from farm.git.branch_record import BranchRecords
 from farm.git.command import shown
 from farm.git.conversion import prepared
 from farm.git.snapshot import Snapshot
 from farm.git.store import Store
-from farm.server.access import Viewer
+from farm.server.access import Caller, Viewer
+from farm.server.decrypted_files import require_readable, require_readable_trees
 from farm.server.routes.snapshots import SnapshotId, answer_file, streamed
 from farm.server.run_reader import RunReader
 from farm.server.work_title import title_of
@@ -29,13 +31,14 @@ _FORMS = {
     "stat": ("--stat=100",),
     "files": ("--raw", "--numstat", "-z"),
 }
+_ONLY_NAMING = ("stat", "files")
 
 
 class Changes:
     """A client first asks which snapshots are meant, so that a live run's moving on cannot mix two states."""
 
-    def __init__(self, store: Store, reader: RunReader) -> None:
-        self._store, self._reader = store, reader
+    def __init__(self, store: Store, records: BranchRecords, reader: RunReader) -> None:
+        self._store, self._records, self._reader = store, records, reader
         self.router = router = APIRouter(prefix="/api")
         router.get("/runs/{run}/snapshots")(self.range_of)
         router.get("/snapshots/{snapshot}/diff")(self.diff)
@@ -56,6 +59,8 @@ class Changes:
             run_id, start, live = state.id, state.start, state.reason is None
             title = title_of(state, found) if for_pull else ""
         files = self._read(after)
+        if for_pull:
+            require_readable(self._store, caller, after)
         return SnapshotRange(
             run=run_id,
             flow=start.flow.name,
@@ -73,8 +78,14 @@ class Changes:
 
     def _prepared(self, files: Snapshot, start: RunStarted) -> str:
         """It has no ref, so a pull that `farm gc` overtakes must be repeated."""
+        git, checked = self._store.git, None
+        if start.visit:  # it may have begun with an earlier visit's commits that farm had refused
+            record = self._records.load([start.visit.walk])[start.visit.walk]
+            checked = [*record.on_host, *filter(None, [record.committed])]
         with self._store.unpruned():
-            return snapshots.write(self._store.git, prepared(self._store.git, files, self._read(start.snapshot)))
+            return snapshots.write(
+                git, prepared(git, files, self._read(start.snapshot), checked=checked, for_pull=True)
+            )
 
     def _origin_of(self, start: RunStarted) -> Origin | None:
         if not (first := self._read(start.snapshot)).repository:
@@ -87,22 +98,32 @@ class Changes:
 
     def diff(
         self,
-        _: Viewer,
+        caller: Viewer,
         snapshot: SnapshotId,
         before: Annotated[str | None, Query(pattern="^[0-9a-f]{40}$")] = None,
         form: DiffForm = "patch",
     ) -> Response:
-        return self.between(self._read(before).tree, self._read(snapshot).tree, form)
+        trees = self._read(before).tree, self._read(snapshot).tree
+        if form not in _ONLY_NAMING:
+            require_readable(self._store, caller, before, snapshot)
+        return self._diff(*trees, form)
 
-    def between(self, before: str, after: str, form: str) -> Response:
+    def between(self, caller: Caller, before: str, after: str, form: str) -> Response:
         """Two trees."""
+        require_readable_trees(self._store, caller, (before, after))
+        return self._diff(before, after, form)
+
+    def _diff(self, before: str, after: str, form: str) -> Response:
         with answer_file(self._store) as file, self._store.unpruned():
             self._store.git.run("diff-tree", "-r", "--find-renames", *_FORMS[form], before, after, into=file)
             return streamed(file)
 
-    def archive(self, _: Viewer, snapshot: SnapshotId, path: Annotated[str, Query(max_length=16_384)] = "") -> Response:
+    def archive(
+        self, caller: Viewer, snapshot: SnapshotId, path: Annotated[str, Query(max_length=16_384)] = ""
+    ) -> Response:
         """`path` is percent-encoded once more, since it need not be text."""
         state, name = self._read(snapshot), unquote_to_bytes(path)
+        require_readable(self._store, caller, snapshot)
         if name and (b"\0" in name or {b"", b".", b".."} & set(name.split(b"/"))):
             raise HTTPException(422, f"{shown(name)} is not a path from the top of the checkout")
         git = replace(self._store.git, env={"GIT_LITERAL_PATHSPECS": "1"})

@@ -22,8 +22,9 @@ from farm.core.model.record import Record
 from farm.core.model.snapshot_report import TOO_LARGE
 from farm.git.command import GitError
 from farm.git.store import START, NotWhole, Store
-from farm.server.access import Anyone, Operator, Worker
+from farm.server.access import Anyone, Caller, Operator, Worker
 from farm.server.bodies import read_body
+from farm.server.decrypted_files import require_readable
 from farm.server.run_reader import RunReader
 
 RunId = Annotated[str, Path(pattern=f"^{RUN_ID}$")]
@@ -50,8 +51,8 @@ class Snapshots:
     async def known(self, _: Operator, request: Request) -> list[str]:
         return await run_in_threadpool(self._store.known_uncut, (await _question(request)).haves)
 
-    async def fetch(self, _: Anyone, snapshot: SnapshotId, request: Request) -> Response:
-        return await run_in_threadpool(self._pack, snapshot, await _question(request))
+    async def fetch(self, caller: Anyone, snapshot: SnapshotId, request: Request) -> Response:
+        return await run_in_threadpool(self._pack, caller, snapshot, await _question(request))
 
     async def upload(self, _: Operator, run: RunId, snapshot: SnapshotId, request: Request) -> None:
         async with self._received(request) as pack:
@@ -61,9 +62,10 @@ class Snapshots:
         async with self._received(request) as pack:
             await run_in_threadpool(self._store_attempt, caller.name, run, token, snapshot, pack)
 
-    def _pack(self, snapshot: str, question: _Question) -> Response:
+    def _pack(self, caller: Caller, snapshot: str, question: _Question) -> Response:
         if not self._store.known([snapshot]):
             raise NotFound(f"the farm lacks snapshot {snapshot}")
+        require_readable(self._store, caller, snapshot)
         with self._lack_of_room_as_an_outage(), answer_file(self._store) as pack:
             self._store.pack(snapshot, question.haves, pack, question.shallow)
             return streamed(pack)
