@@ -7,6 +7,7 @@ since what a retention holds depends on how fast it comes. A sample follows each
 import argparse
 import math
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -29,10 +30,11 @@ from farm import Client
 from farm.core.redis_client import connect
 
 STEPS, STEPS_A_SECOND, WORKERS = 400_000, 100, 2
-RUNS_WITH_FILES, FAILING = 12, 3  # of each round
+RUNS_WITH_FILES, FAILING = 10, 3  # of each round
 MARKS = 40  # rows on stderr
 RETENTIONS = 60  # so many pass in a soak, and the first four fill the farm
 ENVIRONMENT_GB = 0.002  # eight of them
+WAL_FILE_MB = 17
 
 WITH_FILES = """
 steps:
@@ -62,8 +64,8 @@ def own_memory(name: str) -> Gauge:
     return Gauge(f"memory of {name}, MB", 0.02, 1)
 
 
-def megabytes(name: str) -> Gauge:
-    return Gauge(f"{name}, MB", 0.1, 0.5)
+def megabytes(name: str, jitter: float = 0.5) -> Gauge:
+    return Gauge(f"{name}, MB", 0.1, jitter)
 
 
 def count(name: str) -> Gauge:
@@ -101,6 +103,8 @@ class Meter:
     def _processes(self) -> Iterator[tuple[Gauge, float]]:
         lasting = {"the coordinator": self._coordinator, **self._workers, **self._others}
         for name, process in lasting.items():
+            if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
+                raise SystemExit(f"{name} has ended")
             yield own_memory(name), process.memory_info().rss / 1e6
             yield count("open files and threads"), process.num_fds() + process.num_threads()
         for child in self._coordinator.children(recursive=True):
@@ -131,7 +135,7 @@ class Meter:
         }
         for name, place in places.items():
             sizes = list(_sizes_in(place, but=set(map(str, places.values()))))
-            yield megabytes(name), sum(sizes) / 1e6
+            yield megabytes(name, WAL_FILE_MB) if place == layout.postgres else megabytes(name), sum(sizes) / 1e6
             yield count(f"{name}, files"), len(sizes)
 
 
@@ -197,34 +201,10 @@ def soak(rig: Rig, rounds: int, pace: float) -> Iterator[tuple[float, dict[Gauge
             yield time.monotonic() - began, sample
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=STEPS)
-    parser.add_argument("--pace", type=float, default=STEPS_A_SECOND, help="the most steps a second")
-    arguments = parser.parse_args()
-    if not arguments.pace > 0:
-        parser.error("--pace must be above 0")
-    rounds = max(math.ceil(arguments.steps / ROUND), 3)
-    retention = max(rounds * ROUND / arguments.pace / RETENTIONS, 10)
-    settings = {"FARM_RETENTION_DAYS": str(retention / 86_400), "FARM_ENVIRONMENT_GB": str(ENVIRONMENT_GB)}
-    samples: list[dict[Gauge, float]] = []
-    seconds: list[float] = []
-    gauges: list[Gauge] = []
-    with (
-        tempfile.TemporaryDirectory(prefix="farm-soak-") as tmpdir,
-        throw_away_farm(WORKERS, SLOTS // WORKERS, settings=settings | {"TMPDIR": tmpdir}, apart=True) as rig,
-    ):
-        for number, (took, sample) in enumerate(soak(rig, rounds, arguments.pace), 1):
-            if new := [it for it in sample if it not in gauges]:
-                gauges += new
-                print("steps", "seconds", *(it.name for it in gauges), sep=" | ", file=sys.stderr)
-            samples.append(sample)
-            seconds.append(took)
-            if number % math.ceil(rounds / MARKS) == 0:
-                row = (f"{sample.get(it, 0):.1f}".removesuffix(".0") for it in gauges)
-                print(number * ROUND, round(sum(seconds)), *row, sep=" | ", file=sys.stderr, flush=True)
-    thirds = (seconds[rounds * n // 3 : rounds * (n + 1) // 3] for n in range(3))
-    series = {gauge: [it.get(gauge, 0) for it in samples] for gauge in gauges}
+def print_peaks(samples: Sequence[tuple[float, dict[Gauge, float]]], retention: float) -> None:
+    rounds, gauges = len(samples), {gauge: None for _, sample in samples for gauge in sample}
+    thirds = ([seconds for seconds, _ in samples[rounds * n // 3 : rounds * (n + 1) // 3]] for n in range(3))
+    series = {gauge: [it.get(gauge, 0) for _, it in samples] for gauge in gauges}
     print_table(
         f"Peaks over {rounds * ROUND:,} steps, {rounds * STEPS_WITH_FILES:,} of them with files, "
         f"with a retention of {retention:.0f} s",
@@ -234,6 +214,37 @@ def main() -> None:
             *([it.name, *(f"{n:,.1f}" for n in peaks_of_thirds(its)), verdict(it, its)] for it, its in series.items()),
         ],
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--pace", type=float, default=STEPS_A_SECOND, help="the most steps a second")
+    arguments = parser.parse_args()
+    if not arguments.pace > 0:
+        parser.error("--pace must be above 0")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # so that the farm stops too
+    rounds = max(math.ceil(arguments.steps / ROUND), 3)
+    retention = max(rounds * ROUND / arguments.pace / RETENTIONS, 10)
+    settings = {"FARM_RETENTION_DAYS": str(retention / 86_400), "FARM_ENVIRONMENT_GB": str(ENVIRONMENT_GB)}
+    samples: list[tuple[float, dict[Gauge, float]]] = []
+    gauges: list[Gauge] = []
+    with (
+        tempfile.TemporaryDirectory(prefix="farm-soak-") as tmpdir,
+        throw_away_farm(WORKERS, SLOTS // WORKERS, settings=settings | {"TMPDIR": tmpdir}, apart=True) as rig,
+    ):
+        try:
+            for number, (seconds, sample) in enumerate(soak(rig, rounds, arguments.pace), 1):
+                samples.append((seconds, sample))
+                if new := [it for it in sample if it not in gauges]:
+                    gauges += new
+                    print("steps", "seconds", *(it.name for it in gauges), sep=" | ", file=sys.stderr)
+                if number % math.ceil(rounds / MARKS) == 0:
+                    row = (f"{sample.get(it, 0):.1f}".removesuffix(".0") for it in gauges)
+                    print(number * ROUND, round(sum(it for it, _ in samples)), *row, sep=" | ", file=sys.stderr)
+        finally:
+            if len(samples) >= 3:
+                print_peaks(samples, retention)
 
 
 if __name__ == "__main__":
