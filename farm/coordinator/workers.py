@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 _REMIND_SECONDS = 60
 _KOMBU_KEYS = ("binding", "binding_permanent")  # what a consumer leaves for each queue
+# Kombu lists every worker here, and drops the list only once none is left. Its broadcasts do not use it.
+_EVERY_WORKER = "_kombu.binding.farm.pidbox"
 
 
 _REPEAT_SECONDS = 3  # a message may be lost
@@ -93,7 +95,8 @@ class WorkerRegistry:
         """Their attempts have been recalled, and nobody will ever consume the messages."""
         alive = {it.own_queue for it in workers.values()}
         if dead := self._private_queues - alive:
-            self._redis.delete(*dead, *(f"_kombu.{kind}.{queue}" for queue in dead for kind in _KOMBU_KEYS))
+            bindings = (f"_kombu.{kind}.{queue}" for queue in dead for kind in _KOMBU_KEYS)
+            self._redis.delete(*dead, *bindings, _EVERY_WORKER)
         self._private_queues = alive
 
     def _is_news(self, worker_id: str, what: str) -> bool:

@@ -8,6 +8,7 @@ from farm.core.expiry import give_notice
 from farm.engine.usage import WHOLE_FARM
 from farm.git.store import Store
 from farm.server.retention import Policy
+from farm.tasks.app import make_app
 from tests.support.receiver import Receiver
 from tests.support.ticket_verbs import ShopWithCli, notes
 from tests.support.waiting import wait_for
@@ -126,3 +127,17 @@ def test_a_walks_history_goes_but_its_ticket_is_not_taken_for_new_and_can_be_res
         shop.type("ticket", "move", done, "work")
         assert [shop.wait(it)["attempt"] for it in (canceled, done)] == [2, 2]
         assert {it["key"] for it in shop.json("tickets")} == {done, canceled, later}
+
+
+@pytest.mark.slow
+def test_the_worker_of_a_farm_run_leaves_nothing_among_celerys_keys_and_the_others_still_hear_broadcasts(cluster):
+    def bindings():
+        return b" ".join(it for key in cluster.redis.keys("_kombu.binding[.]*") for it in cluster.redis.smembers(key))
+
+    cluster.start_coordinator()
+    cluster.start_workers("w1")
+    run = cluster.json("run", cluster.write([{"id": "a", "command": "true"}]))["id"]
+
+    wait_for(lambda: run.encode() not in bindings(), "its bindings to go")
+    with make_app(cluster.redis_server.url) as app:
+        assert len(app.control.ping(timeout=60, limit=1)) == 1
