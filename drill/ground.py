@@ -83,12 +83,12 @@ class Ground:
         self._keeper.start()
 
     def close(self) -> None:
-        self.stop_members()
-        for process in self.step_processes() + self.orphans():
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        self.remote.close()
-        self._stack.close()
+        with self._stack:  # or an error here would leave servers and mounts behind
+            self.stop_members()
+            for process in self.step_processes() + self.orphans():
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self.remote.close()
 
     def stop_members(self) -> None:
         self._closing.set()
