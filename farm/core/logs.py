@@ -20,10 +20,24 @@ _CURRENT: ContextVar[Facts | None] = ContextVar("facts", default=None)
 def start_logging(format: LogFormat) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_AsJson() if format == "json" else logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.addFilter(without_an_outages_traceback)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(format == "json")
     logging.getLogger("farm").setLevel(logging.INFO)
     activity.setLevel(logging.INFO if format == "json" else logging.WARNING)
+
+
+def without_an_outages_traceback(record: logging.LogRecord) -> bool:
+    """Celery logs one wherever the loss of Redis happens to strike it, though that is nobody's bug. The line stays."""
+    if record.exc_info and record.name.startswith(("celery.", "kombu.")):
+        import redis
+
+        error = record.exc_info[1]
+        while error and not isinstance(error, redis.ConnectionError | redis.TimeoutError):
+            error = error.__cause__
+        if error:
+            record.exc_info = record.exc_text = None
+    return True
 
 
 @contextmanager
