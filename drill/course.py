@@ -22,6 +22,7 @@ from drill.tickets import Tickets
 from drill.tracebacks import tracebacks_in
 from drill.waiting import PATIENCE_SECONDS, Stalled, within
 from farm.client.http import ApiRefused, Unreachable
+from farm.core.errors import FarmError
 
 _LIVE_RUNS = 60  # at which new ones wait, or on a slow machine the faults would be over before most runs began
 _RUNS_PER_TICKET = 100
@@ -53,7 +54,7 @@ class Course:
         try:
             self._work_under_faults(work, plan(faults, kinds, self._random), at_once)
             self._settle()
-        except Stalled as stall:
+        except FarmError as stall:  # a refusal too: what has happened so far is still audited
             result.findings.append(Finding(audit.STUCK, str(stall)))
             self._tell(str(stall))
         try:
@@ -120,19 +121,21 @@ class Course:
         return False
 
     def _audit(self) -> None:
-        """It writes down what it reads, and holds on to little, since there may be a great deal."""
+        """All is written down before any of it is judged, and little is held, since there may be a great deal."""
         ground, result = self._ground, self._result
         tickets = [self._tickets.report(key) for key in self._tickets.keys]
         (ground.directory / "tickets.jsonl").write_text("".join(f"{it.model_dump_json()}\n" for it in tickets))
         work: dict[str, list[str]] = {visit.run: [] for ticket in tickets for visit in visits_of(ticket)}
         runs, shortages = [*ground.runs, *work], ground.shortages()
         result.findings += audit.audit_strays(runs, filter(ground.ledger.executions, {*ground.ledger.runs()} - {*runs}))
-        with (ground.directory / "journals.jsonl").open("w") as journals:
+        with (ground.directory / "journals.jsonl").open("w+") as journals:
             for number, run in enumerate(runs):
                 if not number % 1000:
-                    self._tell(f"auditing run {number + 1} of {len(runs)}")
-                journal, executions = self._journal_of(run), ground.ledger.executions(run)
-                print(json.dumps({"run": run, "journal": journal}), file=journals)
+                    self._tell(f"fetching journal {number + 1} of {len(runs)}")
+                print(json.dumps({"run": run, "journal": self._journal_of(run)}), file=journals)
+            journals.seek(0)
+            for run, line in zip(runs, journals, strict=True):
+                journal, executions = json.loads(line)["journal"], ground.ledger.executions(run)
                 result.counts.update(_counts_of(journal, executions))
                 if found := audit.audit(run, journal, executions, shortages):
                     result.findings += found
