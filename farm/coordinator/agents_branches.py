@@ -4,14 +4,14 @@ from sqlalchemy import Engine
 
 from farm.coordinator.forge_access import source_of
 from farm.coordinator.journal import branch_records, repositories
-from farm.coordinator.services import Services
+from farm.coordinator.services import Resources
 from farm.core.model.run_journal import RunStarted
 from farm.git import snapshot
 from farm.git.publisher import set_aside_from
 from farm.git.repository import Repository
 
 
-def with_facts_of_its_files(services: Services, run_id: str, start: RunStarted) -> RunStarted:
+def with_facts_of_its_files(services: Resources, run_id: str, start: RunStarted) -> RunStarted:
     """It may block while git fetches the base, whose files stand for those from before any agent."""
     git = services.store.git
     files = snapshot.read(git, start.snapshot)

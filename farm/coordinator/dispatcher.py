@@ -1,16 +1,9 @@
-"""Grants committed attempts a slice at a time, and publishes their messages as the line lets them go.
-
-A thread of its own does the publishing, so that reports never wait.
-"""
+"""Grants committed attempts a slice at a time, and publishes their messages as the line lets them go."""
 
 import logging
-import threading
-import time
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from itertools import count
-from math import inf
-from queue import SimpleQueue
 
 from celery import Celery
 from redis import Redis
@@ -25,65 +18,47 @@ from farm.engine.decision import Send
 from farm.engine.orders import order_for
 from farm.engine.state import RunState
 from farm.leases import Grantor
-from farm.tasks.chords import Call, Chord, ChordBody, Queues, publish
+from farm.tasks.chords import Call, Chord, ChordBody, Queues
 
 logger = logging.getLogger(__name__)
 
 _SLICE_SIZE = 100
 _PORTION_BYTES = 4 * limits.MIB  # Redis serves no heartbeat while it takes one
-_PUBLISHER_SECONDS = 0.01
 
 
 class Dispatcher:
     def __init__(self, app: Celery, redis: Redis, grantor: Grantor, reaper: Reaper, runs: Runs, term: int) -> None:
-        self._app, self._grantor, self._reaper, self._runs = app, grantor, reaper, runs
+        self._grantor, self._reaper, self._runs = grantor, reaper, runs
         self._versions = (f"{term:012}.{serial:012}" for serial in count())  # no clock orders two coordinators
         self.to_grant: deque[Send] = deque()
         self._line = Line()
-        self._queues = Queues(redis, term)
-        self._to_publish: SimpleQueue[list[Call] | None] = SimpleQueue()
-        self._handed_over = self._published = 0  # attempts; each count has one writer
-        self._must_look = False  # at the queues, once all that was handed over is in them
+        self._queues = Queues(app, redis, term)
         for run in runs.live.values():
             self._take_over(run)
         # A coordinator of 0.1.0 had a second list for each queue.
         self._inherited = [name for queue in self._line.queued() for name in (queue, f"{queue}.backlog")]
 
-    def start(self) -> None:
-        threading.Thread(target=self._publish_all, name="publisher", daemon=True).start()
-
-    def close(self) -> None:
-        self._to_publish.put(None)
-
-    @property
-    def next_work_at(self) -> float:
-        """On the monotonic clock, if nothing else happens."""
-        return 0 if self.to_grant else time.monotonic() + _PUBLISHER_SECONDS if self._must_look else inf
-
     def work(self) -> None:
+        """If the publishing fails, a patrol finds that the messages are missing."""
         if self._inherited:
             self._queues.empty(self._inherited)
             self._inherited = []
         if self.to_grant:
             self._grant()
-        is_published = self._published == self._handed_over
-        if self._must_look and is_published:
-            self._count_messages()
         plan = self._line.plan(self._runs.roster, now_ms())
-        if plan.overfull and is_published:
+        if plan.overfull:
             self._take_back(plan.overfull)
             plan = self._line.plan(self._runs.roster, now_ms())
-        self._must_look = not is_published and (self._must_look or bool(plan.overfull))
         if sent := self._line.send(plan):
-            self._hand_over([_call(it) for it in sent])
+            self._queues.publish([_call(it) for it in sent])
 
     def patrol(self, findings: SweepResult) -> None:
         """Only a lost message is repeated: its grant is still there."""
-        self._must_look = True
         self._line.drop(findings.doubtful)
         for token in (lost := self._line.lost(findings.unclaimed, now_ms())):
             logger.info("repeating the message for attempt %s", token)
         self._line.take_back(lost)
+        self._count_messages()
 
     def _take_over(self, run: RunState) -> None:
         """What no worker has taken of a chord goes out as a new one."""
@@ -132,18 +107,6 @@ class Dispatcher:
     def _take_back(self, queues: Collection[str]) -> None:
         self._line.take_back(self._queues.empty(queues))
         self._line.note_gone(Counter({it: n for it, n in self._line.queued().items() if it in queues}), now_ms())
-
-    def _hand_over(self, calls: list[Call]) -> None:
-        self._handed_over += len(calls)
-        self._to_publish.put(calls)
-
-    def _publish_all(self) -> None:
-        for calls in iter(self._to_publish.get, None):
-            try:
-                publish(self._app, calls)
-            except Exception as error:  # whatever it was, a patrol finds that the messages are missing
-                logger.warning("could not publish %d attempts, which will be sent again: %r", len(calls), error)
-            self._published += len(calls)
 
 
 def _call(entry: Entry) -> Call:

@@ -20,20 +20,20 @@ from farm.tasks.app import make_app
 logger = logging.getLogger(__name__)
 
 _STANDBY_SECONDS = 0.25
-_LEAST_PATIENCE_MS = 15_000  # with a loop that is busy, or waits for Redis
+LEAST_PATIENCE_MS = 15_000  # with a loop that is busy, or waits for Redis
 
 
 class Coordinator:
     def __init__(self, services: Services, extensions: Sequence[AggregateFactory] = ()) -> None:
         self._services, self._extensions = services, extensions
-        self._app = make_app(services.redis_url)
+        self._app = make_app(services.config.redis_url)
         self._loop: Loop | None = None
         self._stopping = threading.Event()
         self._least_term = 0
 
     def run(self) -> None:
         """Returns when stopped. Raises only what no waiting can mend."""
-        services, patience_ms = self._services, max(self._services.lease_ms, _LEAST_PATIENCE_MS)
+        services, patience_ms = self._services, max(self._services.lease_ms, LEAST_PATIENCE_MS)
         stand_by = services.leader.stand_by
         while not self._stopping.is_set():
             try:
@@ -75,4 +75,4 @@ class Coordinator:
                         loop.run()
         finally:
             self._loop = None
-            services.runs.clear()
+            services.on_term_end()

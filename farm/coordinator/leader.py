@@ -33,6 +33,12 @@ class Request:
     answer: Future[Any]  # gets what that returns, once it is committed
 
 
+@dataclass(frozen=True)
+class Lead:
+    seconds: float
+    has_redis: bool
+
+
 class Leader:
     """Each request is answered only after the commit, and raises `NotLeading` unless this coordinator leads."""
 
@@ -49,9 +55,8 @@ class Leader:
     def leads(self) -> bool:
         return self._send is not None and not (self._fence and self._fence.is_closed)
 
-    @property
-    def seconds_led(self) -> float:
-        return time.monotonic() - self._since
+    def lead(self) -> Lead | None:
+        return Lead(time.monotonic() - self._since, self.has_redis) if self.leads else None
 
     def submit(self, id: str, start: RunStarted, carried: Sequence[Entry] = ()) -> Future[str]:
         """Gives the run's id. `carried` is what a retry takes over."""

@@ -52,7 +52,7 @@ class Loop:
         self.inbox: SimpleQueue[_Item] = SimpleQueue()
         self.runs = Runs(
             connection,
-            services.runs,
+            services.on_statuses,
             services.counters,
             services.step_jobs,
             services.is_traced,
@@ -78,7 +78,6 @@ class Loop:
 
     def run(self) -> None:
         self._listeners.start()
-        self._dispatcher.start()
         try:
             while not self._stopping:
                 self._drain()
@@ -91,7 +90,6 @@ class Loop:
             self._wind_up()
         finally:
             self._listeners.close()
-            self._dispatcher.close()
 
     def _wind_up(self) -> None:
         """Leaves nothing out with workers that have gone. If Redis goes too, that would wait for a whole lease."""
@@ -110,8 +108,8 @@ class Loop:
 
     def _seconds_to_spare(self) -> float:
         redis_at = self._redis_retry_at or self._patrol_at
-        if not self._redis_retry_at:
-            redis_at = min(redis_at, self._dispatcher.next_work_at)
+        if self._dispatcher.to_grant and not self._redis_retry_at:
+            return 0
         commit_at = 0 if self._reports.owed.messages else self._commit_by
         return min(min(redis_at, commit_at) - time.monotonic(), self.runs.seconds_to_next_timer())
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, disable_created_metrics
 
 from farm.coordinator.journal.queries import Addition
 from farm.core.logs import Facts, activity
@@ -18,7 +18,7 @@ _ENDINGS = ("succeeded", "failed", "canceled")
 class Counters:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.registry = at = CollectorRegistry()
+        self._registry = at = CollectorRegistry()
         self._delay = Histogram(
             "farm_dispatch_delay_seconds",
             "From an attempt's issue until a worker has it.",
@@ -34,6 +34,9 @@ class Counters:
         for status in _ENDINGS:
             self._runs.labels(status)
         self._attempts.labels("worker_error")
+
+    def collect(self) -> list[Metric]:
+        return list(self._registry.collect())
 
     def note(self, additions: Iterable[Addition]) -> None:
         tells = activity.isEnabledFor(logging.INFO)

@@ -1,11 +1,8 @@
-"""The live runs in memory, to which the engine's rules are applied, and what other threads have of them."""
+"""The live runs in memory, to which the engine's rules are applied."""
 
-import asyncio
 import heapq
-import time
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -31,59 +28,8 @@ from farm.engine.transitions import replay
 from farm.engine.usage import Account, Used
 from farm.engine.waits import steps_wanting_workers
 
-_ENDED_KEPT_SECONDS = 5
 _SPARE_TIMERS = 1000
 _STARTS_WAIT_SECONDS = 0.05
-
-
-class CommittedRuns:
-    """What the leader has lately committed, so that whoever waits for a run needs neither polling nor a replay.
-
-    The loop's thread changes it, and any thread may ask. A standby knows of no run, so a no says nothing.
-    """
-
-    def __init__(self) -> None:
-        self.last_halt_at = time.monotonic()  # when a run last ended, or began to wait for a person
-        self._running: set[str] = set()
-        self._ended: OrderedDict[str, tuple[RunState, float]] = OrderedDict()  # nothing changes a run while it is here
-        self._watchers: dict[asyncio.Event, tuple[str, asyncio.AbstractEventLoop]] = {}
-
-    def is_running(self, run_id: str) -> bool:
-        return run_id in self._running
-
-    def just_ended(self, run_id: str) -> RunState | None:
-        kept = self._ended.get(run_id)
-        return kept[0] if kept else None
-
-    @contextmanager
-    def watch(self, run_id: str) -> Iterator[asyncio.Event]:
-        """It is set when the run stops running."""
-        halted = asyncio.Event()
-        self._watchers[halted] = (run_id, asyncio.get_running_loop())
-        try:
-            yield halted
-        finally:
-            del self._watchers[halted]
-
-    def note_commit(self, changed: Collection[RunState]) -> None:
-        """Of the runs whose status may be new."""
-        now = time.monotonic()
-        while self._ended and next(iter(self._ended.values()))[1] < now:
-            self._ended.popitem(last=False)
-        self._ended.update((run.id, (run, now + _ENDED_KEPT_SECONDS)) for run in changed if run.reason)
-        self._running.update(run.id for run in changed if run.status == "running")
-        if halted := {run.id for run in changed if run.status != "running"}:
-            self._running -= halted
-            self.last_halt_at = now
-            for event, (run_id, loop) in self._watchers.copy().items():
-                if run_id in halted:
-                    loop.call_soon_threadsafe(event.set)
-
-    def forget(self, run_id: str) -> None:
-        self._ended.pop(run_id, None)
-
-    def clear(self) -> None:
-        self._running, self._ended = set(), OrderedDict()
 
 
 class RunningAttempt(NamedTuple):
@@ -109,14 +55,14 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
     def __init__(
         self,
         connection: Connection,
-        committed: CommittedRuns,
+        on_statuses: Callable[[Mapping[str, bool]], None],
         counters: Counters,
         step_jobs: Sequence[Callable[[RunState], Iterable[Job]]],
         is_traced: Callable[[str], bool],
         *,
         notifies: bool,
     ) -> None:
-        self._committed, self._counters, self._step_jobs, self._notifies = committed, counters, step_jobs, notifies
+        self._on_statuses, self._counters, self._step_jobs, self._notifies = on_statuses, counters, step_jobs, notifies
         super().__init__(connection, queries.RUNS, queries.live_run_ids(connection))
         self._is_traced, self._new_traces = is_traced, list[str]()
         self.roster = Roster()
@@ -129,7 +75,7 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
         self._timers: list[tuple[int, str]] = []
         self._timed: dict[str, int] = {}
         self._limiter = ConcurrencyLimiter()
-        committed.note_commit([run for run in self.live.values() if run.status == "running"])
+        on_statuses({run.id: True for run in self.live.values() if run.status == "running"})
         for run in self.live.values():
             self._admit(run)
         for run in list(self.live.values()):
@@ -139,7 +85,6 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
         """An ended run is read back from the journal: a late report about it must still be judged."""
         if run := self.live.get(run_id) or self._ended.get(run_id):
             return run
-        self._committed.forget(run_id)
         if run := self._journal.load(self._connection, run_id):
             self._ended[run_id] = run
         return run
@@ -172,8 +117,6 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
 
     def remove(self, run_ids: list[str]) -> None:
         """It spares an ended run that a late report has just touched, whose new entries are not committed yet."""
-        for run_id in run_ids:
-            self._committed.forget(run_id)
         queries.remove_ended(self._connection, [id for id in run_ids if id not in self._ended])
 
     def apply(self, run: RunState, event: Event) -> None:
@@ -241,7 +184,8 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
 
     def committed(self) -> None:
         self._counters.note(self._additions)
-        self._committed.note_commit(self._reindexed.values())
+        if self._reindexed:
+            self._on_statuses({id: run.status == "running" for id, run in self._reindexed.items()})
         self._bookings, self._new_traces, self._new_keys, self._ended = [], [], {}, {}
         super().committed()
 

@@ -1,6 +1,7 @@
 """What the parts of a coordinator share, whether it leads or stands by. Any thread may use all of it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from redis import RedisError
@@ -15,9 +16,8 @@ from farm.coordinator.journal.fitness import objections_to_postgres
 from farm.coordinator.leader import Leader
 from farm.coordinator.logs import LogStore
 from farm.coordinator.metrics import Counters
-from farm.coordinator.runs import CommittedRuns
 from farm.core.errors import FarmError
-from farm.core.model.doctor import Check
+from farm.core.model.doctor import Check, Finding
 from farm.core.redis_client import connect
 from farm.core.redis_fitness import require_fit_redis
 from farm.engine.state import RunState
@@ -25,12 +25,31 @@ from farm.flows.expressions.evaluator import Evaluator
 from farm.git.store import Store
 
 
-class Services:
-    def __init__(
-        self, database_url: str, redis_url: str, home: Path, lease_seconds: float, notify_url: str | None = None
-    ) -> None:
+@dataclass(frozen=True)
+class Config:
+    database_url: str
+    redis_url: str
+    home: Path
+    lease_seconds: float
+    notify_url: str | None = None
+
+
+class Resources:
+    """The servers and the files, which the API's process opens too."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.home, self.lease_ms = config, config.home, round(config.lease_seconds * 1000)
+        self.database, self.redis = open_database(config.database_url), connect(config.redis_url)
+        self.logs, self.store = LogStore(self.home / "logs"), Store(self.home)
+        self.branch_records = PostgresBranchRecords(self.database)
+        self.evaluator = Evaluator()
+        self.notifies = config.notify_url is not None
+
+
+class Services(Resources):
+    def __init__(self, config: Config) -> None:
         """An absent or unfit server is refused now. Once it has started, the coordinator waits out any outage."""
-        self.database, self.redis, self.redis_url = open_database(database_url), connect(redis_url), redis_url
+        super().__init__(config)
         try:
             for objection in objections_to_postgres(self.database):
                 raise FarmError(f"cannot use the Postgres of FARM_DATABASE_URL: {objection}")
@@ -39,16 +58,16 @@ class Services:
             raise FarmError(f"cannot use the Postgres of FARM_DATABASE_URL: {cause_of(error)}") from None
         except RedisError as error:
             raise FarmError(f"cannot use the Redis of FARM_REDIS_URL: {error}") from None
-        self.home, self.lease_ms = home, round(lease_seconds * 1000)
-        self.logs, self.store = LogStore(home / "logs"), Store(home)
-        self.branch_records = PostgresBranchRecords(self.database)
-        self.evaluator = Evaluator()
-        self.leader, self.runs, self.counters = Leader(), CommittedRuns(), Counters()
-        self.jobs = JobRunner(self.database)
+        self.leader, self.counters, self.jobs = Leader(), Counters(), JobRunner(self.database)
+        # After a commit: of the runs whose status may be new, whether each is running.
+        self.on_statuses: Callable[[Mapping[str, bool]], None] = lambda _: None
+        self.on_term_end: Callable[[], None] = lambda: None
         # For each kind of step that the coordinator carries out: a run's jobs that belong in the outbox just now.
         self.step_jobs: list[Callable[[RunState], Iterable[Job]]] = []
         self.is_traced: Callable[[str], bool] = lambda _: False  # asked with the id of each new run
         self.checks: dict[str, Check] = {}  # for `farm doctor`, of parts that are not always there
-        self.notifies = notify_url is not None
-        if notify_url:
-            self.jobs.handle(notices.KIND, notices.NoticeSender(notify_url), notices.RETRIES)
+        if config.notify_url:
+            self.jobs.handle(notices.KIND, notices.NoticeSender(config.notify_url), notices.RETRIES)
+
+    def findings(self) -> list[Finding]:
+        return [finding for check in self.checks.values() for finding in check()]

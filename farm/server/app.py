@@ -9,7 +9,7 @@ from redis import RedisError
 from sqlalchemy.exc import DBAPIError
 
 from farm.coordinator.journal.database import cause_of
-from farm.coordinator.services import Services
+from farm.coordinator.leader import Leader
 from farm.core import protocol
 from farm.core.errors import BadInput, NotFound, NotLeading, Refusal
 from farm.git.command import GitError
@@ -23,7 +23,7 @@ from farm.server.pages.overview import Overview
 from farm.server.pages.run import RunPage
 from farm.server.pages.sign_in import Sessions, SignInPages
 from farm.server.pages.tickets import TicketPages
-from farm.server.retention import Retention
+from farm.server.retention import Policy
 from farm.server.routes.changes import Changes
 from farm.server.routes.doctor import Doctor
 from farm.server.routes.events import Events
@@ -39,6 +39,7 @@ from farm.server.routes.tickets import Tickets
 from farm.server.routes.tokens import Tokens
 from farm.server.routes.workflows import Workflows
 from farm.server.run_reader import RunReader
+from farm.server.services import ApiServices
 from farm.tickets.service import TicketService
 
 _STATUS_OF = {
@@ -52,17 +53,11 @@ _STATUS_OF = {
 }
 
 
-def make_http_app(
-    services: Services, ticket_service: TicketService, token: str, retention: Retention, public_url: str | None = None
-) -> FastAPI:
+def make_http_app(services: ApiServices, token: str, policy: Policy, public_url: str | None = None) -> FastAPI:
     app = FastAPI(title="farm", openapi_url=None)
     database, store, reader = services.database, services.store, RunReader(services)
-    activity, changes, tokens = (
-        Activity(services, ticket_service.walks),
-        Changes(store, services.branch_records, reader),
-        Tokens(services),
-    )
-    repositories, tickets = Repositories(store, database), Tickets(services, ticket_service, reader.report_of)
+    activity, changes, tokens = Activity(services), Changes(store, services.branch_records, reader), Tokens(services)
+    repositories, tickets = Repositories(store, database), Tickets(services, reader.report_of)
     for routes in (
         RunRoutes(services, reader),  # first, since routes are tried in order and these are the busy ones
         Snapshots(store, database, reader),
@@ -70,14 +65,14 @@ def make_http_app(
         changes,
         repositories,
         Flows(services, repositories, public_url),
-        Events(services, ticket_service.inbox),
-        Connecting(database, public_url, ticket_service.poll_now),
+        Events(services),
+        Connecting(database, public_url, lambda repo: services.link.call(TicketService.poll_now, repo)),
         tickets,
         Feed(database),
-        Workflows(services, ticket_service),
+        Workflows(services),
         tokens,
-        GarbageCollection(retention),
-        Doctor(services, ticket_service, retention),
+        GarbageCollection(services.link, policy),
+        Doctor(services),
         Metrics(services),
     ):
         app.include_router(routes.router)
@@ -105,15 +100,15 @@ def make_http_app(
 
     @app.get("/healthz")
     async def alive() -> dict[str, str]:
+        await services.link.ask(Leader.lead)  # both processes must be
         return {"status": "alive"}
 
     @app.get("/readyz")
     async def leading() -> JSONResponse:
-        leader = services.leader
-        if not leader.leads:
+        if not (lead := await services.link.ask(Leader.lead)):
             return JSONResponse({"status": "standing by"}, 503)  # open to all, so it does not say why
-        status, code = ("leading", 200) if leader.has_redis else (protocol.WITHOUT_REDIS, 503)
-        return JSONResponse({"status": status}, code, {protocol.LEADING_HEADER: f"{leader.seconds_led:.3f}"})
+        status, code = ("leading", 200) if lead.has_redis else (protocol.WITHOUT_REDIS, 503)
+        return JSONResponse({"status": status}, code, {protocol.LEADING_HEADER: f"{lead.seconds:.3f}"})
 
     return app
 

@@ -9,6 +9,8 @@ import time
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+JUST_WOKEN = "this coordinator has just woken from a pause; try again"
+
 _TICK_SECONDS = 0.5
 _CATCHING_UP_SECONDS = 1
 
@@ -21,8 +23,7 @@ class RefuseAfterPause:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method", "GET") != "GET" and scope["path"].startswith("/api/") and self._has_just_woken():
-            refusal = JSONResponse({"detail": "this coordinator has just woken from a pause; try again"}, 503)
-            await refusal(scope, receive, send)
+            await JSONResponse({"detail": JUST_WOKEN}, 503)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 

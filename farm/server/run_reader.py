@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from redis import RedisError
 
 from farm.coordinator.journal import queries
-from farm.coordinator.services import Services
 from farm.core.errors import NotFound
 from farm.core.ids import is_whole_id
 from farm.core.model.roster import Roster
@@ -19,6 +18,7 @@ from farm.core.model.run_report import RunReport, WorkerReport
 from farm.engine.state import RunState
 from farm.engine.transitions import apply, replay
 from farm.server.run_report import describe_run
+from farm.server.services import ApiServices
 from farm.tasks.presence import Presence
 
 _RUNS_KEPT, _KEPT_SECONDS = 16, 60
@@ -36,7 +36,7 @@ class _Replica:
 class RunReader:
     """Keeps the runs that were last looked at, so that watching one costs only its new entries."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: ApiServices) -> None:
         self._services, self._database, self._presence = services, services.database, Presence(services.redis)
         self._replicas: OrderedDict[str, _Replica] = OrderedDict()
         self._lock = threading.Lock()

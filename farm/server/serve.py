@@ -1,70 +1,134 @@
-"""`farm serve`: the coordinator on a thread, and its API on the main one."""
+"""`farm serve`: the coordinator in this process, and its API in a child. Neither outlives the other."""
 
+import asyncio
+import logging
+import multiprocessing
 import os
 import signal
 import socket
-import warnings
-from concurrent.futures import ThreadPoolExecutor
+import sys
+from contextlib import suppress
+from multiprocessing.process import BaseProcess
 
-import uvicorn
-from pydantic.warnings import UnsupportedFieldAttributeWarning
+import uvloop
 
-from farm.coordinator.election import Coordinator
+from farm.coordinator.election import LEAST_PATIENCE_MS, Coordinator
 from farm.coordinator.jobs.runner import Pause
 from farm.coordinator.pull_request_step import add_pull_request_jobs
-from farm.coordinator.services import Services
+from farm.coordinator.services import Config, Services
 from farm.coordinator.triggers.jobs import add_trigger_jobs
 from farm.core import memory, startup
+from farm.core.errors import FarmError, NotLeading
+from farm.core.logs import start_logging
+from farm.core.settings import read_settings
 from farm.core.tracing import wants_traces
 from farm.server.alerts import add_alert_job
-from farm.server.app import make_http_app
-from farm.server.pauses import RefuseAfterPause
+from farm.server.link import Link
 from farm.server.retention import Policy, Retention
+from farm.server.run_watch import RunWatch
 from farm.tickets.service import TicketService
+
+logger = logging.getLogger(__name__)
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_STOP_SECONDS = 3
+_PING_SECONDS = 2
+_STARTING_SECONDS = 120
 
 
 def serve(services: Services, listener: socket.socket, token: str, policy: Policy, public_url: str | None) -> None:
+    """Call it before any thread has started."""
     memory.share_heaps()
+    services.database.dispose()  # the child must share no connection
+    services.redis.connection_pool.disconnect()
+    ours, theirs = socket.socketpair()
+    # A fork shares what has been imported. On macOS the system's libraries do not survive one.
+    start = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
+    api = start.Process(target=_serve_api, args=(ours, services.config, listener, theirs, token, policy, public_url))
+    with listener, theirs:
+        api.start()
+    try:
+        uvloop.run(_coordinate(services, api, ours, policy, public_url))
+    finally:
+        api.join(_STOP_SECONDS)
+        api.kill()
+    if api.exitcode and -api.exitcode not in _STOP_SIGNALS:
+        raise FarmError(f"the API's process ended with status {api.exitcode}, so the coordinator stops; start it again")
+
+
+def _serve_api(
+    other_end: socket.socket,
+    config: Config,
+    listener: socket.socket,
+    line: socket.socket,
+    token: str,
+    policy: Policy,
+    public_url: str | None,
+) -> None:
+    other_end.close()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from farm.server.api_process import serve_api
+
+    start_logging(read_settings().log_format)
+    uvloop.run(serve_api(config, listener, line, token, policy, public_url))
+
+
+async def _coordinate(
+    services: Services, api: BaseProcess, line: socket.socket, policy: Policy, public_url: str | None
+) -> None:
+    for stop_signal in _STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(stop_signal, api.terminate)
+    link = Link(services.config.lease_seconds)
+    coordinator = _assemble(services, link, policy, public_url)
+    coordinating = asyncio.create_task(asyncio.to_thread(coordinator.run))
+    coordinating.add_done_callback(lambda _: api.terminate())
+    watching = asyncio.create_task(_end_if_silent(api, link, max(services.lease_ms, LEAST_PATIENCE_MS) / 1000))
+    try:
+        await link.serve(line)
+    finally:
+        watching.cancel()
+        coordinator.stop()
+    await coordinating
+
+
+def _assemble(services: Services, link: Link, policy: Policy, public_url: str | None) -> Coordinator:
+    services.on_statuses = lambda running: link.tell(RunWatch.note, running)
+    services.on_term_end = lambda: link.tell(RunWatch.clear)
     services.jobs.repeat("memory", _give_back_memory)
     add_trigger_jobs(services)
     add_alert_job(services)
     tickets = TicketService(services, public_url)
     add_pull_request_jobs(services, tickets.trackers)
     retention = Retention(services, tickets.walks, policy)
+    link.offer(services, services.leader, services.jobs, services.counters, retention, retention.collector)
+    link.offer(tickets, tickets.walks, tickets.branch_poller)
     coordinator = Coordinator(services, [tickets.open_walks])
-    config = uvicorn.Config(
-        RefuseAfterPause(make_http_app(services, tickets, token, retention, public_url), services.lease_ms / 1000),
-        log_config=None,
-        access_log=False,
-        lifespan="off",
-        ws="none",
-        proxy_headers=False,
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=1,  # those who wait for a run ask again
-    )
-    server = uvicorn.Server(config)
-    # FastAPI hides this warning about its own doing, but not for models that are built at their first use.
-    warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
-
-    def exit_soon(*_: object) -> None:
-        server.should_exit = True
-
-    # Uvicorn raises the signal again once it has stopped, and the coordinator must stop before the process does.
-    for stop_signal in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop_signal, exit_soon)
     startup.finish()
     if wants_traces(os.environ):
         from farm.traces.sender import add_traces
 
         add_traces(services)
-    with ThreadPoolExecutor(1, thread_name_prefix="coordinator") as thread:
-        coordinating = thread.submit(coordinator.run)
-        coordinating.add_done_callback(exit_soon)
-        try:
-            server.run([listener])
-        finally:
-            coordinator.stop()
-        coordinating.result()
+    return coordinator
+
+
+async def _end_if_silent(api: BaseProcess, link: Link, seconds: float) -> None:
+    """A leader whose API hangs would keep the lead, and serve nobody. Only this process's waking seconds count."""
+    silent_for = seconds - _STARTING_SECONDS
+
+    async def ping() -> None:
+        nonlocal silent_for
+        with suppress(NotLeading):  # a refusal is a sign of life too
+            await link.ask(Link.ping)
+        silent_for = 0
+
+    pinging = asyncio.create_task(ping())
+    while silent_for < seconds:
+        await asyncio.sleep(_PING_SECONDS)
+        silent_for += _PING_SECONDS
+        if pinging.done():
+            pinging = asyncio.create_task(ping())
+    logger.error("the API's process does not answer, and is ended")
+    api.kill()
 
 
 def _give_back_memory() -> Pause:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import Engine
-
 from farm.adapters.trackers.tracker import Refused, Tracker
 from farm.coordinator.forge_access import NoSuchRepository
 from farm.coordinator.jobs import outbox
@@ -14,6 +12,7 @@ from farm.core.errors import NotFound, Refusal
 from farm.core.model.run_report import RunReport
 from farm.core.model.ticket_report import CommentReport, LocalTicket, RetryReport, TicketReport, UntakenTicket
 from farm.core.text import either, printable, quoted
+from farm.server.services import ApiServices
 from farm.server.ticket_report import WalkHistory, describe_walk
 from farm.tickets.catalog import why_untaken
 from farm.tickets.local_tracker import LocalTracker
@@ -33,8 +32,9 @@ class TicketRef:
 
 
 class TicketReader:
-    def __init__(self, database: Engine, ticket_service: TicketService, report_of: Callable[[str], RunReport]) -> None:
-        self._database, self._ticket_service, self._report_of = database, ticket_service, report_of
+    def __init__(self, services: ApiServices, report_of: Callable[[str], RunReport]) -> None:
+        self._database, self._tickets, self._link = services.database, services.tickets, services.link
+        self._report_of = report_of
 
     def find(self, key: str, repo: str | None, workflow: str | None) -> TicketRef:
         found, walks_by_workflow = self._find(key, repo, workflow)
@@ -59,7 +59,7 @@ class TicketReader:
             had = walk_queries.of_ticket(connection, repo, key)
         if not had or any(it.status in ("running", "blocked") for it in had):
             return False
-        added, ticket = self._ticket_service.added.read(), self._ticket_service.trackers.of(repo).tracker.ticket(key)
+        added, ticket = self._tickets.added.read(), self._tickets.trackers.of(repo).tracker.ticket(key)
         return any(it.workflow in added and was_moved_to_a_start_node(ticket, added[it.workflow], it) for it in had)
 
     def walk(self, found: TicketRef) -> Walk:
@@ -114,7 +114,7 @@ class TicketReader:
             remedy = "`farm tickets` lists them, and with --repo farm asks that repository's tracker"
             raise NotFound(f"the farm knows no ticket {quoted(key)}; {remedy}")
         try:
-            return TicketRef(repo, self._ticket_service.trackers.of(printable(repo)).tracker.ticket(key).key)
+            return TicketRef(repo, self._tickets.trackers.of(printable(repo)).tracker.ticket(key).key)
         except Refused as refusal:
             raise NotFound(str(refusal)) from None
 
@@ -130,11 +130,7 @@ class TicketReader:
             WalkHistory(walk, entries, words, self._report_of(walk.run) if walk.run else None, today)
         )
         wait = report.waiting_for
-        if (
-            wait
-            and walk.phase == "watching"
-            and (failure := self._ticket_service.pull_request_polls.failure_of(report.repo))
-        ):
+        if wait and walk.phase == "watching" and (failure := self._poll_failure(jobs.PULL_REQUEST_POLL, report.repo)):
             wait = wait.model_copy(update={"detail": f"{wait.detail}; but farm cannot poll {failure}"})
             report = report.model_copy(update={"waiting_for": wait})
         # Of two, the one that the walk waits for.
@@ -143,12 +139,12 @@ class TicketReader:
         return report.model_copy(update={"retry": retry and RetryReport(**vars(retry))})
 
     def _of_untaken(self, found: TicketRef) -> TicketReport:
-        repo = self._ticket_service.trackers.of(found.repo)
+        repo = self._tickets.trackers.of(found.repo)
         ticket = repo.tracker.ticket(found.key)
         with self._database.connect() as connection:
             live = walk_queries.count_live(connection)
-        untaken = why_untaken(repo, ticket, self._ticket_service.added.read(), live)
-        if untaken.soon and (failure := self._ticket_service.tracker_polls.failure_of(repo.name)):
+        untaken = why_untaken(repo, ticket, self._tickets.added.read(), live)
+        if untaken.soon and (failure := self._poll_failure(jobs.TRACKER_POLL, repo.name)):
             untaken = untaken.model_copy(update={"why": f"{untaken.why}, but the last poll failed: {failure}"})
         return TicketReport(
             key=ticket.key,
@@ -159,6 +155,9 @@ class TicketReader:
             tracker=repo.kind.name,
             untaken=untaken,
         )
+
+    def _poll_failure(self, job: str, repo: str) -> str | None:
+        return self._link.call(TicketService.poll_failures, job).get(repo)
 
 
 def _only_one(key: str, matches: Sequence[TicketRef]) -> TicketRef:

@@ -1,17 +1,28 @@
 """Attempts go out as Celery tasks and chords, and chords' bodies come back."""
 
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from secrets import token_hex
 from typing import Any
 
 from celery import Celery, uuid
-from kombu.exceptions import BatchPublishError
-from redis import Redis, RedisError
+from pydantic_core import to_json
+from redis import Redis
 
 from farm.core.redis_client import Script
 from farm.tasks.app import ATTEMPT_TASK, JOIN_TASK, JOINS_QUEUE
+
+_CHORD_SECONDS = 24 * 3600  # as long as Celery keeps its count
+
+_PUBLISH = """
+lead(ARGV[1])
+local first_message = 4 + ARGV[3]
+for i = 4, first_message - 1, 2 do redis.call('SET', ARGV[i], ARGV[i + 1], 'EX', ARGV[2]) end
+for i = first_message, #ARGV, 2 do redis.call('LPUSH', ARGV[i], ARGV[i + 1]) end
+"""
 
 _LENGTHS = """
 lead(ARGV[1])
@@ -64,36 +75,10 @@ class Call:
     chord: Chord | None = None
 
 
-def publish(app: Celery, calls: Sequence[Call]) -> None:
-    """It tries twice, since a connection may have died unnoticed. Without its grant, a second copy does nothing."""
-    try:
-        _publish_once(app, calls)
-    except (BatchPublishError, RedisError):
-        _publish_once(app, calls)
-
-
-def _publish_once(app: Celery, calls: Sequence[Call]) -> None:
-    """What `celery.chord` does, but for copying and freezing every signature, which costs more than sending it."""
-    chords = {it.chord.id: it.chord for it in calls if it.chord}
-    bodies = {id: _signature(app, chord.body) for id, chord in chords.items()}
-    with app.producer_or_acquire() as producer, producer.batch():
-        for call in calls:
-            if not (chord := call.chord):
-                _send(app, producer, call)
-                continue
-            if not (index := chord.tokens.index(call.token)):
-                app.backend.set_chord_size(chord.id, len(chord.tokens))
-            _send(app, producer, call, group_id=chord.id, group_index=index, chord=bodies[chord.id])
-
-
-def _signature(app: Celery, body: ChordBody) -> dict[str, Any]:
-    names = {"run": body.run, "join": body.join}
-    return dict(app.signature(JOIN_TASK, kwargs=names, queue=JOINS_QUEUE, immutable=True))
-
-
-def _send(app: Celery, producer: Any, call: Call, **membership: Any) -> None:
+def _message(app: Celery, call: Call, **membership: Any) -> bytes:
+    """As Celery and kombu would send it, at a fifth of their cost."""
     names = {"flow": call.flow, "run": call.run, "step": call.step}
-    message = app.amqp.create_task_message(
+    task = app.amqp.create_task_message(
         call.token,
         ATTEMPT_TASK,
         kwargs=names | {"token": call.token},
@@ -102,15 +87,38 @@ def _send(app: Celery, producer: Any, call: Call, **membership: Any) -> None:
         ignore_result=True,
         **membership,
     )
-    # A Redis queue is a list, which needs no declaring.
-    producer.publish(message.body, routing_key=call.queue, headers=message.headers, **message.properties)
+    delivery = {"delivery_info": {"exchange": "", "routing_key": call.queue}, "delivery_tag": token_hex(16)}
+    return to_json(
+        {
+            "body": b64encode(to_json(task.body)),
+            "content-encoding": "utf-8",
+            "content-type": "application/json",
+            "headers": task.headers,
+            "properties": task.properties | delivery | {"body_encoding": "base64", "delivery_mode": 2, "priority": 0},
+        }
+    )
 
 
 class Queues:
-    """The coordinator's view of the messages that no worker has taken. Each call is fenced by its term."""
+    """The coordinator's side of Celery's queues, each of which is a list. Each call is fenced by its term."""
 
-    def __init__(self, redis: Redis, term: int) -> None:
-        self._term, self._lengths, self._empty = term, Script(redis, _LENGTHS), Script(redis, _EMPTY)
+    def __init__(self, app: Celery, redis: Redis, term: int) -> None:
+        self._app, self._term = app, term
+        self._publish, self._lengths, self._empty = (Script(redis, it) for it in (_PUBLISH, _LENGTHS, _EMPTY))
+
+    def publish(self, calls: Sequence[Call]) -> None:
+        """What `celery.chord` does, but for copying and freezing every signature, which costs more than sending it."""
+        app, sizes, messages = self._app, list[bytes | int](), list[str | bytes]()
+        chords = {it.chord.id: it.chord for it in calls if it.chord}
+        bodies = {id: self._signature(chord.body) for id, chord in chords.items()}
+        for call in calls:
+            membership: dict[str, Any] = {}
+            if chord := call.chord:
+                if not (index := chord.tokens.index(call.token)):
+                    sizes += app.backend.get_key_for_group(chord.id, ".s"), len(chord.tokens)
+                membership = {"group_id": chord.id, "group_index": index, "chord": bodies[chord.id]}
+            messages += call.queue, _message(app, call, **membership)
+        self._publish(self._term, _CHORD_SECONDS, len(sizes), *sizes, *messages)
 
     def lengths(self, queues: Collection[str]) -> Counter[str]:
         return Counter(dict(zip(queues, self._lengths(self._term, *queues), strict=True)))
@@ -118,6 +126,10 @@ class Queues:
     def empty(self, queues: Collection[str]) -> list[str]:
         """Returns the tokens of their messages, the oldest first."""
         return [token.decode() for token in self._empty(self._term, *queues)]
+
+    def _signature(self, body: ChordBody) -> dict[str, Any]:
+        names = {"run": body.run, "join": body.join}
+        return dict(self._app.signature(JOIN_TASK, kwargs=names, queue=JOINS_QUEUE, immutable=True))
 
 
 def consume_joins(app: Celery, on_join: Callable[[ChordBody], None], keep_going: Callable[[], bool]) -> None:

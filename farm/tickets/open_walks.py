@@ -55,6 +55,10 @@ class WalkClient:
     def all(self) -> list[Walk]:
         return list(self._copies.values())
 
+    def count_busy(self) -> int:
+        """Those with writes still to make."""
+        return sum(bool(walk.pending) for walk in self.all())
+
     def count_in(self, workflow: str) -> int:
         """Those that count against its `maxTickets`, or wait for room under it."""
         return self._in_progress[workflow]

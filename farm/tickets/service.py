@@ -1,14 +1,18 @@
 """The coordinator's work for tickets, put together."""
 
+from collections.abc import Callable
+
 from sqlalchemy import Connection
 
 from farm.coordinator.runs import Runs
-from farm.coordinator.services import Services
-from farm.core.errors import BadInput
+from farm.coordinator.services import Resources, Services
+from farm.core.errors import BadInput, Refusal
 from farm.core.model.ticket import Terms, Ticket
+from farm.core.model.ticket_report import Recovered
 from farm.core.text import quoted
 from farm.tickets.catalog import terms_of
 from farm.tickets.open_walks import OpenWalks, WalkClient
+from farm.tickets.recovery import Recovery
 from farm.tickets.rules.jobs import BRANCH_POLL, KINDS, PULL_REQUEST_POLL, TRACKER_POLL
 from farm.tickets.store.workflows import AddedWorkflows
 from farm.tickets.sync import inbox
@@ -24,35 +28,13 @@ from farm.tickets.sync.signals import SignalHandler
 from farm.tickets.sync.tracker_poller import TrackerPoller
 
 
-class TicketService:
-    def __init__(self, services: Services, public_url: str | None) -> None:
-        """Gives the job runner its work, so it comes before the coordinator runs."""
-        self._services, jobs = services, services.jobs
-        walks = self.walks = WalkClient(services.leader)
-        added = self.added = AddedWorkflows(services.database, lambda: jobs.run_now(TRACKER_POLL))
-        trackers = self.trackers = Trackers(services.database)
-        branches = self.branches = Branches(services.store, services.branch_records, trackers)
-        pulls = PullRequests(services.store, trackers)
-        self.tracker_polls = PollLog(services, TRACKER_POLL)
-        self.pull_request_polls = PollLog(services, PULL_REQUEST_POLL)
-        self.branch_poller = BranchPoller(walks, trackers, branches)
-        self.inbox = inbox.Inbox(services, trackers, SignalHandler(services, walks, added, self.branch_poller))
-        outages = self._outages = Outages(services)
-        of_trackers = TrackerPoller(services, walks, added, trackers, branches, outages, self.inbox, self.tracker_polls)
-        of_pulls = PullRequestPoller(walks, trackers, pulls, self.pull_request_polls)
+class TicketResources:
+    """Workflows, trackers and branches, which the API's process opens too."""
 
-        jobs.repeat_for_each(TRACKER_POLL, of_trackers.repos, of_trackers.poll)
-        jobs.repeat_for_each(PULL_REQUEST_POLL, of_pulls.repos, of_pulls.poll)
-        jobs.repeat_for_each(BRANCH_POLL, self.branch_poller.repos, self.branch_poller.poll)
-        walk_jobs = WalkJobs(services, walks, trackers, branches, pulls, outages, of_trackers, public_url)
-        for kind in KINDS:
-            jobs.handle(kind, walk_jobs)
-        for kind in inbox.KINDS:
-            jobs.handle(kind, self.inbox)
-
-    def open_walks(self, connection: Connection, runs: Runs) -> OpenWalks:
-        """For a new term's loop."""
-        return OpenWalks(connection, runs, self.walks, self.added, self._services.notifies)
+    def __init__(self, resources: Resources, on_new_workflows: Callable[[], None] = lambda: None) -> None:
+        self.added = AddedWorkflows(resources.database, on_new_workflows)
+        self.trackers = Trackers(resources.database)
+        self.branches = Branches(resources.store, resources.branch_records, self.trackers)
 
     def terms_for(self, repo: str, workflow_name: str, ticket: Ticket) -> Terms:
         """With the workflow as it is defined now. Raises `BadInput`."""
@@ -62,6 +44,49 @@ class TicketService:
                 f"the repository {repo} has no workflow {quoted(workflow_name)} any more; `farm workflow add` it again"
             )
         return terms_of(self.trackers.of(repo), workflow, ticket)
+
+
+class TicketService(TicketResources):
+    def __init__(self, services: Services, public_url: str | None) -> None:
+        """Gives the job runner its work, so it comes before the coordinator runs."""
+        self._services, jobs = services, services.jobs
+        walks = self.walks = WalkClient(services.leader)
+        super().__init__(services, lambda: jobs.run_now(TRACKER_POLL))
+        added, trackers, branches = self.added, self.trackers, self.branches
+        pulls = PullRequests(services.store, trackers)
+        polls = self._polls = {job: PollLog(services, job) for job in (TRACKER_POLL, PULL_REQUEST_POLL)}
+        self.branch_poller = BranchPoller(walks, trackers, branches)
+        signals = inbox.Inbox(services, trackers, SignalHandler(services, walks, added, self.branch_poller))
+        outages = self._outages = Outages(services)
+        of_trackers = TrackerPoller(services, walks, added, trackers, branches, outages, signals, polls[TRACKER_POLL])
+        of_pulls = PullRequestPoller(walks, trackers, pulls, polls[PULL_REQUEST_POLL])
+
+        jobs.repeat_for_each(TRACKER_POLL, of_trackers.repos, of_trackers.poll)
+        jobs.repeat_for_each(PULL_REQUEST_POLL, of_pulls.repos, of_pulls.poll)
+        jobs.repeat_for_each(BRANCH_POLL, self.branch_poller.repos, self.branch_poller.poll)
+        walk_jobs = WalkJobs(services, walks, trackers, branches, pulls, outages, of_trackers, public_url)
+        for kind in KINDS:
+            jobs.handle(kind, walk_jobs)
+        for kind in inbox.KINDS:
+            jobs.handle(kind, signals)
+
+    def open_walks(self, connection: Connection, runs: Runs) -> OpenWalks:
+        """For a new term's loop."""
+        return OpenWalks(connection, runs, self.walks, self.added, self._services.notifies)
+
+    def note_workflows(self) -> None:
+        """After one has been added or removed."""
+        self.added.read()
+
+    def recover(self, by: str, *, dry_run: bool) -> list[Recovered]:
+        if not (added := self.added.read()):
+            raise Refusal("the farm has no workflow; first `farm repo add` and `farm workflow add` what it had")
+        recovery = Recovery(self._services.database, self.walks, self.trackers, self.branches)
+        return list(recovery.recover(added, by, dry_run=dry_run))
+
+    def poll_failures(self, job: str) -> dict[str, str]:
+        """The causes, by repository."""
+        return self._polls[job].failures()
 
     def poll_now(self, repo: str) -> None:
         """After a person has done something: polls the repository now, and tries its failed writes again."""

@@ -209,7 +209,7 @@ def test_a_home_that_is_deleted_and_made_again_is_a_fresh_farm(shell):
 def test_a_part_that_cannot_start_is_reported_with_its_log_and_nothing_is_left_running(shell, tmp_path):
     (tmp_path / "uvicorn.py").write_text("raise ImportError('a broken installation')")
     refusal = shell.run("runs", env={"PYTHONPATH": str(tmp_path)}, status=2)
-    assert "coordinator ended with status 1" in refusal.stderr
+    assert "coordinator ended with status 2" in refusal.stderr
     assert "a broken installation" in refusal.stderr
     wait_for(lambda: not shell.processes(), "the farm to stop")
 

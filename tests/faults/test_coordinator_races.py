@@ -14,7 +14,7 @@ from farm.coordinator.journal import queries
 from farm.coordinator.journal.writer import Writer
 from farm.coordinator.new_run import first_entry
 from farm.coordinator.reaper import Reaper
-from farm.coordinator.services import Services
+from farm.coordinator.services import Config, Services
 from farm.core.model.run_journal import AttemptIssued, AttemptLost
 from farm.leases import Grantor
 from farm.tasks.presence import Presence
@@ -27,7 +27,11 @@ ONE_STEP = [{"id": "only", "command": "true", "checkout": "none"}]
 class InProcess:
     def __init__(self, cluster):
         self.cluster = cluster
-        self.services = Services(cluster.database_url, cluster.redis_server.url, cluster.root, cluster.lease_seconds)
+        self.services = Services(
+            Config(cluster.database_url, cluster.redis_server.url, cluster.root, cluster.lease_seconds)
+        )
+        self.is_running = {}
+        self.services.on_statuses = self.is_running.update
         self.coordinator = Coordinator(self.services)
 
     def submit(self, flow):
@@ -155,14 +159,14 @@ def test_nobody_is_shown_the_end_of_a_run_before_the_commit(here, fake_worker, m
 
     def look_first(writer, writes):
         if run not in here.coordinator._loop.runs.live and not here.state(run).reason:
-            shown.append((here.services.runs.is_running(run), here.services.runs.just_ended(run)))
+            shown.append(here.is_running[run])
         commit(writer, writes)
 
     monkeypatch.setattr(Writer, "commit", look_first)
     fake_worker.finish(order)
 
-    wait_for(lambda: here.services.runs.just_ended(run) and not here.services.runs.is_running(run))
-    assert shown == [(True, None)]
+    wait_for(lambda: not here.is_running[run])
+    assert shown == [True]
 
 
 def test_the_body_of_a_real_chord_reaches_the_coordinator(cluster, here, caplog):

@@ -61,7 +61,7 @@ def test_workers_and_clients_leave_a_frozen_leader_and_it_drops_what_they_had_se
     api = Api(Settings(url=both["FARM_URL"], token=TOKEN))
     kept, _ = cluster.remote.create_token("kept", "viewer")
 
-    with cluster.frozen(cluster.coordinator):
+    with cluster.frozen(cluster.coordinator), cluster.frozen(cluster.api_process):
         cluster.release("write")
         cluster.command("submit", cluster.write([cluster.marking("new")]), "--wait", env=both)
         headers = {"Authorization": f"Bearer {TOKEN}"}

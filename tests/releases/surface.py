@@ -133,7 +133,7 @@ def _documents():
 
 
 def _routes():
-    document = describe(make_http_app(MagicMock(), MagicMock(), "unused", MagicMock()))
+    document = describe(make_http_app(MagicMock(), "unused", MagicMock()))
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             owner = f"route {method.upper()} {path}"

@@ -109,7 +109,7 @@ def calls():
 
 
 def test_the_table_of_roles_has_every_route_of_the_app(tmp_path):
-    app = make_http_app(MagicMock(), MagicMock(), TOKEN, MagicMock())
+    app = make_http_app(MagicMock(), TOKEN, MagicMock())
     routes = iter_route_contexts(app.routes)
     found = {f"{method} {route.path_format}" for route in routes for method in route.methods}
     assert found == ROUTES.keys() | OPEN | SIGNING_IN
@@ -118,7 +118,7 @@ def test_the_table_of_roles_has_every_route_of_the_app(tmp_path):
 def test_no_route_of_the_app_is_open_to_a_browser_that_should_not_be(farm, tmp_path):
     client = visitor(farm, cookies={"farm_session": TOKEN})
 
-    for route in iter_route_contexts(make_http_app(MagicMock(), MagicMock(), TOKEN, MagicMock()).routes):
+    for route in iter_route_contexts(make_http_app(MagicMock(), TOKEN, MagicMock()).routes):
         for method in (it for it in route.methods if f"{it} {route.path_format}" not in OPEN | SIGNING_IN):
             reply = client.request(method, re.sub(r"{.+?}", "nothing", route.path_format))
             assert reply.status_code == 401, (method, route.path_format)

@@ -135,7 +135,7 @@ def test_the_manuals_expression_for_autoscaling_adds_busy_slots_and_backlog(tmp_
 def test_the_description_has_only_the_promised_routes_with_their_bodies_and_fits_a_real_answer(farm, tmp_path):
     document = get(farm, "/openapi.json").json()
 
-    for route in iter_route_contexts(make_http_app(MagicMock(), MagicMock(), TOKEN, MagicMock()).routes):
+    for route in iter_route_contexts(make_http_app(MagicMock(), TOKEN, MagicMock()).routes):
         method = min(route.methods)
         if operation := document["paths"].get(route.path_format, {}).get(method.lower()):
             reads = Request in (it.annotation for it in inspect.signature(route.endpoint).parameters.values())

@@ -1,4 +1,4 @@
-"""The leader answers those who wait from its memory. They must hear just what the journal holds."""
+"""Those who wait for a run must hear just what the journal holds."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,19 +16,6 @@ def fake_worker(cluster):
     cluster.start_coordinator()
     with FakeWorker(cluster) as fake_worker:
         yield fake_worker
-
-
-def test_the_report_of_a_run_that_has_just_ended_is_what_a_replay_gives(cluster, fake_worker):
-    run = cluster.submit([ONLY, ONLY | {"id": "next", "dependsOn": ["only"]}])
-    fake_worker.finish(fake_worker.take(), output="first", spend=Spend(tokens_in=2))
-    fake_worker.finish(fake_worker.take(), "verification_failed", error="no good")
-    from_memory = cluster.wait(run)
-
-    cluster.kill_coordinator()
-    cluster.start_coordinator()
-
-    assert (from_memory.status, from_memory.steps[0].output) == ("failed", "first")
-    assert cluster.remote.status(run) == from_memory
 
 
 def test_spend_that_comes_just_after_the_end_is_in_the_next_report(cluster, fake_worker):

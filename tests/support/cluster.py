@@ -126,9 +126,15 @@ class Cluster:
         settings = {"FARM_DATABASE_URL": self.database_url, "FARM_LEASE_SECONDS": str(self.lease_seconds)}
         return self.start_logged(name, "serve", "--port", port, env=settings)
 
+    @property
+    def api_process(self):
+        return min(psutil.Process(self.coordinator.pid).children(), key=psutil.Process.create_time)
+
     def kill_coordinator(self):
+        api = self.api_process
         self.coordinator.kill()
         self.coordinator.wait()
+        wait_for(lambda: not is_alive(api.pid), "the API to end with its coordinator")
 
     def start_workers(self, *names, slots=2, arguments=(), env=None, **options):
         for name in names:

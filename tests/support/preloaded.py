@@ -7,7 +7,7 @@ from farm import cli
 from farm.core import startup
 
 _IMPORTED_ON_DEMAND = """
-    farm.client.files.start farm.client.files.extract farm.client.api farm.server.serve
+    farm.client.files.start farm.client.files.extract farm.client.api farm.server.serve farm.server.api_process
     farm.worker.agents.agent farm.client.submit farm.tasks.worker
     farm.client.local.servers farm.worker.checkouts.transfer anyio._backends._asyncio typer._adapters
     alembic.command billiard.pool celery.events.dispatcher celery.events.receiver encodings.idna httpcore jsonschema

@@ -13,11 +13,11 @@ from farm.coordinator.journal.database import migrate, open_database
 from farm.server.routes.repositories import Repositories
 from farm.tickets.repositories import Wanted, row_for
 from farm.tickets.sync.connections import Trackers
-from farm.tickets.sync.inbox import Inbox
+from farm.tickets.sync.inbox import WebhookIntake
 from farm.tickets.sync.poll_log import PollLog
 from farm.tickets.sync.pull_request_poller import PullRequestPoller
 
-PROGRAM = "from farm.core import startup; startup.begin(); import sys, farm.server.serve; print(*sys.modules)"
+PROGRAM = "from farm.core import startup; startup.begin(); import sys, farm.server.api_process; print(*sys.modules)"
 
 
 def test_a_coordinator_starts_without_the_adapter_of_any_tracker_or_forge():
@@ -47,14 +47,13 @@ def test_a_repository_whose_server_is_no_longer_named_is_listed_and_keeps_no_oth
 
     trackers = Trackers(database)
     services = Mock(database=database)
-    inbox = Inbox(services, trackers, None)
-    assert [it.repo.name for it in inbox.targets("linear")] == ["web"]
+    assert [it.repo.name for it in WebhookIntake(database, trackers).targets("linear")] == ["web"]
     with pytest.raises(TrackerError, match=r"api relied on .* or say where jira is"):
         trackers.of("api")
     watched = SimpleNamespace(is_watched=True, terms=SimpleNamespace(repo="api"), pull_wait=None, pull=None)
     log = PollLog(services, "polls")
     PullRequestPoller(SimpleNamespace(all=lambda: [watched]), trackers, None, log).poll("api")
-    assert "its pull requests: api relied on" in log.failure_of("api")
+    assert "its pull requests: api relied on" in log.failures()["api"]
     listed = Repositories(None, database).listed(None)
     assert [(it.project, it.forge) for it in listed] == [("SHOP/api", None), ("ENG,OPS", "github")]
     database.dispose()

@@ -36,7 +36,7 @@ def serve(
     """Run the coordinator and its API, on the servers of FARM_DATABASE_URL and FARM_REDIS_URL or the local farm's."""
     from farm.client.address import url_file
     from farm.client.local import control
-    from farm.coordinator.services import Services
+    from farm.coordinator.services import Config, Services
     from farm.core.home import home_of, token_of
     from farm.core.settings import read_settings
     from farm.server.retention import Policy
@@ -61,7 +61,7 @@ def serve(
             farm = control.ensure_running(settings, coordinator=False)
             database_url, redis_url, token = farm.database_url, farm.redis_url, farm.token
         notify_url = str(settings.notify_url) if settings.notify_url else None
-        services = Services(database_url, redis_url, home_of(settings), settings.lease_seconds, notify_url)
+        services = Services(Config(database_url, redis_url, home_of(settings), settings.lease_seconds, notify_url))
         if settings.database_url and fd is None:
             url_file(settings).write_text(url)
         token_is = "FARM_TOKEN" if settings.token else f"in {home_of(settings) / 'token'}"

@@ -87,7 +87,6 @@ class JobRunner:
         self.repeat(_FIND_KEYS, self._find_keys)
         self.repeat("pruning", self._prune)
 
-    @property
     def kinds(self) -> list[str]:
         return list(self._kinds)
 
@@ -170,14 +169,14 @@ class JobRunner:
 
     def _prune(self) -> Pause:
         with self._database.connect() as connection:
-            outbox.prune(connection, timedelta(days=limits.OUTBOX_KEPT_DAYS), self.kinds)
+            outbox.prune(connection, timedelta(days=limits.OUTBOX_KEPT_DAYS), self.kinds())
         return Pause(3600)
 
     def _scan(self) -> Pause:
         """Gives a thread to each lane whose first job is due. Those of one group share a few."""
         over = self._term_over
         with self._database.connect() as connection:
-            lanes = outbox.lanes(connection, self.kinds)
+            lanes = outbox.lanes(connection, self.kinds())
         busy = self._busy_lanes.copy()
         waits = {lane: wait.total_seconds() for lane, wait in lanes.items() if lane not in busy}
         threads = Counter(map(group_of, busy))
@@ -194,7 +193,7 @@ class JobRunner:
             while True:
                 with behind(self._fence):
                     with self._database.connect() as connection:
-                        job = outbox.next_due(connection, lane, self.kinds)
+                        job = outbox.next_due(connection, lane, self.kinds())
                     if job is None or over.is_set():
                         return
                     failure = self._try(job)

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, get_args
 from fastapi import APIRouter, Query, Request, Response
 
 from farm.coordinator.journal import queries
-from farm.coordinator.services import Services
+from farm.coordinator.leader import Leader
 from farm.core.clock import moment
 from farm.core.errors import NotFound, NotLeading
 from farm.core.model.roster import Roster
@@ -25,6 +25,7 @@ from farm.server.pages.render import page
 from farm.server.pages.run import heading_of
 from farm.server.routes.tickets import Tickets
 from farm.server.run_reader import RunReader
+from farm.server.services import ApiServices
 
 _WAITING_SHOWN = 20
 _RUNNING_SHOWN = 10
@@ -52,7 +53,7 @@ class RunRow:
 
 
 class Overview:
-    def __init__(self, services: Services, reader: RunReader, tickets: Tickets) -> None:
+    def __init__(self, services: ApiServices, reader: RunReader, tickets: Tickets) -> None:
         self._services, self._database = services, services.database
         self._reader, self._tickets = reader, tickets
         self.router = APIRouter()
@@ -113,7 +114,7 @@ class Overview:
     def workers(self, _: Viewer, request: Request) -> Response:
         load, leases = None, defaultdict(list)
         with suppress(NotLeading):
-            load = self._services.leader.current_load()
+            load = self._services.link.call(Leader.current_load)
         for it in load.leases if load else ():
             leases[it.worker].append((it.run, it.flow, it.step, moment(it.since)))
         roster = self._reader.roster()

@@ -11,7 +11,6 @@ from sqlalchemy import RowMapping
 
 from farm.coordinator.journal import queries
 from farm.coordinator.logs import LogStore
-from farm.coordinator.services import Services
 from farm.core import limits
 from farm.core.errors import NotFound
 from farm.core.model.roster import Roster
@@ -23,6 +22,7 @@ from farm.server.pages import graph, timeline
 from farm.server.pages.render import page
 from farm.server.run_reader import RunReader
 from farm.server.run_report import describe_run, describe_step
+from farm.server.services import ApiServices
 from farm.tickets.store import walk_queries
 
 PAGE_BYTES = 64 * limits.KIB
@@ -71,7 +71,7 @@ def attempt_at(step: StepState, number: int) -> AttemptState:
 
 
 class RunPage:
-    def __init__(self, services: Services, reader: RunReader) -> None:
+    def __init__(self, services: ApiServices, reader: RunReader) -> None:
         self._database, self._logs, self._reader = services.database, services.logs, reader
         self.router = APIRouter()
         self.router.get("/runs/{run}")(self.show)

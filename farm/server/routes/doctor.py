@@ -32,11 +32,14 @@ from farm.git.committer import CannotSign, Committer, Stamp
 from farm.git.remote import committer_for
 from farm.git.store import Store
 from farm.server.access import Viewer
+from farm.server.link import Link
 from farm.server.retention import Retention
 from farm.server.server_checks import check_disk, check_postgres, check_redis, identity_of
+from farm.server.services import ApiServices
 from farm.server.upgrade_checks import check_added_before_sandboxes
 from farm.tasks.presence import Presence
 from farm.tickets.rules import jobs
+from farm.tickets.rules.jobs import PULL_REQUEST_POLL, TRACKER_POLL
 from farm.tickets.service import TicketService
 
 _RUNS_NAMED = 5
@@ -188,10 +191,11 @@ def check_signing(store: Store, connection: Connection) -> Iterator[Finding]:
             )
 
 
-def check_polls(tickets: TicketService) -> Iterator[Finding]:
+def check_polls(link: Link) -> Iterator[Finding]:
     """A warning, since an outage or a rate limit passes by itself."""
-    for repo, cause in (*tickets.tracker_polls.failures(), *tickets.pull_request_polls.failures()):
-        yield warning("trackers", f"cannot poll {repo}: {cause}", "mend that, and farm goes on by itself")
+    for job in (TRACKER_POLL, PULL_REQUEST_POLL):
+        for repo, cause in link.call(TicketService.poll_failures, job).items():
+            yield warning("trackers", f"cannot poll {repo}: {cause}", "mend that, and farm goes on by itself")
 
 
 def check_triggers(connection: Connection) -> Iterator[Finding]:
@@ -215,8 +219,8 @@ def _troubles_of(flow: FlowReport) -> Iterator[Finding]:
 
 
 class Doctor:
-    def __init__(self, services: Services, ticket_service: TicketService, retention: Retention) -> None:
-        self._services, self._ticket_service, self._retention = services, ticket_service, retention
+    def __init__(self, services: ApiServices) -> None:
+        self._services = services
         self.router = APIRouter(prefix="/api")
         self.router.get("/doctor")(self.examine)
 
@@ -234,15 +238,15 @@ class Doctor:
             "postgres": lambda: check_postgres(services.database),
             "redis": redis,
             "disk": lambda: check_disk(services.home),
-            "retention": lambda: self._in_postgres(lambda _: self._retention.findings()),
+            "retention": lambda: self._in_postgres(lambda _: services.link.call(Retention.findings)),
             "runs": self._work,
             "outbox": lambda: self._in_postgres(partial(check_outbox, notifies=services.notifies)),
             "triggers": lambda: self._in_postgres(check_triggers),
             "flows": lambda: self._in_postgres(check_added_before_sandboxes),
             "repositories": lambda: self._in_postgres(check_logins),
             "commits": lambda: self._in_postgres(partial(check_signing, services.store)),
-            "trackers": lambda: check_polls(self._ticket_service),
-            **services.checks,
+            "trackers": lambda: check_polls(services.link),
+            "coordinator": lambda: services.link.call(Services.findings),
             "plugins": lambda: (
                 broken("plugins", it, "see docs/extending.md") for it in (*TRACKERS.problems(), *FORGES.problems())
             ),

@@ -18,9 +18,9 @@ from farm.adapters.forges.kind import FORGES
 from farm.adapters.http.webhooks import BadDelivery, StaleDelivery, WebhookFormat
 from farm.adapters.trackers.kind import TRACKERS
 from farm.coordinator.jobs import outbox
+from farm.coordinator.jobs.runner import JobRunner
 from farm.coordinator.journal import flows
 from farm.coordinator.journal.encryption import KeyMissing
-from farm.coordinator.services import Services
 from farm.coordinator.triggers import catalog, events, intake
 from farm.coordinator.triggers.events import Event, read_json, unwrapped
 from farm.core import limits
@@ -29,14 +29,16 @@ from farm.core.model.trigger import Reply
 from farm.server.access import Operator
 from farm.server.bodies import takes
 from farm.server.routes.flows import possible_name, unknown_flow
-from farm.tickets.sync.inbox import Inbox, InboxFull
+from farm.server.services import ApiServices
+from farm.tickets.sync.inbox import InboxFull, WebhookIntake
 
 _LATER = {"Retry-After": "10"}
 
 
 class Events:
-    def __init__(self, services: Services, inbox: Inbox) -> None:
-        self._services, self._database, self._inbox = services, services.database, inbox
+    def __init__(self, services: ApiServices) -> None:
+        self._services, self._database = services, services.database
+        self._intake = WebhookIntake(services.database, services.tickets.trackers)
         # Their own, so a flood takes neither the routes' threads nor the pool.
         self._threads, self._tracker_threads = CapacityLimiter(4), CapacityLimiter(4)
         self._arriving_bytes = 0
@@ -135,7 +137,7 @@ class Events:
 
     def _of_tracker(self, tracker: str, form: WebhookFormat, body: bytearray, headers: Headers) -> None:
         """A delivery is answered only once it is stored."""
-        targets = list(self._inbox.targets(tracker))
+        targets = list(self._intake.targets(tracker))
         # The usual secret answers before any repository uses it, since a sender tries a webhook as it is made.
         variable = f"FARM_{tracker.upper()}_WEBHOOK_SECRET"
         if not (secrets := {os.environ.get(variable, "").strip(), *(it.secret for it in targets)} - {""}):
@@ -144,14 +146,15 @@ class Events:
             raise HTTPException(401, "the signature is missing or wrong")
         if not isinstance(payload := read_json(unwrapped(body), "the webhook"), dict):
             raise BadDelivery("the webhook is not a JSON object")
-        self._inbox.store((it for it in targets if it.secret in signers), form.read(payload, headers, now_ms()), body)
+        self._intake.store((it for it in targets if it.secret in signers), form.read(payload, headers, now_ms()), body)
+        self._services.link.tell(JobRunner.wake)
 
     def _take(self, name: str, event: Event) -> Reply:
         return self._woken(intake.take(self._database, self._services.evaluator, name, event, now_ms()))
 
     def _woken(self, reply: Reply) -> Reply:
         if reply.queued:
-            self._services.jobs.wake()
+            self._services.link.tell(JobRunner.wake)
         return reply
 
     def _look_again(self, replies: list[Reply]) -> tuple[list[Reply], bool]:

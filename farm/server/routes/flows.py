@@ -9,7 +9,6 @@ from sqlalchemy import Connection
 
 from farm.coordinator.forge_access import require_forge
 from farm.coordinator.journal import flows
-from farm.coordinator.services import Services
 from farm.coordinator.triggers import catalog, events, schedules
 from farm.core import limits
 from farm.core.clock import now_ms
@@ -20,12 +19,13 @@ from farm.server.access import Operator, Viewer
 from farm.server.bodies import FLOW_TOO_LARGE, json_body
 from farm.server.routes import on_threads
 from farm.server.routes.repositories import Repositories
+from farm.server.services import ApiServices
 
 FlowBody = Annotated[NewFlow, json_body(NewFlow, limits.REQUEST_BYTES, FLOW_TOO_LARGE)]
 
 
 class Flows:
-    def __init__(self, services: Services, repositories: Repositories, public_url: str | None) -> None:
+    def __init__(self, services: ApiServices, repositories: Repositories, public_url: str | None) -> None:
         self._database, self._evaluator = services.database, services.evaluator
         self._repositories, self._public_url = repositories, public_url
         self.router = router = APIRouter(prefix="/api")

@@ -9,12 +9,14 @@ from farm.coordinator.journal.retention import Cutoffs
 from farm.core import limits
 from farm.core.model.farm_report import Removal
 from farm.server.access import Owner
-from farm.server.retention import Retention
+from farm.server.collector import Collector
+from farm.server.link import Link
+from farm.server.retention import Policy
 
 
 class GarbageCollection:
-    def __init__(self, retention: Retention) -> None:
-        self._retention = retention
+    def __init__(self, link: Link, policy: Policy) -> None:
+        self._link, self._policy = link, policy
         self.router = APIRouter(prefix="/api")
         self.router.post("/gc")(self.collect)
 
@@ -24,6 +26,6 @@ class GarbageCollection:
         days: Annotated[float | None, Query(ge=0, le=limits.RETENTION_DAYS)] = None,
         dry_run: bool = False,
     ) -> Removal:
-        now, collector = datetime.now(UTC), self._retention.collector
-        cutoffs = self._retention.policy.at(now) if days is None else Cutoffs(*[now - timedelta(days=days)] * 2)
-        return collector.find(cutoffs) if dry_run else collector.remove(cutoffs)
+        now = datetime.now(UTC)
+        cutoffs = self._policy.at(now) if days is None else Cutoffs(*[now - timedelta(days=days)] * 2)
+        return self._link.call(Collector.find, cutoffs) if dry_run else self._link.call(Collector.remove, cutoffs)

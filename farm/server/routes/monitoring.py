@@ -16,12 +16,14 @@ from redis import RedisError
 from sqlalchemy.exc import SQLAlchemyError
 
 from farm.coordinator.jobs import outbox
+from farm.coordinator.jobs.runner import JobRunner
 from farm.coordinator.journal import queries
-from farm.coordinator.leader import Load
-from farm.coordinator.services import Services
+from farm.coordinator.leader import Leader, Load
+from farm.coordinator.metrics import Counters
 from farm.core.errors import NotLeading
 from farm.core.model.roster import Roster, Worker
 from farm.server.access import Viewer
+from farm.server.services import ApiServices
 from farm.tasks.presence import Presence
 from farm.tickets.open_walks import WalkClient
 from farm.tickets.store import walk_queries
@@ -31,7 +33,7 @@ _LABEL_SETS = 1000  # that are remembered, so that a backlog falls to 0 and does
 
 
 class Metrics(Collector):
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: ApiServices) -> None:
         self._services = services
         self._label_sets = {""}
         self._needs = {("", "", "false")}
@@ -44,15 +46,16 @@ class Metrics(Collector):
         return Response(generate_latest(self), media_type=_TEXT)
 
     def collect(self) -> Iterator[Metric]:
-        services, workers = self._services, None
+        services, link, workers = self._services, self._services.link, None
+        leads = link.call(Leader.lead) is not None
         with suppress(RedisError):
             workers = Presence(services.redis).workers(services.lease_ms)
-        yield GaugeMetricFamily("farm_leading", "Whether this coordinator leads.", int(services.leader.leads))
+        yield GaugeMetricFamily("farm_leading", "Whether this coordinator leads.", int(leads))
         yield GaugeMetricFamily("farm_redis_up", "Whether it reaches Redis.", int(workers is not None))
-        yield from services.counters.registry.collect()
+        yield from link.call(Counters.collect)
         with suppress(NotLeading):  # as when Redis holds up the loop, and the last one must do
-            self._load = services.leader.current_load()
-        if services.leader.leads:
+            self._load = link.call(Leader.current_load)
+        if leads:
             if self._load:
                 yield from self._of_work(self._load, workers)
             with suppress(SQLAlchemyError):
@@ -96,7 +99,7 @@ class Metrics(Collector):
             self._spent = list(map(max, self._spent, queries.spend_in_all(connection)))
         tokens_in, tokens_out, dollars = self._spent
         yield _gauge("farm_tickets", "Live walks.", "status", tickets, ("running", "waiting", "blocked"))
-        kinds = set(self._services.jobs.kinds) - {outbox.EVENT}
+        kinds = set(self._services.link.call(JobRunner.kinds)) - {outbox.EVENT}
         yield _gauge("farm_outbox_writes", "Writes to the outside that wait.", "kind", waiting, kinds)
         yield _gauge("farm_outbox_lag_seconds", "The age of the oldest of them.", "kind", lag, kinds)
         yield CounterMetricFamily("farm_spend_dollars", "What models have cost, as far as they are priced.", dollars)
@@ -118,8 +121,8 @@ def _joined(labels: Iterable[str]) -> str:
 
 
 class Activity:
-    def __init__(self, services: Services, walks: WalkClient) -> None:
-        self._services, self._walks = services, walks
+    def __init__(self, services: ApiServices) -> None:
+        self._services = services
         self._last_page_at = 0.0
         self.router = APIRouter(prefix="/api")
         self.router.get("/activity")(self.activity)
@@ -128,11 +131,11 @@ class Activity:
         self._last_page_at = time.monotonic()
 
     def activity(self, _: Viewer) -> dict[str, int | float]:
-        load = self._services.leader.current_load()
+        load = self._services.link.call(Leader.current_load)
         last_active = max(self._last_page_at, self._services.runs.last_halt_at)
         return {
             "live_runs": load.active,
             "submitted_runs": load.submitted,
             "idle_seconds": 0 if load.active else time.monotonic() - last_active,
-            "busy_walks": sum(bool(walk.pending) for walk in self._walks.all()),  # with writes still to make
+            "busy_walks": self._services.link.call(WalkClient.count_busy),
         }

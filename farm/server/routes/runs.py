@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Annotated
 from uuid import uuid4
@@ -14,8 +14,8 @@ from pydantic_core import to_json
 from farm.coordinator.agents_branches import with_facts_of_its_files
 from farm.coordinator.forge_access import require_forge
 from farm.coordinator.journal import queries
+from farm.coordinator.leader import Leader
 from farm.coordinator.new_run import first_entry
-from farm.coordinator.services import Services
 from farm.core import limits
 from farm.core.clock import moment
 from farm.core.errors import NotFound, Refusal
@@ -34,6 +34,7 @@ from farm.server.access import Operator, Viewer
 from farm.server.bodies import FLOW_TOO_LARGE, Reply, Words, json_body, read_record
 from farm.server.run_reader import RunReader
 from farm.server.run_report import describe_run
+from farm.server.services import ApiServices
 
 _LOG_READ_BYTES = limits.MIB
 _RECHECK_SECONDS = 1  # a standby hears of no endings, and finds them by looking
@@ -58,7 +59,7 @@ RetryBody = Annotated[Retry, json_body(Retry, limits.REQUEST_BYTES, FLOW_TOO_LAR
 
 
 class RunRoutes:
-    def __init__(self, services: Services, reader: RunReader) -> None:
+    def __init__(self, services: ApiServices, reader: RunReader) -> None:
         self._services, self._reader = services, reader
         self.router = router = APIRouter(prefix="/api")
         router.post("/runs")(self.submit)
@@ -77,7 +78,7 @@ class RunRoutes:
             start = await run_in_threadpool(self._first_entry, submission, caller.name)
         else:
             start = self._first_entry(submission, caller.name)
-        run_id = await asyncio.wrap_future(self._services.leader.submit(submission.id, start))
+        run_id = await self._services.link.ask(Leader.submit, submission.id, start)
         if run_id != submission.id:
             await run_in_threadpool(self._require_own_key, run_id, caller.name)
         return {"id": run_id}
@@ -134,7 +135,7 @@ class RunRoutes:
         # The key comes first, since by now `last` may be the retry itself.
         if not (run_id := await run_in_threadpool(self._started_already, wanted)):
             start, carried = await run_in_threadpool(self._plan, run, wanted, caller.name)
-            run_id = await asyncio.wrap_future(self._services.leader.submit(wanted.id, start, carried))
+            run_id = await self._services.link.ask(Leader.submit, wanted.id, start, carried)
         if wanted.key and run_id != wanted.id:
             await run_in_threadpool(self._require_key_of_a_retry, run_id, run, caller.name)
         return {"id": run_id}
@@ -191,8 +192,7 @@ class RunRoutes:
 
     def _look(self, run_id: str, since: int, until: float, brief: bool) -> str | None:
         """The run's report, if it is not running or the time is up."""
-        ended = self._services.runs.just_ended(run_id)
-        with nullcontext(ended) if ended else self._reader.current(run_id, "") as run:
+        with self._reader.current(run_id, "") as run:
             if run.status == "running" and time.monotonic() < until:
                 return None
             since = run.size if brief and run.status == "running" else since
@@ -204,7 +204,7 @@ class RunRoutes:
 
     async def _apply(self, run: str, asker: str, event: Cancel | Tell | Answer) -> dict[str, str]:
         run_id = await run_in_threadpool(self._reader.find, run, asker)
-        await asyncio.wrap_future(self._services.leader.apply(run_id, event))
+        await self._services.link.ask(Leader.apply, run_id, event)
         return {"id": run_id}
 
     def _started_already(self, wanted: Retry) -> str | None:

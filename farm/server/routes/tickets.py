@@ -9,7 +9,6 @@ from fastapi.routing import APIRoute
 from pydantic import Field
 
 from farm.adapters.trackers.tracker import Refused, TrackerError
-from farm.coordinator.services import Services
 from farm.core import limits
 from farm.core.errors import FarmError, NotFound, Refusal
 from farm.core.model.flow import Name
@@ -19,13 +18,15 @@ from farm.core.text import printable
 from farm.git.source import checked_name
 from farm.server.access import Operator, Viewer
 from farm.server.bodies import Reply, Words, json_body
+from farm.server.services import ApiServices
 from farm.server.ticket_reader import TicketReader, TicketRef
 from farm.tickets.local_tracker import Changes, Editing, NewTicket
+from farm.tickets.open_walks import WalkClient
 from farm.tickets.rules import events
 from farm.tickets.rules.state import Walk
 from farm.tickets.service import TicketService
 from farm.tickets.store import walk_queries
-from farm.tickets.sync.branch_poller import PATIENCE_SECONDS
+from farm.tickets.sync.branch_poller import PATIENCE_SECONDS, BranchPoller
 from farm.tickets.sync.branches import Change
 
 _REENTRY_SECONDS = 5
@@ -69,11 +70,9 @@ class _AskingTrackers(APIRoute):
 
 
 class Tickets:
-    def __init__(
-        self, services: Services, ticket_service: TicketService, report_of: Callable[[str], RunReport]
-    ) -> None:
-        self._services, self._ticket_service = services, ticket_service
-        self._reader = TicketReader(services.database, ticket_service, report_of)
+    def __init__(self, services: ApiServices, report_of: Callable[[str], RunReport]) -> None:
+        self._services, self._tickets, self._link = services, services.tickets, services.link
+        self._reader = TicketReader(services, report_of)
         self._editing = Editing(services.database)
         self.router = router = APIRouter(prefix="/api", route_class=_AskingTrackers)
         router.get("/tickets")(self.listed)
@@ -112,12 +111,12 @@ class Tickets:
         walk = self._reader.walk(self._find_and_catch_up(key, repo, workflow))
         snapshot = (walk.run and files_of(walk.run)) or walk.snapshot
         try:
-            return self._ticket_service.branches.change(walk, snapshot, PATIENCE_SECONDS)
+            return self._tickets.branches.change(walk, snapshot, PATIENCE_SECONDS)
         except FarmError as error:
             raise NotFound(str(error)) from None
 
     def new(self, _: Operator, wanted: Annotated[NewTicket, json_body(NewTicket, _TICKET_BYTES)]) -> TicketReport:
-        repo = self._ticket_service.trackers.of(checked_name(wanted.repo))
+        repo = self._tickets.trackers.of(checked_name(wanted.repo))
         return self._after_a_write(repo.name, self._editing.new(repo, wanted))
 
     def edit(
@@ -125,9 +124,7 @@ class Tickets:
     ) -> TicketReport:
         """For a mailbox, the answer is its ticket."""
         found = self._reader.find_any(key, repo)
-        self._editing.edit(
-            self._ticket_service.trackers.of(found.repo), found.key, changes, is_mailbox=bool(found.parent)
-        )
+        self._editing.edit(self._tickets.trackers.of(found.repo), found.key, changes, is_mailbox=bool(found.parent))
         return self._after_a_write(found.repo, found.parent or found.key)
 
     def approve(self, caller: Operator, key: str, repo: Repo, workflow: Workflow, reply: ReplyBody) -> TicketReport:
@@ -162,8 +159,8 @@ class Tickets:
         found = self._reader.find(key, repo, workflow)
         walk = self._reader.walk(found)
         if not walk.ending:
-            self._ticket_service.walks.apply(
-                walk.id, events.Stop(move.id, caller.name, move.text, move.node, move.after)
+            self._link.call(
+                WalkClient.apply, walk.id, events.Stop(move.id, caller.name, move.text, move.node, move.after)
             )
             walk = self._reader.walk(found)  # it may have ended meanwhile, and not have heard
         if move.id not in walk.requests:
@@ -173,27 +170,27 @@ class Tickets:
     def _find_and_catch_up(self, key: str, repo: str | None, workflow: str | None) -> TicketRef:
         found = self._reader.find(key, repo, workflow)
         if found.walk:
-            self._ticket_service.branch_poller.catch_up(found.walk)
+            self._link.call(BranchPoller.catch_up, found.walk)
         return found
 
     def _answer(self, found: TicketRef, by: str, reply: Reply, *, approved: bool) -> TicketReport:
         answer = events.Answer(reply.id, by, reply.text, approved, reply.question)
-        self._ticket_service.branch_poller.answer(self._reader.walk(found).id, answer)
+        self._link.call(BranchPoller.answer, self._reader.walk(found).id, answer)
         return self._reader.report(found)
 
     def _apply(self, key: str, repo: str | None, workflow: str | None, event: events.Event) -> TicketReport:
         found = self._reader.find(key, repo, workflow)
-        self._ticket_service.walks.apply(self._reader.walk(found).id, event)
+        self._link.call(WalkClient.apply, self._reader.walk(found).id, event)
         return self._reader.report(found)
 
     def _begin_again(self, walk: Walk, node: str | None, by: str, order: _Order) -> None:
         repo = walk.terms.repo
-        ticket = self._ticket_service.trackers.of(repo).tracker.ticket(walk.ticket.key)
-        terms = self._ticket_service.terms_for(repo, walk.terms.workflow.name, ticket)
-        self._ticket_service.walks.apply(walk.id, events.Start(terms, ticket, node, by, order.id, after=order.after))
+        ticket = self._tickets.trackers.of(repo).tracker.ticket(walk.ticket.key)
+        terms = self._tickets.terms_for(repo, walk.terms.workflow.name, ticket)
+        self._link.call(WalkClient.apply, walk.id, events.Start(terms, ticket, node, by, order.id, after=order.after))
 
     def _after_a_write(self, repo: str, key: str) -> TicketReport:
-        self._ticket_service.poll_now(repo)
+        self._link.call(TicketService.poll_now, repo)
         # So that a `wait` which follows does not find the walk where the new status has just taken it from.
         until = time.monotonic() + _REENTRY_SECONDS
         while self._reader.is_about_to_reenter(repo, key) and time.monotonic() < until:

@@ -8,18 +8,19 @@ from fastapi import APIRouter
 from sqlalchemy import RowMapping
 
 from farm.coordinator.journal import tokens
-from farm.coordinator.services import Services
+from farm.coordinator.leader import Leader
 from farm.core import protocol
 from farm.core.errors import NotFound, Refusal
 from farm.core.model.farm_report import Identity
 from farm.core.tokens import NewToken, TokenReport, checked_name, could_be_granted, digest_of
 from farm.server.access import Anyone, Caller, Owner
+from farm.server.services import ApiServices
 
 _TRUSTED_SECONDS = 1  # so long may another coordinator go on accepting a revoked token
 
 
 class Tokens:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: ApiServices) -> None:
         self._services, self._database = services, services.database
         self._trusted: dict[str, tuple[float, Caller]] = {}
         self._threads = CapacityLimiter(4)  # its own, so a Postgres that hangs does not use up the routes' threads
@@ -49,7 +50,7 @@ class Tokens:
             role=caller.role,
             version=self._version,
             protocol=protocol.PROTOCOL,
-            leading=self._services.leader.leads,
+            leading=bool(await self._services.link.ask(Leader.lead)),
         )
         return dict(identity)  # /openapi.json promises a plain object, and not the record's keys
 

@@ -5,18 +5,18 @@ from typing import Annotated
 from anyio import CapacityLimiter
 from fastapi import APIRouter
 
-from farm.coordinator.services import Services
 from farm.core import limits
 from farm.core.clock import moment, now_ms
-from farm.core.errors import NotFound, Refusal
+from farm.core.errors import NotFound
 from farm.core.model.ticket import Workflow
 from farm.core.model.ticket_report import AddedWorkflow, Recovered, WorkflowReport
 from farm.core.text import quoted
 from farm.server.access import Operator, Viewer
 from farm.server.bodies import json_body
 from farm.server.routes import on_threads
+from farm.server.services import ApiServices
 from farm.tickets import catalog
-from farm.tickets.recovery import Recovery
+from farm.tickets.rules.jobs import TRACKER_POLL
 from farm.tickets.service import TicketService
 from farm.tickets.store import walk_queries, workflows
 
@@ -25,11 +25,8 @@ WorkflowBody = Annotated[Workflow, json_body(Workflow, limits.REQUEST_BYTES, _TO
 
 
 class Workflows:
-    def __init__(self, services: Services, ticket_service: TicketService) -> None:
-        self._database, self._ticket_service = services.database, ticket_service
-        self._recovery = Recovery(
-            services.database, ticket_service.walks, ticket_service.trackers, ticket_service.branches
-        )
+    def __init__(self, services: ApiServices) -> None:
+        self._database, self._link, self._trackers = services.database, services.link, services.tickets.trackers
         threads = CapacityLimiter(8)
         self.router = router = APIRouter(prefix="/api")
         router.get("/workflows")(self.listed)
@@ -41,26 +38,24 @@ class Workflows:
         return list(self._reports().values())
 
     def add(self, caller: Operator, workflow: WorkflowBody) -> AddedWorkflow:
-        warnings = catalog.check(workflow, self._ticket_service.trackers)
+        warnings = catalog.check(workflow, self._trackers)
         replaced = workflow.name in self._reports()
         with self._database.connect() as connection:
             workflows.put(connection, workflow, caller.name, now_ms())
-        self._ticket_service.added.read()
+        self._link.call(TicketService.note_workflows)
         for repo in workflow.repos:
-            self._ticket_service.poll_now(repo)
+            self._link.call(TicketService.poll_now, repo)
         return AddedWorkflow(**dict(self._report(workflow.name)), replaced=replaced, warnings=tuple(warnings))
 
     def remove(self, _: Operator, name: str) -> WorkflowReport:
         report = self._report(name)
         with self._database.connect() as connection:
             workflows.remove(connection, name)
-        self._ticket_service.added.read()
+        self._link.call(TicketService.note_workflows)
         return report
 
     def recover(self, caller: Operator, dry_run: bool = False) -> list[Recovered]:
-        if not (added := self._ticket_service.added.read()):
-            raise Refusal("the farm has no workflow; first `farm repo add` and `farm workflow add` what it had")
-        return list(self._recovery.recover(added, caller.name, dry_run=dry_run))
+        return self._link.call(TicketService.recover, caller.name, dry_run=dry_run)
 
     def _report(self, name: str) -> WorkflowReport:
         if report := self._reports().get(name):
@@ -70,7 +65,7 @@ class Workflows:
     def _reports(self) -> dict[str, WorkflowReport]:
         with self._database.connect() as connection:
             rows, live = workflows.listed(connection), walk_queries.count_live(connection)
-        polls = self._ticket_service.tracker_polls
+        failures = self._link.call(TicketService.poll_failures, TRACKER_POLL)
         return {
             row["name"]: WorkflowReport(
                 name=row["name"],
@@ -78,7 +73,7 @@ class Workflows:
                 added_by=row["added_by"],
                 added_at=moment(row["added_at"]),
                 live_walks=live.get(row["name"], 0),
-                poll_errors={repo: error for repo in row["repos"] if (error := polls.failure_of(repo))},
+                poll_errors={repo: error for repo in row["repos"] if (error := failures.get(repo))},
             )
             for row in rows
         }

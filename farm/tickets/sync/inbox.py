@@ -10,6 +10,8 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from sqlalchemy import Engine
+
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.coordinator.jobs import outbox
 from farm.coordinator.jobs.outbox import Job, JobFailed
@@ -58,9 +60,9 @@ class WebhookTarget:
     of_forge: bool
 
 
-class Inbox:
-    def __init__(self, services: Services, trackers: Trackers, handler: SignalHandler) -> None:
-        self._database, self._jobs, self._trackers, self._handler = services.database, services.jobs, trackers, handler
+class WebhookIntake:
+    def __init__(self, database: Engine, trackers: Trackers) -> None:
+        self._database, self._trackers = database, trackers
 
     def targets(self, sender: str) -> Iterator[WebhookTarget]:
         with self._database.connect() as connection:
@@ -93,7 +95,11 @@ class Inbox:
             if any(outbox.count_waiting(connection, it.lane) >= limits.WAITING_WEBHOOKS for it in jobs):
                 raise InboxFull(f"{limits.WAITING_WEBHOOKS:,} webhooks wait for this repository, which is the limit")
             outbox.enqueue(connection, jobs)
-        self._jobs.wake()
+
+
+class Inbox:
+    def __init__(self, services: Services, trackers: Trackers, handler: SignalHandler) -> None:
+        self._database, self._jobs, self._trackers, self._handler = services.database, services.jobs, trackers, handler
 
     def catch_up(self, repo: ConnectedRepo) -> None:
         """On what webhooks have missed. Raises `TrackerError`."""

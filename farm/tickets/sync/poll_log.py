@@ -23,12 +23,10 @@ class PollLog:
         self._new: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._failures: dict[str, str | None] = {}  # of the last poll
 
-    def failure_of(self, repo: str) -> str | None:
-        """Only while this coordinator polls it."""
-        return self._failures.get(repo) if self._services.jobs.is_repeating(self._job, repo) else None
-
-    def failures(self) -> list[tuple[str, str]]:
-        return [(repo, cause) for repo in sorted(self._failures) if (cause := self.failure_of(repo))]
+    def failures(self) -> dict[str, str]:
+        """Only of those that this coordinator still polls."""
+        polled = (repo for repo in sorted(self._failures) if self._services.jobs.is_repeating(self._job, repo))
+        return {repo: cause for repo in polled if (cause := self._failures[repo])}
 
     def skipped(self, repo: str, ticket: str, why: str) -> None:
         if self._said[repo].get(ticket) != why:

@@ -100,7 +100,7 @@ class TrackerPoller:
             failure = error
         if failure:
             seconds = max(seconds, _LEAST_RETRY_SECONDS)
-        elif self._log.failure_of(name):
+        elif self._log.failures().get(name):
             self._outages.retry_now(name)
         self._log.record(name, cause_to_show(failure) if failure else None)
         rest = _REST_PER_WORK * (time.thread_time() - began)

@@ -1,0 +1,119 @@
+"""`farm serve` is the coordinator and a child for the API, with a link between them."""
+
+import asyncio
+import socket
+import time
+from concurrent.futures import Future
+from unittest.mock import Mock
+
+import pytest
+
+from farm.coordinator.forge_access import NoSuchRepository
+from farm.core.errors import NotLeading, Unfit
+from farm.core.fence import Deposed
+from farm.server import serve
+from farm.server.link import Link
+from tests.support.cluster import answers, is_alive
+
+
+def api_of(cluster):
+    cluster.start_coordinator()
+    return cluster.api_process
+
+
+def test_the_api_ends_with_a_killed_coordinator(cluster):
+    cluster.start_coordinator()
+    cluster.kill_coordinator()
+    assert answers(f"{cluster.url}/healthz") is None
+
+
+def test_the_coordinator_ends_with_a_killed_api_and_says_why(cluster):
+    api_of(cluster).kill()
+    assert cluster.coordinator.wait(30) == 2
+    assert "the API's process ended with status -9" in cluster.log_of("coordinator")
+    assert "Traceback" not in cluster.log_of("coordinator")
+
+
+def test_both_stop_well_whichever_is_told_to(cluster):
+    for pick in (lambda api: api, lambda api: api.parent()):
+        pick(api := api_of(cluster)).terminate()
+        assert (cluster.coordinator.wait(30), is_alive(api.pid)) == (0, False)
+
+
+class Other:
+    def __init__(self):
+        self.heard, self.future = [], Future()
+
+    def hear(self, word):
+        self.heard.append(word)
+        return iter(self.heard)
+
+    def fail(self, error):
+        raise error
+
+    def later(self):
+        return self.future
+
+
+def linked(test, pause_seconds=60):
+    async def run():
+        near, far, other = Link(60), Link(pause_seconds), Other()
+        far.offer(far, other)
+        serving = [asyncio.create_task(it.serve(end)) for it, end in zip((near, far), socket.socketpair(), strict=True)]
+        await test(near, other, serving[1].cancel)
+
+    asyncio.run(asyncio.wait_for(run(), 60))
+
+
+def test_calls_keep_their_order_and_errors_their_kind_and_words(caplog):
+    async def test(link, other, _):
+        link.tell(Other.hear, "first")
+        assert list(await asyncio.to_thread(link.call, Other.hear, "second")) == ["first", "second"]
+        for error in (Deposed(), Unfit("a cause", "a remedy"), NoSuchRepository("shop")):
+            with pytest.raises(type(error)) as raised:
+                await link.ask(Other.fail, error)
+            assert (str(raised.value), vars(raised.value)) == (str(error), vars(error))
+        with pytest.raises(RuntimeError, match=r"Other\.fail failed"):
+            await link.ask(Other.fail, KeyError("odd"))
+        answer = asyncio.create_task(link.ask(Other.later))
+        await link.ask(Link.ping)
+        other.future.set_result("committed")
+        assert await answer == "committed"
+
+    linked(test)
+    assert "KeyError: 'odd'" in caplog.text
+
+
+def test_a_call_that_has_waited_through_a_pause_is_not_carried_out():
+    async def test(link, other, _):
+        answer = asyncio.create_task(link.ask(Other.hear, "stale"))
+        await asyncio.sleep(0)
+        time.sleep(0.02)  # the pause
+        with pytest.raises(NotLeading, match="just woken"):
+            await answer
+        assert other.heard == []
+
+    linked(test, pause_seconds=0.01)
+
+
+def test_nobody_waits_for_a_process_that_has_gone():
+    async def test(link, _, end_the_other):
+        waiting = asyncio.create_task(asyncio.to_thread(link.call, Other.later))
+        await link.ask(Link.ping)
+        end_the_other()
+        for answer in (waiting, link.ask(Link.ping)):
+            with pytest.raises(NotLeading, match="is stopping"):
+                await answer
+
+    linked(test)
+
+
+def test_an_api_that_hangs_is_ended_so_that_a_standby_can_lead(monkeypatch):
+    async def test():
+        answered, api = iter([True] * 5), Mock()
+        link = Mock(ask=lambda _: asyncio.sleep(0) if next(answered, False) else asyncio.Event().wait())
+        await serve._end_if_silent(api, link, 0.01)
+        assert (api.kill.call_count, list(answered)) == (1, [])
+
+    monkeypatch.setattr(serve, "_PING_SECONDS", 0.001)
+    asyncio.run(test())
