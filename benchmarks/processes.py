@@ -17,7 +17,7 @@ def parts_of(rig: Rig) -> dict[str, list[psutil.Process]]:
     return {
         "worker": workers,
         "guardians and steps": [child for worker in workers for child in worker.children()],
-        **{name: local[name] for name in ("coordinator", "Redis", "Postgres")},
+        **{name: local[name] for name in ("coordinator", "API", "Redis", "Postgres")},
     }
 
 
@@ -27,7 +27,10 @@ def everything_in(layout: Layout) -> dict[str, list[psutil.Process]]:
     records |= {"Redis": layout.redis / "process", "Postgres": layout.postgres / "process"}
     found = {name: psutil.Process(RecordedProcess(record).pid) for name, record in records.items()}
     # The supervisor's children are the other parts.
-    return {name: [it] if name == "supervisor" else [it, *it.children()] for name, it in found.items()}
+    parts = {name: [it] if name == "supervisor" else [it, *it.children()] for name, it in found.items()}
+    api = min(parts["coordinator"][1:], key=psutil.Process.create_time)
+    parts["coordinator"].remove(api)
+    return parts | {"API": [api]}
 
 
 def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
