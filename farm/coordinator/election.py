@@ -75,4 +75,5 @@ class Coordinator:
                         loop.run()
         finally:
             self._loop = None
+            services.just_ended.clear()
             services.on_term_end()

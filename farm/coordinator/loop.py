@@ -53,6 +53,7 @@ class Loop:
         self.runs = Runs(
             connection,
             services.on_statuses,
+            services.just_ended,
             services.counters,
             services.step_jobs,
             services.is_traced,
@@ -182,15 +183,19 @@ class Loop:
         """Whatever an outage cuts short here is asked for again, by a worker or by the next patrol."""
         if time.monotonic() < (self._redis_retry_at or 0):
             return
+        # Steps wait for their messages, and nobody for an answer. But a full Redis recovers only by the answers.
+        is_routine = self._redis_retry_at is None and not revoked and time.monotonic() < self._patrol_at
         try:
-            # What frees memory comes before what takes it, so that a full Redis recovers.
+            if is_routine:
+                self._dispatcher.work()
             if replies:
                 self._replies.answer(replies.messages, replies.read)
             if revoked:
                 self._grantor.revoke(revoked, "lease_conflict")
-            if replies and time.monotonic() >= self._patrol_at:
-                self._patrol()
-            self._dispatcher.work()
+            if not is_routine:
+                if replies and time.monotonic() >= self._patrol_at:
+                    self._patrol()
+                self._dispatcher.work()
             self._check_joins()
         except RedisError as error:
             if self._redis_retry_at is None:

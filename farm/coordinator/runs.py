@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from farm.coordinator.aggregate import Aggregate
 from farm.coordinator.concurrency import ConcurrencyLimiter
+from farm.coordinator.ended_runs import EndedRuns
 from farm.coordinator.jobs.outbox import Job
 from farm.coordinator.journal import queries, traces
 from farm.coordinator.journal.writer import Write
@@ -56,6 +57,7 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
         self,
         connection: Connection,
         on_statuses: Callable[[Mapping[str, bool]], None],
+        just_ended: EndedRuns,
         counters: Counters,
         step_jobs: Sequence[Callable[[RunState], Iterable[Job]]],
         is_traced: Callable[[str], bool],
@@ -64,6 +66,7 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
     ) -> None:
         self._on_statuses, self._counters, self._step_jobs, self._notifies = on_statuses, counters, step_jobs, notifies
         super().__init__(connection, queries.RUNS, queries.live_run_ids(connection))
+        self._just_ended = just_ended
         self._is_traced, self._new_traces = is_traced, list[str]()
         self.roster = Roster()
         self.daily_spend = queries.daily_spend_since(connection, now_ms() // DAY_MS)
@@ -85,6 +88,7 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
         """An ended run is read back from the journal: a late report about it must still be judged."""
         if run := self.live.get(run_id) or self._ended.get(run_id):
             return run
+        self._just_ended.take(run_id)
         if run := self._journal.load(self._connection, run_id):
             self._ended[run_id] = run
         return run
@@ -117,6 +121,8 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
 
     def remove(self, run_ids: list[str]) -> None:
         """It spares an ended run that a late report has just touched, whose new entries are not committed yet."""
+        for run_id in run_ids:
+            self._just_ended.take(run_id)
         queries.remove_ended(self._connection, [id for id in run_ids if id not in self._ended])
 
     def apply(self, run: RunState, event: Event) -> None:
@@ -184,6 +190,7 @@ class Runs(Aggregate[RunState, run_journal.Entry]):
 
     def committed(self) -> None:
         self._counters.note(self._additions)
+        self._just_ended.add(run for run in self._reindexed.values() if run.reason)
         if self._reindexed:
             self._on_statuses({id: run.status == "running" for id, run in self._reindexed.items()})
         self._bookings, self._new_traces, self._new_keys, self._ended = [], [], {}, {}

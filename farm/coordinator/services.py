@@ -8,6 +8,7 @@ from redis import RedisError
 from sqlalchemy.exc import DBAPIError
 
 from farm.coordinator import notices
+from farm.coordinator.ended_runs import EndedRuns
 from farm.coordinator.jobs.outbox import Job
 from farm.coordinator.jobs.runner import JobRunner
 from farm.coordinator.journal.branch_records import PostgresBranchRecords
@@ -59,6 +60,7 @@ class Services(Resources):
         except RedisError as error:
             raise FarmError(f"cannot use the Redis of FARM_REDIS_URL: {error}") from None
         self.leader, self.counters, self.jobs = Leader(), Counters(), JobRunner(self.database)
+        self.just_ended = EndedRuns()
         # After a commit: of the runs whose status may be new, whether each is running.
         self.on_statuses: Callable[[Mapping[str, bool]], None] = lambda _: None
         self.on_term_end: Callable[[], None] = lambda: None

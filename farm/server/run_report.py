@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from farm.coordinator.ended_runs import EndedRuns
 from farm.coordinator.logs import LogStore
 from farm.core.clock import moment
 from farm.core.model import run_report
@@ -16,6 +17,20 @@ from farm.engine.usage import Used
 from farm.engine.waits import Wait, run_wait, step_wait
 from farm.flows.params import with_defaults
 from farm.server.sandbox_report import report_of
+
+_FEW_STEPS = 1000
+
+
+class EndReports:
+    """In the coordinator's process, which makes at most one for each run, and none that would hold it up."""
+
+    def __init__(self, just_ended: EndedRuns, logs: LogStore) -> None:
+        self._just_ended, self._logs = just_ended, logs
+
+    def take(self, run_id: str, since: int) -> str | None:
+        if (run := self._just_ended.take(run_id)) and len(run.steps) <= _FEW_STEPS:
+            return describe_run(run, Roster(), self._logs, since).model_dump_json()
+        return None
 
 
 def describe_run(

@@ -25,6 +25,7 @@ from farm.core.tracing import wants_traces
 from farm.server.alerts import add_alert_job
 from farm.server.link import Link
 from farm.server.retention import Policy, Retention
+from farm.server.run_report import EndReports
 from farm.server.run_watch import RunWatch
 from farm.tickets.service import TicketService
 
@@ -101,7 +102,7 @@ def _assemble(services: Services, link: Link, policy: Policy, public_url: str | 
     add_pull_request_jobs(services, tickets.trackers)
     retention = Retention(services, tickets.walks, policy)
     link.offer(services, services.leader, services.jobs, services.counters, retention, retention.collector)
-    link.offer(tickets, tickets.walks, tickets.branch_poller)
+    link.offer(tickets, tickets.walks, tickets.branch_poller, EndReports(services.just_ended, services.logs))
     coordinator = Coordinator(services, [tickets.open_walks])
     startup.finish()
     if wants_traces(os.environ):

@@ -85,6 +85,7 @@ def _message(app: Celery, call: Call, **membership: Any) -> bytes:
         argsrepr="()",
         kwargsrepr=repr(names),
         ignore_result=True,
+        origin="farm",
         **membership,
     )
     delivery = {"delivery_info": {"exchange": "", "routing_key": call.queue}, "delivery_tag": token_hex(16)}

@@ -234,6 +234,9 @@ def _scratch_folder(scratch: Path) -> Iterator[Path]:
     try:
         yield folder
     finally:
-        if not can_enter(scratch):  # the step removed or closed its `..`
-            make_traversable(scratch)
-        remove_tree(folder)
+        try:
+            folder.rmdir()
+        except OSError:
+            if not can_enter(scratch):  # the step removed or closed its `..`
+                make_traversable(scratch)
+            remove_tree(folder)

@@ -33,7 +33,7 @@ from farm.git.snapshot import paths_written
 from farm.server.access import Operator, Viewer
 from farm.server.bodies import FLOW_TOO_LARGE, Reply, Words, json_body, read_record
 from farm.server.run_reader import RunReader
-from farm.server.run_report import describe_run
+from farm.server.run_report import EndReports, describe_run
 from farm.server.services import ApiServices
 
 _LOG_READ_BYTES = limits.MIB
@@ -102,7 +102,14 @@ class RunRoutes:
         run_id = run if is_whole_id(run) else await run_in_threadpool(self._reader.find, run, caller.name)
         with self._services.runs.watch(run_id) as ending:
             while True:
-                must_wait = self._services.runs.is_running(run_id) and time.monotonic() < until
+                is_running = self._services.runs.is_running(run_id)
+                if (
+                    wait
+                    and not is_running
+                    and (report := await self._services.link.ask(EndReports.take, run_id, since))
+                ):
+                    return _json(report)
+                must_wait = is_running and time.monotonic() < until
                 if not must_wait and (report := await run_in_threadpool(self._look, run_id, since, until, brief)):
                     return _json(report)
                 with suppress(TimeoutError):
