@@ -15,7 +15,7 @@ from benchmarks.workloads import CHAIN, FAN_OUT, MANY_RUNS, WORKLOADS, interleav
 from farm import Client
 
 PEERS_OVER_FARM = {CHAIN: 2, FAN_OUT: 2.5, MANY_RUNS: 5}
-FARM_OVER_CELERY = {CHAIN: 2, FAN_OUT: 1.3, MANY_RUNS: 1.5}
+FARM_OVER_CELERY = {CHAIN: 1.5, FAN_OUT: 1.2, MANY_RUNS: 1.5}
 IN_TURN = "farm, submitted one by one"
 
 
@@ -37,6 +37,7 @@ def main() -> None:
         busy, stolen = (now - then for now, then in zip(busy_and_stolen(), before, strict=True))
     middle = {trial: median(seconds) for trial, seconds in times.items()}
     peer = {it: min(middle["DBOS", it], middle["Temporal", it]) for it in WORKLOADS}
+    in_turn = middle[IN_TURN, MANY_RUNS] / middle["bare Celery", MANY_RUNS]
     print_table(
         f"Seconds from submit to result: median (least to most) of {rounds} rounds, on {os.cpu_count()} cores, "
         f"with {stolen / (busy + stolen):.1%} of their working time stolen",
@@ -52,6 +53,7 @@ def main() -> None:
                 "farm ÷ bare Celery",
                 *(at_most(middle["farm", it] / middle["bare Celery", it], FARM_OVER_CELERY[it]) for it in WORKLOADS),
             ],
+            ["the same, submitted one by one", "", "", at_most(in_turn, FARM_OVER_CELERY[MANY_RUNS])],
         ],
     )
 
