@@ -8,6 +8,7 @@ Shallow clones leave commits here whose parents are not. Git's file `shallow` li
 never hides the history that another has brought. A snapshot is whole if it is cut only where it says that it is.
 """
 
+import errno
 import fcntl
 import io
 import os
@@ -89,6 +90,8 @@ class Store:
         self, run: str, token: str, snapshot: str, pack: IO[bytes], bases: Collection[str] | None = None
     ) -> None:
         """`bases` are snapshots that are kept already, whose files need no check. By default all are."""
+        if room_in(self.path).free < pack.seek(0, os.SEEK_END):  # git would fill the disk, and leave it so
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         with self.unpruned():
             try:
                 unpack(self.git, pack)

@@ -9,10 +9,11 @@ import logging
 import pickle
 import socket
 import struct
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -28,7 +29,6 @@ logger = logging.getLogger(__name__)
 
 _LENGTH = struct.Struct("=Q")
 _STOPPING = "this coordinator is stopping"
-_THREADS = 100  # more than the API has, so that no call waits for another
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -62,7 +62,6 @@ class Link:
         self._unanswered: dict[int, Future[Any] | asyncio.Future[Any]] = {}
         self._unsent: deque[bytes] = deque()
         self._will_send = self._has_ended = False
-        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="link")
 
     def offer(self, *objects: object) -> None:
         self._objects |= {type(it).__name__: it for it in objects}
@@ -135,10 +134,14 @@ class Link:
         return number
 
     def _carry_out(self, call: _Call) -> None:
-        if call.may_block:
-            self._threads.submit(self._reply_to, call, partial(self._invoke, call))
-        else:
-            self._reply_to(call, partial(self._invoke, call))
+        reply = partial(self._reply_to, call, partial(self._invoke, call))
+        if not call.may_block:
+            reply()
+            return
+        try:  # a pool's threads are waited for at exit, so a long `farm gc` would hold up a stop
+            threading.Thread(target=reply, name="link", daemon=True).start()
+        except RuntimeError as error:  # the system allows no further thread
+            self._fail(call, error)
 
     def _invoke(self, call: _Call) -> object:
         if call.number is not None and time.monotonic() - call.sent_at > self._pause_seconds:
@@ -154,11 +157,16 @@ class Link:
             elif call.number is not None:
                 self._post(_Reply(call.number, result, None))
         except Exception as error:
-            if not isinstance(error, FarmError | RedisError | SQLAlchemyError):
-                logger.exception("%s met an error of its own", call.method)
-                error = RuntimeError(f"{call.method} failed in the other process")
-            if call.number is not None:
+            self._fail(call, error)
+
+    def _fail(self, call: _Call, error: Exception) -> None:
+        if call.number is not None and isinstance(error, FarmError | RedisError | SQLAlchemyError):
+            with suppress(Exception):  # one that cannot be pickled must not leave its caller waiting
                 self._post(_Reply(call.number, None, error))
+                return
+        logger.error("%s met an error of its own", call.method, exc_info=error)
+        if call.number is not None:
+            self._post(_Reply(call.number, None, RuntimeError(f"{call.method} failed in the other process")))
 
     def _hear(self, reply: _Reply) -> None:
         if (answer := self._unanswered.pop(reply.number)).cancelled():

@@ -1,6 +1,7 @@
 """`farm serve`: the coordinator in this process, and its API in a child. Neither outlives the other."""
 
 import asyncio
+import ctypes
 import logging
 import multiprocessing
 import os
@@ -35,6 +36,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _STOP_SECONDS = 3
 _PING_SECONDS = 2
 _STARTING_SECONDS = 120
+_PR_SET_PDEATHSIG = 1
 
 
 def serve(services: Services, listener: socket.socket, token: str, policy: Policy, public_url: str | None) -> None:
@@ -49,12 +51,14 @@ def serve(services: Services, listener: socket.socket, token: str, policy: Polic
     with listener, theirs:
         api.start()
     try:
-        uvloop.run(_coordinate(services, api, ours, policy, public_url))
+        with ours:
+            was_told_to_stop = uvloop.run(_coordinate(services, api, ours, policy, public_url))
     finally:
         api.join(_STOP_SECONDS)
+        status = api.exitcode
         api.kill()
-    if api.exitcode and -api.exitcode not in _STOP_SIGNALS:
-        raise FarmError(f"the API's process ended with status {api.exitcode}, so the coordinator stops; start it again")
+    if status and -status not in _STOP_SIGNALS and not was_told_to_stop:
+        raise FarmError(f"the API's process ended with status {status}, so the coordinator stops; start it again")
 
 
 def _serve_api(
@@ -68,6 +72,8 @@ def _serve_api(
 ) -> None:
     other_end.close()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if sys.platform == "linux":  # frozen or hung, it would not see the link end, and would keep the port
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     from farm.server.api_process import serve_api
 
     start_logging(read_settings().log_format)
@@ -76,20 +82,30 @@ def _serve_api(
 
 async def _coordinate(
     services: Services, api: BaseProcess, line: socket.socket, policy: Policy, public_url: str | None
-) -> None:
+) -> bool:
+    """Until the API's process has gone. Says whether that was on purpose."""
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+
+    def stop(_: object = None) -> None:
+        stopping.set()
+        api.terminate()
+        loop.call_later(_STOP_SECONDS, api.kill)
+
     for stop_signal in _STOP_SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(stop_signal, api.terminate)
+        loop.add_signal_handler(stop_signal, stop)
     link = Link(services.config.lease_seconds)
     coordinator = _assemble(services, link, policy, public_url)
     coordinating = asyncio.create_task(asyncio.to_thread(coordinator.run))
-    coordinating.add_done_callback(lambda _: api.terminate())
+    coordinating.add_done_callback(stop)
     watching = asyncio.create_task(_end_if_silent(api, link, max(services.lease_ms, LEAST_PATIENCE_MS) / 1000))
     try:
         await link.serve(line)
     finally:
+        was_told_to_stop = stopping.is_set()
         watching.cancel()
         coordinator.stop()
     await coordinating
+    return was_told_to_stop
 
 
 def _assemble(services: Services, link: Link, policy: Policy, public_url: str | None) -> Coordinator:

@@ -5,10 +5,10 @@ import logging
 import threading
 
 import pytest
+from redis.exceptions import OutOfMemoryError
 
 from farm.client.submit import read_submission
 from farm.coordinator import loop
-from farm.coordinator.dispatcher import Dispatcher
 from farm.coordinator.election import Coordinator
 from farm.coordinator.journal import queries
 from farm.coordinator.journal.writer import Writer
@@ -17,6 +17,7 @@ from farm.coordinator.reaper import Reaper
 from farm.coordinator.services import Config, Services
 from farm.core.model.run_journal import AttemptIssued, AttemptLost
 from farm.leases import Grantor
+from farm.tasks.chords import Queues
 from farm.tasks.presence import Presence
 from tests.support.fake_worker import FakeWorker
 from tests.support.waiting import wait_for
@@ -135,13 +136,20 @@ def test_redis_emptied_just_before_a_patrols_read_cuts_nothing(cluster, here, mo
     assert here.entries(run, AttemptLost) == []
 
 
-@pytest.mark.parametrize(("owner", "action", "tokens"), [(Grantor, "grant", 2), (Dispatcher, "_hand_over", 1)])
+@pytest.mark.parametrize(
+    ("owner", "action", "error", "tokens"),
+    [
+        (Grantor, "grant", RuntimeError, 2),  # at which the coordinator forgets everything
+        (Queues, "publish", RuntimeError, 1),
+        (Queues, "publish", OutOfMemoryError, 1),
+    ],
+)
 def test_a_coordinator_that_fails_between_its_commit_and_publishing_loses_no_run(
-    here, fake_worker, monkeypatch, owner, action, tokens
+    here, fake_worker, monkeypatch, owner, action, error, tokens
 ):
     def fail_once(*_):
         monkeypatch.undo()
-        raise RuntimeError("the coordinator forgets everything here")
+        raise error
 
     monkeypatch.setattr(owner, action, fail_once)
     run = here.submit(ONE_STEP)

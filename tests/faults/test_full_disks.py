@@ -11,7 +11,7 @@ import pytest
 from farm.core.disk import speaks_of_no_room
 from farm.core.expiry import give_notice
 from farm.git.command import GitError
-from farm.git.store import Store
+from farm.git.store import NotWhole, Store
 from tests.support.cluster import reasons
 from tests.support.disks import fill, megabytes_used, small_disk
 from tests.support.local_farm import LocalShell
@@ -209,6 +209,20 @@ def test_steps_wait_to_save_and_to_fetch_their_files_while_the_coordinators_disk
         filler.unlink()
 
         assert [reasons(it) for it in cluster.wait(run).steps] == [["success"]] * 2
+
+
+def test_a_pack_that_waits_for_room_takes_none_meanwhile(tmp_path):
+    source = Store(tmp_path).git
+    for number in range(101):  # so many stay in their pack
+        (tmp_path / str(number)).write_bytes(os.urandom(20_000))
+    blobs = source.text("hash-object", "-w", *(str(tmp_path / str(it)) for it in range(101)))
+    with small_disk(tmp_path / "home", 3) as home, (store := Store(home)).spool() as pack:
+        source.run("pack-objects", "--stdout", input=f"{blobs}\n".encode(), into=pack)
+        before = megabytes_used(home)
+        with pytest.raises((OSError, NotWhole)) as failure:
+            store.receive("run", "token", "0" * 40, pack)
+        assert speaks_of_no_room(str(failure.value))
+        assert megabytes_used(home) == before
 
 
 def test_a_ref_that_git_has_no_room_for_is_known_by_its_words_alone(tmp_path):

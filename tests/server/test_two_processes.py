@@ -2,18 +2,24 @@
 
 import asyncio
 import socket
+import threading
 import time
 from concurrent.futures import Future
+from functools import partial
 from unittest.mock import Mock
 
+import httpx
+import psycopg
 import pytest
+from sqlalchemy.exc import DBAPIError
 
 from farm.coordinator.forge_access import NoSuchRepository
-from farm.core.errors import NotLeading, Unfit
+from farm.coordinator.journal.database import cause_of, open_database
+from farm.core.errors import NotLeading, Refusal, Unfit
 from farm.core.fence import Deposed
 from farm.server import serve
 from farm.server.link import Link
-from tests.support.cluster import answers, is_alive
+from tests.support.cluster import TOKEN, answers, is_alive
 
 
 def api_of(cluster):
@@ -21,8 +27,11 @@ def api_of(cluster):
     return cluster.api_process
 
 
-def test_the_api_ends_with_a_killed_coordinator(cluster):
-    cluster.start_coordinator()
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_the_api_ends_with_a_killed_coordinator(cluster, is_frozen):
+    api = api_of(cluster)
+    if is_frozen:
+        api.suspend()
     cluster.kill_coordinator()
     assert answers(f"{cluster.url}/healthz") is None
 
@@ -40,6 +49,24 @@ def test_both_stop_well_whichever_is_told_to(cluster):
         assert (cluster.coordinator.wait(30), is_alive(api.pid)) == (0, False)
 
 
+@pytest.mark.slow
+def test_a_frozen_api_holds_up_no_stop(cluster):
+    (api := api_of(cluster)).suspend()
+    cluster.coordinator.terminate()
+    assert (cluster.coordinator.wait(30), is_alive(api.pid)) == (0, False)
+    assert "does not answer" not in cluster.log_of("coordinator")
+
+
+def test_the_first_request_after_a_restart_of_postgres_is_served(cluster):
+    cluster.start_coordinator()
+    runs = partial(httpx.get, f"{cluster.url}/api/runs", headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False)
+    assert runs().status_code == 200
+    with psycopg.connect(cluster.database_url, autocommit=True) as postgres:
+        others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        postgres.execute(f"SELECT pg_terminate_backend(pid, 10000) FROM {others}")
+    assert runs().status_code == 200
+
+
 class Other:
     def __init__(self):
         self.heard, self.future = [], Future()
@@ -53,6 +80,9 @@ class Other:
 
     def later(self):
         return self.future
+
+    def is_on_a_daemon(self):
+        return threading.current_thread().daemon
 
 
 def linked(test, pause_seconds=60):
@@ -117,3 +147,33 @@ def test_an_api_that_hangs_is_ended_so_that_a_standby_can_lead(monkeypatch):
 
     monkeypatch.setattr(serve, "_PING_SECONDS", 0.001)
     asyncio.run(test())
+
+
+def test_a_call_under_way_holds_up_no_stop():
+    async def test(link, *_):
+        assert await asyncio.to_thread(link.call, Other.is_on_a_daemon)
+
+    linked(test)
+
+
+def test_an_error_that_cannot_travel_still_ends_the_wait():
+    async def test(link, other, _):
+        class Unnamed(Refusal): ...
+
+        other.future.set_exception(Unnamed("of a plugin"))
+        with pytest.raises(RuntimeError, match=r"Other\.later failed"):
+            await asyncio.wait_for(link.ask(Other.later), 5)
+
+    linked(test)
+
+
+def test_an_outage_of_postgres_keeps_its_kind_and_cause(tmp_path):
+    with pytest.raises(DBAPIError) as outage:
+        open_database(f"postgresql:///farm?host={tmp_path}").connect()
+
+    async def test(link, *_):
+        with pytest.raises(DBAPIError) as raised:
+            await link.ask(Other.fail, outage.value)
+        assert cause_of(raised.value) == cause_of(outage.value)
+
+    linked(test)

@@ -37,6 +37,7 @@ def open_database(url: str) -> Engine:
         parsed.set(drivername="postgresql+psycopg"),
         isolation_level="AUTOCOMMIT",
         hide_parameters=True,
+        pool_pre_ping=True,  # or an idle connection from before a restart would pass for an outage
         connect_args={"connect_timeout": 10, "tcp_user_timeout": 30_000, "client_encoding": "utf8"},
     )
     mark_the_connections_of_jobs(database)

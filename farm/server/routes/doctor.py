@@ -226,7 +226,6 @@ class Doctor:
 
     def examine(self, _: Viewer) -> Examination:
         services = self._services
-        services.database.dispose()  # or an idle connection from before a restart would pass for an outage
         identities = []
 
         def redis() -> Iterator[Finding]:
