@@ -1,10 +1,14 @@
 """What is particular to Beads. Only the first test runs the real `bd`, which needs a Dolt server for all but help."""
 
+import fcntl
 import re
 import subprocess
+from itertools import count
+from unittest.mock import Mock
 
 import pytest
 
+from farm.adapters.trackers.beads import tracker as beads
 from farm.adapters.trackers.beads.tracker import BeadsTracker
 from farm.adapters.trackers.tracker import NoTransition, Refused, TrackerError
 from farm.core import limits
@@ -82,6 +86,17 @@ def test_a_write_that_bd_does_not_confirm_is_an_error_whatever_the_exit_code(sto
     with pytest.raises(TrackerError, match=words) as error:
         tracker.assign("bd-1", "ann")
     assert type(error.value) is kind
+
+
+def test_a_store_that_another_process_has_is_waited_for_but_not_for_ever(store, tracker, monkeypatch):
+    key = store.new_issue("wanted")
+    with (store.directory / "issues.json").open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with monkeypatch.context() as patch, pytest.raises(TrackerError, match="locked by another"):
+            patch.setattr(beads, "time", Mock(monotonic=count(step=limits.TRACKER_SECONDS / 2).__next__))
+            tracker.ticket(key)
+        monkeypatch.setattr(beads, "time", Mock(monotonic=lambda: 0, sleep=lambda _: held.close()))
+        assert tracker.ticket(key).title == "wanted"
 
 
 def test_a_bd_that_hangs_or_is_missing_is_named(store, tracker, monkeypatch):

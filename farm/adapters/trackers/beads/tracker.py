@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +37,9 @@ _KEY = re.compile(r"\w[\w.-]{0,255}")
 _GONE = re.compile(r"no issues? found|issue (\S+ )?not found", re.IGNORECASE)
 _TOO_BIG = re.compile(r"too (large|long)|characters or less", re.IGNORECASE)
 _CANNOT_CLOSE = re.compile(r"cannot close", re.IGNORECASE)
+_LOCKED = re.compile(r"locked by another|holds the exclusive lock|lock busy", re.IGNORECASE)
 _CAUSE_CHARACTERS = 300
+_RETRY_SECONDS = 0.1
 # A store takes one writer. By directory, since a tracker whose settings change is made anew.
 _TURNS: dict[str, threading.Lock] = {}
 
@@ -138,7 +141,12 @@ class BeadsTracker(Tracker):
     def _bd(self, shape: type[R], *words: str, key: str | None = None, writes: bool = False) -> list[R]:
         """Each value is joined to its flag, and the key follows `--`, so no text can pass for a flag."""
         arguments = [*map(sanitized, words), "--json", *(() if key is None else ("--", _checked(key)))]
+        until = time.monotonic() + limits.TRACKER_SECONDS
         code, output, complaint = self._run(arguments)
+        # Farm's other process, an agent or a person has the store, and some releases do not wait for it.
+        while code and _LOCKED.search(complaint or output) and time.monotonic() < until:
+            time.sleep(_RETRY_SECONDS)
+            code, output, complaint = self._run(arguments)
         if code:
             raise _error(words[0], complaint or output or f"exit code {code}")
         try:
