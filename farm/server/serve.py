@@ -37,6 +37,8 @@ _STOP_SECONDS = 3
 _PING_SECONDS = 2
 _STARTING_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
+_FORKS = sys.platform == "linux"  # which shares what has been imported; macOS's own libraries do not survive it
+_SAFE_PATH = ("PYTHONSAFEPATH", "for farm's API")  # or a new interpreter would import a `pickle.py` of the user's
 
 
 def serve(services: Services, listener: socket.socket, token: str, policy: Policy, public_url: str | None) -> None:
@@ -45,11 +47,12 @@ def serve(services: Services, listener: socket.socket, token: str, policy: Polic
     services.database.dispose()  # the child must share no connection
     services.redis.connection_pool.disconnect()
     ours, theirs = socket.socketpair()
-    # A fork shares what has been imported. On macOS the system's libraries do not survive one.
-    start = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
+    start = multiprocessing.get_context("fork") if _FORKS else multiprocessing.get_context("spawn")
     api = start.Process(target=_serve_api, args=(ours, services.config, listener, theirs, token, policy, public_url))
+    os.environ.setdefault(*_SAFE_PATH)
     with listener, theirs:
         api.start()
+    _restore_environment()
     try:
         with ours:
             was_told_to_stop = uvloop.run(_coordinate(services, api, ours, policy, public_url))
@@ -71,6 +74,7 @@ def _serve_api(
     public_url: str | None,
 ) -> None:
     other_end.close()
+    _restore_environment()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if sys.platform == "linux":  # frozen or hung, it would not see the link end, and would keep the port
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -78,6 +82,12 @@ def _serve_api(
 
     start_logging(read_settings().log_format)
     uvloop.run(serve_api(config, listener, line, token, policy, public_url))
+
+
+def _restore_environment() -> None:
+    """Git's filters and hooks may be Python scripts that import what lies beside them."""
+    if _SAFE_PATH in os.environ.items():
+        del os.environ[_SAFE_PATH[0]]
 
 
 async def _coordinate(

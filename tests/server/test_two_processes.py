@@ -1,7 +1,11 @@
 """`farm serve` is the coordinator and a child for the API, with a link between them."""
 
 import asyncio
+import os
+import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -20,6 +24,7 @@ from farm.core.fence import Deposed
 from farm.server import serve
 from farm.server.link import Link
 from tests.support.cluster import TOKEN, answers, is_alive
+from tests.support.waiting import wait_for
 
 
 def api_of(cluster):
@@ -55,6 +60,29 @@ def test_a_frozen_api_holds_up_no_stop(cluster):
     cluster.coordinator.terminate()
     assert (cluster.coordinator.wait(30), is_alive(api.pid)) == (0, False)
     assert "does not answer" not in cluster.log_of("coordinator")
+
+
+@pytest.mark.slow
+def test_without_a_fork_it_serves_among_a_users_modules_and_stops_at_ctrl_c(cluster):
+    (cluster.directory / "pickle.py").write_text("raise SystemExit('not the library')")
+    (script := cluster.root / "as_on_macos.py").write_text(
+        "if __name__ == '__main__': import farm.cli, farm.server.serve as it; it._FORKS = False; farm.cli.main()"
+    )
+    own = {"FARM_HOME": str(cluster.root / "home"), "FARM_DATABASE_URL": cluster.database_url}
+    with subprocess.Popen(
+        [sys.executable, script, "serve", "--port", str(cluster.port)],
+        env=os.environ | cluster.settings | own,
+        cwd=cluster.directory,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    ) as serving:
+        try:
+            wait_for(lambda: serving.poll() is not None or answers(f"{cluster.url}/healthz"), "it to serve")
+            assert serving.poll() is None, serving.stderr.read()
+            os.killpg(serving.pid, signal.SIGINT)
+            assert (b"Traceback" in serving.communicate(timeout=30)[1], serving.returncode) == (False, 0)
+        finally:
+            serving.kill()
 
 
 def test_the_first_request_after_a_restart_of_postgres_is_served(cluster):
