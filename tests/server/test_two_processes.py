@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 from concurrent.futures import Future
-from functools import partial
 from unittest.mock import Mock
 
 import httpx
@@ -30,6 +29,11 @@ from tests.support.waiting import wait_for
 def api_of(cluster):
     cluster.start_coordinator()
     return cluster.api_process
+
+
+def status_of(cluster, method, path):
+    options = {"headers": {"Authorization": f"Bearer {TOKEN}"}, "trust_env": False, "timeout": 30}
+    return httpx.request(method, f"{cluster.url}/api/{path}", **options).status_code
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
@@ -87,12 +91,17 @@ def test_without_a_fork_it_serves_among_a_users_modules_and_stops_at_ctrl_c(clus
 
 def test_the_first_request_after_a_restart_of_postgres_is_served(cluster):
     cluster.start_coordinator()
-    runs = partial(httpx.get, f"{cluster.url}/api/runs", headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False)
-    assert runs().status_code == 200
+    assert status_of(cluster, "GET", "runs") == 200
     with psycopg.connect(cluster.database_url, autocommit=True) as postgres:
         others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
         postgres.execute(f"SELECT pg_terminate_backend(pid, 10000) FROM {others}")
-    assert runs().status_code == 200
+    assert status_of(cluster, "GET", "runs") == 200
+
+
+def test_the_apis_own_writes_wait_for_no_frozen_coordinator(cluster):
+    cluster.start_coordinator()
+    with cluster.frozen(cluster.coordinator):
+        assert status_of(cluster, "DELETE", "workflows/unknown") == 404
 
 
 class Other:

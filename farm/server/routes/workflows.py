@@ -35,20 +35,21 @@ class Workflows:
         router.post("/recovery")(on_threads(threads, self.recover))
 
     def listed(self, _: Viewer) -> list[WorkflowReport]:
-        return list(self._reports().values())
+        return list(self._reports(self._poll_failures()).values())
 
     def add(self, caller: Operator, workflow: WorkflowBody) -> AddedWorkflow:
         warnings = catalog.check(workflow, self._trackers)
-        replaced = workflow.name in self._reports()
+        replaced = workflow.name in self._reports({})
         with self._database.connect() as connection:
             workflows.put(connection, workflow, caller.name, now_ms())
         self._link.call(TicketService.note_workflows)
         for repo in workflow.repos:
             self._link.call(TicketService.poll_now, repo)
-        return AddedWorkflow(**dict(self._report(workflow.name)), replaced=replaced, warnings=tuple(warnings))
+        report = self._report(workflow.name, self._poll_failures())
+        return AddedWorkflow(**dict(report), replaced=replaced, warnings=tuple(warnings))
 
     def remove(self, _: Operator, name: str) -> WorkflowReport:
-        report = self._report(name)
+        report = self._report(name, {})
         with self._database.connect() as connection:
             workflows.remove(connection, name)
         self._link.call(TicketService.note_workflows)
@@ -57,15 +58,18 @@ class Workflows:
     def recover(self, caller: Operator, dry_run: bool = False) -> list[Recovered]:
         return self._link.call(TicketService.recover, caller.name, dry_run=dry_run)
 
-    def _report(self, name: str) -> WorkflowReport:
-        if report := self._reports().get(name):
+    def _poll_failures(self) -> dict[str, str]:
+        """Never before a write, which would be stale by the time that a frozen coordinator answers."""
+        return self._link.call(TicketService.poll_failures, TRACKER_POLL)
+
+    def _report(self, name: str, failures: dict[str, str]) -> WorkflowReport:
+        if report := self._reports(failures).get(name):
             return report
         raise NotFound(f"no workflow named {quoted(name)} has been added; `farm workflow list` lists those that have")
 
-    def _reports(self) -> dict[str, WorkflowReport]:
+    def _reports(self, failures: dict[str, str]) -> dict[str, WorkflowReport]:
         with self._database.connect() as connection:
             rows, live = workflows.listed(connection), walk_queries.count_live(connection)
-        failures = self._link.call(TicketService.poll_failures, TRACKER_POLL)
         return {
             row["name"]: WorkflowReport(
                 name=row["name"],
