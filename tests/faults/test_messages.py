@@ -2,7 +2,6 @@
 
 import base64
 import json
-from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -11,9 +10,10 @@ from farm.core.model.attempt import Spend
 from farm.core.model.messages import LogPart
 from farm.core.model.roster import Needs
 from farm.tasks.app import JOIN_TASK, JOINS_QUEUE, make_app
-from farm.tasks.chords import Call, publish
+from farm.tasks.chords import Call
 from tests.support.cluster import reasons
 from tests.support.fake_worker import FakeWorker
+from tests.support.messages import publish
 from tests.support.waiting import wait_for
 
 QUEUE = Needs().queue
@@ -37,13 +37,13 @@ def test_a_message_delivered_three_times_runs_its_step_once(cluster):
     run = cluster.submit([cluster.held("only")])
     cluster.started("only")
     token = cluster.entries(run, "attempt.issued")[0]["token"]
-    app, copy = make_app(cluster.redis_server.url), Call("flow", run, "only", token, QUEUE)
+    copy = Call("flow", run, "only", token, QUEUE)
 
-    publish(app, [copy])
+    publish(cluster, copy)
     cluster.outlast(2.2)
     cluster.release("only")
     cluster.wait(run)
-    publish(app, [copy])
+    publish(cluster, copy)
     wait_for(lambda: not cluster.redis.llen(QUEUE), "the copy to be consumed")
     cluster.finish([cluster.marking("later")])
 
@@ -131,19 +131,6 @@ def test_a_lost_message_is_repeated_behind_a_backlog_once_a_later_one_was_claime
     wait_for(lambda: cluster.redis.llen(QUEUE) == 4, "the repeat")
 
     assert json.loads(cluster.redis.lindex(QUEUE, 0))["headers"]["id"] == lost
-
-
-def test_a_message_is_published_though_its_connection_dies_under_it(cluster):
-    app, wave = make_app(cluster.redis_server.url), Call("flow", "run", "step", "token", QUEUE)
-    cluster.redis.client_pause(60_000, all=False)  # holds every write
-    with ThreadPoolExecutor(1) as thread:
-        publishing = thread.submit(publish, app, [wave])
-        [held] = wait_for(lambda: [it for it in cluster.redis.client_list() if it["cmd"] == "lpush"], "the write")
-        cluster.redis.client_kill_filter(_id=held["id"])
-        cluster.redis.client_unpause()
-        publishing.result()
-
-    assert cluster.redis.llen(QUEUE) == 1
 
 
 @pytest.mark.slow

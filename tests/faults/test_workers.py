@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from farm.core.model.roster import Needs
-from farm.tasks.app import make_app
-from farm.tasks.chords import Call, publish
+from farm.tasks.chords import Call
 from tests.support.cluster import is_alive, reasons
+from tests.support.messages import publish
 from tests.support.waiting import wait_for
 
 LEAVE_CHILDREN = "sleep 300 & setsid sleep 300 & "
@@ -140,13 +140,13 @@ def test_sigterm_lets_the_running_step_finish_and_takes_no_other(cluster):
 def test_a_message_that_comes_as_a_worker_leaves_stays_for_another(cluster):
     cluster.start_coordinator()
     cluster.start_workers("w1")
-    app, queue = make_app(cluster.redis_server.url), Needs().queue
-    publish(app, [Call("flow", "run", "step", "first", queue)])
+    queue = Needs().queue
+    publish(cluster, Call("flow", "run", "step", "first", queue))
     wait_for(lambda: not cluster.redis.llen(queue), "the worker to begin a new wait for a message")
 
     cluster.workers["w1"].terminate()
     wait_for(lambda: "is stopped" in cluster.log_of("w1"), "the worker to take its leave")
-    publish(app, [Call("flow", "run", "step", "late", queue)])
+    publish(cluster, Call("flow", "run", "step", "late", queue))
 
     assert cluster.workers["w1"].wait() == 0
     assert cluster.redis.llen(queue) == 1
