@@ -92,8 +92,8 @@ def test_a_store_that_another_process_has_is_waited_for_but_not_for_ever(store, 
     key = store.new_issue("wanted")
     with (store.directory / "issues.json").open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        with monkeypatch.context() as patch, pytest.raises(TrackerError, match="locked by another"):
-            patch.setattr(beads, "time", Mock(monotonic=count(step=limits.TRACKER_SECONDS / 2).__next__))
+        monkeypatch.setattr(beads, "time", Mock(monotonic=count(step=limits.TRACKER_SECONDS / 2).__next__))
+        with pytest.raises(TrackerError, match="locked by another"):
             tracker.ticket(key)
         monkeypatch.setattr(beads, "time", Mock(monotonic=lambda: 0, sleep=lambda _: held.close()))
         assert tracker.ticket(key).title == "wanted"
