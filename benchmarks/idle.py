@@ -13,6 +13,7 @@ from farm.core.settings import Settings
 from farm.tasks.attempt import GUARDIAN_IDLE_SECONDS
 
 SECONDS = 60
+_SHARING = ("Postgres", "coordinator", "API")
 PERCENT_TARGET, WORKER_MB_TARGET = 2, 100
 
 
@@ -26,10 +27,9 @@ def main() -> None:
         before = {name: cpu_seconds(processes) for name, processes in parts.items()}
         time.sleep(SECONDS)
         percent = {name: 100 * (cpu_seconds(processes) - before[name]) / SECONDS for name, processes in parts.items()}
-        # The processes of Postgres share their buffers, which would count once for each.
+        # Postgres's buffers, and what the coordinator had imported before it forked, would count once for each.
         megabytes = {
-            name: sum(it.memory_full_info().pss if name == "Postgres" else it.memory_info().rss for it in processes)
-            / 1e6
+            name: sum(it.memory_full_info().pss if name in _SHARING else it.memory_info().rss for it in processes) / 1e6
             for name, processes in parts.items()
         }
     shown = {
