@@ -165,7 +165,11 @@ def test_how_a_limit_is_written(tmp_path, written, size):
 
 @pytest.mark.parametrize(
     ("written", "cause"),
-    [("512", "write 512M or 512G"), ("lots", "such as 512M"), ("1M", "at least 16M"), ("999999999T", "too large")],
+    [
+        *[("512", "write 512M or 512G"), ("8", "write 8G"), ("536870912", "write 512M"), ("1.2.3", "such as 512M")],
+        *[("lots", "such as 512M"), ("1M", "at least 16M"), ("999999999T", "too large")],
+        *[(it, "for no limit, leave it out") for it in ("0", "0G", "-1", "none")],
+    ],
 )
 def test_a_limit_that_is_refused(tmp_path, written, cause):
     assert cause in str(errors_of(tmp_path, f"steps: [{{id: a, command: 'true', memoryLimit: {written}}}]"))

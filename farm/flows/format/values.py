@@ -16,7 +16,8 @@ from farm.flows.names import SET_BY_FARM, WITHHELD
 SAFE_INTEGER = 2**53 - 1
 
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
-_DURATION_PART = r"([0-9]{1,16}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)"
+_NUMBER = r"[0-9]{1,16}(?:\.[0-9]{1,9})?"
+_DURATION_PART = f"({_NUMBER}) ?(ms|s|m|h|d)"
 _DURATION = f"^(?:{_DURATION_PART} ?)+$"
 _SIZE = r"^([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([KMGTkmgt])(?:i?[Bb]?)$"
 # Not `$5`, nor a `$name` inside a text, as jq has them.
@@ -115,10 +116,20 @@ def duration_ms(text: str) -> int | None:
     return round(sum(float(amount) * _UNIT_MS[unit] for amount, unit in re.findall(_DURATION_PART, text)))
 
 
+def _refuse_bare_number(spellings: list[str]) -> None:
+    """It offers only those that would be taken. With none, the caller's general refusal fits better."""
+    if spellings:
+        *others, last = spellings
+        raise Invalid(f"is ambiguous without a unit; write {', '.join(others)}{' or ' if others else ''}{last}")
+
+
 def duration(least_ms: int) -> Scalar:
     def parse(node: Node) -> int:
-        if re.fullmatch(r"[0-9.]{1,20}", node.text):
-            raise Invalid(f"is ambiguous without a unit; write {node.text}s, {node.text}m or {node.text}ms")
+        if re.fullmatch(_NUMBER, node.text):
+            if least_ms and not float(node.text):
+                raise Invalid("cannot be 0; leave it out, or give a duration such as 90s, 10m or 30d")
+            fitting = (it for it in ("s", "m", "ms") if least_ms <= float(node.text) * _UNIT_MS[it] <= SAFE_INTEGER)
+            _refuse_bare_number([node.text + it for it in fitting])
         if (milliseconds := duration_ms(node.text)) is None:
             hint = f"; did you mean {quoted(node.text.lower())}?" if duration_ms(node.text.lower()) else ""
             raise Invalid(f"must be a duration such as 90s, 10m or 1h30m, not {node.describe()}{hint}")
@@ -130,8 +141,14 @@ def duration(least_ms: int) -> Scalar:
 
 
 def _memory(node: Node) -> int:
-    if re.fullmatch(r"[0-9.]{1,20}", node.text):
-        raise Invalid(f"is ambiguous without a unit; write {node.text}M or {node.text}G")
+    if re.fullmatch(r"0+(\.0+)? ?[a-z]{0,3}|-1|none|unlimited|false|off", node.text, re.IGNORECASE):
+        raise Invalid('must be a size such as 512M or 4G; for no limit, leave it out here and in "defaults"')
+    if re.fullmatch(_NUMBER, node.text):
+        least, amount = limits.LEAST_MEMORY_BYTES, float(node.text)
+        if least <= amount <= SAFE_INTEGER:  # bytes, as Docker and Kubernetes take them
+            _refuse_bare_number([size_in_words(round(amount))])
+        units = {"M": limits.MIB, "G": 1024 * limits.MIB}
+        _refuse_bare_number([node.text + it for it, size in units.items() if least <= amount * size <= SAFE_INTEGER])
     if not (found := re.fullmatch(_SIZE, node.text)):
         raise Invalid(f"must be a size such as 512M or 4G, not {node.describe()}")
     size = round(float(found[1]) * (1024 << 10 * "KMGT".index(found[2].upper())))
