@@ -149,6 +149,16 @@ class _GivenIds(IdGenerator):
         return self.span
 
 
+def _why_unreachable(error: BaseException) -> str:
+    """In the system's words. The library's own may quote the URL or a header, either of which may hold a login."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, OSError) and isinstance(cause.errno, int) and cause.strerror:
+            return cause.strerror
+        cause = cause.__cause__ or cause.__context__
+    return type(error).__name__
+
+
 class _Session(requests.Session):
     """It notes why a request failed, since the exporter tells only that it did, and takes a redirect for a delivery."""
 
@@ -163,7 +173,7 @@ class _Session(requests.Session):
         try:
             response = super().request(*arguments, **options)
         except Exception as error:
-            self.failure = NotSent(f"the receiver cannot be reached ({type(error).__name__})")
+            self.failure = NotSent(f"the receiver cannot be reached ({_why_unreachable(error)})")
             raise
         status = response.status_code
         refusal = NotSent(f"the receiver answers {status}", permanent=status in _NEVER_TAKEN)

@@ -82,7 +82,7 @@ class TraceSender:
             remedy = "mend the receiver, or correct the coordinator's OTEL_ variables; the next delivery clears this"
             yield warning("traces", f"spans are not delivered: {self._trouble}", remedy)
         else:
-            yield ok("traces", "they are on, and no delivery has failed")
+            yield ok("traces", "they are on, and no delivery is failing")
 
     def _deliver(self, spans: list[Span]) -> bool:
         """False if they are to be tried again."""

@@ -11,6 +11,7 @@ from farm.core.errors import FarmError
 from farm.core.tracing import wants_traces
 from farm.traces.exporter import Exporter, NotSent, refuse_unusable
 from farm.traces.spans import Span
+from tests.support.cluster import reserve_port
 
 ON = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}
 
@@ -112,6 +113,15 @@ def test_spans_that_were_redirected_still_wait(export):
     with pytest.raises(NotSent, match="answers 308") as failure:
         export(status=308)
     assert not failure.value.permanent
+
+
+def test_a_receiver_that_is_down_is_told_of_in_the_systems_words(monkeypatch):
+    with reserve_port() as unserved:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{unserved.getsockname()[1]}/a-key")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "500")  # too short for another try
+        monkeypatch.setenv("no_proxy", "*")
+        with pytest.raises(NotSent, match=r"^the receiver cannot be reached \(Connection refused\)$"):
+            Exporter().send([Span("run", "run", None, "run", 0, 1, {})])
 
 
 @pytest.mark.slow
