@@ -57,6 +57,7 @@ class Health:
             cause = f"the disk of {directory} has {room}, and it needs {room.least / limits.MIB:,.0f} MiB"
             if self._pool and (megabytes := self._pool.unsaved.size // limits.MIB):
                 cause += f"; the work that could not be saved, in {self._pool.unsaved.root}, takes {megabytes:,} MiB"
+                cause += ", which you can free by moving or deleting it"
             return "; ".join([cause, *(it.notice for it in (self._pool.unsaved.bulks[:1] if self._pool else ()))])
         return full_tmpdir() or self._fault
 

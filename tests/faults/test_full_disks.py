@@ -12,9 +12,9 @@ from farm.core.disk import speaks_of_no_room
 from farm.core.expiry import give_notice
 from farm.git.command import GitError
 from farm.git.store import NotWhole, Store
-from tests.support.cluster import reasons
+from tests.support.cluster import TOKEN, reasons
 from tests.support.disks import fill, megabytes_used, small_disk
-from tests.support.local_farm import LocalShell
+from tests.support.local_farm import LocalShell, get
 from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
 
@@ -41,6 +41,8 @@ def test_a_worker_with_a_full_disk_leaves_the_work_to_another_says_why_and_comes
         assert "w1 takes no steps, since the disk of" in cluster.command("workers").stdout
         said = [it.detail for it in cluster.remote.examine(20).findings if it.check == "workers"]
         assert any("is sick" in it and "has 0 MiB free, and it needs 2 MiB" in it for it in said), said
+        home = get(cluster.url, headers={"Authorization": f"Bearer {TOKEN}"})
+        assert 'Sick, and taking no steps: <a href="/workers">w1</a>' in home.text
         cluster.workers["w2"].terminate()
         cluster.workers["w2"].wait()
         run = cluster.submit(steps[:1])
@@ -97,6 +99,7 @@ def test_a_small_disk_outlasts_runs_that_succeed_that_cannot_be_saved_and_that_f
         assert (small.stat().st_size, big.stat().st_size > 20 * 2**20) == (2**20, True)
         wait_for(lambda: list(unsaved.glob("*.expires")) == [big.parent.with_suffix(".expires")], "its notice")
         wait_for(lambda: f"could not be saved, in {unsaved}, takes" in cluster.command("workers").stdout, "the cause")
+        assert "by moving or deleting it" in cluster.command("workers").stdout
         notice = f"the largest files in {big.parent} will be removed after"
         assert (notice in log, notice in cluster.command("workers").stdout) == (True, True)
 

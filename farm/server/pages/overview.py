@@ -86,6 +86,7 @@ class Overview:
             by_flow=spend,
             has_redis=not roster.unreachable,
             serving=[it for it in roster.workers.values() if it.state == "serving"],
+            sick=sorted(it.name for it in roster.workers.values() if it.state == "sick"),
         )
 
     def runs(
