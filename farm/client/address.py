@@ -39,12 +39,22 @@ def find_coordinator(settings: Settings) -> Address:
 
 
 def find_running_coordinators(settings: Settings) -> Address | None:
-    """It starts nothing, and asks no supervisor. None if the local farm is meant, and is not running."""
+    """It starts nothing, and asks no supervisor. None if the local farm is meant, and is not running.
+
+    One that runs may have no coordinator, and so no URL.
+    """
+    from farm.client.local.processes import RecordedProcess
+
     if settings.url or settings.database_url:
         return find_coordinator(settings)
     if not control.is_running(settings):
         return None
-    return Address(_local_urls(Layout(home_of(settings))), token_of(settings), local=True)
+    layout = Layout(home_of(settings))
+    own = RecordedProcess(layout.record("coordinator"))
+    # The supervisor holds the farm's port even if it was never asked for a coordinator, and restarts one that it was.
+    has_own = own.pid is not None or (own.record.exists() and layout.is_supervised)
+    urls = _local_urls(layout) if has_own else tuple(layout.foreground_coordinators())
+    return Address(urls, token_of(settings), local=True)
 
 
 def find_redis(settings: Settings) -> str:

@@ -385,6 +385,10 @@ class Api:
         """What changes a run goes by its id, since `last` may move on between two tries."""
         return run if is_whole_id(run) else self.status(run).id
 
+    def is_starting_a_worker(self) -> bool:
+        """A local farm that has none is, unless `up` has asked for none."""
+        return self.is_local and control.explain_lack_of_workers(self.settings) is not None and not self.workers()
+
     def _ensure_worker(self, has_work: bool) -> None:
         """The local farm starts a worker only once there is work."""
         if has_work and self.is_local:

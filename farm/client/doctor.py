@@ -33,6 +33,7 @@ _COORDINATORS_OWN = ("lease_seconds", "notify_url")
 _PATIENCE_SECONDS = 30
 _GREETING_SECONDS = 5
 _EXAMINATION_SECONDS = 15
+_START_LOCAL = "run `farm up`, or any command that needs the farm"
 _REFUSALS = {
     400: ("release", "upgrade the coordinator first, and then its workers and clients"),
     401: ("token", "ask the farm's owner for one from `farm token create`"),
@@ -133,6 +134,14 @@ def _check_farm(settings: Settings, check_servers: CheckServers) -> Iterator[Fin
         if address is None:
             yield ok("coordinator", "the local farm is not running; the next command that needs it starts it")
             return
+        if address.local and not Layout(home_of(settings)).is_supervised:
+            detail = "the local farm's supervisor is gone, as after a kill or a reboot, so nothing keeps it running"
+            yield warning("coordinator", detail, _START_LOCAL)
+        elif not address.urls:
+            detail = "the local farm has none, as after its `farm serve` has ended, so no run goes on"
+            yield warning("coordinator", detail, _START_LOCAL)
+        if not address.urls:
+            return
         coordinators = [_CoordinatorCheck(settings, address, url) for url in address.urls]
         greetings = run_checks(
             {coordinator.url: coordinator.greet for coordinator in coordinators}, 2 * _GREETING_SECONDS
@@ -140,8 +149,7 @@ def _check_farm(settings: Settings, check_servers: CheckServers) -> Iterator[Fin
         leader = next((coordinator for coordinator in coordinators if coordinator.leads), None)
         if leader:  # so the farm works, whatever ails a standby
             greetings = [it if it.status == "ok" else it.model_copy(update={"status": "warning"}) for it in greetings]
-        # The local farm's own port is idle beside a `farm serve` in the foreground.
-        yield from (it for it in greetings if not (leader and address.local and it.status != "ok"))
+        yield from greetings
         if coordinator := leader or next((coordinator for coordinator in coordinators if coordinator.role), None):
             yield from coordinator.check_token()
             if not leader:

@@ -54,6 +54,7 @@ def test_a_second_submit_sends_only_the_change_whether_or_not_the_files_are_comm
 
     assert objects_sent(first) > 120
     assert objects_sent(second) == 4  # the file, its folder, the top folder and the snapshot
+    assert "the farm had all of its files already" in project.submit("true").stderr
     assert ("and 100 more" in second.stderr) == (committing == "true")
     seen = farm.wait(second.stdout.strip()).steps[0].output["stdout_tail"]
     assert seen == f"{project.directory}\n{project.directory}c9\n"

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from farm.client.address import find_running_coordinators
 from farm.client.local import control, sockets
 from farm.client.local.control import ensure_running, keep_alive
 from farm.client.local.programs import stop_farm
@@ -34,6 +35,10 @@ def submit(shell, command):
     flow = {"name": "one", "steps": [{"id": "only", "command": command}]}
     (shell.directory / "flow.yaml").write_text(json.dumps(flow))
     return shell.json("submit", "flow.yaml")["id"]
+
+
+def doctor_on_coordinator(shell):
+    return [(it["status"], it["detail"]) for it in shell.json("doctor") if it["check"] == "coordinator"]
 
 
 def serving(shell):
@@ -89,6 +94,7 @@ def test_up_adds_workers_and_flower_to_what_runs_and_keeps_secrets_from_workers(
     shell.run("up", "--workers", 0)
     wait_for(lambda: set(shell.processes()) == CORE | {"flower"}, "the workers to leave")
     run = submit(shell, "true")
+    assert "It waits for now: no worker is serving" in shell.run("submit", "flow.yaml").stderr
     assert ensure_running(shell.settings).workers == 0
     assert "`farm worker` starts one" in shell.run("status", run).stdout
     shell.layout.kept_workers.unlink()  # as if it started its own, and that had yet to report
@@ -128,6 +134,11 @@ def test_the_next_command_and_down_both_clear_up_after_a_killed_supervisor(shell
     first = shell.processes()
     first["supervisor"].kill()
     assert control.is_running(shell.settings)
+    gone, leads = doctor_on_coordinator(shell)
+    assert (gone[0], "supervisor is gone" in gone[1], leads[0]) == ("warning", True, "ok")
+    first["coordinator"].kill()  # as a reboot leaves it
+    wait_for(lambda: "coordinator" not in shell.processes(), "its end")
+    assert doctor_on_coordinator(shell) == [gone]
     assert ensure_running(shell.settings).url == url
     assert shell.survivors() == []
 
@@ -223,6 +234,9 @@ def test_a_foreground_coordinator_serves_the_home_while_it_leads(shell):
         (first,) = wait_for(offered, "`farm serve`")
         assert ensure_running(shell.settings).url == first
         assert "coordinator" not in shell.processes()
+        assert find_running_coordinators(shell.settings).urls == (first,)
+    ((status, detail),) = doctor_on_coordinator(shell)
+    assert (status, "the local farm has none" in detail) == ("warning", True)
     background = ensure_running(shell.settings).url
     assert background != first
 

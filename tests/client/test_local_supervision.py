@@ -57,6 +57,20 @@ def test_a_program_that_keeps_failing_is_tried_ever_more_rarely_until_somebody_w
     assert program.failure == programs.Failure(clock.now, "no room")
 
 
+def test_a_failure_quotes_only_what_that_start_has_logged(tmp_path):
+    log, process = tmp_path / "log", RecordedProcess(tmp_path / "record")
+    log.write_text("an earlier start's error\n")
+    commands = iter((["echo", "this one's"], ["true"], ["true"]))
+    program = programs.Program("program", process, log, lambda: process.spawn(next(commands), log))
+    program.keep_running()
+    for said in (f"The end of {log}:\n  this one's", f"It wrote nothing in {log}."):
+        process.wait(30)
+        program.keep_running()
+        assert program.failure.message == f"program ended with status 0. {said}"
+    process.wait(30)
+    assert "this one's" in end_of_log(log, since=10_000)
+
+
 def test_a_keepalive_ends_with_its_block(tmp_path):
     layout = Layout(tmp_path)
     with layout.keep_alive(), layout.keep_alive("http://127.0.0.1:1"):

@@ -110,8 +110,7 @@ def submit(
     if wait:
         _follow_to_end(api, run_id, as_json)
     report = api.status(run_id)
-    # A local farm without a serving worker is just starting one.
-    if report.waiting_for and report.waiting_for.kind == "worker" and (not api.is_local or api.workers()):
+    if report.waiting_for and report.waiting_for.kind == "worker" and not api.is_starting_a_worker():
         print_note(f"It waits for now: {printable(report.waiting_for.detail)}.")
     if as_json:
         print_report(report)

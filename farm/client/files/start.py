@@ -52,7 +52,8 @@ def from_working_tree(
         return _only_committed(root, taken, opens) if opens else taken
 
     sent = send_working_tree(api, run, root, take, lambda taken: _announce(root, taken, warn, opens), warn)
-    tell(f"Sent the working tree: {decimal(sent.bytes)}, for {sent.objects:,} git objects that the farm lacked.")
+    lacked = f"{decimal(sent.bytes)}, for {sent.objects:,} git objects that the farm lacked"
+    tell(f"Sent the working tree: {lacked if sent.objects else 'the farm had all of its files already'}.")
     return sent.snapshot
 
 

@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from farm.client.local.control import LocalFarm
-from farm.client.local.layout import Layout, end_of_log, loopback_url
+from farm.client.local.layout import Layout, loopback_url
 from farm.client.local.programs import FarmConfig, Program
 from farm.client.local.supervisor import Monitor, Supervisor, http_get
 from farm.core.errors import FarmError
@@ -138,7 +138,7 @@ class ControlHandler:
             program.hurry()
         if self._waited > _PATIENCE_SECONDS:
             late = awaited[0]
-            raise FarmError(f"{late.name} is not ready after {_PATIENCE_SECONDS} s. {end_of_log(late.log)}")
+            raise FarmError(f"{late.name} is not ready after {_PATIENCE_SECONDS} s. {late.last_words}")
         self._supervisor.wake()
         time.sleep(0.03)
 

@@ -34,6 +34,13 @@ class Layout:
         return self.root / "lock"
 
     @property
+    def is_supervised(self) -> bool:
+        """The lock ends however its owner does, while the socket outlasts a kill and a reboot."""
+        with suppress(FileNotFoundError), self.lock.open("rb") as lock:
+            return not try_lock(lock, shared=True)
+        return False
+
+    @property
     def control_socket(self) -> Path:
         return self.root / "supervisor.sock"
 
@@ -166,10 +173,18 @@ def trim_log(log: Path, limit: int) -> None:
         os.truncate(log, 0)
 
 
-def end_of_log(log: Path) -> str:
+def size_of_log(log: Path) -> int:
+    return log.stat().st_size if log.exists() else 0
+
+
+def end_of_log(log: Path, since: int = 0) -> str:
+    """`since` is its size at a start, so that an earlier start's error is not taken for this one's."""
     if not log.exists():
         return ""
     with log.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(since if since <= size else 0, size - _TAIL_BYTES))  # it may have been trimmed
         lines = file.read().decode(errors="replace").splitlines()[-_TAIL_LINES:]
+    if not lines:
+        return f"It wrote nothing in {log}."
     return "\n".join([f"The end of {log}:", *(f"  {line}" for line in lines)])

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from farm.client.local.layout import Layout, end_of_log, loopback_url, try_lock
+from farm.client.local.layout import Layout, end_of_log, loopback_url, size_of_log, try_lock
 from farm.client.local.processes import RecordedProcess
 from farm.client.local.servers import Postgres, Redis
 from farm.core.errors import FarmError
@@ -55,6 +55,7 @@ class Program:
         self.failure: Failure | None = None
         self._start = start
         self._launched_at: float | None = None
+        self._logged_before = 0
         self._started = False
         self._retiring = False
         self._delay = 0.0
@@ -64,12 +65,16 @@ class Program:
     def running(self) -> bool:
         return self._started and not self._retiring and self.process.pid is not None
 
+    @property
+    def last_words(self) -> str:
+        return end_of_log(self.log, self._logged_before)
+
     def keep_running(self) -> None:
         if self._launched_at is not None and self.process.pid is None:
-            self._ended(f"{self.name} ended with status {self.process.exit_status}", end_of_log(self.log))
+            self._ended(f"{self.name} ended with status {self.process.exit_status}", self.last_words)
         if self._launched_at is None and time.monotonic() >= self._next_try:
             logger.info("starting %s", self.name)
-            self._launched_at = time.monotonic()
+            self._launched_at, self._logged_before = time.monotonic(), size_of_log(self.log)
             try:
                 self._start()
                 self._started = True

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.client.local import sockets
-from farm.client.local.layout import end_of_log
+from farm.client.local.layout import end_of_log, size_of_log
 from farm.client.local.processes import RecordedProcess
 from farm.core.directories import remove_tree
 from farm.core.errors import FarmError
@@ -54,7 +54,7 @@ class Server(ABC):
 
     def start(self) -> None:
         """Return once it answers. A server that an earlier owner left running here is stopped first."""
-        deadline = time.monotonic() + _START_SECONDS
+        deadline, logged = time.monotonic() + _START_SECONDS, size_of_log(self.log)
         self.launch()
         while not self.answers():
             if self.pid is None and self._worth_another_try() and time.monotonic() < deadline:
@@ -62,7 +62,7 @@ class Server(ABC):
                 self.launch()
             elif self.pid is None or time.monotonic() > deadline:
                 self.stop()
-                raise FarmError(f"{self.name} did not start. {end_of_log(self.log)}")
+                raise FarmError(f"{self.name} did not start. {end_of_log(self.log, logged)}")
             time.sleep(0.01)
 
     def launch(self) -> None:
@@ -165,12 +165,13 @@ class Postgres(Server):
         if os.geteuid() == 0:
             os.chown(draft, *_stand_in_for_root())
         options = ["--username=farm", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-instructions"]
+        logged = size_of_log(self.log)
         with self.log.open("ab") as log:
             initdb = subprocess.run(
                 [self.bin / "initdb", *options], stdin=subprocess.DEVNULL, stdout=log, stderr=log, **_running_in(draft)
             )
         if initdb.returncode != 0:
-            raise FarmError(f"Postgres could not make its database. {end_of_log(self.log)}")
+            raise FarmError(f"Postgres could not make its database. {end_of_log(self.log, logged)}")
         draft.rename(self._data)
 
     def _worth_another_try(self) -> bool:
