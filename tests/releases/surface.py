@@ -179,8 +179,9 @@ def _repository_settings():
 
 
 def _monitoring():
-    services = MagicMock(counters=Counters(), jobs=MagicMock(kinds=["notice"]))
-    services.leader.current_load.return_value = Load(Counter(), Counter(), [], 0, 0)
+    load = Load(Counter(), Counter(), [], 0, 0)
+    answers = {"lead": True, "collect": Counters().collect(), "current_load": load, "kinds": ["notice"]}
+    services = MagicMock(link=MagicMock(call=lambda method: answers[method.__name__]))
     tables = MagicMock(
         count_by_status=lambda _: {}, backlog_by_kind=lambda _: ({}, {}), spend_in_all=lambda _: (0, 0, 0)
     )
