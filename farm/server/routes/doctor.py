@@ -226,6 +226,7 @@ class Doctor:
 
     def examine(self, _: Viewer) -> Examination:
         services = self._services
+        services.database.dispose()  # a session keeps the settings that its database and user had when it began
         identities = []
 
         def redis() -> Iterator[Finding]:
