@@ -5,7 +5,16 @@ from abc import ABC, abstractmethod
 
 from farm.adapters.trackers.tracker import Refused
 from farm.core import limits
-from farm.core.model.pull_request import Check, MergeMethod, Proposal, PullRequest, PullReview, Remark
+from farm.core.model.pull_request import (
+    Check,
+    MergeMethod,
+    MergeRules,
+    Proposal,
+    PullRequest,
+    PullReview,
+    PullTexts,
+    Remark,
+)
 from farm.core.model.signals import WebhookDelivery
 
 _TIME = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)
@@ -14,6 +23,10 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 class NotMerged(Refused):
     """The head has moved, or the forge's own rules forbid it at present."""
+
+
+class Outdated(NotMerged):
+    """The forge wants the branch brought up to date with its base."""
 
 
 class Forge(ABC):
@@ -46,18 +59,31 @@ class Forge(ABC):
 
     @abstractmethod
     def reviews(self, number: int) -> list[PullReview]:
-        """Each reviewer's latest verdict, unless it was dismissed. Only people who may write count, and never farm."""
+        """Each reviewer's latest verdict, of whichever commit, unless the forge no longer counts it.
+
+        Only people who may write count, and never farm.
+        """
 
     @abstractmethod
     def remarks(self, number: int, review: PullReview) -> list[Remark]: ...
 
     @abstractmethod
     def merge(self, number: int, commit: str, method: MergeMethod) -> None:
-        """Only while the head is that commit, which the forge itself must see to. Raises `NotMerged`."""
+        """Only while the head is that commit, which the forge itself must see to. Raises `NotMerged`, or `Outdated`.
+
+        Where the forge requires its own queue, this puts that commit there, unless the queue has dropped it before.
+        """
 
     @abstractmethod
     def is_concerned_by(self, delivery: WebhookDelivery) -> bool:
         """Whether a webhook may tell of this repository's pull requests, checks or base. It asks nobody."""
+
+    def rules(self, base: str) -> MergeRules:
+        return MergeRules()
+
+    def texts(self, number: int) -> PullTexts | None:
+        """Without them, `propose` cannot keep what people wrote."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         pass

@@ -27,6 +27,23 @@ class PullRequest(Record):
     base: str  # the branch
     draft: bool = False
     mergeable: bool = False  # also false while the forge has yet to work it out
+    queued: bool = False  # it is in the forge's own merge queue
+
+
+class PullTexts(Record):
+    """As they stand on the forge, where people edit them too."""
+
+    title: str  # without what marks a draft
+    body: str
+
+
+class MergeRules(Record):
+    """What a forge asks of a merge into one branch. None: the token may not know."""
+
+    methods: tuple[MergeMethod, ...] | None = None  # those that it allows
+    checks: tuple[str, ...] | None = None  # those that it requires, by name
+    up_to_date: bool | None = None  # a branch must hold the base's latest commit
+    queue: bool | None = None  # a pull request must go through the forge's own merge queue
 
 
 class Check(Record):
