@@ -105,6 +105,7 @@ DEDUPE_DAYS = 90
 
 TRACKER_SECONDS = 30  # for one request, or one command of `bd`
 TRACKER_REPLY_BYTES = 64 * MIB
+LANDING_CANDIDATES = 20  # that are tested side by side for one base; a failure wastes the tests of all behind it
 CHECKS_MS = 2 * 3_600_000  # that a pull request's checks may stand still, before a person is told
 WEBHOOK_SKEW_SECONDS = 60  # between a signed timestamp and now
 WAITING_WEBHOOKS = 10_000  # of one repository, stored and not yet handled

@@ -31,6 +31,7 @@ class BranchRecord:
     conflict: str | None = None  # the last that was found, until a sync succeeds
     work: str | None = None  # the last commit at which the branch had changes
     fork: str | None = None  # where that left the base
+    landings: dict[str, list[str]] = field(default_factory=dict)  # for its last commit: those offered to the base
 
     @property
     def on_host(self) -> set[str]:

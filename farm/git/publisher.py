@@ -135,6 +135,14 @@ class Publisher:
             self.kept.add(tips.branch)
         return tips
 
+    def with_base(self, commit: str, base: str, name: str | None) -> str:
+        """It follows `fetch`. After a conflict it gives the commit as it is."""
+        if self.git.reaches(commit, base):
+            return commit
+        tree, conflicts = merge_commits(self.git, commit, base)
+        message = f"Merge branch '{name or base[:12]}' into {self.branch}"
+        return commit if conflicts else self._write_merge(tree, commit, base, message=message)
+
     def adopt(self, remote: Remote, work: PushRequest) -> PushRequest:
         """The work as it goes to the host. It follows `fetch`, and a repeat gives the same. Raises `GitError`."""
         self.published.add(work.persons_commit)
@@ -256,9 +264,10 @@ class Publisher:
             self.record.merges.append(commit)
         return commit
 
-    def _write_merge(self, tree: str, *parents: str) -> str:
+    def _write_merge(self, tree: str, *parents: str, message: str = "") -> str:
         farm = Committer(self.git)
-        commit = farm.write(farm.draft(tree, self._merge_message, parents, self.record.time_of(tree, parents)))
+        at = self.record.time_of(tree, parents)
+        commit = farm.write(farm.draft(tree, message or self._merge_message, parents, at))
         self._trees[commit] = tree
         return commit
 

@@ -64,6 +64,10 @@ class Remote(Repository):
         names = map(branch_in, self._list(f"refs/heads/{start}*").commits)
         return tuple(it for it in names if it and it.startswith(start))
 
+    def base_branch(self) -> str | None:
+        commit, name = self._list(*spellings_of(self.base)).find(self.base)
+        return branch_in(name) if commit else None
+
     def tips_with_base(self, branch: str) -> Tips:
         ref = f"refs/heads/{branch}"
         listed = self._list(ref, *spellings_of(self.base))

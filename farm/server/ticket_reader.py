@@ -126,8 +126,9 @@ class TicketReader:
             lanes = [jobs.lane(kind, walk.terms.repo, id) for kind in jobs.KINDS]
             retries = outbox.retries(connection, lanes).values() if walk.pending else ()
             today = workflows.named(connection, walk.terms.workflow.name) if walk.queued_at is not None else None
+            place = walk_queries.places(connection).get(id) if walk.landing.joined else None
         report = describe_walk(
-            WalkHistory(walk, entries, words, self._report_of(walk.run) if walk.run else None, today)
+            WalkHistory(walk, entries, words, self._report_of(walk.run) if walk.run else None, today, place)
         )
         wait = report.waiting_for
         if wait and walk.phase == "watching" and (failure := self._poll_failure(jobs.PULL_REQUEST_POLL, report.repo)):

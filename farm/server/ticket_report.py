@@ -10,7 +10,16 @@ from farm.core.model.attempt import Spend
 from farm.core.model.pull_request import PullStatus
 from farm.core.model.run_report import GateReport, RunReport, SpendReport, WaitingFor
 from farm.core.model.ticket import NodeReport, Workflow
-from farm.core.model.ticket_report import CheckReport, Note, NoteKind, PullReport, Question, TicketReport, VisitReport
+from farm.core.model.ticket_report import (
+    CheckReport,
+    Note,
+    NoteKind,
+    PullReport,
+    Question,
+    QueuePlace,
+    TicketReport,
+    VisitReport,
+)
 from farm.server.sandbox_report import report_of
 from farm.tickets.rules import entries, jobs, wording
 from farm.tickets.rules.delivery import branch_to_name, delivery_of
@@ -29,6 +38,7 @@ class WalkHistory:
     words: Mapping[str, Sequence[Words]]  # what people said to its visits' runs, by run
     run: RunReport | None  # of the visit under way
     workflow: Workflow | None = None  # as it is defined today, for a walk that waits for room
+    place: QueuePlace | None = None
 
 
 def describe_walk(journal: WalkHistory) -> TicketReport:
@@ -46,6 +56,7 @@ def describe_walk(journal: WalkHistory) -> TicketReport:
         run=walk.run,
         started_at=moment(walk.started_at),
         ended_at=moment(walk.since) if walk.ending else None,
+        queue=journal.place,
         body=walk.ticket.body,
         url=walk.ticket.url,
         tracker=walk.terms.tracker,
@@ -105,6 +116,9 @@ def _waiting_for(journal: WalkHistory) -> WaitingFor | None:
         return WaitingFor(kind="conflict", detail=conflict.error, since=moment(conflict.at), question=question)
     if asked := walk.question or walk.step_questions.get(question or ""):
         return WaitingFor(kind="person", detail=asked.text, since=moment(asked.at), question=question)
+    if (joined := walk.landing.joined) and (place := journal.place) and not (walk.pull and walk.pull.refusals):
+        hindrance = f": {run.waiting_for.detail}" if run and run.waiting_for else ""
+        return WaitingFor(kind="queue", detail=f"it is {place}{hindrance}", since=moment(joined.at), question=question)
     if walk.phase == "watching" and walk.pull:
         it = walk.pull_wait or Awaited("checks", "farm to merge it")
         kind, detail = it.kind if walk.pull_wait else "git", f"{walk.pull.status.pull.url} waits for {it.what}"
@@ -226,6 +240,14 @@ def _told(entry: entries.Entry, journal: Sequence[entries.Entry]) -> tuple[NoteK
             return "pull_request", None, "It is merged."
         case entries.PullJudged(report=NodeReport(feedback=feedback)):
             return "pull_request", None, f"{feedback.reason_for_next_step}\n{feedback.relevant_context}"
+        case entries.QueueJoined():
+            return "queue", None, f"{entry.commit[:8]} is in the queue for {entry.base or 'the base'}."
+        case entries.BranchUpdated():
+            return "queue", None, f"The branch is up to date with its base, at {entry.commit[:8]}."
+        case entries.LandingEnded(commit=None, report=NodeReport(feedback=feedback)):
+            return "queue", None, f"{feedback.reason_for_next_step}\n{feedback.relevant_context}"
+        case entries.LandingEnded():
+            return "queue", None, entry.report.gist
         case entries.WalkEnded():
             return "ended", None, entry.ending
     return None

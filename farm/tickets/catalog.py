@@ -11,9 +11,10 @@ from farm.core.model.flow import Budget
 from farm.core.model.ticket import START, Terms, Ticket, Workflow
 from farm.core.model.ticket_report import Untaken
 from farm.core.text import either, quoted
+from farm.git.command import GitError
 from farm.tickets.format.definitions import objections, with_default_cli
 from farm.tickets.local_tracker import LocalTracker
-from farm.tickets.sync.branches import branch_name
+from farm.tickets.sync.branches import Branches, branch_name
 from farm.tickets.sync.connections import ConnectedRepo, Trackers
 from farm.tickets.sync.poll_rules import CURRENT_USER, Begin, ClaimedWithoutWalk, LeaveAlone, RepoWorkflow, choose
 from farm.tickets.task_config import Filters, task_config
@@ -41,7 +42,7 @@ def offers_in(repo: ConnectedRepo, added: Mapping[str, Workflow]) -> dict[str, R
     return {name: RepoWorkflow(it, filters[name], user) for name, it in own.items()}
 
 
-def check(workflow: Workflow, trackers: Trackers) -> list[str]:
+def check(workflow: Workflow, trackers: Trackers, branches: Branches) -> list[str]:
     """Returns what a person should know before it is left to run. The loader says much of this better."""
     if not can_name_a_workflow(workflow.name):
         raise BadInput(f"a workflow's name is up to {limits.ADDED_NAME_CHARACTERS} letters and digits")
@@ -54,10 +55,12 @@ def check(workflow: Workflow, trackers: Trackers) -> list[str]:
         try:
             repo = trackers.of(name)
             _bound(workflow, repo)
-            if any(node.pull for node in workflow.nodes.values()):
+            if any(node.type == "pullRequest" for node in workflow.nodes.values()):
                 repo.require_forge().check_access()
             found = repo.tracker.objections(*_named_in(workflow, repo)) + _objections_to_filters(workflow, repo)
-        except TrackerError as error:
+            if any(node.type == "merge" for node in workflow.nodes.values()):
+                found += filter(None, [branches.objection_to_merging(name)])
+        except (TrackerError, GitError) as error:
             raise BadInput(f"repository {quoted(name)}: {error}") from None
         except ValidationError as error:
             first = error.errors()[0]

@@ -21,6 +21,9 @@ def notice_for(walk: Walk, seq: int, entry: entries.Entry) -> Notice | None:
             once = f"{walk.id}-{pull.number}-{pull.head}-{'refused' if refused else walk.pull.is_overdue}"
             news, detail = "a pull request waits for a person", f"{about}: {pull.url} waits for {it.what}"
             return Notice("ticket_waiting", once, name, news, detail, show, reason=it.kind)
+    if isinstance(entry, entries.JobFailing) and entry.refused and walk.cannot_land:
+        once = f"{walk.id} {walk.landing.commit} refused"
+        return Notice("ticket_write_failed", once, name, "a merge is refused", f"{about}: {entry.error}", show)
     if isinstance(entry, entries.JobFailing) and entry.conflict:
         return Notice("ticket_blocked", key, name, "a ticket is blocked", f"{about}: {entry.error}", show)
     if isinstance(entry, entries.JobFailing) and entry.overdue and (pending := walk.pending.get(entry.number)):

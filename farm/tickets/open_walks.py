@@ -21,10 +21,11 @@ from farm.core.model.ticket import Workflow
 from farm.engine import decision as run_events
 from farm.engine.state import RunState
 from farm.tickets.notices import notice_for
-from farm.tickets.rules import checks, entries, events, jobs, questions, visits
+from farm.tickets.rules import checks, entries, events, jobs, questions, queue, visits
 from farm.tickets.rules import walk as rules
 from farm.tickets.rules.decision import Decision, StartRun
 from farm.tickets.rules.feed import FeedEvent
+from farm.tickets.rules.queue import Queue
 from farm.tickets.rules.state import Walk
 from farm.tickets.store import feed, walk_queries
 from farm.tickets.store.workflows import AddedWorkflows
@@ -87,6 +88,8 @@ class OpenWalks(Aggregate[Walk, entries.Entry]):
         self._in_progress: Counter[str] = Counter()  # by workflow, with those that are queued
         self._queues: dict[str, dict[str, Walk]] = {}  # by workflow and id: those that wait for room
         self._holders: dict[tuple[str, str], str] = {}  # by repository and ticket: the walk that is in progress
+        self._landing: dict[Queue, dict[str, Walk]] = {}  # by id
+        self._stirred: set[Queue] = set()  # since their walks last had their turns
         self._feed: list[FeedEvent] = []
         with suppress(ValidationError):  # the poller, which reads them again each second, reports that
             added.read()
@@ -119,7 +122,7 @@ class OpenWalks(Aggregate[Walk, entries.Entry]):
                 walk_queries.forget(self._connection, walk)
 
     def before_commit(self) -> None:
-        while self._follow_visits() or self._admit_a_walk():
+        while self._follow_visits() or self._admit_a_walk() or self._give_turns():
             pass
 
     def writes(self) -> list[Write]:
@@ -160,11 +163,23 @@ class OpenWalks(Aggregate[Walk, entries.Entry]):
         self._decide(walk, checks.end_of(run) if run.start.checks else visits.end_of(run))
 
     def _admit_a_walk(self) -> bool:
-        for name, queue in self._queues.items():
-            first = min(queue.values(), key=lambda it: it.queued_at or 0, default=None)
-            if first and self._has_room(first.terms.workflow, self._in_progress[name] - len(queue)):
+        for name, waiting in self._queues.items():
+            first = min(waiting.values(), key=lambda it: it.queued_at or 0, default=None)
+            if first and self._has_room(first.terms.workflow, self._in_progress[name] - len(waiting)):
                 self._decide(first, events.Admit())
                 return True
+        return False
+
+    def _give_turns(self) -> bool:
+        """Returns whether anything came of it."""
+        size, stirred = len(self._additions), list(self._stirred)
+        for key in stirred:
+            for walk, turn in queue.turns(list(self._landing[key].values())):
+                self._decide(walk, turn)
+        if len(self._additions) > size:
+            return True
+        self._stirred.clear()
+        self._landing = {key: walks for key, walks in self._landing.items() if walks}
         return False
 
     def _has_room(self, workflow: Workflow, others: int) -> bool:
@@ -225,6 +240,13 @@ class OpenWalks(Aggregate[Walk, entries.Entry]):
         """Out before each decision, and in again after it."""
         if walk.ending:
             return
+        if key := queue.queue_of(walk):
+            self._stirred.add(key)
+            members = self._landing.setdefault(key, {})
+            if change > 0:
+                members[walk.id] = walk
+            else:
+                del members[walk.id]
         workflow, ticket = walk.terms.workflow.name, (walk.terms.repo, walk.ticket.key)
         self._in_progress[workflow] += change
         if change < 0:

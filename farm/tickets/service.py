@@ -20,6 +20,7 @@ from farm.tickets.sync.branch_poller import BranchPoller
 from farm.tickets.sync.branches import Branches
 from farm.tickets.sync.connections import Trackers
 from farm.tickets.sync.jobs import WalkJobs
+from farm.tickets.sync.landings import Landings
 from farm.tickets.sync.outages import Outages
 from farm.tickets.sync.poll_log import PollLog
 from farm.tickets.sync.pull_request_poller import PullRequestPoller
@@ -53,7 +54,8 @@ class TicketService(TicketResources):
         walks = self.walks = WalkClient(services.leader)
         super().__init__(services, lambda: jobs.run_now(TRACKER_POLL))
         added, trackers, branches = self.added, self.trackers, self.branches
-        pulls = PullRequests(services.store, trackers)
+        landings = Landings(services.store, services.branch_records, trackers)
+        pulls = PullRequests(services.store, trackers, landings)
         polls = self._polls = {job: PollLog(services, job) for job in (TRACKER_POLL, PULL_REQUEST_POLL)}
         self.branch_poller = BranchPoller(walks, trackers, branches)
         signals = inbox.Inbox(services, trackers, SignalHandler(services, walks, added, self.branch_poller))
@@ -64,7 +66,7 @@ class TicketService(TicketResources):
         jobs.repeat_for_each(TRACKER_POLL, of_trackers.repos, of_trackers.poll)
         jobs.repeat_for_each(PULL_REQUEST_POLL, of_pulls.repos, of_pulls.poll)
         jobs.repeat_for_each(BRANCH_POLL, self.branch_poller.repos, self.branch_poller.poll)
-        walk_jobs = WalkJobs(services, walks, trackers, branches, pulls, outages, of_trackers, public_url)
+        walk_jobs = WalkJobs(services, walks, trackers, branches, pulls, landings, outages, of_trackers, public_url)
         for kind in KINDS:
             jobs.handle(kind, walk_jobs)
         for kind in inbox.KINDS:

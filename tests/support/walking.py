@@ -2,12 +2,13 @@
 
 from farm.core.model.attempt import Check, Verdict, Work
 from farm.core.model.flow import CommandStep, ModelStep, SubprocessGate
+from farm.core.model.landing import Candidate
 from farm.core.model.pull_request import PullRequest, PullStatus
 from farm.core.model.ticket import Node, NodeReport, Statuses, Terms, Ticket, Workflow
 from farm.tickets.rules import events, walk
 from farm.tickets.rules.decision import StartRun
 from farm.tickets.rules.entries import Branch, VisitEnded
-from farm.tickets.rules.jobs import MergePull, OpenPull, SyncBranch, kind_of
+from farm.tickets.rules.jobs import BuildCandidate, MergePull, OpenPull, SyncBranch, kind_of
 
 BASE = "0" * 40
 TICKET = Ticket(key="shop-1", title="Mend the sum", status="open")
@@ -54,6 +55,7 @@ class Walker:
         self.now, self.journal, self.commands, self.delivers, self.delivered = 0, [], [], deliver, []
         self.head, self.base = BASE, BASE  # of the pull request, and the base's files
         self.changes = changes  # whether its branch differs from the base
+        self.is_up_to_date = True
         self.peoples = None  # the files that their commits make of the branch at the next sync
         decision = walk.begin("walk", events.Start(terms, ticket), 0)
         self.walk = decision.walk
@@ -64,6 +66,11 @@ class Walker:
         self.commands += decision.commands
         if self.delivers and self.walk.pending:
             self.deliver(next(iter(self.walk.pending)))
+        elif self.walk.landing.joined and not self.walk.cannot_land:  # it has the queue to itself
+            if (turn := walk.decide(self.walk, events.Turn(), self.now)).entries:
+                self._note(turn)
+            elif self.walk.pending and isinstance([*self.walk.pending.values()][-1].action, BuildCandidate):
+                self.deliver(max(self.walk.pending))
 
     def tell(self, event):
         self.now += 1
@@ -79,6 +86,10 @@ class Walker:
             people = {"tree": files, "joined": joined, "by_people": joined}
             branch = Branch(commit=files, changed=self.changes, on_host=self.changes, base=base, **people)
             self.tell(events.Done(number, branch.commit, branch=branch))
+        elif isinstance(action, BuildCandidate):  # the base has not moved
+            facts = {"onto": BASE, "is_on_base": True, "is_branch": self.is_up_to_date}
+            files = dict.fromkeys(("commit", "tree", "snapshot", "files"), action.snapshot)
+            self.tell(events.Done(number, candidate=Candidate(**files, **facts)))
         else:
             self.tell(events.Done(number, pull=pull))
 

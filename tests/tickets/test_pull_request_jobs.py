@@ -14,6 +14,7 @@ from farm.git.store import Store
 from farm.tickets.repositories import Wanted, row_for, try_access
 from farm.tickets.rules.jobs import MergePull, OpenPull, WalkJob
 from farm.tickets.sync.connections import ConnectedRepo
+from farm.tickets.sync.landings import Landings
 from farm.tickets.sync.pull_requests import PullRequests
 from tests.support.gitea import USER, WRITER, gitea
 from tests.support.http_relay import HttpRelay
@@ -35,7 +36,8 @@ def shop(tmp_path, monkeypatch):
         settings = {"forge": "gitea", "forge.serverUrl": relay.url, "forge.repository": f"{USER}/{project.name}"}
         row = {"name": "shop", "url": project.url, "tracker": "local", "settings": settings, "cli": None, "base": None}
         repo = ConnectedRepo(None, row)
-        pulls = PullRequests(Store(tmp_path), SimpleNamespace(of=lambda _: repo))
+        store, trackers = Store(tmp_path), SimpleNamespace(of=lambda _: repo)
+        pulls = PullRequests(store, trackers, Landings(store, None, trackers))
         about = {"walk": "walk", "number": 1, "repo": "shop", "ticket": "shop-1", "claim": "wf:a", "branch": BRANCH}
         yield SimpleNamespace(
             project=project,

@@ -45,7 +45,7 @@ class Story(Walker):
         self.parties = parties = Parties(root)
         self.forge = Forge(parties)
         repo = SimpleNamespace(name="shop", require_forge=lambda: self.forge, **vars(parties.repository))
-        self.pulls = PullRequests(parties.store, SimpleNamespace(of=lambda _: repo))
+        self.pulls = PullRequests(parties.store, SimpleNamespace(of=lambda _: repo), None)
         parties.sync()
         self.settle()
 

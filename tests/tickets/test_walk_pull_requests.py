@@ -6,6 +6,7 @@ from farm.core.model.attempt import Spend, Verdict
 from farm.core.model.pull_request import Check, PullReview, Remark
 from farm.core.model.ticket import NodeReport, Summary
 from farm.tickets.rules import events
+from farm.tickets.rules.entries import Branch
 from farm.tickets.rules.jobs import BRANCH_JOB, FORGE_JOB, TRACKER_JOB, MergePull, OpenPull, PostSessionUpdate, kind_of
 from tests.support.walking import PULL, TICKET, Walker, pull_request, terms, work
 
@@ -347,3 +348,57 @@ def test_a_session_is_told_each_turn_with_the_plan_and_no_question_is_a_comment(
         ["completed", "completed"],
     ]
     assert not [action for action in walker.delivered if getattr(action, "marker", "").endswith(":question")]
+
+
+def behind(**keys):
+    """Approved and green, on a forge that wants the base merged in first. Its sync is still to be done."""
+    walker = watching(**keys)
+    walker.delivers = False
+    walker.see(checks=[GREEN], reviews=[approval()])
+    walker.deliver(walker.first(TRACKER_JOB))
+    walker.tell(events.Done(walker.first(FORGE_JOB), landing="behind"))
+    assert walker.walk.next_job(BRANCH_JOB).action.update
+    walker.head = NEW
+    walker.see(checks=[GREEN])  # too early to be told from a person's push
+    walker.delivers = True
+    return walker
+
+
+def synced(walker, **facts):
+    branch = Branch(commit=NEW, tree=NEW, changed=True, on_host=True, **facts)
+    walker.tell(events.Done(walker.first(BRANCH_JOB), NEW, branch=branch))
+
+
+def test_farms_own_merge_of_the_base_keeps_the_approval_and_the_place_but_needs_new_checks():
+    synced(walker := behind())
+    walker.see(checks=[Check(name="ci", state="pending")], reviews=[approval()])
+    assert (merges(walker), walker.walk.status, bool(walker.walk.landing.joined)) == ([], "running", True)
+    walker.see(checks=[GREEN], reviews=[approval()])
+    assert merges(walker) == [NEW]
+
+
+@pytest.mark.parametrize(("facts", "reviews"), [({}, []), ({"by_people": True}, [approval()])])
+def test_it_leaves_the_queue_if_the_forge_dismisses_the_approval_or_a_person_has_pushed_too(facts, reviews):
+    synced(walker := behind(), **facts)
+    walker.see(checks=[GREEN], reviews=reviews)
+    assert (merges(walker), walker.walk.landing.joined) == ([], None)
+    assert walker.walk.pull_wait.what == f"a person to approve {NEW[:8]}"
+
+
+def test_with_no_gates_the_forges_checks_judge_the_updated_branch():
+    walker = watching()
+    walker.is_up_to_date = False
+    walker.delivers = False
+    walker.see(checks=[GREEN], reviews=[approval()])
+    assert (walker.walk.next_job(BRANCH_JOB).action.update, walker.walk.next_job(FORGE_JOB)) == (True, None)
+
+
+def test_in_the_forges_own_queue_it_keeps_its_place_and_is_not_merged_again():
+    walker = watching()
+    walker.delivers = False
+    walker.see(checks=[GREEN], reviews=[approval()])
+    walker.deliver(walker.first(TRACKER_JOB))
+    queued = walker.status().pull.model_copy(update={"queued": True})
+    walker.tell(events.Done(walker.first(FORGE_JOB), pull=queued))
+    assert (walker.walk.pull_wait.what, walker.walk.pending) == ("the forge's merge queue", {})
+    assert walker.walk.landing.joined

@@ -298,7 +298,8 @@ def test_in_any_world_a_walk_has_one_visit_at_a_time_never_hangs_and_replays_the
         assert Walk.replay("walk", stored) == walk
         kinds |= {entry.kind for entry in walker.journal}
         endings |= {entry.ending for entry in walker.journal if entry.kind == "walk.ended"}
-    assert kinds == set(ENTRY.json_schema()["discriminator"]["mapping"]) - {"walk.forgotten"}  # no rule makes that
+    elsewhere = {"walk.forgotten", "candidate.started", "branch.updated", "landing.ended"}  # these need a moving base
+    assert kinds | elsewhere == set(ENTRY.json_schema()["discriminator"]["mapping"])
     assert endings == {"succeeded", "failed", "canceled"}
 
 

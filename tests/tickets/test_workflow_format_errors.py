@@ -31,7 +31,17 @@ def pull_request(keys):
     return one_node(work=work, more=f"  pr: {{type: pullRequest, onSuccess: [{{target: end}}], {keys}}}")
 
 
+def merge(keys=""):
+    return pull_request(keys).replace("pullRequest", "merge")
+
+
 ERRORS = [
+    (merge(), 7, 'nothing would test what "pr" merges'),
+    (merge("verification: {type: output_contains, value: x}"), 7, "only a gate of"),
+    (merge(f"{GATE}, checks: []"), 7, "not for a merge node"),
+    (merge(f"{GATE}, onFailure: [{{cause: review, target: work}}]"), 7, "conflict"),
+    (merge(GATE).replace("type: merge", "type: Merge"), 7, "merge"),
+    (one_node(work=f"{AGENT}, {ROUTES}, deleteBranch: true"), 5, "type: merge"),
     (one_node().replace("ship", "Ship"), 1, "lower-case letter"),
     (one_node().replace("ship", '"ship\\n"'), 1, "lower-case letter"),
     (one_node().replace("name: ship", "#"), 2, 'needs "name"'),
@@ -61,7 +71,7 @@ ERRORS = [
     (pull_request("onFailure: [{target: end}]"), 7, "work unmerged"),
     (pull_request("onFailure: [{target: work}, {target: work}]"), 7, 'without a "cause" already'),
     (pull_request("onFailure: [{target: work, cause: check}]"), 7, 'did you mean "checks"'),
-    (pull_request("cli: claude"), 7, "runs nothing"),
+    (pull_request("cli: claude"), 7, "runs no step"),
     (pull_request("merge: yes please"), 7, "true or false"),
     (pull_request("draft: true").replace("pullRequest", "pull_request"), 7, 'did you mean "pullRequest"'),
     (one_node("merge: true"), 5, 'of "type: pullRequest"'),

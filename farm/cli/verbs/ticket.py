@@ -57,6 +57,9 @@ def tickets(
     rows = ((it.key, it.workflow, it.status, it.node, str(it.visits), it.branch or "-", gist(it.title)) for it in walks)
     if_none = f"No workflow has taken {'a ticket yet' if {repo, workflow, status} == {None} else 'such a ticket'}."
     print_list(walks, ("KEY", "WORKFLOW", "STATUS", "NODE", "VISITS", "BRANCH", "TITLE"), rows, if_none, as_json)
+    queued = sorted((it.repo, it.queue.base, it.queue.place, f"  {it.key}: {it.queue}") for it in walks if it.queue)
+    if queued and not as_json:
+        typer.echo("\n".join(["", "Landing:", *(printable(it[-1]) for it in queued)]))
     if len(walks) == most and limit is None:
         print_note(f"These are the first {most:,}; see --limit, --status, --repo and --workflow.")
     if not (as_json or workflow or status) and (untaken := api.untaken_tickets(_UNTAKEN_LISTED + 1, repo)):

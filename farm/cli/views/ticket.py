@@ -23,6 +23,7 @@ _WAITS = {
     "checks": "checks",
     "review": "a person",
     "turn": "its turn",
+    "queue": "its merge",
 }
 _NOTES = {
     "edited": "its text was edited",
@@ -37,6 +38,7 @@ _NOTES = {
     "checked": "the gates judged the merged files",
     "refused": "a write was not made",
     "pull_request": "pull request",
+    "queue": "landing",
     "ended": "the walk ended",
 }
 

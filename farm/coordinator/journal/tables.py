@@ -110,6 +110,9 @@ walks = Table(
     Column("started_at", BigInteger, nullable=False),
     Column("ended_at", BigInteger),
     Column("forgotten", Boolean, nullable=False, server_default="false"),  # its history has been removed
+    Column("queue", Text),  # the base, while it is in the landing queue
+    Column("joined_at", BigInteger),
+    Column("awaits", Text),
     Index("farm_walks_by_key", "key"),
     Index("farm_walks_by_lower_key", text("lower(key)")),
     Index("farm_walks_listed", text("(ended_at IS NOT NULL)"), text("started_at DESC"), "key"),

@@ -8,5 +8,6 @@ FeedKind = (
     | Literal["person.asked", "person.answered", "person.told", "person.moved", "person.canceled"]
     | Literal["person.committed", "person.ignored", "write.failed", "write.refused", "poll.failed", "poll.recovered"]
     | Literal["question.withdrawn", "check.started", "check.ended"]
+    | Literal["queue.joined", "queue.sent_back", "queue.merged"]
 )
 FEED_KINDS: list[str] = [kind for part in get_args(FeedKind) for kind in get_args(part)]

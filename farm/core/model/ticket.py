@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from farm.core.model.flow import Budget, FlowStep, MemoryLimit, ModelStep, Name, Priority, is_normal
+from farm.core.model.flow import Budget, CommandStep, FlowStep, MemoryLimit, ModelStep, Name, Priority, is_normal
 from farm.core.model.pull_request import PullTerms
 from farm.core.model.record import Record
 
@@ -15,7 +15,7 @@ DEFAULT_ROUTE_LIMIT = 10
 
 Settings = dict[str, JsonValue]  # a `taskConfig`, in the keys of the file
 RouteResult = Literal["success", "failure"]
-Cause = Literal["checks", "review", "conflict", "integration"]  # why a pull request sends its ticket back
+Cause = Literal["checks", "review", "conflict", "integration"]  # why a ticket is sent back, and not merged
 # Where a walk's work is: in the base; on its branch on the host; perhaps not yet there; on a branch that a person has
 # deleted; or there is none.
 Delivery = Literal["merged", "pushed", "pending", "deleted", "unchanged"]
@@ -26,11 +26,11 @@ class Route(Record):
     when: str = ""  # prose for the agent
     limit: int = Field(default=DEFAULT_ROUTE_LIMIT, ge=1)  # how often it is taken before a person is asked
     status: str | None = None  # on `start`'s routes: a ticket with this status enters here, in any letter case
-    cause: Cause | None = None  # on a `pullRequest` node's; one without takes all the other causes
+    cause: Cause | None = None  # on a `pullRequest` or `merge` node's; one without takes all the other causes
 
 
 class Node(Record):
-    type: Literal["agent", "hitl", "pullRequest"] | None = None  # none for `start` and `end`
+    type: Literal["agent", "hitl", "pullRequest", "merge"] | None = None  # none for `start` and `end`
     agent: str | None = None
     description: str = ""
     nudge_prompt: str = ""
@@ -40,7 +40,9 @@ class Node(Record):
     fallback_status: str | None = None  # the ticket's, while a person is needed because the node could not go on
     # Its id is the node's name. Each visit puts in an agent's `prompt`, `report` and variables.
     step: Annotated[ModelStep | FlowStep, Field(discriminator="type")] | None = None
-    pull: PullTerms | None = None  # a `pullRequest` node has these in place of a step
+    pull: PullTerms | None = None  # a `pullRequest` or `merge` node has these in place of a step
+    gates: CommandStep | None = None  # and may have these for the merged tree. Its command is never run.
+    delete_branch: bool = False  # once that is merged
 
     def route_for(self, cause: Cause) -> Route | None:
         return next((it for wanted in (cause, None) for it in self.on_failure if it.cause == wanted), None)
@@ -81,6 +83,10 @@ class Workflow(Record):
         return [node.step for node in self.nodes.values() if node.step]
 
     @property
+    def steps_and_gates(self) -> list[ModelStep | FlowStep | CommandStep]:
+        return [*self.steps, *(node.gates for node in self.nodes.values() if node.gates)]
+
+    @property
     def only_reads(self) -> bool:
         """Whether none of its steps may change a file."""
         steps = [*self.steps, *(it for top in self.steps if top.child for _, it in top.child.all_steps())]
@@ -94,7 +100,7 @@ class Workflow(Record):
         """The nodes at which a person must agree on every way from the one to the other."""
         if not self._leads(node, target):
             return []
-        asking = (name for name, it in self.nodes.items() if it.type == "hitl" or it.pull)
+        asking = (name for name, it in self.nodes.items() if it.type in ("hitl", "pullRequest"))
         return [name for name in asking if name != target and not self._leads(node, target, without=name)]
 
     def _leads(self, node: str, target: str, without: str | None = None) -> bool:

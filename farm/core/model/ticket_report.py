@@ -11,9 +11,21 @@ from farm.core.model.ticket import Delivery, NodeReport
 
 WalkStatus = RunStatus | Literal["blocked"]
 NoteKind = (
-    Literal["started", "edited", "commits", "checked", "refused", "pull_request", "ended"]
+    Literal["started", "edited", "commits", "checked", "refused", "pull_request", "queue", "ended"]
     | Literal["asked", "approved", "rejected", "told", "moved", "canceled", "withdrawn"]
 )
+
+
+class QueuePlace(Record):
+    """In the landing queue of its repository."""
+
+    base: str
+    place: int  # from 1
+    length: int
+    waits_for: str
+
+    def __str__(self) -> str:
+        return f"{self.place} of {self.length} in the queue for {self.base}; it waits for {self.waits_for}"
 
 
 class WalkSummary(Record):
@@ -28,6 +40,7 @@ class WalkSummary(Record):
     run: str | None  # of the visit under way
     started_at: datetime
     ended_at: datetime | None
+    queue: QueuePlace | None = None
 
 
 class VisitReport(Record):
@@ -125,6 +138,7 @@ class TicketReport(Record):
     run: str | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    queue: QueuePlace | None = None
     body: str
     url: str | None
     tracker: str

@@ -92,9 +92,10 @@ class Tickets:
     ) -> list[WalkSummary]:
         with self._services.database.connect() as connection:
             rows = walk_queries.listed(connection, repo, workflow, status, limit)
+            places = walk_queries.places(connection)
         if not rows:
             self._reader.require_known(repo, workflow)
-        return [WalkSummary.model_validate(dict(row)) for row in rows]
+        return [WalkSummary.model_validate({**row, "queue": places.get(row["id"])}) for row in rows]
 
     def untaken(self, _: Viewer, repo: Repo, limit: Annotated[int, Query(ge=1, le=100)] = 10) -> list[UntakenTicket]:
         return self._reader.untaken(repo, limit)

@@ -26,7 +26,7 @@ WorkflowBody = Annotated[Workflow, json_body(Workflow, limits.REQUEST_BYTES, _TO
 
 class Workflows:
     def __init__(self, services: ApiServices) -> None:
-        self._database, self._link, self._trackers = services.database, services.link, services.tickets.trackers
+        self._database, self._link, self._tickets = services.database, services.link, services.tickets
         threads = CapacityLimiter(8)
         self.router = router = APIRouter(prefix="/api")
         router.get("/workflows")(self.listed)
@@ -38,7 +38,7 @@ class Workflows:
         return list(self._reports(self._poll_failures()).values())
 
     def add(self, caller: Operator, workflow: WorkflowBody) -> AddedWorkflow:
-        warnings = catalog.check(workflow, self._trackers)
+        warnings = catalog.check(workflow, self._tickets.trackers, self._tickets.branches)
         replaced = workflow.name in self._reports({})
         with self._database.connect() as connection:
             workflows.put(connection, workflow, caller.name, now_ms())

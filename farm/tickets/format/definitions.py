@@ -53,7 +53,19 @@ def objections(workflow: Workflow) -> list[str]:
     found += (fault.message for fault in faults)
     for name, node in workflow.nodes.items():
         found += (f"node {quoted(name)}: {message}" for message in _node_objections(name, node))
-    return found
+    return found + [ungated(name) for name in ungated_merges(workflow)]
+
+
+def ungated_merges(workflow: Workflow) -> list[str]:
+    steps = [*workflow.steps, *(it for top in workflow.steps if top.child for _, it in top.child.all_steps())]
+    if any(step.command_gates for step in steps):
+        return []
+    return [name for name, node in workflow.nodes.items() if node.type == "merge" and not node.gates]
+
+
+def ungated(name: str) -> str:
+    example = "verification: {type: subprocess_gate, command: make test}"
+    return f'nothing would test what {quoted(name)} merges; give it or a node before it a gate, as in "{example}"'
 
 
 def _node_objections(name: str, node: Node) -> Iterator[str]:
@@ -67,13 +79,15 @@ def _node_objections(name: str, node: Node) -> Iterator[str]:
         yield from _misfits(LINE, status, "a status")
     step = node.step
     if any(route.cause for route in (*node.on_success, *(() if node.pull else node.on_failure))):
-        yield "only the failure routes of a pullRequest node have a cause"
+        yield "only the failure routes of a pullRequest or merge node have a cause"
     if name in (START, END):
         if any((node.type, node.agent, node.description, node.nudge_prompt, node.fallback_status, step, node.pull)):
             yield "nothing runs there, so it can have only a taskConfig and routes"
-    elif node.type == "pullRequest" or node.pull:
-        if step or not (node.pull and node.type == "pullRequest"):
-            yield "a pullRequest node has that type, its terms and no step"
+    elif node.type in ("pullRequest", "merge") or node.pull:
+        if step or not (node.pull and node.type in ("pullRequest", "merge")):
+            yield "a pullRequest or merge node has that type, its terms and no step"
+        if node.gates and not node.gates.command_gates:
+            yield "its gates must be commands"
     elif node.type is None or step is None:
         yield "a work node needs a type and a step"
     else:

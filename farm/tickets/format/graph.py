@@ -53,7 +53,7 @@ def route_faults(nodes: Graph, *, handoff: bool) -> Iterator[Fault]:
 def _pull_faults(name: str, nodes: Graph) -> Iterator[Fault]:
     node, causes = nodes[name], set()
     for number in range(1, len(node.on_success)):
-        yield Fault('a merged pull request cannot choose, so "onSuccess" takes one route', name, "success", number)
+        yield Fault('a merge cannot choose, so "onSuccess" takes one route', name, "success", number)
     for outcome in ROUTE_KEYS:
         for number, route in enumerate(node.routes(outcome)):
             if route.target in nodes and nodes[route.target].pull:

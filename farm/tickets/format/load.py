@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from farm.adapters.agents.kind import is_key, is_wrapper
 from farm.client.preflight import Drafts, check_local_mounts
+from farm.core.model.flow import CommandStep
 from farm.core.model.pull_request import PullTerms
 from farm.core.model.ticket import DEFAULT_ROUTE_LIMIT, END, START, Node, Route, RouteResult, Ticket, Workflow
 from farm.core.text import Speller, either, quoted
@@ -25,10 +26,11 @@ from farm.flows.format.setup import setup_fields
 from farm.flows.format.shapes import Entry, Reading
 from farm.flows.problems import FlowError, Place, Problem, Problems, Severity
 from farm.flows.resolve import resolve_steps
+from farm.tickets.format.definitions import ungated, ungated_merges
 from farm.tickets.format.graph import ROUTE_KEYS, Fault, dead_ends, route_faults, unreachable
 from farm.tickets.format.other_files import NOT_A_WORKFLOW, redirection
 from farm.tickets.format.values import settings_of
-from farm.tickets.format.workflow import WORKFLOW, is_pull_request
+from farm.tickets.format.workflow import MERGE, WORKFLOW, lands
 
 _TICKET_FIELDS = (*(name for name, it in Ticket.model_fields.items() if not it.exclude), "repo", "branch", "node")
 _SET_FOR_EACH_VISIT = frozenset(
@@ -67,8 +69,10 @@ def workflow_of(drafts: Drafts, problems: Problems) -> Workflow | None:
     if problems.failed:
         return None
     workflow = _resolved(draft := next(iter(drafts)), drafts)
-    check_grants(draft, workflow.steps, problems)
-    check_services(draft, forecasts := forecast_of_nodes(workflow.steps), problems)
+    for name in ungated_merges(workflow):
+        problems.error(draft.top["nodes"].node.key(name), ungated(name))
+    check_grants(draft, workflow.steps_and_gates, problems)
+    check_services(draft, forecasts := forecast_of_nodes(workflow.steps_and_gates), problems)
     check_secret_uses(draft, forecasts, is_key, problems)
     return workflow
 
@@ -95,13 +99,17 @@ def _resolved(draft: Draft, drafts: Drafts) -> Workflow:
 
 
 def _node(node: Entry, step: dict[str, Any] | None, top: Entry) -> dict[str, Any]:
-    fields = {
+    fields: dict[str, Any] = {
         "task_config": settings_of(node),
         "on_success": _routes_of(node, "success"),
         "on_failure": _routes_of(node, "failure"),
     }
     if pull := _pull_terms_of(node):
-        return fields | {"type": node["type"], "pull": pull, "fallback_status": node.get("fallbackStatus")}
+        fields |= {"type": node["type"], "pull": pull, "fallback_status": node.get("fallbackStatus")}
+        return fields | {
+            "gates": step and step | {"clean_gates": True},
+            "delete_branch": node.get("deleteBranch", False),
+        }
     if step is None:
         return fields
     profile = None if "flow" in node else node.get("profile", top.get("defaults", {}).get("profile"))
@@ -123,9 +131,8 @@ def _workflow_draft(path: Path, document: Document, problems: Problems) -> Draft
         return None
     top.excused.add("params")  # `_check_expressions` says that there are none
     nodes = top.get("nodes", {})
-    steps = [
-        _as_a_step(name, node) for name, node in nodes.items() if name not in (START, END) and not is_pull_request(node)
-    ]
+    steps = [_as_a_step(name, node) for name, node in nodes.items() if name not in (START, END) and not lands(node)]
+    steps += (_gates_as_a_step(name, node, problems) for name, node in nodes.items() if _has_gates_for_merging(node))
     for holder in (*steps, *filter(None, [top.get("defaults")])):
         _tell_profile_from_agent(holder, top, problems)
     mentions = Mentions(top, reading)
@@ -143,9 +150,11 @@ def _routes_of(node: Entry, outcome: RouteResult) -> tuple[Route, ...]:
 
 def _pull_terms_of(node: Entry) -> PullTerms | None:
     written = {name: node[key] for name in PullTerms.model_fields if (key := to_camel(name)) in node}
+    if node.get("type") == MERGE:
+        written["merge"] = True
     if "checks" in written:
         written["checks"] = list(filter(None, written["checks"]))
-    return PullTerms.model_validate(written) if is_pull_request(node) else None
+    return PullTerms.model_validate(written) if lands(node) else None
 
 
 def _good_routes(node: Entry, outcome: RouteResult) -> list[Entry]:
@@ -158,6 +167,20 @@ def _as_a_step(name: str, node: Entry) -> Entry:
     node.update(id=name, type="flow" if "flow" in node.nodes else "agent", instruction="")
     node.nodes.pop("instruction", None)  # it is prose, so no expressions are sought in it
     return node
+
+
+def _has_gates_for_merging(node: Entry) -> bool:
+    return lands(node) and bool(node.get("verification"))
+
+
+def _gates_as_a_step(name: str, node: Entry, problems: Problems) -> Entry:
+    """A command that is never run, so that its gates get the workflow's defaults, sandbox and services."""
+    for gate in (it for it in node["verification"] if it["type"] != "subprocess_gate"):
+        problems.error(gate.node, 'only a gate of "type: subprocess_gate" can judge a merged tree, which has no output')
+    step = Entry(node.node)
+    step.update(id=name, type=CommandStep.model_fields["type"].default, command=":", verification=node["verification"])
+    step.nodes["verification"] = node.nodes["verification"]
+    return step
 
 
 def _tell_profile_from_agent(holder: Entry, top: Entry, problems: Problems) -> None:
@@ -233,11 +256,10 @@ def _check_nodes(top: Entry, problems: Problems) -> None:
     for place, message in _idle_settings(top):
         problems.warn(place, message, "no_effect")
     for name, node in top.get("nodes", {}).items():
-        if is_pull_request(node):
-            if "mergeMethod" in node and not node.get("merge"):
-                problems.warn(
-                    node.node.key("mergeMethod"), '"mergeMethod" has no effect without "merge: true"', "no_effect"
-                )
+        if lands(node):
+            merges = node.get("merge") or node.get("type") == MERGE
+            for key in (it for it in ("mergeMethod", "verification") if it in node and not merges):
+                problems.warn(node.node.key(key), f'"{key}" has no effect without "merge: true"', "no_effect")
         elif name not in (START, END):
             _check_failure_routes(name, node, problems)
             for place, message in _idle_keys(node):
@@ -281,6 +303,6 @@ def _idle_settings(top: Entry) -> Iterator[tuple[Place, str]]:
         if name in (START, END) and config.get("assignee"):
             yield config.node.key("assignee"), f'"assignee" has no effect on "{name}", which has no mailbox'
         transition = config.get("transitionTo", {})
-        has_none = name in (START, END) or is_pull_request(holder) or top.get("mailboxes") is False
+        has_none = name in (START, END) or lands(holder) or top.get("mailboxes") is False
         if transition.get("taskStatus") and has_none:
             yield transition.node.key("taskStatus"), '"taskStatus" has no effect where there is no mailbox'

@@ -11,6 +11,7 @@ from farm.flows.plan import PlannedStep, gates_sandboxed, mark, marked_gates, pl
 
 _MOST_NODES = 200
 _MOST_ROUTES = 8
+_LANDING = ("pullRequest", "merge")
 _WIDEST_NAME = 24
 _LONGEST_TEXT = 60
 
@@ -34,14 +35,14 @@ class PlannedNode:
 
 def plan_of_workflow(workflow: Workflow, draft: Draft) -> list[PlannedNode]:
     """`start`, the work nodes in file order, and `end`."""
-    plan, forecasts = [], {it.step.id: it for it in forecast_of_nodes(workflow.steps)}
+    plan, forecasts = [], {it.step.id: it for it in forecast_of_nodes(workflow.steps_and_gates)}
     for name in sorted(workflow.nodes, key=lambda name: (name != START, name == END)):
         node, written = workflow.nodes[name], draft.top["nodes"][name]
         planned = PlannedNode(
             id=name,
             type=node.type or name,
             agent=node.agent,
-            gates=[gate.type for gate in node.step.gates] if node.step else [],
+            gates=[gate.type for gate in step.gates] if (step := node.step or node.gates) else [],
             sandboxed=name in forecasts and forecasts[name].work,
             gates_sandboxed=gates_sandboxed(forecasts[name]) if name in forecasts else [],
             on_success=[route.model_dump() for route in node.on_success],
@@ -73,8 +74,10 @@ def _facts(node: PlannedNode) -> Iterator[str]:
         work = f"flow {shortened(node.flow, _LONGEST_TEXT)}" if node.flow else f"agent {node.agent or ''}".strip()
         if node.type == "pullRequest":
             work = f"pull request, merged {'once green and approved' if node.merge else 'by a person'}"
+        elif node.type == "merge":
+            work = "merged into the base, through the queue"
         yield work + (", approved by a person" if node.type == "hitl" else "")
-        if found := set(_sandboxed(node.steps)) if node.flow or node.type == "pullRequest" else {node.sandboxed}:
+        if found := set(_sandboxed(node.steps)) if node.flow or node.type in _LANDING else {node.sandboxed}:
             yield mark(found.pop()) if len(found) == 1 else "partly sandboxed"
         if node.gates:
             yield f"gates: {shortened(', '.join(marked_gates(node.gates, node.gates_sandboxed, node.sandboxed)))}"

@@ -19,7 +19,7 @@ from farm.flows.format.values import BOOLEAN, POSITIVE, Text, choice
 from farm.tickets.format.values import BRANCH_PREFIX, LINE, NODE_NAME, NUDGE, TASK_CONFIG, WORKFLOW_NAME, AsTyped, Prose
 from farm.worker.visit_reports.parser import squeezed
 
-PULL_REQUEST = "pullRequest"
+PULL_REQUEST, MERGE = "pullRequest", "merge"
 _SAYS_WHAT_TO_DO = ("description", "instruction", "flow", "prompt")
 
 _ROUTE_KEYS = {
@@ -36,7 +36,7 @@ _ROUTE = Keys(
     },
     {
         "status": RefusedKey('is for the routes of "start"; to set a status, give the target a "transitionTo"'),
-        "cause": RefusedKey('is for the failure routes of a node of "type: pullRequest"'),
+        "cause": RefusedKey('is for the failure routes of a node of "type: pullRequest" or "type: merge"'),
     },
 )
 _WAY_BACK = Keys(
@@ -48,6 +48,11 @@ _WAY_BACK = Keys(
     dict.fromkeys(
         ("when", "on", "for"), RefusedKey('is called "cause" here, and is checks, review, conflict or integration')
     ),
+)
+_WAY_BACK_FROM_A_MERGE = Keys(
+    "route of a merge node",
+    {**_WAY_BACK.keys, "cause": replace(_WAY_BACK.keys["cause"], shape=choice("conflict", "integration"))},
+    dict.fromkeys(("when", "on", "for"), RefusedKey('is called "cause" here, and is conflict or integration')),
 )
 _ENTRY = Keys(
     "route of start",
@@ -94,7 +99,10 @@ _NOT_ON_NODES = {
     "prompt": RefusedKey('is called "description" here'),
     "approval": RefusedKey('is for the steps of a flow; "type: hitl" has a person approve the node\'s report'),
     "pullRequest": RefusedKey('is for the steps of a flow; write a node of "type: pullRequest"'),
-    **dict.fromkeys(("merge", "mergeMethod", "draft", "checks"), RefusedKey('is for a node of "type: pullRequest"')),
+    **dict.fromkeys(("merge", "draft", "checks"), RefusedKey('is for a node of "type: pullRequest"')),
+    **dict.fromkeys(
+        ("mergeMethod", "deleteBranch"), RefusedKey('is for a node of "type: pullRequest" or "type: merge"')
+    ),
     "setup": RefusedKey("belongs at the top of the workflow"),
     **dict.fromkeys(("filters", "transitionTo", "assignee"), RefusedKey('belongs under "taskConfig"')),
 }
@@ -106,7 +114,9 @@ _STEP_KEYS["agent"]["agent"] = Key(LINE, "One of the workflow's agents, or else 
 
 _CONFIG = {"taskConfig": Key(TASK_CONFIG, "Settings for the tracker, over those of the workflow.")}
 _WORK_KEYS = {
-    "type": Key(choice("agent", "hitl"), "hitl: a person approves each report. See also pullRequest.", required=True),
+    "type": Key(
+        choice("agent", "hitl"), "hitl: a person approves each report. See also pullRequest, merge.", required=True
+    ),
     "description": Key(Prose(Text()), "The work to do."),
     **_CONFIG,
     "onSuccess": Key(_Routes(_ROUTE), "Where the ticket may go after a success."),
@@ -142,23 +152,36 @@ _PULL_KEYS = {
     "mergeMethod": Key(choice(*get_args(MergeMethod)), "How; merge if unsaid."),
     "draft": Key(BOOLEAN, "true: it is opened as a draft."),
     "checks": Key(ListOf(NODE_NAME, distinct=True), "The checks that count. If unsaid all do, and there must be one."),
+    "verification": replace(
+        _STEP_KEYS["agent"]["verification"], doc="The gates for the merged tree; if unsaid, the ticket's own."
+    ),
+    "deleteBranch": Key(BOOLEAN, "true: the ticket's branch is deleted once it is merged."),
     "description": Key(Prose(Text()), "For the file's readers."),
     **_CONFIG,
     "onSuccess": Key(_Routes(_ROUTE), "Where the ticket goes once it is merged."),
     "onFailure": Key(_Routes(_WAY_BACK), "Where it goes after red checks, requested changes or a conflict."),
     "fallbackStatus": _WORK_KEYS["fallbackStatus"],
 }
-_PULL_NODE = Keys(
-    "pullRequest node",
-    _PULL_KEYS,
-    {
-        name: RefusedKey("is not for a pullRequest node, which runs nothing")
-        for name in (*_NOT_ON_NODES, *_AGENT_KEYS, *_FLOW_KEYS)
-        if name not in _PULL_KEYS
-    }
-    | dict.fromkeys(("title", "body"), RefusedKey("follows from the ticket and its reports"))
-    | dict.fromkeys(("base", "branch"), RefusedKey('follows from the repository\'s --base and from "branchPrefix"')),
-)
+_MERGE_KEYS = {name: key for name, key in _PULL_KEYS.items() if name not in ("merge", "draft", "checks")} | {
+    "type": Key(choice(MERGE), "It merges the ticket's branch into its base, with git alone.", True),
+    "onFailure": Key(_Routes(_WAY_BACK_FROM_A_MERGE), "Where it goes after a conflict, or if the merged tree fails."),
+}
+_LANDING_NODES = {
+    kind: Keys(
+        f"{kind} node",
+        keys,
+        {
+            name: RefusedKey(f"is not for a {kind} node, which runs no step")
+            for name in (*_NOT_ON_NODES, *_AGENT_KEYS, *_FLOW_KEYS)
+            if name not in keys
+        }
+        | dict.fromkeys(("title", "body"), RefusedKey("follows from the ticket and its reports"))
+        | dict.fromkeys(
+            ("base", "branch"), RefusedKey('follows from the repository\'s --base and from "branchPrefix"')
+        ),
+    )
+    for kind, keys in ((PULL_REQUEST, _PULL_KEYS), (MERGE, _MERGE_KEYS))
+}
 _NO_WORK = dict.fromkeys(
     (*_AGENT_KEYS, *_FLOW_KEYS), RefusedKey('is for work nodes; nothing runs at "start" and "end"')
 )
@@ -196,8 +219,9 @@ DEFAULTS = Keys(
 )
 
 
-def is_pull_request(node: Entry) -> bool:
-    return "type" in node.nodes and _means_pull_request(node.nodes["type"])
+def lands(node: Entry) -> bool:
+    """Whether it is a `pullRequest` or a `merge` node."""
+    return "type" in node.nodes and _landing_keys(node.nodes["type"]) is not None
 
 
 class Nodes:
@@ -220,7 +244,9 @@ class Nodes:
             "type": "object",
             "properties": {START: start, END: {"anyOf": [end, {"type": "null"}]}},
             "required": [START, END],
-            "additionalProperties": {"anyOf": [it.schema(writing) for it in (_AGENT_NODE, _FLOW_NODE, _PULL_NODE)]},
+            "additionalProperties": {
+                "anyOf": [it.schema(writing) for it in (_AGENT_NODE, _FLOW_NODE, *_LANDING_NODES.values())]
+            },
         }
 
     def _read_node(self, name: str, node: Node, reading: Reading) -> Entry | None:
@@ -232,14 +258,14 @@ class Nodes:
 
 
 def _keys_of(node: Node) -> Keys:
-    if "type" in node.entries and _means_pull_request(node.entries["type"]):
-        return _PULL_NODE
+    if "type" in node.entries and (keys := _landing_keys(node.entries["type"])):
+        return keys
     return _FLOW_NODE if "flow" in node.entries else _AGENT_NODE
 
 
-def _means_pull_request(kind: Node) -> bool:
+def _landing_keys(kind: Node) -> Keys | None:
     """However it is spelt, so that only its spelling gets an error."""
-    return squeezed(kind.text) == PULL_REQUEST.lower()
+    return next((keys for name, keys in _LANDING_NODES.items() if squeezed(kind.text) == name.lower()), None)
 
 
 WORKFLOW = Keys(

@@ -15,6 +15,7 @@ class PassedCheck:
     tree: str | None  # the last that it passed on
     is_for_trusted_files: bool  # it goes without a sandbox, and has not seen an agent's files
     is_owed: bool = False  # people's commits have come since
+    is_outdated: bool = False  # it fails without them too, so it says nothing of people's commits
     doubt: str | None = None  # the snapshot from before those, unless it is known to pass on that
     merged: tuple[Verdict, ...] = ()  # from the last time that it was run for them
 
@@ -58,7 +59,7 @@ class CheckState:
 
     def note_sync(self, branch: entries.Branch, before: str | None) -> None:
         if branch.joined and branch.tree not in self.trees:
-            for it in (it for it in self.passed if not it.is_owed):
+            for it in (it for it in self.passed if not (it.is_owed or it.is_outdated)):
                 it.is_owed, it.doubt = True, None if it.tree in self.trees else before
             self.trees, self.is_outdated = set(), True
         self.trees.update(filter(None, [branch.tree]))
@@ -69,7 +70,7 @@ class CheckState:
     def note_ended(self, end: entries.CheckEnded) -> None:
         if doubted := self.named(self.earlier):
             if end.reason == "verification_failed":
-                self.passed.remove(doubted)
+                doubted.is_owed, doubted.is_outdated = False, True
             elif end.reason == "success":
                 doubted.doubt = None
             return

@@ -4,7 +4,6 @@ That is an ordinary run, before the walk goes on. If a gate fails, the ticket go
 """
 
 from farm.core.model.ticket import END, Feedback, NodeReport, Summary
-from farm.engine.checks import flow_of
 from farm.engine.state import RunState
 from farm.tickets.rules import entries, moves, tracker_updates, visits
 from farm.tickets.rules.check_state import PassedCheck
@@ -28,9 +27,7 @@ def start(decision: Decision, doubted: PassedCheck | None = None) -> None:
     """Of all that are owed; or of one that has failed, on the files from before people's commits."""
     walk = decision.walk
     checks = tuple(it.check for it in ([doubted] if doubted else walk.checks.owed))
-    secrets = tuple(dict.fromkeys(name for it in checks for name in it.secrets))
-    flow = flow_of(checks, **visits.flow_keys(walk) | {"secrets": secrets})
-    command = visits.run_of(walk, flow, decision.now, checks=checks, snapshot=doubted.doubt if doubted else None)
+    command = visits.run_of_checks(walk, checks, decision.now, doubted.doubt if doubted else None)
     earlier = doubted.check.step.id if doubted else None
     decision.record(entries.CheckStarted(at=decision.now, run=command.id, earlier=earlier))
     decision.commands.append(command)

@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field
 
 from farm.core.model.attempt import Check, SandboxUse, Spend, Verdict
 from farm.core.model.flow import Snapshot
+from farm.core.model.landing import Candidate
 from farm.core.model.pull_request import PullRequest, PullStatus
 from farm.core.model.record import Record
 from farm.core.model.ticket import Cause, NodeReport, RouteResult, Terms, Ticket
@@ -15,6 +16,10 @@ WalkEnding = Literal["succeeded", "failed", "canceled"]
 # An approval of a `hitl` node's report; a route at its limit; a spent budget; a visit that cannot go on by itself;
 # a branch that cannot be pushed or fetched; a reason not to close the ticket.
 Need = Literal["approval", "limit", "budget", "stuck", "push", "closing"]
+# What came of a try to land. All but the first and the last leave the base as it was: it gives another tree now, or a
+# person has pushed to the branch, or the forge wants the base in the branch first. The last is a forge's merge that a
+# person's push has overtaken.
+Landing = Literal["landed", "base_moved", "branch_moved", "behind", "untested"]
 
 
 class Branch(Record):
@@ -28,6 +33,7 @@ class Branch(Record):
     joined: bool = False  # and has made other files of the walk's than those that it was given
     merged: str | None = None  # the last commit at which it had changes, if the base has those
     base: Snapshot | None = None  # the base's files, if the sync was to keep them
+    base_name: str | None = None
 
 
 class _Entry(Record):
@@ -70,6 +76,8 @@ class JobDone(_Entry):
     taken_in: int = 0  # people's commits
     refusal: str | None = None  # why it was given up
     branch: Branch | None = None
+    candidate: Candidate | None = None
+    landing: Landing | None = None
     withdrawn: bool = False  # farm no longer wants it made
 
 
@@ -134,15 +142,56 @@ class CheckStarted(_Entry):
     earlier: str | None = None  # or only of this step's, which have failed, on the files from before those commits
 
 
-class CheckEnded(_Entry):
-    kind: Literal["check.ended"] = "check.ended"
+class _Verdict(_Entry):
     reason: str  # as a visit's
     failed: str | None = None  # the step
     error: str | None = None
     excerpt: str = ""
     passed: dict[str, tuple[Verdict, ...]] = Field(default_factory=dict)  # by step
     worker_id: str | None = None
+
+
+class CheckEnded(_Verdict):
+    kind: Literal["check.ended"] = "check.ended"
     report: NodeReport | None = None  # with which the ticket is sent back
+
+
+class QueueJoined(_Entry):
+    kind: Literal["queue.joined"] = "queue.joined"
+    commit: str
+    base: str | None = None
+
+
+class QueueLeft(_Entry):
+    """For now. It also leaves with any move."""
+
+    kind: Literal["queue.left"] = "queue.left"
+
+
+class CandidateStarted(_Entry):
+    kind: Literal["candidate.started"] = "candidate.started"
+    run: str
+
+
+class CandidateJudged(_Verdict):
+    """With no run, if the gates have passed on those very files, or there are none."""
+
+    kind: Literal["candidate.judged"] = "candidate.judged"
+
+
+class BranchUpdated(_Entry):
+    """Farm has merged the base into it, and nothing else has changed, so its approvals stand."""
+
+    kind: Literal["branch.updated"] = "branch.updated"
+    commit: str
+
+
+class LandingEnded(_Entry):
+    """A `merge` node has merged it, or the queue sends it back."""
+
+    kind: Literal["landing.ended"] = "landing.ended"
+    report: NodeReport
+    commit: str | None = None  # of its branch, if it is merged
 
 
 class WatchBegan(_Entry):
@@ -282,6 +331,7 @@ class WalkForgotten(_Entry):
     merged_before: tuple[str, ...] = ()
 
 
+OfLanding = QueueJoined | QueueLeft | CandidateStarted | CandidateJudged | BranchUpdated | LandingEnded
 OfPeople = (
     PersonAsked
     | BranchMoved
@@ -309,6 +359,7 @@ Entry = Annotated[
     | WatchBegan
     | PullSeen
     | PullJudged
+    | OfLanding
     | OfPeople
     | ClosingBegan
     | WalkEnded

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from farm.core.model.landing import Candidate
 from farm.core.model.pull_request import PullRequest, PullStatus
 from farm.core.model.ticket import Terms, Ticket
-from farm.tickets.rules.entries import Branch, CheckEnded, StepAnswered, StepAsked, StepWithdrawn, VisitEnded
+from farm.tickets.rules.entries import Branch, CheckEnded, Landing, StepAnswered, StepAsked, StepWithdrawn, VisitEnded
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,16 @@ class Done:
     refusal: str | None = None
     pull: PullRequest | None = None
     branch: Branch | None = None
+    candidate: Candidate | None = None
+    landing: Landing | None = None
+
+
+@dataclass(frozen=True)
+class Turn:
+    """In the landing queue."""
+
+    onto: Candidate | None = None  # that of the change ahead; the first has none
+    touched: bool = False  # an agent may have written in the changes ahead
 
 
 @dataclass(frozen=True)
@@ -114,4 +125,4 @@ RECOVERY = "recovery"  # the id of the start of a walk whose journal was lost
 StepNews = StepAsked | StepAnswered | StepWithdrawn
 Request = Start | Answer | Tell | Stop
 Observation = Seen | Pushed | PullPolled | PullPollFailed
-Event = Request | Admit | PassedOn | Observation | Done | Failed | StepNews | VisitEnded | CheckEnded
+Event = Request | Admit | Turn | PassedOn | Observation | Done | Failed | StepNews | VisitEnded | CheckEnded

@@ -31,7 +31,7 @@ class FeedEvent(Record):
 
 def feed_event(walk: Walk, entry: Entry) -> FeedEvent | None:
     """`walk` is as the entry left it."""
-    lines = (of(walk, entry) for of in (_of_work, _of_checks, _of_pulls, _of_people, _of_writes))
+    lines = (of(walk, entry) for of in (_of_work, _of_checks, _of_pulls, _of_landing, _of_people, _of_writes))
     if (line := next(filter(None, lines), None)) is None:
         return None
     kind, level, summary = line
@@ -96,6 +96,19 @@ def _of_pulls(walk: Walk, entry: Entry) -> _Line | None:
             return "pull.merged", "info", f"{walk.pull.status.pull.url} is merged"
         case entries.PullJudged():
             return "pull.sent_back", "warn", f"its pull request needs work{_saying(entry.report.gist)}"
+    return None
+
+
+def _of_landing(walk: Walk, entry: Entry) -> _Line | None:
+    match entry:
+        case entries.QueueJoined():
+            return "queue.joined", "info", f"{entry.commit[:8]} is in the queue for {entry.base or 'the base'}"
+        case entries.LandingEnded(commit=None):
+            return "queue.sent_back", "warn", f"it needs work{_saying(entry.report.gist)}"
+        case entries.LandingEnded():
+            return "queue.merged", "info", entry.report.gist
+        case entries.JobDone(landing="untested"):
+            return "queue.merged", "error", "a push to the base overtook its merge, so the result is untested"
     return None
 
 

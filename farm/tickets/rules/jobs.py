@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from farm.core.model.flow import Snapshot
-from farm.core.model.pull_request import PullTerms
+from farm.core.model.landing import Candidate
+from farm.core.model.pull_request import MergeMethod, PullTerms
 from farm.core.model.record import Record
 from farm.core.model.signals import SessionUpdate
 
@@ -83,6 +84,31 @@ class MergePull(Record):
     terms: PullTerms
     were_red: tuple[str, ...] = ()
     approvals: tuple[str, ...] = ()  # the ids of those that count
+    tree: str | None = None  # that has passed; it is merged only if that is what the base then has
+
+
+class BuildCandidate(Record):
+    """Merges the ticket's commit with what is ahead of it in the landing queue. Its result is a `Candidate`."""
+
+    kind: Literal["candidate"] = "candidate"
+    commit: str
+    base: str | None = None  # the branch
+    onto: str | None = None  # the commit of the candidate ahead; without one, the base as it is now
+    touched: bool
+    snapshot: Snapshot  # the ticket's files
+    known: Candidate | None = None  # the last, whose files will do if the tree is the same
+
+
+class Land(Record):
+    """Moves the base to that tree with git alone, if merging the commit there still gives it."""
+
+    kind: Literal["land"] = "land"
+    commit: str
+    base: str | None = None
+    tree: str
+    method: MergeMethod
+    title: str
+    summary: str
 
 
 class SyncBranch(Record):
@@ -97,11 +123,14 @@ class SyncBranch(Record):
     summary: str = ""  # and its body
     restore: bool = False  # it pushes even a branch that a person has deleted
     keep_base: bool = False  # it also stores a snapshot of the base
+    update: bool = False  # it merges the base in, unless that conflicts
+    delete: str | None = None  # a commit that is merged: it deletes the branch if that is still there
 
 
 TrackerAction = Label | OpenMailbox | SetStatus | Assign | Comment | PostSessionUpdate | Link
 ForgeAction = OpenPull | MergePull
-Action = Annotated[TrackerAction | ForgeAction | SyncBranch, Field(discriminator="kind")]
+LandingAction = BuildCandidate | Land
+Action = Annotated[TrackerAction | ForgeAction | LandingAction | SyncBranch, Field(discriminator="kind")]
 
 
 class WalkJob(Record):
@@ -119,9 +148,9 @@ class WalkJob(Record):
 
 
 def kind_of(action: Action) -> str:
-    return (
-        BRANCH_JOB if isinstance(action, SyncBranch) else FORGE_JOB if isinstance(action, ForgeAction) else TRACKER_JOB
-    )
+    if isinstance(action, ForgeAction | LandingAction):
+        return FORGE_JOB
+    return BRANCH_JOB if isinstance(action, SyncBranch) else TRACKER_JOB
 
 
 def lane(kind: str, repo: str, walk: str) -> str:
@@ -131,6 +160,10 @@ def lane(kind: str, repo: str, walk: str) -> str:
 def purpose_of(action: Action) -> str:
     """Completes "farm wants to ..."."""
     match action:
+        case SyncBranch() if action.delete:
+            return "delete its branch"
+        case BuildCandidate() | Land():
+            return "merge it with its base" if isinstance(action, BuildCandidate) else "merge it"
         case SyncBranch():
             return "bring its branch up to date" if action.snapshot else "fetch its repository"
         case Label():

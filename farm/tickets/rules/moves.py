@@ -32,11 +32,11 @@ def follow(decision: Decision, report: NodeReport, cause: Cause | None = None) -
         enter(decision, route.target, report.status, cause)
 
 
-def follow_for(decision: Decision, report: NodeReport, cause: Cause) -> None:
-    """From a `pullRequest` node, which sends the ticket back."""
+def follow_for(decision: Decision, report: NodeReport, cause: Cause, *, update: bool = False) -> None:
+    """From a `pullRequest` or `merge` node, which sends the ticket back."""
     walk, reason = decision.walk, report.feedback.reason_for_next_step
     if route := walk.current_node.route_for(cause):
-        sync(decision)  # for people's commits, and the base as it is now
+        sync(decision, update=update)  # for people's commits, and the base as it is now
         follow(decision, report, route.cause)
     else:
         ask(decision, "stuck", f"{reason} {walk.node} has no route for that. Look at it again?")
@@ -99,17 +99,17 @@ def give_up(decision: Decision, ending: entries.WalkEnding, reason: str) -> None
     decision.record(entries.WalkEnded(at=decision.now, ending=ending))
 
 
-def sync(decision: Decision, *, restore: bool = False) -> None:
-    walk = decision.walk
+def sync(decision: Decision, *, restore: bool = False, update: bool = False, delete: str | None = None) -> None:
+    walk, (title, summary) = decision.walk, commit_words(decision.walk)
+    action = SyncBranch(snapshot=walk.snapshot, keep_base=walk.wants_base, message=title, summary=summary)
+    decision.issue(action.model_copy(update={"restore": restore, "update": update, "delete": delete}))
+
+
+def commit_words(walk: Walk) -> tuple[str, str]:
+    """A title and a body. The journal needs no more than a commit can use."""
     report = end.report if walk.visits and (end := walk.visits[-1].end) else None
-    title, summary = (
-        f"{walk.ticket.key}: {walk.ticket.title}",
-        report.gist if report and report.status == "success" else "",
-    )
-    summary = summary[: 2 * limits.COMMIT_BODY_CHARACTERS]  # the journal needs no more than the commit can use
-    decision.issue(
-        SyncBranch(snapshot=walk.snapshot, restore=restore, keep_base=walk.wants_base, message=title, summary=summary)
-    )
+    summary = report.gist if report and report.status == "success" else ""
+    return f"{walk.ticket.key}: {walk.ticket.title}", summary[: 2 * limits.COMMIT_BODY_CHARACTERS]
 
 
 def withdraw_closing(decision: Decision) -> bool:

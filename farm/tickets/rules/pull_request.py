@@ -1,21 +1,19 @@
-"""The rules of a `pullRequest` node: open it, watch it, send the ticket back, merge it."""
+"""The rules of a `pullRequest` node: open it, watch it, and send the ticket back. `landing` merges it."""
 
 from dataclasses import replace
 
 from farm.core import limits
 from farm.core.errors import Refusal
 from farm.core.model.pull_request import PullRequest, PullReview, PullStatus, PullTerms
-from farm.core.model.ticket import END, Cause, Feedback, NodeReport, Summary
+from farm.core.model.ticket import Cause, Feedback, NodeReport, Summary
 from farm.engine.usage import spend_line
-from farm.tickets.rules import entries, events, moves, session_updates, tracker_updates
+from farm.tickets.rules import entries, events, landing, moves, session_updates, tracker_updates
 from farm.tickets.rules.decision import Decision
 from farm.tickets.rules.delivery import delivery_of, merged_pull
-from farm.tickets.rules.jobs import FORGE_JOB, TRACKER_JOB, Action, MergePull, OpenPull, SetStatus
+from farm.tickets.rules.jobs import BRANCH_JOB, FORGE_JOB, Action, MergePull, OpenPull
 from farm.tickets.rules.pull_state import PullState, counted_checks
 from farm.tickets.rules.state import Walk
 from farm.tickets.texts import pull_request
-
-_FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 2000, 3_600_000  # before a merge that was refused is tried again
 
 
 def advance(decision: Decision, terms: PullTerms) -> None:
@@ -61,9 +59,10 @@ def on_done(decision: Decision, action: Action, event: events.Done) -> None:
         moves.ask(decision, "stuck", f"{walk.node} cannot open a pull request: {event.refusal}. Try it again?")
     elif isinstance(action, MergePull) and walk.pull and walk.pull.is_newly_refused:
         tracker_updates.remark(decision, f"The forge refuses to merge {walk.pull.status.pull.url}: {event.refusal}")
-    elif isinstance(action, SetStatus) and walk.phase == "watching" and walk.pull and walk.current_node.pull:
-        _merge_if_ready(decision, walk.current_node.pull, walk.pull)
-    if event.pull and event.pull.state != "open" and walk.pull:
+    elif event.landing == "untested" and event.pull:
+        what = f"Somebody pushed to {event.pull.base} just as {event.pull.url} was merged, so the result is untested."
+        tracker_updates.remark(decision, f"{what} To rule that out, have the forge require up-to-date branches.")
+    if event.pull and (event.pull.state != "open" or event.pull.queued) and walk.pull:
         on_poll(decision, events.PullPolled(walk.pull.status.model_copy(update={"pull": event.pull}), walk.pull.began))
 
 
@@ -71,7 +70,7 @@ def on_poll(decision: Decision, event: events.PullPolled) -> None:
     walk, status, state, terms = decision.walk, event.status, decision.walk.pull, decision.walk.current_node.pull
     if not (state and terms and walk.is_watched) or event.began != state.began:
         return  # the look began before the last push
-    if walk.phase == "asking" and status.pull.state != "merged":
+    if (walk.phase == "asking" and status.pull.state != "merged") or walk.next_job(BRANCH_JOB):
         return
     status = state.as_it_counts(status)
     if (seen := status.without_texts()) != state.status or not state.is_seen:
@@ -115,10 +114,7 @@ def _on_merged(decision: Decision, pull: PullRequest) -> None:
     summary = Summary(completed=f"The pull request was merged: {pull.url}", commits=pull.head)
     report = NodeReport(status="success", next_step=onward, summary=summary)
     decision.record(entries.PullJudged(at=decision.now, report=report))
-    moves.drop_conflicts(decision, "the pull request is merged")
-    if onward != END:
-        moves.sync(decision)
-    moves.follow(decision, report)
+    landing.after_the_merge(decision, report, pull.head)
 
 
 def on_answer(decision: Decision, event: events.Answer) -> None:
@@ -146,28 +142,6 @@ def _judge(decision: Decision, terms: PullTerms, state: PullState, status: PullS
     elif failed := [it for it in counted_checks(terms, status) if it.state == "failed"]:
         feedback = pull_request.after_red_checks(failed, status, again=state.last_red == status.pull.head)
         _send_back(decision, "checks", feedback, [it.name for it in failed])
-    else:
-        _merge_if_ready(decision, terms, state)
-
-
-def _merge_if_ready(decision: Decision, terms: PullTerms, state: PullState) -> None:
-    """First it looks at the ticket, which a person may have set aside or closed while it waited."""
-    walk, pull = decision.walk, state.status.pull
-    if state.awaited(terms) or walk.conflict or walk.next_job(FORGE_JOB) or not _may_try_merging(state, decision.now):
-        return
-    if not state.status_checked:
-        tracker_updates.check_status(decision)
-    elif not walk.next_job(TRACKER_JOB):
-        approvals, were_red = [it.id for it in state.status.reviews if it.approves], sorted(state.were_red)
-        decision.issue(
-            MergePull(number=pull.number, commit=pull.head, terms=terms, were_red=were_red, approvals=approvals)
-        )
-
-
-def _may_try_merging(state: PullState, now: int) -> bool:
-    if not state.refusals:
-        return True
-    return now - state.refusals[-1].at >= min(_FIRST_PAUSE_MS << len(state.refusals) - 1, _LONGEST_PAUSE_MS)
 
 
 def _send_back(decision: Decision, cause: Cause, feedback: Feedback, about: list[str] | None = None) -> None:

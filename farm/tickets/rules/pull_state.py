@@ -11,6 +11,7 @@ from farm.tickets.rules import entries
 _NAMED = 5
 
 
+_FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 2000, 3_600_000  # before a merge that was refused is tried again
 _ROUNDING_MS = 2000  # forges tell whole seconds, by their own clocks
 _REFUSALS_WHILE_COMPARING = 7  # which take four minutes
 
@@ -32,6 +33,8 @@ def awaited(terms: PullTerms, status: PullStatus, were_red: Collection[str]) -> 
     proven = {it.name for it in checks if not it.skipped} & passed
     if unpassed := sorted(({*(it.name for it in checks), *(terms.checks or ())} - passed) | (set(were_red) - proven)):
         return Awaited("checks", f"{some_of(unpassed, _NAMED)} to pass on {commit}")
+    if status.pull.queued:
+        return Awaited("checks", "the forge's merge queue")
     if status.pull.draft:
         return Awaited("review", "a person to mark it ready")
     if objectors := [it.by for it in status.reviews if not it.approves]:
@@ -69,11 +72,19 @@ class PullState:
     approvable_from: int = 0  # no approval before this time is of the head
     changed_at: int = 0
     is_overdue: bool = False
-    status_checked: bool = False  # at the ticket, for the merge that is due
+    updated: list[str] = field(default_factory=list)  # an approved commit, and then each that farm made of it
 
     @property
     def is_newly_refused(self) -> bool:
         return len(self.refusals) == self._max_refusals + 1
+
+    @property
+    def is_refused(self) -> bool:
+        return len(self.refusals) > self._max_refusals
+
+    def may_try_merging(self, now: int) -> bool:
+        pause = min(_FIRST_PAUSE_MS << max(len(self.refusals) - 1, 0), _LONGEST_PAUSE_MS)
+        return not self.refusals or now - self.refusals[-1].at >= pause
 
     @property
     def _max_refusals(self) -> int:
@@ -87,7 +98,7 @@ class PullState:
 
     def as_it_counts(self, status: PullStatus) -> PullStatus:
         """GitHub can move an approval to a commit that was pushed after it."""
-        void = self.void | self._approvals_left_behind(status.pull.head)
+        status, void = self._carried_over(status), self.void | self._approvals_left_behind(status.pull.head)
         stale = {it.id for it in status.reviews if it.at is not None and it.at < self.approvable_from - _ROUNDING_MS}
         reviews = tuple(it for it in status.reviews if not (it.approves and it.id in void | stale))
         return status.model_copy(update={"reviews": reviews})
@@ -102,7 +113,7 @@ class PullState:
         """As `awaited`, but a merge that the forge refuses, or a check that never ends, needs a person."""
         if not (it := self.awaited(terms)) and self.refusals:
             what = f"the forge to allow the merge ({self.refusals[-1].refusal})"
-            it = Awaited("review" if len(self.refusals) > self._max_refusals else "checks", what)
+            it = Awaited("review" if self.is_refused else "checks", what)
         return Awaited("review", f"{it.what}, which is overdue") if it and self.is_overdue else it
 
     def note_began(self, entry: entries.WatchBegan, number: int, pushed_after: int, pushed: str | None) -> None:
@@ -122,9 +133,14 @@ class PullState:
         self._take(entry.sight, entry.at)
         self.is_seen = True
 
-    def note_refusal(self, entry: entries.JobDone) -> None:
-        self.refusals.append(entry)
-        self.status_checked = False
+    def note_update(self, entry: entries.BranchUpdated, number: int) -> None:
+        if entry.commit == (head := self.status.pull.head):
+            return
+        self.updated = [*(self.updated if self.updated[-1:] == [head] else [head]), entry.commit]
+        pull = self.status.pull.model_copy(update={"head": entry.commit})
+        self.status = self._carried_over(PullStatus(pull=pull, reviews=self.status.reviews))
+        self._take(self.status, entry.at)
+        self.began, self.is_seen = number, False
 
     def note_rejection(self, at: int) -> None:
         self.void |= {it.id for it in self.status.reviews if it.approves}
@@ -142,7 +158,16 @@ class PullState:
         if status.pull.state == "open" and status.pull.head not in self.heads:
             self.heads.append(status.pull.head)
         self.status, self.changed_at, self.refusals = status, at, []
-        self.is_overdue = self.status_checked = False
+        self.is_overdue = False
+
+    def _carried_over(self, status: PullStatus) -> PullStatus:
+        if self.updated[-1:] != [head := status.pull.head]:
+            return status
+        reviews = (
+            it.model_copy(update={"commit": head}) if it.approves and it.commit in self.updated else it
+            for it in status.reviews
+        )
+        return status.model_copy(update={"reviews": tuple(reviews)})
 
     def _approvals_left_behind(self, head: str) -> set[str]:
         return {it.id for it in self.status.reviews if it.approves and it.commit != head != self.status.pull.head}

@@ -27,10 +27,11 @@ from farm.tickets.rules.jobs import (
     kind_of,
     purpose_of,
 )
+from farm.tickets.rules.landing_state import LandingState
 from farm.tickets.rules.pull_state import Awaited, Occasion, PullState
 from farm.tickets.texts.situation import PastVisit
 
-Phase = Literal["entering", "visiting", "checking", "watching", "asking", "ended"]
+Phase = Literal["entering", "visiting", "checking", "watching", "landing", "asking", "ended"]
 WalkStatus = Literal["running", "waiting", "blocked"] | entries.WalkEnding
 
 
@@ -49,6 +50,10 @@ class Pending:
     action: Action
     since: int
     failure: entries.JobFailing | None = None
+
+    @property
+    def needs_a_person(self) -> bool:
+        return self.failure is not None and (self.failure.conflict or self.failure.refused or self.failure.overdue)
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class Walk:
     past: list[PastVisit] = field(default_factory=list)
     pull: PullState | None = None
     checks: CheckState = field(default_factory=CheckState)
+    landing: LandingState = field(default_factory=LandingState)
     route_counts: Counter[tuple[str, RouteResult, str, Cause | None]] = field(default_factory=Counter)  # by route
     errors: int = 0  # visits in a row that broke
     used: Used = NOTHING
@@ -140,7 +146,7 @@ class Walk:
         """That of the visit or the check under way."""
         if self.phase == "checking":
             return self.checks.run
-        return self.visits[-1].run if self.phase == "visiting" else None
+        return self.visits[-1].run if self.phase == "visiting" else self.landing.run
 
     @property
     def in_progress(self) -> bool:
@@ -156,8 +162,13 @@ class Walk:
             return "blocked"
         if self.ending == "succeeded" and self.next_job(BRANCH_JOB):
             return "running"  # a journal may say "succeeded" ahead of the push
-        waits = self.phase == "asking" or ((it := self.pull_wait) and it.kind == "review")
+        waits = self.phase == "asking" or self.cannot_land or ((it := self.pull_wait) and it.kind == "review")
         return self.ending or ("waiting" if waits else "running")
+
+    @property
+    def cannot_land(self) -> bool:
+        """It goes on trying, and those behind it in the queue go past."""
+        return bool(self.landing.joined and (job := self.next_job(FORGE_JOB)) and job.needs_a_person)
 
     @property
     def is_watched(self) -> bool:
@@ -166,7 +177,7 @@ class Walk:
             self.pull is not None and self.pull.status.pull.state == "open" and not self.next_job(BRANCH_JOB)
         )
         return self.phase == "watching" or (
-            self.phase == "asking" and self.current_node.pull is not None and may_be_merged
+            self.phase == "asking" and self.current_node.type == "pullRequest" and may_be_merged
         )
 
     @property
@@ -246,6 +257,8 @@ class Walk:
                 self._enter("entering", entry.at)
             case entries.WatchBegan() | entries.PullSeen() | entries.PullJudged():
                 self._watch(entry)
+            case _ if isinstance(entry, entries.OfLanding):
+                self._land(entry)
             case entries.ClosingBegan():
                 self._begin_closing()
             case entries.WalkEnded():
@@ -358,8 +371,7 @@ class Walk:
                     self._begin_closing()  # 0.1.0 wrote no entry for that
                 self.statuses[action.mailbox] = action.status
                 self.status_checked |= action.mailbox is None and self.phase == "entering"
-                if self.pull and self.phase == "watching":
-                    self.pull.status_checked = True
+                self.landing.status_checked = self.landing.joined is not None
             case Label() if self.terms.workflow.claim not in action.add:
                 self.state_label = next(iter(action.add), None)
         self.pending[self.size] = Pending(action, entry.at)
@@ -368,7 +380,8 @@ class Walk:
         pending = self.pending.pop(entry.number)
         action, was_in_conflict = pending.action, pending.failure and pending.failure.conflict
         if isinstance(action, MergePull) and entry.refusal and self.pull:
-            self.pull.note_refusal(entry)
+            self.pull.refusals.append(entry)
+            self.landing.status_checked = False
         elif not isinstance(action, PostSessionUpdate | MergePull):
             write = f"{purpose_of(action)} {getattr(action, 'marker', '')}"
             self.refusals.pop(write, None)
@@ -379,7 +392,14 @@ class Walk:
             self.status_checked = False  # that was before the wait for the git host, or for a person
         elif isinstance(action, SetStatus) and entry.refusal and not action.only_look:
             self.status_checked = False  # the ticket may be gone
+        if entry.candidate:
+            self.landing.note_candidate(entry.candidate)
+        self.landing.is_stale |= entry.landing == "base_moved"
         if branch := entry.branch:
+            if branch.commit == self.landing.landed:  # after a squash, git alone may not be able to tell
+                branch = branch.model_copy(update={"merged": branch.commit})
+            if isinstance(action, SyncBranch) and action.update and self.branch and branch.tree != self.branch.tree:
+                self.checks.trees = set()
             self._note_whose_files(branch)
             self.checks.note_sync(branch, action.snapshot if isinstance(action, SyncBranch) else None)
             if self.is_reopened and branch.merged:
@@ -430,9 +450,35 @@ class Walk:
         assert self.pull
         if isinstance(entry, entries.PullSeen):
             self.pull.note_seen(entry, self.size)
+            self.landing.status_checked = False
         else:
             self.pull.note_judged(entry)
             self.past.append(PastVisit(self.node, entry.report))
+
+    def _land(self, entry: entries.OfLanding) -> None:
+        match entry:
+            case entries.QueueJoined():
+                if self.phase == "entering":
+                    self._enter("landing", entry.at)
+                self.landing.note_joined(entry)
+            case entries.QueueLeft() if self.phase == "landing":
+                self._enter("entering", entry.at)
+            case entries.QueueLeft():
+                self._leave_the_queue()
+            case entries.CandidateStarted():
+                self.landing.note_started(entry)
+            case entries.CandidateJudged():
+                self.landing.note_judged(entry)
+                self.worker_id = entry.worker_id or self.worker_id
+            case entries.BranchUpdated():
+                assert self.pull
+                self.pull.note_update(entry, self.size)
+                self.landing.note_update(entry.commit)
+            case entries.LandingEnded():
+                self.past.append(PastVisit(self.node, entry.report))
+                if entry.commit and self.branch:
+                    self.landing.landed = entry.commit
+                    self.branch = self.branch.model_copy(update={"merged": entry.commit})
 
     def _answer(self, entry: entries.PersonAnswered) -> None:
         self.requests.add(entry.id)
@@ -453,5 +499,9 @@ class Walk:
         self.phase, self.since, self.question = phase, at, None
         self.branch_moved, self.step_questions = False, {}
         self.status_checked &= phase == "entering"
-        # No pull request is opened or merged for a walk that has gone on, or been canceled.
+        self._leave_the_queue()
+
+    def _leave_the_queue(self) -> None:
+        self.landing.note_left()
+        # Nothing is opened or merged for a walk that has gone on, or been canceled.
         self.pending = {number: it for number, it in self.pending.items() if kind_of(it.action) != FORGE_JOB}

@@ -51,7 +51,9 @@ def check_status(decision: Decision) -> None:
 
 def on_going_on(decision: Decision) -> None:
     walk, labels = decision.walk, decision.walk.terms.workflow.state_labels
-    _set_label(decision, labels.waiting if walk.current_node.pull or walk.step_questions else labels.working)
+    _set_label(
+        decision, labels.waiting if walk.current_node.type == "pullRequest" or walk.step_questions else labels.working
+    )
 
 
 def on_moving(decision: Decision, entry: NodeEntered) -> None:

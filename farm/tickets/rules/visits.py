@@ -9,7 +9,7 @@ from farm.core.model.run_journal import RunStarted, Visit
 from farm.core.model.ticket import NodeReport
 from farm.core.model.touched import may_use_a_sandbox
 from farm.engine.budget import BudgetUse
-from farm.engine.checks import check_of, key_of
+from farm.engine.checks import check_of, flow_of, key_of
 from farm.engine.sandbox_use import summed
 from farm.engine.state import RunState
 from farm.flows.expressions.templates import literal
@@ -37,22 +37,38 @@ def run_for(walk: Walk, now: int) -> StartRun:
         update |= {"prompt": literal(prompts.prompt(situation)), "report": prompts.report_form(situation)}
     budget = _what_is_left(it) if (it := budget_use(walk)) else workflow.budget
     own = {"budget": budget, "steps": (step.model_copy(update=update),)}
-    return run_of(walk, Flow.model_validate(flow_keys(walk) | own), now)
+    return _run_of(walk, Flow.model_validate(_flow_keys(walk) | own), now)
 
 
-def flow_keys(walk: Walk) -> dict[str, object]:
+def _flow_keys(walk: Walk) -> dict[str, object]:
     """What all the flows of a walk's runs take from its workflow."""
     names = ("name", "setup", "setup_inputs", "setup_memory_limit", "secrets", "priority")
     return {name: getattr(walk.terms.workflow, name) for name in names}
 
 
-def run_of(walk: Walk, flow: Flow, now: int, checks: tuple[Check, ...] = (), snapshot: str | None = None) -> StartRun:
+def run_of_checks(
+    walk: Walk, checks: tuple[Check, ...], now: int, snapshot: str | None, *, touched: bool = False
+) -> StartRun:
+    """`touched` is whether other tickets' agents may have written in the snapshot."""
+    secrets = tuple(dict.fromkeys(name for it in checks for name in it.secrets))
+    flow = flow_of(checks, **_flow_keys(walk) | {"secrets": secrets})
+    return _run_of(walk, flow, now, checks, snapshot, touched)
+
+
+def _run_of(
+    walk: Walk,
+    flow: Flow,
+    now: int,
+    checks: tuple[Check, ...] = (),
+    snapshot: str | None = None,
+    touched: bool = False,
+) -> StartRun:
     """In the ticket's checkout, and by default on its files."""
-    workflow = walk.terms.workflow
+    workflow, touched = walk.terms.workflow, touched or walk.touched
     ticket: dict[str, JsonValue] = walk.ticket.model_dump(mode="json")
     ticket |= {"repo": walk.terms.repo, "branch": walk.terms.branch, "node": walk.node}
     # The hosts that `setup` uses at a node of commands serve the agents of later nodes.
-    repository = walk.terms.repo if may_use_a_sandbox(workflow.steps, touched=walk.touched) else None
+    repository = walk.terms.repo if may_use_a_sandbox(workflow.steps, touched=touched) else None
     start = RunStarted(
         at=now,
         flow=flow,
@@ -60,7 +76,7 @@ def run_of(walk: Walk, flow: Flow, now: int, checks: tuple[Check, ...] = (), sna
         snapshot=snapshot or walk.snapshot,
         judges_merges=walk.terms.judges_merges,
         checks=checks,
-        touched=walk.touched,
+        touched=touched,
         untouched=walk.untouched,
         visit=Visit(walk=walk.id, ticket=ticket, worker_id=walk.worker_id, keep=walk.keep, repository=repository),
     )

@@ -6,6 +6,7 @@
     visiting  The node's step is a run (`visits`). The report that ends it names the next node (`moves.follow`).
     checking  People's commits have come in, and the visits' gates are run on the merged files (`checks`).
     watching  At a `pullRequest` node, it waits for checks and a review (`pull_request`).
+    landing   At a `merge` node, it is in the queue (`landing`), as it also is while its pull request is ready.
     asking    It waits for a person (`questions`).
     ended     The ticket is closed (`end_node`), or the walk was given up.
 
@@ -24,6 +25,7 @@ from farm.tickets.rules import (
     end_node,
     entries,
     events,
+    landing,
     moves,
     pull_request,
     questions,
@@ -48,7 +50,16 @@ def begin(id: str, event: events.Start, now: int) -> Decision:
 
 def decide(walk: Walk, event: events.Event, now: int) -> Decision:
     """Raises `Refusal`, only for a person's events, and before anything is recorded."""
-    decision = Decision(walk, now)
+    decision, wanted_its_run = Decision(walk, now), walk.landing.is_run_wanted
+    _hear(decision, event)
+    _advance(decision)
+    if wanted_its_run and (run := walk.landing.run) and not walk.landing.is_run_wanted:
+        decision.commands.append(CancelRun(run, "the landing queue"))
+    return decision
+
+
+def _hear(decision: Decision, event: events.Event) -> None:
+    walk, now = decision.walk, decision.now
     match event:
         case events.Start() | events.Answer() | events.Tell() | events.Stop() if event.id and event.id in walk.requests:
             pass
@@ -72,6 +83,10 @@ def decide(walk: Walk, event: events.Event, now: int) -> Decision:
             _on_job(decision, event)
         case VisitEnded():
             _on_visit_ended(decision, event)
+        case events.Turn():
+            landing.on_turn(decision, event)
+        case entries.CheckEnded() if walk.landing.run:
+            landing.on_judged(decision, event)
         case entries.CheckEnded():
             checks.on_ended(decision, event)
         case entries.StepAsked() | entries.StepAnswered() | entries.StepWithdrawn():
@@ -84,8 +99,6 @@ def decide(walk: Walk, event: events.Event, now: int) -> Decision:
             _on_stop(decision, event)
         case _:
             assert_never(event)
-    _advance(decision)
-    return decision
 
 
 def start_node_for(workflow: Workflow, status: str) -> str | None:
@@ -168,7 +181,7 @@ def _on_seen(decision: Decision, event: events.Seen) -> None:
     if is_undelegated(walk, ticket):
         _on_stop(decision, events.Stop(decision.next_id, "the tracker", "it is no longer delegated to farm"))
         return
-    moved = walk.phase in ("asking", "watching") and _was_moved(walk, workflow, ticket.status)
+    moved = walk.phase in ("asking", "watching", "landing") and _was_moved(walk, workflow, ticket.status)
     if moved or is_edited(walk, ticket):
         decision.record(entries.TicketEdited(at=decision.now, ticket=_as_vouched_for(walk, ticket), moved=moved))
     if moved:
@@ -186,6 +199,7 @@ def _on_job(decision: Decision, event: events.Done | events.Failed) -> None:
         if isinstance(pending.action, SyncBranch):
             questions.on_synced(decision, event.branch)
         pull_request.on_done(decision, pending.action, event)
+        landing.on_done(decision, pending, event)
         return
     known = pending.failure
     if known and (known.conflict, known.refused) > (event.conflict, event.refused):
@@ -287,7 +301,10 @@ def _is_repeat(walk: Walk, target: str | None, after: int | None) -> bool:
 
 def _advance(decision: Decision) -> None:
     walk = decision.walk
-    if (stop := walk.stop) and not walk.run:
+    landing.keep_place(decision)
+    if walk.run:
+        return
+    if stop := walk.stop:
         if stop.then is None:
             moves.give_up(decision, "canceled", stop.text or f"by {stop.by}")
         else:
@@ -304,6 +321,10 @@ def _advance(decision: Decision) -> None:
         questions.ask_anew(decision, walk.put_off, is_checked=not walk.checks.owed)
     elif walk.current_node.step:
         _visit(decision)
+    elif walk.has_tried(TRACKER_JOB) and walk.current_node.type == "merge":
+        landing.advance(decision)
+        if walk.phase == "entering":
+            _advance(decision)
     elif walk.has_tried(TRACKER_JOB) and walk.current_node.pull:
         pull_request.advance(decision, walk.current_node.pull)
     elif walk.has_tried(TRACKER_JOB):

@@ -6,7 +6,7 @@ from farm.core.model.ticket import END
 from farm.core.text import counted, shortened, some_of
 from farm.tickets.rules.delivery import delivery_of, merged_pull
 from farm.tickets.rules.entries import NodeEntered, StepAsked
-from farm.tickets.rules.jobs import BRANCH_JOB, purpose_of
+from farm.tickets.rules.jobs import BRANCH_JOB, FORGE_JOB, purpose_of
 from farm.tickets.rules.state import Walk
 from farm.tickets.texts.situation import Asking, Situation
 
@@ -67,6 +67,8 @@ def refusals(walk: Walk) -> list[str]:
     found = [f"cannot {purpose_of(action)}: {why}" for action, why in walk.refusals.values()]
     if (sync := walk.next_job(BRANCH_JOB)) and sync.failure and sync.failure.refused:
         found.append(sync.failure.error)
+    if (job := walk.next_job(FORGE_JOB)) and job.failure and job.failure.refused:
+        found.append(job.failure.error)
     if walk.pull and walk.pull.refusals:
         found.append(f"cannot merge its pull request: {walk.pull.refusals[-1].refusal}")
     return found

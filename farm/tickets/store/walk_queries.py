@@ -36,7 +36,9 @@ from farm.coordinator.journal.tables import (
     walks,
 )
 from farm.core.model.run_journal import MessageLeft, PersonAnswered
+from farm.core.model.ticket_report import QueuePlace
 from farm.core.text import printable
+from farm.tickets.rules import landing
 from farm.tickets.rules.delivery import branch_to_name
 from farm.tickets.rules.entries import Entry
 from farm.tickets.rules.state import Walk
@@ -53,6 +55,7 @@ _WORDS: TypeAdapter[MessageLeft | PersonAnswered] = TypeAdapter(MessageLeft | Pe
 
 
 def _index_row(walk: Walk) -> dict[str, object]:
+    joined = walk.landing.joined
     return {
         "id": walk.id,
         "repo": walk.terms.repo,
@@ -70,6 +73,9 @@ def _index_row(walk: Walk) -> dict[str, object]:
         "started_at": walk.started_at,
         "ended_at": walk.since if walk.ending else None,
         "forgotten": walk.is_forgotten,
+        "queue": joined and printable(joined.base or "HEAD"),
+        "joined_at": joined and joined.at,
+        "awaits": joined and printable(landing.awaited(walk)),
     }
 
 
@@ -153,6 +159,15 @@ def listed(
         query = query.where(WALK_IS_OPEN)  # which has an index
     order = (walks.c.ended_at.is_not(None), walks.c.started_at.desc(), walks.c.key)
     return connection.execute(query.order_by(*order).limit(limit)).mappings().all()
+
+
+def places(connection: Connection) -> dict[str, QueuePlace]:
+    """By their ids, of the walks that are in a landing queue."""
+    queue = (walks.c.repo, walks.c.queue)
+    place = func.row_number().over(partition_by=queue, order_by=(walks.c.joined_at, walks.c.id))
+    query = select(walks.c.id, walks.c.queue, place, func.count().over(partition_by=queue), walks.c.awaits)
+    rows = connection.execute(query.where(WALK_IS_OPEN, walks.c.queue.is_not(None)))
+    return {id: QueuePlace(base=base, place=at, length=of, waits_for=what) for id, base, at, of, what in rows}
 
 
 def count_by_status(connection: Connection) -> dict[str, float]:

@@ -94,6 +94,8 @@ class _BranchSync:
         refused, pushed = False, None
         try:
             tips = self._publisher.fetch(remote := connect(), work.known_tip)
+            if self._sync.update and tips.base:
+                work = replace(work, commit=self._publisher.with_base(work.commit, tips.base, tips.base_name))
             work = self._publisher.adopt(remote, work)
             pushed = self._publisher.push(remote, tips, work)
             return self._after_push(remote, pushed, files, work)
@@ -135,7 +137,15 @@ class _BranchSync:
             kept = self._keep(clean, files, self._tracked(tips, head if pushed.on_host else work.known_tip))
         branch = self._compared(remote, clean, tips, on_host=pushed.on_host, work=pushed.work)
         self._record.conflict = None
-        return Done(self._number, kept, self._publisher.count_taken_in(pushed, work.known_tip), branch=branch)
+        refusal = None
+        if pushed.on_host and head == self._sync.delete:
+            try:
+                remote.push(self._branch, None, expected=head)
+                self._record.see(None)
+                branch = branch.model_copy(update={"on_host": False})
+            except GitError as error:  # its work is merged, so this holds nothing up
+                refusal = printable(str(error))
+        return Done(self._number, kept, self._publisher.count_taken_in(pushed, work.known_tip), refusal, branch=branch)
 
     def _visits_files(self) -> Snapshot | None:
         """With what the agent has removed of the history that it was given. None if `farm gc` has removed them."""
@@ -191,6 +201,7 @@ class _BranchSync:
             joined=not work or tree_of(work) != tree_of(head),
             merged=merged,
             base=kept,
+            base_name=tips.base_name,
         )
 
     def _keep_base(self, remote: Remote, tips: Tips) -> str | None:

@@ -1,6 +1,7 @@
 """Tickets' branches: their names, and what is on them."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,9 @@ from farm.core.text import either
 from farm.git import snapshot as snapshots
 from farm.git.branch_record import BranchRecord, BranchRecords
 from farm.git.command import CannotDeliver
+from farm.git.committer import CannotSign
 from farm.git.conversion import prepared, tree_to_commit
+from farm.git.landing import where_checked_out
 from farm.git.merge import fork_point
 from farm.git.publisher import set_aside_from
 from farm.git.remote import Remote, base_ref_of
@@ -61,6 +64,23 @@ class Branches:
     def sync(self, job: WalkJob, outage: str | None = None) -> Done | Failed:
         """Never raises, and is safe to repeat. With an `outage` it only commits, and gives that as the trouble."""
         return sync_branch(self._store, self._records, job, lambda: self._remote(job.repo, outage))
+
+    def objection_to_merging(self, repo: str) -> str | None:
+        """With git alone. Raises `FarmError` if the git host does not answer."""
+        remote = self._remote(repo)
+        try:
+            remote.committer.try_signing()
+        except CannotSign as error:
+            return str(error)
+        if not (base := remote.base_branch()):
+            return f"its base, {remote.base or 'HEAD'}, is no branch; add the repository again with --base BRANCH"
+        if copy := where_checked_out(self._store, remote.source, base):
+            return (
+                f"{base} is checked out in {copy}, where git would refuse a merge; add a bare repository in its place, "
+                f"or let git update those files with `git -C {shlex.quote(copy)} config receive.denyCurrentBranch "
+                "updateInstead`"
+            )
+        return None
 
     def exists(self, repo: str, branch: str) -> bool:
         """Raises `FarmError` if the git host does not say."""

@@ -19,9 +19,12 @@ from farm.tickets.rules import jobs
 from farm.tickets.rules.events import Done, Failed
 from farm.tickets.rules.jobs import (
     Assign,
+    BuildCandidate,
     Comment,
     ForgeAction,
     Label,
+    Land,
+    LandingAction,
     Link,
     MergePull,
     OpenMailbox,
@@ -34,6 +37,7 @@ from farm.tickets.rules.jobs import (
 from farm.tickets.store import seen_signals
 from farm.tickets.sync.branches import Branches
 from farm.tickets.sync.connections import Trackers
+from farm.tickets.sync.landings import Landings
 from farm.tickets.sync.outages import Outages
 from farm.tickets.sync.pull_requests import PullRequests
 from farm.tickets.sync.tracker_poller import TrackerPoller
@@ -75,7 +79,7 @@ def _write(tracker: Tracker, job: WalkJob, page: str | None) -> str | None:
             tracker.update_session(job.ticket, action.id, action.narration, page)
         case Link():
             tracker.link(job.ticket, action.url, action.title)
-        case SyncBranch() | OpenPull() | MergePull():
+        case SyncBranch() | OpenPull() | MergePull() | BuildCandidate() | Land():
             raise AssertionError("not a tracker's action")
         case _:
             assert_never(action)
@@ -123,12 +127,14 @@ class WalkJobs:
         trackers: Trackers,
         branches: Branches,
         pulls: PullRequests,
+        landings: Landings,
         outages: Outages,
         poller: TrackerPoller,
         public_url: str | None,
     ) -> None:
         self._services, self._walks, self._outages, self._poller = services, walks, outages, poller
         self._trackers, self._branches, self._pulls, self._public_url = trackers, branches, pulls, public_url
+        self._landings = landings
 
     def __call__(self, queued: Job) -> None:
         job = WalkJob.model_validate(queued.payload)
@@ -160,6 +166,8 @@ class WalkJobs:
                 return self._branches.sync(job), timedelta()
             if isinstance(job.action, ForgeAction):
                 return self._pulls.carry_out(job, job.action), timedelta()
+            if isinstance(job.action, LandingAction):
+                return self._landings.carry_out(job, job.action), timedelta()
             return carry_out(self._trackers.of(job.repo).tracker, self._with_session(job), page), timedelta()
         except Exception as error:
             retry_after = error.retry_after if isinstance(error, TrackerError) else timedelta()
@@ -176,5 +184,5 @@ class WalkJobs:
     def _tell(self, job: WalkJob, result: Done | Failed) -> None:
         self._walks.apply(job.walk, result)
         self._poller.poll_if_room()
-        if isinstance(job.action, ForgeAction):
+        if isinstance(job.action, ForgeAction) or (isinstance(job.action, SyncBranch) and job.action.update):
             self._services.jobs.run_now(jobs.PULL_REQUEST_POLL, job.repo)

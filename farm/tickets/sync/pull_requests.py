@@ -1,10 +1,12 @@
 """Tickets' pull requests: looking at one, and the jobs that open and merge it. For any thread."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import lru_cache
 
-from farm.adapters.forges.forge import NotMerged
+from farm.adapters.forges.forge import NotMerged, Outdated
 from farm.adapters.trackers.tracker import Refused, TrackerError
+from farm.core.errors import FarmError
 from farm.core.model.pull_request import Proposal, PullRequest, PullStatus
 from farm.git.merge import merge_commits
 from farm.git.message import harmless_title
@@ -14,13 +16,14 @@ from farm.tickets.rules.events import Done
 from farm.tickets.rules.jobs import ForgeAction, MergePull, OpenPull, WalkJob
 from farm.tickets.rules.pull_state import awaited
 from farm.tickets.sync.connections import ConnectedRepo, Trackers
+from farm.tickets.sync.landings import Landings
 
 _COMPARISONS_KEPT = 1000
 
 
 class PullRequests:
-    def __init__(self, store: Store, trackers: Trackers) -> None:
-        self._store, self._trackers = store, trackers
+    def __init__(self, store: Store, trackers: Trackers, landings: Landings) -> None:
+        self._store, self._trackers, self._landings = store, trackers, landings
         self._conflicts = lru_cache(_COMPARISONS_KEPT)(self._compare)
         self._doubted: set[str] = set()  # by URL: refused a merge, and not found mergeable by the forge since
 
@@ -28,10 +31,12 @@ class PullRequests:
         """Safe to repeat. Raises `FarmError` for what may pass."""
         try:
             repo = self._trackers.of(job.repo)
-            pull = self._open(repo, job, action) if isinstance(action, OpenPull) else self._merge(repo, action)
+            if isinstance(action, OpenPull):
+                return Done(job.number, pull=self._open(repo, job, action))
+            with self._landings.alone(job.repo):
+                return self._merge(repo, job, action)
         except Refused as refusal:
             return Done(job.number, refusal=str(refusal))
-        return Done(job.number, pull=pull)
 
     def look(
         self, repo: ConnectedRepo, walk: str, branch: str, known: PullRequest, answered: Collection[str]
@@ -76,27 +81,36 @@ class PullRequests:
         pull = forge.propose(Proposal(branch=branch, base=base, title=title, body=action.body, draft=action.draft))
         return pull.model_copy(update={"head": tips.branch})
 
-    def _merge(self, repo: ConnectedRepo, action: MergePull) -> PullRequest:
+    def _merge(self, repo: ConnectedRepo, job: WalkJob, action: MergePull) -> Done:
         forge = repo.require_forge()
-        if (pull := forge.get(action.number)).state != "open":
-            return pull
+        if (pull := forge.get(action.number)).state != "open" or pull.queued:
+            return Done(job.number, pull=pull)
         if pull.head != action.commit:
             raise Refused(f"the branch has moved on from {action.commit[:8]}")
-        reviews = [it for it in forge.reviews(action.number) if not it.approves or it.id in action.approvals]
+        standing = (it for it in forge.reviews(action.number) if not it.approves or it.id in action.approvals)
+        reviews = [it.model_copy(update={"commit": action.commit}) for it in standing]  # farm may have updated it
         status = PullStatus(pull=pull, checks=forge.checks(action.commit), reviews=reviews)
         if lack := awaited(action.terms, status, action.were_red):
             raise Refused(f"it now waits for {lack.what}")
+        base = self._landings.base_of(job, pull.base, action.commit)
+        if not (action.tree and base.gives(action.commit, action.tree)):
+            return Done(job.number, landing="base_moved")
         try:
             forge.merge(action.number, action.commit, action.terms.merge_method)
         except NotMerged as refusal:
+            if isinstance(refusal, Outdated) and not base.is_in(action.commit):
+                return Done(job.number, landing="behind")
             if pull.mergeable and forge.get(action.number).mergeable:
                 raise
             self._doubted.add(pull.url)
             remedy = f"if that lasts, a push to {pull.base} makes it compare again"
             raise Refused(f"it has yet to find it mergeable, and says: {refusal}; {remedy}") from None
-        if (pull := forge.get(action.number)).state == "open":
+        if (pull := forge.get(action.number)).state == "open" and not pull.queued:
             raise TrackerError(f"the forge has taken the merge of {pull.url}, but does not show it yet")
-        return pull
+        with suppress(FarmError):  # no forge lets farm say where the base must be
+            if pull.state == "merged" and base.has_gone_past(action.tree):
+                return Done(job.number, pull=pull, landing="untested")
+        return Done(job.number, pull=pull)
 
     def _is_merged(self, repo: ConnectedRepo, walk: str, tips: Tips) -> bool:
         tip, base = self._fetched(repo, walk, tips)

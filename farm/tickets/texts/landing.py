@@ -1,0 +1,41 @@
+"""What an agent is told when its ticket clashes with the base."""
+
+from farm.core import limits
+from farm.core.model.landing import BaseCommit, Candidate
+from farm.core.model.ticket import Feedback
+from farm.core.text import some_of
+from farm.core.untrusted_text import bounded
+
+_NAMES_TOLD = 5
+
+
+def after_conflict(base: str, candidate: Candidate) -> Feedback:
+    return Feedback(
+        reason_for_next_step=f"The branch conflicts with {base}, in {some_of(list(candidate.conflicts), _NAMES_TOLD)}.",
+        required_actions="Run `git merge origin/HEAD`, settle the conflicts so that both sides' aims hold, and commit.",
+        relevant_context=f"origin/HEAD is {base} as it is now; nothing needs fetching.\n\n{_gained(base, candidate)}",
+        expected_result="The branch merges cleanly.",
+    )
+
+
+def after_failed_gates(base: str, candidate: Candidate, error: str | None, output: str) -> Feedback:
+    printed = bounded(output.strip(), limits.REPORT_FIELD_CHARACTERS // 2)
+    return Feedback(
+        reason_for_next_step=f"Merged with {base}, the branch fails its gates: {error}.",
+        required_actions=f"Farm has merged {base} into the branch. Put right what the gate found, so that both this "
+        "ticket's aims and those of the other changes hold. Do not weaken or remove a test.",
+        relevant_context="\n\n".join(filter(None, (printed, _gained(base, candidate, output)))) or "None",
+        expected_result="The gates pass.",
+    )
+
+
+def _gained(base: str, candidate: Candidate, output: str = "") -> str:
+    """Those whose files the output speaks of come first."""
+
+    def is_named(commit: BaseCommit) -> bool:
+        return any(it.rpartition("/")[2].lstrip(".").partition(".")[0] in output for it in commit.files)
+
+    commits = sorted(candidate.gained, key=lambda it: not is_named(it))
+    lines = [f"- {it.commit[:8]} {it.subject} ({', '.join(it.files)})" for it in commits]
+    heading = f"It clashes with {'this commit' if len(lines) == 1 else 'one of these commits'} on {base}:"
+    return bounded("\n".join([heading, *lines]), limits.REPORT_FIELD_CHARACTERS // 3) if lines else ""
