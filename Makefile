@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS ?= speed costs readers growth starts leases ceiling idle memory snapshots submits scaling for_each pages environments sandbox gateway
+BENCHMARKS ?= speed costs readers growth starts leases ceiling idle memory snapshots submits scaling for_each landing pages environments sandbox gateway
 # Tests spend about half of their time waiting, hence more processes than cores.
 PYTEST = $(BIN)/pytest --numprocesses 4 --dist loadgroup $(ARGS)
 

@@ -28,7 +28,7 @@ nodes:
     onSuccess: [{target: end}]
     onFailure:
       - {cause: checks, target: repair, limit: 5}
-      - {cause: integration, target: repair, limit: 5}   # `make test` fails with a person's commits
+      - {cause: integration, target: repair, limit: 5}   # `make test` fails with the base, or with a person's commits
       - {cause: review, target: fix, limit: 5}
       - {cause: conflict, target: update, limit: 3}
 

@@ -79,8 +79,8 @@ def run_tickets(cluster, directory, repository, land, meanwhile=lambda _: None):
     wait_for(lambda: sum(it.visits for it in tickets()) == len(TITLES), "all to begin from one base")
     (directory / "released").touch()
     browser = signed_in(cluster)
-    wait_for(lambda: tickets() and "in the queue for main; it waits for" in browser.get("/tickets").text, "a queue")
     try:
+        wait_for(lambda: tickets() and "in the queue for main; it waits for" in browser.get("/tickets").text, "a queue")
         await_landed(3)
         cluster.kill_coordinator()
         cluster.start_coordinator()
@@ -88,7 +88,8 @@ def run_tickets(cluster, directory, repository, land, meanwhile=lambda _: None):
         cluster.workers["w1"].kill()
         await_landed(len(TITLES))
     finally:
-        print(cluster.command("tickets").stdout)
+        for key in (it.key for it in tickets() if it.status != "succeeded"):
+            print(key, ask("GET", f"/tickets/{key}").json()["waiting_for"])
     assert "Traceback" not in cluster.log_of("coordinator") + cluster.log_of("w2")
     return {title: ask("GET", f"/tickets/{key}").json() for title, key in keys.items()}
 
