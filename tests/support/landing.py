@@ -93,7 +93,9 @@ class Repository:
         elif isinstance(action, BuildCandidate):
             tree = self.merge(onto := action.onto or self.base, action.commit)
             made = dict.fromkeys(("commit", "tree", "snapshot", "files"), tree) if tree else {"conflicts": ["a.py"]}
-            done = events.Done(number, candidate=Candidate(onto=onto, is_on_base=not action.onto, **made))
+            done = events.Done(
+                number, candidate=Candidate(onto=onto, is_on_base=not action.onto, touched=action.touched, **made)
+            )
         elif isinstance(action, Land) and key in self.refusing:
             done = events.Failed(number, "a hook says no", refused=True)
         elif isinstance(action, Land) and self.merge(self.base, action.commit) != action.tree:

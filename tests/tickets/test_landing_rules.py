@@ -95,6 +95,20 @@ def test_one_that_the_host_refuses_holds_up_nobody_and_lands_by_itself_once_that
     assert repository.landed == ["b", "a"]
 
 
+def test_a_gate_with_no_sandbox_that_has_seen_no_agents_files_waits_until_those_ahead_have_landed():
+    repository = Repository()
+    repository.start(*"ab")
+    repository.do_jobs()
+    repository.push("since")
+    end(repository, "a")
+    repository.end(repository.walks["b"].run)
+    repository.walks["b"].checks.passed[0].is_for_trusted_files = True
+    repository.do_jobs()
+    assert under_test(repository) == {"a": "a"}
+    end(repository, "a")
+    assert under_test(repository) == {"b": "ab"}
+
+
 def test_only_so_many_are_tested_at_once(monkeypatch):
     monkeypatch.setattr(limits, "LANDING_CANDIDATES", 2)
     repository = queued(*"abc")

@@ -95,6 +95,8 @@ def on_turn(decision: Decision, turn: events.Turn) -> None:
 def _test(decision: Decision) -> None:
     walk, candidate, gates = decision.walk, decision.walk.landing.candidate, gates_of(decision.walk)
     assert candidate
+    if candidate.touched and not walk.current_node.gates and any(it.is_for_trusted_files for it in walk.checks.passed):
+        return  # it has no sandbox, so it waits until the agents' changes ahead are the base's
     if all(it.tree == candidate.files for it in gates):
         decision.record(entries.CandidateJudged(at=decision.now, reason="success"))
         return

@@ -90,6 +90,7 @@ class Landings:
         tree, conflicts = merge_commits(git, onto, head)
         facts = {
             "onto": git.tree_of(onto),
+            "touched": action.touched,
             "is_on_base": not action.onto,
             "is_branch": tree == git.tree_of(head),
             "gained": () if action.onto else gained_by(git, onto, head, conflicts),
@@ -107,7 +108,7 @@ class Landings:
         publisher.kept |= {onto, head, *self._store.known([action.snapshot])}
         with self._store.unpruned():
             kept = publisher.keep("candidate", replace(files, refs={**files.refs, **tracking}))
-        made = {"commit": commit, "tree": tree, "snapshot": kept, "files": files.tree, "touched": action.touched}
+        made = {"commit": commit, "tree": tree, "snapshot": kept, "files": files.tree}
         return Candidate.model_validate(facts | made)
 
     def _land(self, job: WalkJob, action: Land, publisher: Publisher) -> Done:
