@@ -274,8 +274,10 @@ class Api:
 
     # Workflows and tickets. A method that changes a ticket returns it as that left it.
 
-    def add_workflow(self, workflow: model.ticket.Workflow) -> model.ticket_report.AddedWorkflow:
-        return self._one(model.ticket_report.AddedWorkflow, "POST", "/workflows", workflow, timeout=SLOW)
+    def add_workflow(
+        self, workflow: model.ticket.Workflow, *, apply: bool = False
+    ) -> model.ticket_report.AddedWorkflow:
+        return self._one(model.ticket_report.AddedWorkflow, "POST", "/workflows", workflow, apply=apply, timeout=SLOW)
 
     def workflows(self) -> list[model.ticket_report.WorkflowReport]:
         return self._list(model.ticket_report.WorkflowReport, "GET", "/workflows")

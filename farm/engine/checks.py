@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from farm.core.json_values import compact, select
 from farm.core.model.attempt import Check, Work
-from farm.core.model.flow import AnyStep, CommandStep, Flow, ModelStep
+from farm.core.model.flow import AnyStep, CommandStep, Flow, ModelStep, SubprocessGate
 from farm.core.model.roster import Needs
 from farm.engine.groups import as_it_runs
 from farm.engine.state import RunState, StepState
@@ -37,16 +37,21 @@ def check_of(run: RunState, step: StepState) -> Check:
     gates = definition.command_gates
     if flow.options.gates_read_output and isinstance(definition, ModelStep):
         gates = tuple(it.model_copy(update={"at": it.at or ()}) for it in gates)
-    kept = {name: getattr(definition, name) for name in _AS_THE_STEP_HAS}
     bound = {name: select(run.sibling(step, it.step).output, it.path) for name, it in definition.input.items()}
     return Check(
-        step=CommandStep(command=":", gates=gates, clean_gates=True, **kept),
+        step=gates_step(definition, gates),
         work=(step.outcome and step.outcome.work) or Work(output=step.output, text=_text_in(step.output)),
         input=bound,
         form=flow.form,
         secrets=flow.secrets,
         tree=step.outcome.verdicts[-1].tree if step.outcome and step.outcome.verdicts else None,
     )
+
+
+def gates_step(step: AnyStep, gates: tuple[SubprocessGate, ...]) -> CommandStep:
+    """One that only runs these gates, as that step would."""
+    kept = {name: getattr(step, name) for name in _AS_THE_STEP_HAS}
+    return CommandStep(command=":", gates=gates, clean_gates=True, **kept)
 
 
 def identity_of(check: Check) -> str:

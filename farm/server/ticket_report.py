@@ -211,6 +211,8 @@ def _told(entry: entries.Entry, journal: Sequence[entries.Entry]) -> tuple[NoteK
             return "started", entry.by, ""
         case entries.WalkForgotten():
             return "ended", None, f"{entry.ending}; its history was past the retention, and has been removed"
+        case entries.TermsChanged():
+            return "updated", entry.by, f"The new one {wording.effect(entry)}."
         case entries.TicketEdited() if not entry.moved:
             return "edited", None, entry.ticket.title
         case entries.NodeEntered() if entry.by:

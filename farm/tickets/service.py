@@ -8,8 +8,9 @@ from farm.coordinator.runs import Runs
 from farm.coordinator.services import Resources, Services
 from farm.core.errors import BadInput, Refusal
 from farm.core.model.ticket import Terms, Ticket
-from farm.core.model.ticket_report import Recovered
+from farm.core.model.ticket_report import Applied, Recovered
 from farm.core.text import quoted
+from farm.tickets.applying import apply_to_live
 from farm.tickets.catalog import terms_of
 from farm.tickets.open_walks import OpenWalks, WalkClient
 from farm.tickets.recovery import Recovery
@@ -79,6 +80,10 @@ class TicketService(TicketResources):
     def note_workflows(self) -> None:
         """After one has been added or removed."""
         self.added.read()
+
+    def apply_workflow(self, name: str, by: str) -> list[Applied]:
+        workflow = self.added.read().get(name)  # unless it has been removed again
+        return list(apply_to_live(self._services.leader, self.trackers, workflow, by)) if workflow else []
 
     def recover(self, by: str, *, dry_run: bool) -> list[Recovered]:
         if not (added := self.added.read()):

@@ -5,10 +5,13 @@ from farm.core.model.flow import CommandStep, ModelStep, SubprocessGate
 from farm.core.model.landing import Candidate
 from farm.core.model.pull_request import PullRequest, PullStatus
 from farm.core.model.ticket import Node, NodeReport, Statuses, Terms, Ticket, Workflow
-from farm.tickets.rules import events, walk
+from farm.engine.orders import order_for
+from farm.tickets.rules import checks, events, walk
 from farm.tickets.rules.decision import StartRun
 from farm.tickets.rules.entries import Branch, VisitEnded
 from farm.tickets.rules.jobs import BuildCandidate, MergePull, OpenPull, SyncBranch, kind_of
+from farm.tickets.rules.state import Walk
+from tests.support.engine import Driver
 
 BASE = "0" * 40
 TICKET = Ticket(key="shop-1", title="Mend the sum", status="open")
@@ -48,6 +51,19 @@ def passed_gates(node, files):
     check = Check(step=CommandStep(id=node, command=":", gates=gates, env=env), work=Work(text="Done."), tree=files)
     verdicts = [Verdict(gate="subprocess_gate", passed=True, tree=files)]
     return {"snapshot": files, "tree": files, "verdicts": verdicts, "checks": [check]}
+
+
+def judge(walker, reason="success"):
+    """Through the engine, as the ordinary run that it is. Gives its first order."""
+    start = walker.run
+    run = Driver(start.flow.steps, start={"snapshot": start.snapshot, "checks": start.checks, "touched": start.touched})
+    order = order_for(run.run, run.token(run.out[0]))
+    verdicts = [Verdict(gate="subprocess_gate", passed=reason == "success", tree=start.snapshot)]
+    while run.out:
+        run.finish(run.out[0], reason, verdicts=verdicts, error="it is red", excerpt="2 + 3 is not 6")
+    walker.tell(checks.end_of(run.run))
+    assert Walk.replay("walk", walker.journal) == walker.walk
+    return order
 
 
 class Walker:

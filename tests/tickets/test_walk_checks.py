@@ -2,14 +2,10 @@
 
 import pytest
 
-from farm.core.model.attempt import Verdict
 from farm.core.model.pull_request import Check, PullReview
-from farm.engine.orders import order_for
-from farm.tickets.rules import checks, events
+from farm.tickets.rules import events
 from farm.tickets.rules.jobs import MergePull, OpenPull
-from farm.tickets.rules.state import Walk
-from tests.support.engine import Driver
-from tests.support.walking import Walker, passed_gates, pull_request, terms, work
+from tests.support.walking import Walker, judge, passed_gates, pull_request, terms, work
 
 ONE, TWO, MERGED = "1" * 40, "2" * 40, "3" * 40
 BUILD = work("build", ["end"], ["build"])
@@ -22,19 +18,6 @@ def walking(nodes):
 def passes(walker, target, files=ONE, people=None):
     walker.peoples = people
     walker.report("success", target, **passed_gates(walker.walk.node, files))
-
-
-def judge(walker, reason="success"):
-    """Through the engine, as the ordinary run that it is. Gives its first order."""
-    start = walker.run
-    run = Driver(start.flow.steps, start={"snapshot": start.snapshot, "checks": start.checks, "touched": start.touched})
-    order = order_for(run.run, run.token(run.out[0]))
-    verdicts = [Verdict(gate="subprocess_gate", passed=reason == "success", tree=start.snapshot)]
-    while run.out:
-        run.finish(run.out[0], reason, verdicts=verdicts, error="it is red", excerpt="2 + 3 is not 6")
-    walker.tell(checks.end_of(run.run))
-    assert Walk.replay("walk", walker.journal) == walker.walk
-    return order
 
 
 def test_a_ticket_ends_once_the_gates_have_passed_on_peoples_commits_and_needs_no_run_without_any():

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from farm.core.errors import Refusal
 from farm.core.model.attempt import Spend, Verdict
+from farm.core.model.flow import ModelStep, OutputContains, SubprocessGate
 from farm.core.model.pull_request import Check, PullReview
 from farm.core.model.ticket import NodeReport
 from farm.engine.decision import Tick
@@ -197,10 +198,21 @@ def test_a_status_picks_the_entry_and_takes_a_waiting_or_ended_walk_on():
     assert (walker.walk.attempt, walker.walk.node) == (2, "build")
 
 
+def some_terms(chance):
+    names = ["a", "b", chance.choice("ccd"), "pr"]
+    nodes = pull_request("pr", ["end"], [{"target": "a", "limit": 2}], merge=True)
+    for name in names[:3]:
+        forth, back = ([{"target": chance.choice([*names, "end"]), "limit": chance.randint(1, 2)}] for _ in range(2))
+        gates = chance.choice([[], [SubprocessGate(command=chance.choice("xy"))], [OutputContains(value="ok")]])
+        step = ModelStep(id=name, type="agent", prompt="", cli="cli", gates=gates)
+        nodes |= work(name, forth, back, chance.choice(["agent", "agent", "hitl"]), step=step)
+    return terms(nodes, budget=chance.choice([None, {"tokens": 2}]), state_labels={"working": "w"})
+
+
 def something_happens(chance, walker, definition):
     walk, names = walker.walk, list(definition.workflow.nodes)
     request = str(chance.getrandbits(6))
-    match chance.choices(["chore", "visit", "answer", "other"], [12, 4, 2, 1])[0]:
+    match chance.choices(["chore", "visit", "answer", "other", "apply"], [12, 4, 2, 1, 0.3])[0]:
         case "chore" if first := walk.next_job(kind := chance.choices(KINDS, [6, 3, 2])[0]):
             if chance.random() < 0.8:
                 walker.peoples = f"{walk.size:040x}" if kind == BRANCH_JOB and chance.random() < 0.3 else None
@@ -211,7 +223,7 @@ def something_happens(chance, walker, definition):
                 walker.tell(events.Failed(walker.first(kind), "no", kind != FORGE_JOB and conflict, snapshot, refused))
         case "visit" if walk.queued_at is not None:
             walker.tell(events.Admit())
-        case "visit" if walk.phase == "checking":
+        case "visit" if walk.phase == "checking" or walk.landing.run:
             reason, ids = (
                 chance.choice(["success", "verification_failed", "crashed"]),
                 [it.step.id for it in walker.run.checks],
@@ -239,6 +251,8 @@ def something_happens(chance, walker, definition):
             walker.end(chance.choice(["verification_failed", "timeout", "canceled", "budget_exceeded"]))
         case "answer":
             walker.tell(events.Answer(request, "owner", "", chance.random() < 0.85))
+        case "apply":
+            walker.tell(events.Apply(some_terms(chance), "owner"))
         case "other":
             edited = TICKET.model_copy(update={"title": request})
             stop = events.Stop(request, "owner", then=chance.choice([None, *names]))
@@ -264,14 +278,7 @@ def test_in_any_world_a_walk_has_one_visit_at_a_time_never_hangs_and_replays_the
     kinds, endings = set(), set()
     for seed in range(60):
         chance = random.Random(seed)
-        names = ["a", "b", "c", "pr"]
-        nodes = pull_request("pr", ["end"], [{"target": "a", "limit": 2}], merge=True)
-        for name in names[:3]:
-            forth, back = (
-                [{"target": chance.choice([*names, "end"]), "limit": chance.randint(1, 2)}] for _ in range(2)
-            )
-            nodes |= work(name, forth, back, chance.choice(["agent", "agent", "hitl"]))
-        definition = terms(nodes, budget=chance.choice([None, {"tokens": 2}]), state_labels={"working": "w"})
+        definition = some_terms(chance)
         walker, questions = Walker(definition, deliver=False, changes=chance.random() < 0.8), [None]
         for _ in range(200):
             with suppress(Refusal):

@@ -1,12 +1,13 @@
 """`farm workflow`: the workflows that tickets walk through."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from farm.cli.options import AsJson, connect
-from farm.cli.views.output import print_list, print_note, print_result
+from farm.cli.views.output import print_list, print_note, print_result, print_table
 from farm.core.text import printable
 
 app = typer.Typer(help="Add, list and remove the workflows that tickets walk through.", no_args_is_help=True)
@@ -15,27 +16,35 @@ app = typer.Typer(help="Add, list and remove the workflows that tickets walk thr
 @app.command()
 def add(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A workflow file.", readable=False)],
+    apply: Annotated[bool, typer.Option("--apply", help="Give it to the tickets that are under way, too.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Have a workflow claim tickets from now on. It replaces one of the same name, for tickets that start later."""
+    """Have a workflow claim tickets from now on. It replaces one of the same name, for later tickets or for all."""
     from farm.tickets.format.load import load_workflow
 
     workflow, problems = load_workflow(file)
     for problem in problems:
         print_note(str(problem))
     api = connect()
-    added = api.add_workflow(workflow)
+    added = api.add_workflow(workflow, apply=apply)
     for warning in added.warnings:
         print_note(f"warning: {printable(warning)}")
-    replaced = f"Replaced {workflow.name}.{_under_way(added.live_walks, 'on with the old definition')}"
+    kept = 0 if added.applied is not None else added.live_walks
+    replaced = f"Replaced {workflow.name}.{_under_way(kept, 'on with the old definition')}"
     new = f"Added {workflow.name}, for the tickets of {', '.join(workflow.repos)}."
     print_result(added, replaced if added.replaced else new, as_json)
-    if added.replaced and added.live_walks:
-        print_note("To give a ticket the new one: `farm ticket cancel KEY`, and then `farm ticket move KEY NODE`.")
+    if added.applied and not as_json:
+        rows = ((it.key, it.repo, it.outcome, it.detail) for it in added.applied)
+        print_table(("TICKET", "REPO", "OUTCOME", "DETAIL"), rows)
+    if kept:
+        command = f"farm workflow add {shlex.quote(str(file))} --apply"
+        print_note(f"To give tickets under way the new definition: `{printable(command)}`.")
     if api.is_local:
         print_note(
             "The local farm now stays up. After `farm down` or a reboot, tickets wait for the next farm command."
         )
+    if any(it.outcome == "left" for it in added.applied or ()):
+        raise typer.Exit(1)
 
 
 @app.command("list")

@@ -27,6 +27,7 @@ _WAITS = {
 }
 _NOTES = {
     "edited": "its text was edited",
+    "updated": "{by} changed the workflow",
     "asked": "a person was asked",
     "approved": "{by} approved",
     "rejected": "{by} rejected",

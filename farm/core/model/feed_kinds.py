@@ -7,6 +7,7 @@ FeedKind = (
     | Literal["visit.started", "visit.ended", "pull.proposed", "pull.sent_back", "pull.merged"]
     | Literal["person.asked", "person.answered", "person.told", "person.moved", "person.canceled"]
     | Literal["person.committed", "person.ignored", "write.failed", "write.refused", "poll.failed", "poll.recovered"]
+    | Literal["ticket.updated"]
     | Literal["question.withdrawn", "check.started", "check.ended"]
     | Literal["queue.joined", "queue.sent_back", "queue.merged"]
 )

@@ -19,6 +19,8 @@ Cause = Literal["checks", "review", "conflict", "integration"]  # why a ticket i
 # Where a walk's work is: in the base; on its branch on the host; perhaps not yet there; on a branch that a person has
 # deleted; or there is none.
 Delivery = Literal["merged", "pushed", "pending", "deleted", "unchanged"]
+# A changed workflow holds for a ticket; will from its next move; changes nothing for it; or cannot be applied to it.
+ApplyOutcome = Literal["applied", "pending", "unchanged", "left"]
 
 
 class Route(Record):
@@ -103,12 +105,23 @@ class Workflow(Record):
         asking = (name for name, it in self.nodes.items() if it.type in ("hitl", "pullRequest"))
         return [name for name in asking if name != target and not self._leads(node, target, without=name)]
 
-    def _leads(self, node: str, target: str, without: str | None = None) -> bool:
+    def nodes_between(self, node: str, target: str) -> list[str]:
+        """Those on every way from the one to the other, with the first and without the last."""
+        if not self._leads(node, target):
+            return []
+        return [name for name in self.nodes if name != target and not self._leads(node, target, without=name)]
+
+    def reached_from(self, node: str, without: str | None = None) -> list[str]:
+        """The nearest first."""
         reached = [node]
         for name in reached:
             if name != without and (here := self.nodes.get(name)):
-                reached += {route.target for route in (*here.on_success, *here.on_failure)} - set(reached)
-        return target in reached
+                targets = dict.fromkeys(route.target for route in (*here.on_success, *here.on_failure))
+                reached += [it for it in targets if it not in reached]
+        return reached
+
+    def _leads(self, node: str, target: str, without: str | None = None) -> bool:
+        return target in self.reached_from(node, without)
 
 
 class Ticket(Record):
@@ -150,6 +163,12 @@ class Terms(Record):
     workflow: Workflow  # every step's CLI is filled in
     branch: str
     judges_merges: bool = False  # as walks of 0.1.0 do not
+
+    @property
+    def mailboxes(self) -> list[str]:
+        """The nodes that have one."""
+        has_any = self.has_mailboxes and self.workflow.mailboxes
+        return [name for name, node in self.workflow.nodes.items() if has_any and node.step]
 
 
 class Summary(Record):

@@ -7,12 +7,12 @@ from pydantic import Field
 
 from farm.core.model.record import Record
 from farm.core.model.run_report import GateReport, RunStatus, SandboxReport, SpendReport, WaitingFor
-from farm.core.model.ticket import Delivery, NodeReport
+from farm.core.model.ticket import ApplyOutcome, Delivery, NodeReport
 
 WalkStatus = RunStatus | Literal["blocked"]
 NoteKind = (
     Literal["started", "edited", "commits", "checked", "refused", "pull_request", "queue", "ended"]
-    | Literal["asked", "approved", "rejected", "told", "moved", "canceled", "withdrawn"]
+    | Literal["asked", "approved", "rejected", "told", "moved", "canceled", "withdrawn", "updated"]
 )
 
 
@@ -206,9 +206,17 @@ class WorkflowReport(Record):
     poll_errors: dict[str, str]  # by repository
 
 
+class Applied(Record):
+    repo: str
+    key: str
+    outcome: ApplyOutcome
+    detail: str
+
+
 class AddedWorkflow(WorkflowReport):
     replaced: bool
     warnings: tuple[str, ...]
+    applied: list[Applied] | None = None  # to its tickets under way, if that was asked for
 
 
 class Recovered(Record):

@@ -37,16 +37,17 @@ class Workflows:
     def listed(self, _: Viewer) -> list[WorkflowReport]:
         return list(self._reports(self._poll_failures()).values())
 
-    def add(self, caller: Operator, workflow: WorkflowBody) -> AddedWorkflow:
+    def add(self, caller: Operator, workflow: WorkflowBody, apply: bool = False) -> AddedWorkflow:
         warnings = catalog.check(workflow, self._tickets.trackers, self._tickets.branches)
         replaced = workflow.name in self._reports({})
         with self._database.connect() as connection:
             workflows.put(connection, workflow, caller.name, now_ms())
         self._link.call(TicketService.note_workflows)
+        applied = self._link.call(TicketService.apply_workflow, workflow.name, caller.name) if apply else None
         for repo in workflow.repos:
             self._link.call(TicketService.poll_now, repo)
-        report = self._report(workflow.name, self._poll_failures())
-        return AddedWorkflow(**dict(report), replaced=replaced, warnings=tuple(warnings))
+        report = dict(self._report(workflow.name, self._poll_failures()))
+        return AddedWorkflow(**report, replaced=replaced, warnings=tuple(warnings), applied=applied)
 
     def remove(self, _: Operator, name: str) -> WorkflowReport:
         report = self._report(name, {})

@@ -18,6 +18,7 @@ class PassedCheck:
     is_outdated: bool = False  # it fails without them too, so it says nothing of people's commits
     doubt: str | None = None  # the snapshot from before those, unless it is known to pass on that
     merged: tuple[Verdict, ...] = ()  # from the last time that it was run for them
+    is_new: bool = False  # it came with a changed workflow, and is owed until it has passed once
 
 
 @dataclass
@@ -32,6 +33,11 @@ class CheckState:
     @property
     def owed(self) -> list[PassedCheck]:
         return [it for it in self.passed if it.is_owed]
+
+    @property
+    def are_owed_to_people(self) -> bool:
+        """Or else only to a changed workflow, if at all."""
+        return any(not it.is_new for it in self.owed)
 
     def named(self, step: str | None) -> PassedCheck | None:
         return next((it for it in self.passed if it.check.step.id == step), None)
@@ -64,6 +70,10 @@ class CheckState:
             self.trees, self.is_outdated = set(), True
         self.trees.update(filter(None, [branch.tree]))
 
+    def note_terms(self, entry: entries.TermsChanged) -> None:
+        new = [PassedCheck(node, it, None, False, is_owed=True, is_new=True) for node, it in entry.owed.items()]
+        self.passed = [it for it in self.passed if it.node not in (*entry.void, *entry.owed)] + new
+
     def note_started(self, entry: entries.CheckStarted) -> None:
         self.run, self.earlier, self.is_outdated = entry.run, entry.earlier, False
 
@@ -78,3 +88,4 @@ class CheckState:
         for it in () if self.is_outdated else self.owed:
             if verdicts := end.passed.get(it.check.step.id):
                 it.is_owed, it.doubt, it.tree, it.merged = False, None, verdicts[-1].tree, verdicts
+                it.is_new = False

@@ -20,6 +20,8 @@ def are_due(walk: Walk) -> bool:
         return True
     # A person who moves a ticket wants it there as it is, and a node that is to mend it needs no reason to.
     is_sent_there = arrival.by or (arrival.outcome == "failure" and walk.node != END)
+    if walk.terms_change and walk.terms_change.back_to == walk.node:
+        return False  # or a gate that fails would lead the ticket past this node
     return not is_sent_there and any(it.node != walk.node for it in owed)
 
 
@@ -74,7 +76,8 @@ def _report(walk: Walk, gates: PassedCheck, failure: entries.CheckEnded) -> Node
     if walk.current_node.pull:
         route = walk.current_node.route_for("integration")
         target = route.target if route else None
-    reason = f"With people's commits merged in, the branch fails the gates of {gates.node}: {failure.error}."
+    since = "Under the changed workflow" if gates.is_new else "With people's commits merged in"
+    reason = f"{since}, the branch fails the gates of {gates.node}: {failure.error}."
     return NodeReport(
         status="failure",
         next_step=target,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from farm.core.model.ticket import Node
 from farm.core.text import some_of
 from farm.tickets.rules import entries, moves, session_updates, tracker_updates
 from farm.tickets.rules.decision import Decision
@@ -38,7 +39,7 @@ def _doubts(walk: Walk) -> Iterator[str]:
     workflow, arrival = walk.terms.workflow, walk.arrival
     assert arrival
     if not arrival.by:  # whoever moves a ticket to `end` wants it closed as it is
-        if arrival.outcome == "failure" and workflow.nodes[last := walk.past[-1].node].type != "hitl":
+        if arrival.outcome == "failure" and workflow.nodes.get(last := walk.past[-1].node, Node()).type != "hitl":
             yield f"{last} has reported failure."
         if delivery_of(walk) == "unchanged" and not workflow.only_reads:
             yield "Nothing has changed, so there is no work to deliver."

@@ -56,6 +56,19 @@ class WalkAdmitted(_Entry):
     kind: Literal["walk.admitted"] = "walk.admitted"
 
 
+class TermsChanged(_Entry):
+    """Its workflow was changed, and applied to it."""
+
+    kind: Literal["terms.changed"] = "terms.changed"
+    terms: Terms
+    by: str
+    waits: bool = False  # for a run to end. They hold only from a later entry of this kind.
+    void: tuple[str, ...] = ()  # the nodes whose passed gates count no more
+    owed: dict[str, Check] = Field(default_factory=dict)  # by node: command gates that it has yet to pass
+    back_to: str | None = None  # a node behind it, with a gate or an approval that it has not passed
+    onward: str | None = None  # where the last report leads now, if that has yet to be followed
+
+
 class TicketEdited(_Entry):
     kind: Literal["ticket.edited"] = "ticket.edited"
     ticket: Ticket
@@ -347,6 +360,7 @@ OfPeople = (
 Entry = Annotated[
     WalkStarted
     | WalkAdmitted
+    | TermsChanged
     | TicketEdited
     | JobIssued
     | JobDone

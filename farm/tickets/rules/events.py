@@ -28,6 +28,14 @@ class Admit:
 
 
 @dataclass(frozen=True)
+class Apply:
+    """A changed workflow, for a live walk. A repeat does nothing."""
+
+    terms: Terms
+    by: str
+
+
+@dataclass(frozen=True)
 class Seen:
     """The ticket as the tracker has it, read after the walk had `size` entries and no write under way.
 
@@ -123,6 +131,6 @@ UNHEARD = ", unheard"  # ends the id of a message that a visit never read, when 
 RECOVERY = "recovery"  # the id of the start of a walk whose journal was lost
 
 StepNews = StepAsked | StepAnswered | StepWithdrawn
-Request = Start | Answer | Tell | Stop
+Request = Start | Apply | Answer | Tell | Stop
 Observation = Seen | Pushed | PullPolled | PullPollFailed
 Event = Request | Admit | Turn | PassedOn | Observation | Done | Failed | StepNews | VisitEnded | CheckEnded

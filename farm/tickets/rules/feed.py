@@ -59,6 +59,8 @@ def _of_work(walk: Walk, entry: Entry) -> _Line | None:
             by = f", for {entry.by}" if entry.by else ""
             how += by + ", and waits for room under maxTickets" * entry.queued
             return "ticket.started", "info", f"{walk.terms.workflow.name} {how}{_saying(entry.ticket.title)}"
+        case entries.TermsChanged():
+            return "ticket.updated", "info", f"{entry.by} applied the changed workflow, which {wording.effect(entry)}"
         case entries.TicketEdited() if not entry.moved:
             return "ticket.edited", "info", "its text was edited, and the next visit gets the new one"
         case entries.VisitStarted():
@@ -80,11 +82,14 @@ def _of_work(walk: Walk, entry: Entry) -> _Line | None:
 def _of_checks(walk: Walk, entry: Entry) -> _Line | None:
     match entry:
         case entries.CheckStarted(earlier=None):
-            return "check.started", "info", f"the gates judge people's commits, as run {entry.run}"
+            what = (
+                "gates judge people's commits" if walk.checks.are_owed_to_people else "changed gates judge the branch"
+            )
+            return "check.started", "info", f"the {what}, as run {entry.run}"
         case entries.CheckEnded(report=NodeReport() as report):
             return "check.ended", "warn", f"it needs work{_saying(report.gist)}"
         case entries.CheckEnded(reason="success"):
-            return "check.ended", "info", "with people's commits it passes the gates"
+            return "check.ended", "info", "the branch passes the gates"
     return None
 
 

@@ -78,6 +78,16 @@ def ask(
     put(decision, entries.PersonAsked(at=decision.now, need=need, question=question, report=report, cause=cause))
 
 
+def ask_for_approval(decision: Decision, report: NodeReport) -> None:
+    question = f"{decision.walk.node} reports {report.status}, and would go on to {report.next_step}. Approve that?"
+    ask(decision, "approval", question, report)
+
+
+def withdraw(decision: Decision, question: str, why: str) -> None:
+    decision.record(entries.QuestionWithdrawn(at=decision.now, question=question, why=why))
+    tracker_updates.remark(decision, f"No answer is needed any more: {why}.")
+
+
 def put(decision: Decision, asked: entries.PersonAsked | entries.StepAsked) -> None:
     """Puts a question to people."""
     decision.record(asked)

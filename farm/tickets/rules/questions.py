@@ -67,11 +67,9 @@ def on_synced(decision: Decision, branch: entries.Branch | None) -> None:
     if not (asked and is_open):
         return
     if asked.need == "push":
-        why = "the git host works for the ticket's branch again"
-        decision.record(entries.QuestionWithdrawn(at=decision.now, question=is_open.id, why=why))
-        tracker_updates.remark(decision, f"No answer is needed any more: {why}.")
+        moves.withdraw(decision, is_open.id, "the git host works for the ticket's branch again")
         tracker_updates.on_going_on(decision)
-    elif walk.checks.owed and asked.need == "approval" and asked.report and asked.report.status == "success":
+    elif walk.checks.are_owed_to_people and asked.need == "approval" and walk.past[-1].has_succeeded:
         why = "people's commits have come in, which the gates judge first"
         decision.record(entries.QuestionWithdrawn(at=decision.now, question=is_open.id, why=why, put_off=True))
         tracker_updates.on_going_on(decision)

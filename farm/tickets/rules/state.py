@@ -76,6 +76,7 @@ class Walk:
     started_at: int
     size: int = 0  # entries applied, and so the number of the next one
     attempt: int = 0
+    terms_change: entries.TermsChanged | None = None  # the last of this attempt
     phase: Phase = "entering"
     since: int = 0
     node: str = START
@@ -136,6 +137,11 @@ class Walk:
             walk.apply(entry)
         assert walk
         return walk
+
+    @property
+    def next_terms(self) -> Terms | None:
+        """Those that it has been given, and cannot take yet."""
+        return self.terms_change.terms if self.terms_change and self.terms_change.waits else None
 
     @property
     def current_node(self) -> Node:
@@ -227,6 +233,8 @@ class Walk:
                 self._begin_attempt(entry)
             case entries.WalkAdmitted():
                 self.queued_at, self.status_checked = None, False
+            case entries.TermsChanged():
+                self._change_terms(entry)
             case entries.TicketEdited():
                 self.ticket = entry.ticket
                 if entry.moved:
@@ -330,7 +338,7 @@ class Walk:
         self.checks.passed = [it for it in self.checks.passed if was[it.node] == now.get(it.node)]
         if entry.terms.workflow != self.terms.workflow:  # it may allow that now, and the agent should try
             self.past = [replace(it, refused="") for it in self.past]
-        self.terms, self.ticket, self.attempt = entry.terms, entry.ticket, self.attempt + 1
+        self.terms, self.ticket, self.attempt, self.terms_change = entry.terms, entry.ticket, self.attempt + 1, None
         self.node, self.ending, self.route_counts, self.forgiven = START, None, Counter(), self.used
         self.refusals, self.queued_at, self.is_forgotten = {}, entry.at if entry.queued else None, False
         workflow = entry.terms.workflow
@@ -341,6 +349,18 @@ class Walk:
         self.requests.add(entry.id)
         self.requested_targets.append(entry.node or START)
         self._enter("entering", entry.at)
+
+    def _change_terms(self, entry: entries.TermsChanged) -> None:
+        self.terms_change, was, workflow = entry, self.terms.workflow, entry.terms.workflow
+        if entry.waits:
+            return
+        self.terms = entry.terms
+        self.checks.note_terms(entry)
+        self.past = [it.under(was, workflow, has_lost_gates=it.node in entry.void) for it in self.past]
+        if entry.onward and (report := self.past[-1].report):
+            self.past[-1] = replace(self.past[-1], report=report.model_copy(update={"next_step": entry.onward}))
+        needs_base = workflow.setup is not None and may_use_a_sandbox(workflow.steps, touched=True)
+        self.wants_base |= needs_base and not self.untouched
 
     def _arrive(self, entry: entries.NodeEntered) -> None:
         if entry.outcome:

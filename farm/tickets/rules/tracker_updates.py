@@ -1,7 +1,9 @@
 """What the tracker is told at each turn of a walk, in relay-flow's order."""
 
+from dataclasses import replace
+
 from farm.core.model.pull_request import PullRequest
-from farm.core.model.ticket import END, START, NodeReport
+from farm.core.model.ticket import END, START, NodeReport, Terms
 from farm.tickets.rules import wording
 from farm.tickets.rules.decision import Decision
 from farm.tickets.rules.delivery import delivery_of
@@ -19,15 +21,28 @@ def on_start(decision: Decision) -> None:
     decision.issue(Label(add=(terms.workflow.claim,)))
     if walk.attempt > 1:
         decision.issue(Comment(text="Run restarted.", marker=comments.restart_marker(situation_of(walk))))
-    for name, node in terms.workflow.nodes.items():
-        if node.type and _mailbox(walk, name):
-            decision.issue(
-                OpenMailbox(mailbox=name, description=comments.mailbox_description(situation_of(walk, name)))
-            )
+    for name, description in _mailboxes(walk, terms).items():
+        decision.issue(OpenMailbox(mailbox=name, description=description))
     status = task_config(terms.repo_config, terms.workflow, START).transition_to.parent_status
     # Where statuses pick the entry, they are the workflow's own, and the tracker's default may not be among them.
     by_status = any(route.status for route in terms.workflow.nodes[START].on_success)
     _set_status(decision, None, status or (None if by_status else terms.statuses.started or terms.statuses.working))
+
+
+def on_new_terms(decision: Decision, before: Terms) -> None:
+    walk = decision.walk
+    old, new = _mailboxes(walk, before), _mailboxes(walk, walk.terms)
+    for name in (name for name in old if name not in new):  # or a tracker may not close their parent
+        _set_status(decision, name, walk.terms.statuses.done)
+    for name, description in new.items():
+        if description != old.get(name):
+            decision.issue(OpenMailbox(mailbox=name, description=description))
+
+
+def on_going_back_for_new_terms(decision: Decision, node: str) -> None:
+    remark(decision, f"The workflow has changed, so this goes back to **{node}**, which has more to check now.")
+    if node != decision.walk.node:
+        on_leaving(decision)
 
 
 def on_entering(decision: Decision) -> None:
@@ -67,9 +82,8 @@ def remark(decision: Decision, text: str) -> None:
 
 def on_closing(decision: Decision) -> None:
     walk, terms = decision.walk, decision.walk.terms
-    for name in (name for name, node in terms.workflow.nodes.items() if node.type):
-        if mailbox := _mailbox(walk, name):  # also of those never visited: a tracker may not close their parent
-            _set_status(decision, mailbox, terms.statuses.done)
+    for mailbox in terms.mailboxes:  # also of those never visited: a tracker may not close their parent
+        _set_status(decision, mailbox, terms.statuses.done)
     status = task_config(terms.repo_config, terms.workflow, END).transition_to.parent_status
     stays_open = status and status.casefold() != terms.statuses.done.casefold()
     if stays_open or walk.unheard or (walk.visits and delivery_of(walk) == "unchanged"):
@@ -102,7 +116,7 @@ def on_pull_request(decision: Decision, pull: PullRequest) -> None:
 
 def on_leaving(decision: Decision) -> None:
     walk = decision.walk
-    if walk.current_node.type and (mailbox := _mailbox(walk, walk.node)):
+    if mailbox := _mailbox(walk, walk.node):
         _set_status(decision, mailbox, walk.terms.statuses.done)
 
 
@@ -113,7 +127,11 @@ def on_asking(decision: Decision, question: Asking) -> None:
         decision.issue(Comment(text=text, marker=f"{decision.next_id}:question"))
     if walk.question and walk.question.need in ("limit", "budget", "stuck"):
         _set_status(decision, None, walk.current_node.fallback_status)
-    _set_label(decision, walk.terms.workflow.state_labels.waiting)
+    on_waiting(decision)
+
+
+def on_waiting(decision: Decision) -> None:
+    _set_label(decision, decision.walk.terms.workflow.state_labels.waiting)
 
 
 def on_step_answered(decision: Decision, answer: StepAnswered) -> None:
@@ -128,8 +146,12 @@ def on_giving_up(decision: Decision, ending: WalkEnding, reason: str) -> None:
 
 
 def _mailbox(walk: Walk, node: str) -> str | None:
-    workflow = walk.terms.workflow
-    return node if walk.terms.has_mailboxes and workflow.mailboxes and workflow.nodes[node].step else None
+    return node if node in walk.terms.mailboxes else None
+
+
+def _mailboxes(walk: Walk, terms: Terms) -> dict[str, str]:
+    """Their descriptions under those terms."""
+    return {it: comments.mailbox_description(replace(situation_of(walk, it), terms=terms)) for it in terms.mailboxes}
 
 
 def _set_status(decision: Decision, mailbox: str | None, status: str | None) -> None:

@@ -27,6 +27,7 @@ from farm.tickets.rules import (
     events,
     landing,
     moves,
+    new_terms,
     pull_request,
     questions,
     session_updates,
@@ -65,6 +66,8 @@ def _hear(decision: Decision, event: events.Event) -> None:
             pass
         case events.Start():
             _on_start(decision, event)
+        case events.Apply():
+            new_terms.on_apply(decision, event)
         case events.Admit():
             decision.record(entries.WalkAdmitted(at=now))
             if walk.node != END:
@@ -220,9 +223,10 @@ def _on_visit_ended(decision: Decision, end: VisitEnded) -> None:
     over = (it := visits.budget_use(walk)) and it.excess
     if walk.stop or (end.reason == "budget_exceeded" and over):
         return
-    if report and walk.current_node.type == "hitl" and end.reason == "success" and report.next_step:
-        question = f"{walk.node} reports {report.status}, and would go on to {report.next_step}. Approve that?"
-        moves.ask(decision, "approval", question, report)
+    if report and report.next_step and new_terms.are_due(walk):
+        new_terms.take_due(decision, report)
+    elif report and walk.current_node.type == "hitl" and end.reason == "success" and report.next_step:
+        moves.ask_for_approval(decision, report)
     elif report:
         moves.follow(decision, report)
     elif (
@@ -270,7 +274,7 @@ def _queue(decision: Decision, event: events.Tell) -> None:
 def _on_stop(decision: Decision, event: events.Stop) -> None:
     walk = decision.walk
     if event.then is not None:
-        _require_node(walk.terms.workflow, event.then)
+        _require_node(new_terms.workflow_ahead(walk), event.then)
     if walk.ending and event.then is None:
         moves.drop_conflicts(decision, f"{event.by} canceled it")
     if walk.ending or (walk.closing and event.then is None and not walk.conflict):
@@ -301,6 +305,8 @@ def _is_repeat(walk: Walk, target: str | None, after: int | None) -> bool:
 
 def _advance(decision: Decision) -> None:
     walk = decision.walk
+    if new_terms.are_due(walk):
+        new_terms.take_due(decision)
     landing.keep_place(decision)
     if walk.run:
         return

@@ -5,7 +5,7 @@ from farm.core.model.attempt import Message
 from farm.core.model.ticket import END
 from farm.core.text import counted, shortened, some_of
 from farm.tickets.rules.delivery import delivery_of, merged_pull
-from farm.tickets.rules.entries import NodeEntered, StepAsked
+from farm.tickets.rules.entries import NodeEntered, StepAsked, TermsChanged
 from farm.tickets.rules.jobs import BRANCH_JOB, FORGE_JOB, purpose_of
 from farm.tickets.rules.state import Walk
 from farm.tickets.texts.situation import Asking, Situation
@@ -52,6 +52,12 @@ def step_question(asked: StepAsked) -> Asking:
 
 def skipped(entry: NodeEntered) -> str:
     return f"without the approval at {some_of(list(entry.skipped), _NAMED)}" if entry.skipped else ""
+
+
+def effect(entry: TermsChanged) -> str:
+    if entry.waits:
+        return "holds from the ticket's next move"
+    return f"sends it back to {entry.back_to}" if entry.back_to else "now holds"
 
 
 def unheard(walk: Walk) -> str:

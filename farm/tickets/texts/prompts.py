@@ -30,6 +30,8 @@ The base that it began from is origin/HEAD."""
 _REFUSED = """\
 Some of farm's writes for this ticket were refused. If the cause is in the files, the commits or a report, and your \
 part allows it, put it right. Otherwise mention it in your report."""
+_CHANGED = """\
+Your part or its checks have been changed since your last visit. The work may be done already: do only what it lacks."""
 _HITL = "A person approves or rejects your report before it counts, so put in it what they need in order to decide."
 
 
@@ -38,11 +40,13 @@ def prompt(situation: Situation) -> str:
     kind = "stage" if form.style == "handoff" else "node"
     values = situation.placeholder_values()
     nudge = placeholders.fill(node.nudge_prompt, {name: values[name] for name in placeholders.NUDGE_NAMES})
+    own = [it for it in situation.past if it.node == situation.node]
     parts = (
         _INTRODUCTION.format(kind=kind, node=situation.node, workflow=terms.workflow.name, repo=terms.repo),
         f"Your part:\n{node.description.strip()}",
         _ticket(situation),
         _history(situation, kind),
+        _CHANGED if own and own[-1].is_outdated else "",
         _feedback(situation),
         _refusals(situation),
         _messages(situation),

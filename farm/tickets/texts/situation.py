@@ -1,11 +1,11 @@
 """Where a walk stands, as far as the texts for its agents and its tracker need to know."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from farm.core.model.attempt import Message
-from farm.core.model.ticket import Node, NodeReport, Route, Terms, Ticket, mailbox_title
+from farm.core.model.ticket import Node, NodeReport, Route, Terms, Ticket, Workflow, mailbox_title
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,16 @@ class PastVisit:
     verdicts: tuple[tuple[str, bool], ...] = ()  # each gate, and whether it passed
     refused: str = ""  # by its sandboxes
     tree: str | None = None  # that its verdicts judged
+    is_outdated: bool = False  # its node has been changed since
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.report is not None and self.report.status == "success"
+
+    def under(self, old: Workflow, new: Workflow, *, has_lost_gates: bool) -> "PastVisit":
+        """Once its walk has taken a changed workflow, which may allow what was refused."""
+        is_outdated = self.is_outdated or old.nodes.get(self.node) != new.nodes.get(self.node)
+        return replace(self, refused="", is_outdated=is_outdated, verdicts=() if has_lost_gates else self.verdicts)
 
 
 @dataclass(frozen=True)
