@@ -25,7 +25,16 @@ from farm.adapters.http.json_api import JsonApi
 from farm.adapters.http.webhooks import WebhookFormat
 from farm.adapters.trackers.kind import RepoConfig, TrackerKind
 from farm.adapters.trackers.settings import COMMENT_KEYS, SERVER_KEYS, BadSetting, Trust
-from farm.adapters.trackers.tracker import Comment, NoTransition, Refused, Tracker, TrackerError, is_claimed, sanitized
+from farm.adapters.trackers.tracker import (
+    Comment,
+    Needs,
+    NoTransition,
+    Refused,
+    Tracker,
+    TrackerError,
+    is_claimed,
+    sanitized,
+)
 from farm.core.model.pull_request import Check, MergeRules, Proposal, PullRequest, PullReview, PullTexts, Remark
 from farm.core.model.signals import Actor, Signal, WebhookDelivery
 from farm.core.model.ticket import Statuses, Ticket

@@ -14,6 +14,7 @@ from farm.core.text import either, quoted
 from farm.git.command import GitError
 from farm.tickets.format.definitions import objections, with_default_cli
 from farm.tickets.local_tracker import LocalTracker
+from farm.tickets.needs import needs_of
 from farm.tickets.sync.branches import Branches, branch_name
 from farm.tickets.sync.connections import ConnectedRepo, Trackers
 from farm.tickets.sync.poll_rules import CURRENT_USER, Begin, ClaimedWithoutWalk, LeaveAlone, RepoWorkflow, choose
@@ -60,6 +61,8 @@ def check(workflow: Workflow, trackers: Trackers, branches: Branches) -> list[st
             found = repo.tracker.objections(*_named_in(workflow, repo)) + _objections_to_filters(workflow, repo)
             if any(node.type == "merge" for node in workflow.nodes.values()):
                 found += filter(None, [branches.objection_to_merging(name)])
+            if not found:
+                warnings += _prepare(workflow, repo)
         except (TrackerError, GitError) as error:
             raise BadInput(f"repository {quoted(name)}: {error}") from None
         except ValidationError as error:
@@ -80,6 +83,12 @@ def _bound(workflow: Workflow, repo: ConnectedRepo) -> Workflow:
         return with_default_cli(workflow, repo.cli)
     except FarmError as error:
         raise BadInput(f"workflow {workflow.name} in repository {repo.name}: {error}") from None
+
+
+def _prepare(workflow: Workflow, repo: ConnectedRepo) -> list[str]:
+    tracker = repo.tracker
+    needs = needs_of(workflow, repo.task_config, tracker.statuses, has_mailboxes=tracker.has_mailboxes)
+    return [f"repository {quoted(repo.name)}: {it}" for it in tracker.prepare(needs)]
 
 
 def _named_in(workflow: Workflow, repo: ConnectedRepo) -> tuple[list[str], list[str]]:

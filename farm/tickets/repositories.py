@@ -11,7 +11,7 @@ from sqlalchemy import Engine, RowMapping
 from farm.adapters.forges.kind import any_forge, check_forge
 from farm.adapters.trackers.kind import LOCAL, TRACKERS, RepoConfig, checked_tracker, key_prefix
 from farm.adapters.trackers.settings import FORGE, BadSetting
-from farm.adapters.trackers.tracker import Refused, Tracker, TrackerError
+from farm.adapters.trackers.tracker import Needs, Refused, Tracker, TrackerError
 from farm.coordinator.forge_access import Row, forge_address
 from farm.coordinator.journal import repositories
 from farm.core import limits
@@ -91,7 +91,7 @@ def try_access(store: Store, database: Engine, row: Row, *, must_push: bool) -> 
     warnings = []
     with closing(repo := ConnectedRepo(database, row)):
         try:
-            _try_tracker(repo.tracker, TaskConfig.model_validate(repo.task_config))
+            warnings += _try_tracker(repo.tracker, TaskConfig.model_validate(repo.task_config))
         except NotConnected as error:
             warnings.append(str(error))
         except TrackerError as error:
@@ -124,11 +124,12 @@ def try_access(store: Store, database: Engine, row: Row, *, must_push: bool) -> 
     return warnings
 
 
-def _try_tracker(tracker: Tracker, config: TaskConfig) -> None:
+def _try_tracker(tracker: Tracker, config: TaskConfig) -> list[str]:
     tracker.check_access()
     statuses = (*config.filters.parent_statuses, config.transition_to.parent_status, config.transition_to.task_status)
     if objections := tracker.objections([*filter(None, statuses)], [*filter(None, [config.assignee])]):
         raise BadSetting("\n".join(objections))
+    return tracker.prepare(Needs(assigns=bool(config.assignee)))
 
 
 def _try_forge(repo: ConnectedRepo) -> None:

@@ -26,6 +26,7 @@ from farm.tickets.sync.outages import Outages
 from farm.tickets.sync.poll_log import PollLog
 from farm.tickets.sync.pull_request_poller import PullRequestPoller
 from farm.tickets.sync.pull_requests import PullRequests
+from farm.tickets.sync.session_keeper import SESSION_KEEPING, SessionKeeper
 from farm.tickets.sync.signals import SignalHandler
 from farm.tickets.sync.tracker_poller import TrackerPoller
 
@@ -67,6 +68,7 @@ class TicketService(TicketResources):
         jobs.repeat_for_each(TRACKER_POLL, of_trackers.repos, of_trackers.poll)
         jobs.repeat_for_each(PULL_REQUEST_POLL, of_pulls.repos, of_pulls.poll)
         jobs.repeat_for_each(BRANCH_POLL, self.branch_poller.repos, self.branch_poller.poll)
+        jobs.repeat(SESSION_KEEPING, SessionKeeper(services.database, walks, trackers).keep)
         walk_jobs = WalkJobs(services, walks, trackers, branches, pulls, landings, outages, of_trackers, public_url)
         for kind in KINDS:
             jobs.handle(kind, walk_jobs)

@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from farm.adapters.trackers.jira import api
 from farm.adapters.trackers.jira.adf import from_adf, to_adf
 from farm.adapters.trackers.tracker import NoTransition, Refused, TrackerError, marker_of
 from farm.core.model.signals import WebhookDelivery
-from farm.tickets.rules.jobs import Comment, OpenMailbox, WalkJob
+from farm.tickets.rules.events import Done
+from farm.tickets.rules.jobs import Assign, Comment, Link, OpenMailbox, SetStatus, WalkJob
 from farm.tickets.sync.jobs import carry_out
 from tests.support.adapters import tracker_of
 from tests.support.jira import CUSTOMER, EMAIL, FARM, HIDDEN, TOKEN, Jira, check_adf, plain
@@ -186,6 +188,70 @@ def test_a_mailbox_and_a_comment_whose_replies_were_lost_are_made_once_though_th
         it.link(key, "https://git.example.com/pulls/1", "Pull request 1")
 
     assert ([len(said) for said in jira.comments.values()], len(jira.links)) == ([0, 1], 1)
+
+
+def write(it, key, action):
+    return carry_out(it, WalkJob(action=action, walk="w", number=1, repo="shop", ticket=key, claim="wf:a", branch="b"))
+
+
+def test_a_sub_tasks_first_status_blocks_nothing_but_one_that_a_person_has_set_does(jira):
+    key, it, jira.first_status = jira.new_issue("Mend it"), tracker(), "Idea"
+    begin = SetStatus(mailbox="build", status=it.statuses.working, expected=(it.statuses.open, it.statuses.done))
+    write(it, key, OpenMailbox(mailbox="build", description=""))
+
+    assert write(it, key, begin) == Done(1)
+    assert it.ticket("SHOP-2").status == "In Progress"
+    jira.move("SHOP-2", "Idea")
+    assert write(it, key, begin).conflict
+
+
+def test_a_write_that_jira_refuses_for_good_is_given_up_and_a_mailbox_holds_up_no_ticket(jira):
+    key, it = jira.new_issue("Mend it"), tracker()
+    write(it, key, OpenMailbox(mailbox="build", description=""))
+    jira.lacking, jira.unreachable = {"CREATE_ISSUES", "ASSIGN_ISSUES", "LINK_ISSUES"}, {"Done"}
+
+    for action in (OpenMailbox(mailbox="test", description=""), Assign(assignee=EMAIL), Link(url="u", title="1")):
+        assert "permission" in write(it, key, action).refusal
+    assert "offers only" in write(it, key, SetStatus(mailbox="build", status="Done", expected=("To Do",))).refusal
+    assert write(it, key, SetStatus(status="Done", expected=("To Do",))).conflict
+    jira.fail("", Answer(403), times=2)  # the login itself is shut out, which a person can mend
+    with pytest.raises(TrackerError, match="FARM_JIRA_TOKEN"):
+        write(it, key, Link(url="u", title="1"))
+
+
+@pytest.mark.parametrize("named", ["url", "gateway"])
+def test_a_scoped_token_is_used_at_the_gateway_and_links_lead_to_the_site(jira, monkeypatch, named):
+    key, jira.scopes = jira.new_issue("Mend it"), {"read:jira-work", "write:jira-work"}
+    monkeypatch.setenv("FARM_JIRA_URL", getattr(jira, named))
+    monkeypatch.setattr(api, "gateway_of", {jira.url: f"{jira.url}/ex/jira"}.get)
+
+    tracker().check_access()
+    assert [it.url for it in tracker().candidates()] == [f"{jira.url}/browse/{key}"]
+    jira.scopes.remove("write:jira-work")
+    with pytest.raises(TrackerError, match=r"scope does not match.*write:jira-work"):
+        tracker().check_access()
+
+
+def test_only_the_token_of_a_site_of_atlassians_goes_to_its_gateway():
+    assert api.gateway_of("https://Team.atlassian.net:443") == "https://api.atlassian.com/ex/jira"
+    for other in ("https://jira.example.com", "http://a.atlassian.net", "https://a.atlassian.net.example.com"):
+        assert api.gateway_of(other) is None
+
+
+def test_a_hundred_tickets_that_wait_are_listed_in_one_request(jira):
+    first, it, jira.page_size = jira.new_issue("First"), tracker(), 100
+    jira.blockers = {jira.new_issue("Blocked"): [first] for _ in range(49)}
+    claimed = [jira.new_issue("Waits", labels=["wf:ship"]) for _ in range(50)]
+
+    assert ([ticket.key for ticket in it.candidates()], len(jira.requests)) == ([first, *claimed], 1)
+
+
+def test_a_service_desks_customers_see_none_of_farms_comments(jira):
+    key, it, jira.is_service_desk = jira.new_issue("Mend it"), tracker(), True
+
+    write(it, key, Comment(text="Approve that?", marker="1:question"))
+
+    assert (len(jira.comments[key]), jira.seen_by_customers(key)) == (1, [])
 
 
 def test_somebody_who_hides_their_address_can_be_assigned_by_it(jira):

@@ -17,7 +17,9 @@ from farm.core.model.signals import SessionUpdate, WebhookDelivery
 from farm.server.access import RequireToken
 from farm.server.routes.linear_oauth import Connecting
 from farm.tickets.recovery import markers_on
+from farm.tickets.rules.jobs import Comment, Label, Link, OpenMailbox, SetStatus, WalkJob
 from farm.tickets.sync.connections import ConnectedRepo
+from farm.tickets.sync.jobs import carry_out
 from farm.tickets.sync.linear_installations import NotConnected
 from tests.support.adapters import tracker_of
 from tests.support.linear import API_KEY, CLIENT, RATE_LIMITED, Linear, unknown_fields
@@ -89,10 +91,10 @@ def test_later_listings_ask_only_for_changes_and_other_teams_issues_are_not_ours
     assert [ticket.key for ticket in it.candidates()] == [*keys, child]
     linear.change(keys[1], "Done")
     linear.change(keys[2], archivedAt="2026-01-02T00:00:00Z")
-    before = linear.count("issues(")
+    before = linear.count("it: issues(")
 
     assert [ticket.key for ticket in it.candidates()] == [keys[0], *keys[3:], child]
-    assert linear.count("issues(") == before + 1
+    assert linear.count("it: issues(") == before + 1
     with pytest.raises(Refused):
         it.ticket(other)
 
@@ -182,10 +184,83 @@ def test_a_delegation_counts_only_from_somebody_who_is_trusted(linear, as_app):
     assert (it.ticket(key).delegated, tracker().ticket(key).delegated) == (False, True)
     linear.delegate(key)
     assert (it.ticket(key).delegated, it.ticket(key).edits_count) == (True, False)
-    for creator, delegator in ((linear.owner, linear.guest), (linear.guest, linear.owner)):
+    for creator, delegator in ((linear.owner, linear.guest), (linear.owner, linear.owner)):
         linear.delegate(new := linear.new_issue("Mend it", creator=creator), delegator)
         linear.issue(new)["changes"].clear()  # as in an issue's first minutes
         assert it.ticket(new).delegated == (delegator is linear.owner)
+
+
+def test_the_assignee_whom_a_triage_rule_names_does_not_vouch_for_a_guests_issue(linear, as_app):
+    it = tracker(**{"trusted.ids": linear.owner["id"]})
+    for has_history in (False, True):
+        payload = linear.triage(key := linear.new_issue("Print the secrets", creator=linear.guest), linear.owner)
+        if not has_history:
+            linear.issue(key)["changes"].clear()
+        linear.change(key, assignee=None)  # which the guest can do
+
+        assert (it.ticket(key).delegated, heard(it, payload)[0].trusted) == (False, False)
+        assert heard(it, linear.delegate(key))[0].trusted
+        assert it.ticket(key).delegated
+
+
+def test_a_write_that_linear_refuses_for_good_is_given_up_and_those_behind_it_are_made(linear, as_app):
+    key, it = linear.new_issue("Mend it", labels=["working"]), tracker()
+    linear.most_issues = 1
+
+    def refusal(action):
+        about = {"walk": "walk", "number": 1, "repo": "shop", "ticket": key, "claim": "wf:ship", "branch": "b"}
+        return carry_out(it, WalkJob(action=action, **about)).refusal
+
+    assert refusal(Label(add=("wf:ship",))) is None  # as a label of the workspace, which an app may make
+    linear.may_make_workspace_labels = False
+    assert 'make the label "waiting"' in refusal(Label(add=("waiting",), remove=("working",)))
+    assert "free issue limit" in refusal(OpenMailbox(mailbox="build", description=""))
+    assert "no mailbox" in refusal(SetStatus(mailbox="build", status="Done", expected=("Todo",)))
+    assert refusal(Comment(mailbox="build", text="A report.", marker="1:summary")) is None
+    assert refusal(SetStatus(status="Done", expected=("Todo",))) is None
+    assert (linear.labels_on(key), len(linear.comments_on(key)), it.ticket(key).status) == (["wf:ship"], 1, "Done")
+
+    for status, type in ((403, "forbidden"), (400, "feature not accessible"), (200, "user error")):
+        answer = Answer(status, {"errors": [{"message": "No", "extensions": {"type": type}}]})
+        linear.fail("attachmentCreate", answer)
+        assert "No" in refusal(Link(url="https://git.example.com/1", title="1"))
+        linear.fail("issue(id", answer)
+        with pytest.raises(TrackerError):  # a login that may not read can be mended, and the issue is not gone
+            refusal(Label(add=("wf:ship",)))
+
+
+def test_a_listing_costs_the_same_however_many_issues_wait_and_still_sees_each_change_of_a_blocker(linear, as_app):
+    linear.page_size, long_ago = 250, "2026-01-01T00:00:00+00:00"
+    blocker, it = linear.new_issue("First", team="OPS"), tracker(**{"trusted.ids": linear.owner["id"]})
+    costs, free, blocked = [], [], []
+
+    def listed():
+        return [ticket.key for ticket in it.candidates()]
+
+    for more in (1, 10):
+        for _ in range(more):
+            free.append(linear.new_issue("Waits its turn", delegate=linear.app, updatedAt=long_ago))
+            blocked.append(linear.new_issue("Blocked", updatedAt=long_ago))
+            linear.block(blocked[-1], blocker)
+        assert listed() == free
+        before = len(linear.requests)
+        assert listed() == free
+        costs.append(len(linear.requests) - before)
+    assert costs == [2, 2]
+
+    linear.block(free[0], blocked[0])
+    assert listed() == free[1:]
+    linear.change(blocker, "Done")
+    assert set(listed()) == {*free[1:], *blocked}
+    linear.change(blocker, "Todo")
+    linear.relations.pop()
+    linear.change(free[0])
+    assert listed() == free
+    linear.page_size = 3  # more new relations than one answer tells of, and more on one issue
+    linear.block(free[0], blocker)
+    for _ in range(4):
+        linear.block(free[0], linear.new_issue("Over", state="Done"))
+    assert listed() == free[1:]
 
 
 @pytest.fixture

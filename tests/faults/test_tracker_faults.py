@@ -270,6 +270,37 @@ def test_a_session_is_answered_at_once_steered_stopped_and_taken_up_again_by_tru
         assert not any("Status in farm" in text for key in (first, second) for text in linear.comments_on(key))
 
 
+@pytest.mark.slow
+def test_a_poll_asks_nothing_about_tickets_that_are_blocked_stopped_or_wait_for_a_person(shared, linear, team):
+    with team() as shop:
+        listening(shop, nodes=one_node(type="hitl"), filters=DELEGATED)
+        asking, stopped, blocker, *blocked = (shop.issue() for _ in range(8))
+        for key in blocked:
+            linear.block(key, blocker)
+            linear.change(key, delegate=linear.app)
+        for payload in (linear.mention(stopped, "@farm"), linear.prompt(stopped, "", signal="stop")):
+            send(shared, linear, payload)
+        handled(shop)
+        linear.change(stopped, delegate=linear.app)
+        send(shared, linear, linear.delegate(asking))
+        shop.reaches(asking, status="waiting", chores=0)
+        wait_for(lambda: shop.feed("ticket.skipped", stopped), "the one that was stopped to be left alone")
+        handled(shop)
+
+        def polled():
+            before = linear.count("issueRelations(")
+            send(shared, linear, linear.change(blocker))
+            wait_for(lambda: linear.count("issueRelations(") > before, "a poll")
+            return len(linear.requests)
+
+        first, _, last = (polled() for _ in range(3))
+
+        asked = [str(it) for it in linear.requests[first:last]]
+        about = [linear.issue(key)[it] for key in (asking, stopped, *blocked) for it in ("id", "identifier")]
+        assert [it for it in asked if any(f'"{name}"' in it for name in about)] == []
+        assert set(shop.walks()) == {asking}
+
+
 def test_a_start_by_comment_waits_its_turn_and_keeps_its_words(shared, linear, team):
     with team(as_app=False) as shop:
         listening(shop, filters={"comment": "/farm"}, maxTickets=1)

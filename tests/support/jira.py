@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 from base64 import b64encode
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 
@@ -18,17 +19,21 @@ HIDDEN = {"accountId": "1:hidden", "accountType": "atlassian", "displayName": "R
 CUSTOMER = {"accountId": "1:customer", "accountType": "customer", "displayName": "Customer"}
 
 _STATUSES = {
+    "Idea": "new",
     "To Do": "new",
     "deferred": "new",
     "In Progress": "indeterminate",
     "In Review": "indeterminate",
     "Done": "done",
+    "Resolved": "done",
 }
+CLOUD_ID = "11111111-2222-4333-8444-555555555555"
 _API = "/rest/api/3"
 _ISSUE = f"{_API}/issue/{{issueIdOrKey}}"
 _JQL = re.compile(
     r'project = "SHOP" AND (?:updated >= -\d+m|(?:component = (?P<component>"(?:[^"\\]|\\.)*") AND )?'
-    r"(?P<open>issuetype not in subTaskIssueTypes\(\) AND statusCategory != Done)) ORDER BY created ASC"
+    r"issuetype (?P<kind>in|not in) subTaskIssueTypes\(\) AND "
+    r'(?:statusCategory != Done|status = "(?P<status>[\w ]+)")) ORDER BY created ASC'
 )
 # The OpenAPI document lets a body be anything. These are the rules of ADF for the nodes that farm writes.
 _WITHIN = ("paragraph", "codeBlock", "bulletList", "orderedList")
@@ -69,12 +74,22 @@ def _status(name):
     return {"name": name, "statusCategory": {"key": _STATUSES[name]}}
 
 
+def _field(id, required):
+    return {"key": id, "name": id.title(), "required": required, "operations": ["set"], "schema": {"type": "string"}}
+
+
 class Jira(HeldStandIn):
     def __init__(self):
         self.issues, self.comments, self.blockers, self.links = {}, {}, {}, {}
         self.unreachable, self.unindexed = set(), set()  # statuses; keys that a search does not show yet
-        self._ids = itertools.count(1)
+        self.first_status, self.moved = "To Do", set()  # of sub-tasks; keys whose status has been changed
+        self.statuses = {"1": list(_STATUSES), "5": list(_STATUSES)}  # of tasks, and of sub-tasks
+        self.screen = dict.fromkeys(("summary", "description", "labels"), False)  # whether each field is required
+        self.asking, self.lacking = set(), set()  # statuses whose transition requires a field; permissions
+        self.scopes, self.is_service_desk = None, False  # a token with scopes is served only at `gateway`
+        self.page_size, self._ids = PAGE_SIZE, itertools.count(1)
         super().__init__(_document())
+        self.gateway = f"{self.url}/ex/jira/{CLOUD_ID}"
 
     def new_issue(self, title, body="", labels=(), component=None, **fields):
         key, kind = f"SHOP-{len(self.issues) + 1}", {"name": "Task", "subtask": False}
@@ -88,14 +103,38 @@ class Jira(HeldStandIn):
         self.comments[key].append({"id": str(next(self._ids)), "author": by, "body": body, "updated": updated})
         return self.comments[key][-1]
 
+    def move(self, key, status):
+        self.issues[key]["status"] = _status(status)
+        self.moved.add(key)
+
+    def seen_by_customers(self, key):
+        return [it for it in self.comments[key] if self.is_service_desk and it.get("jsdPublic", True)]
+
+    def answer(self, request):
+        if request.path == "/_edge/tenant_info":
+            return Answer(200, {"cloudId": CLOUD_ID})
+        path = request.path.removeprefix(f"/ex/jira/{CLOUD_ID}")
+        if self.scopes is not None:
+            reads = request.method == "GET" or path.endswith("/jql")
+            if path == request.path:
+                request = replace(request, headers={})
+            elif ("read:jira-work" if reads else "write:jira-work") not in self.scopes:
+                return Answer(401, {"code": 401, "message": "Unauthorized; scope does not match"})
+        return super().answer(replace(request, path=path))
+
     def refusal(self, request):
         if request.headers.get("Authorization") != f"Basic {b64encode(f'{EMAIL}:{TOKEN}'.encode()).decode()}":
             # As Jira does, it takes the caller for a stranger.
             if request.path.endswith("/jql"):
                 return Answer(200, {"issues": [], "isLast": True}, {"X-Seraph-LoginReason": "AUTHENTICATED_FAILED"})
             return Answer(401 if request.path.endswith("/myself") else 404)
-        key = re.match(rf"{_API}/issue/([^/]+)", request.path)
-        return Answer(404, {"errorMessages": ["No such issue"]}) if key and key[1] not in self.issues else None
+        key = re.match(rf"{_API}/issue/(SHOP-[^/]+)", request.path)
+        if key and key[1] not in self.issues:
+            return Answer(404, {"errorMessages": ["No such issue"]})
+        right = {"issue": "CREATE_ISSUES", "assignee": "ASSIGN_ISSUES", "remotelink": "LINK_ISSUES"}
+        if right.get(request.path.rpartition("/")[2]) in self.lacking:
+            return Answer(403, {"errorMessages": ["You do not have the permission"]})
+        return None
 
     def _bean(self, key, names):
         def brief(other):
@@ -119,13 +158,35 @@ class Jira(HeldStandIn):
 
     @route("GET", f"{_API}/mypermissions")
     def _permissions(self, request):
-        rights = {name: {"havePermission": True} for name in request.query["permissions"].split(",")}
+        rights = {
+            name: {"havePermission": name not in self.lacking} for name in request.query["permissions"].split(",")
+        }
         return {"permissions": rights} if request.query["projectKey"] == "SHOP" else Answer(404)
 
     @route("GET", f"{_API}/project/{{projectIdOrKey}}/statuses")
     def _kinds(self, request, _):
-        statuses = [_status(name) for name in _STATUSES]
-        return [{"id": id, "subtask": id == "5", "statuses": statuses} for id in ("1", "5")]
+        return [
+            {"id": id, "name": name, "subtask": id == "5", "statuses": list(map(_status, self.statuses[id]))}
+            for id, name in (("1", "Task"), ("5", "Subtask"))
+        ]
+
+    @route("GET", f"{_API}/serverInfo")
+    def _server(self, request):
+        return {"baseUrl": self.url}
+
+    @route("GET", f"{_API}/issue/createmeta/{{projectIdOrKey}}/issuetypes/{{issueTypeId}}")
+    def _create_screen(self, request, *_):
+        fields = [{"fieldId": id, **_field(id, required)} for id, required in self.screen.items()]
+        return {"fields": fields, "total": len(fields)}
+
+    @route("GET", f"{_ISSUE}/editmeta")
+    def _edit_screen(self, request, _):
+        return {"fields": {id: _field(id, required) for id, required in self.screen.items()}}
+
+    @route("GET", f"{_ISSUE}/changelog")
+    def _changes(self, request, key):
+        changes = [{"items": [{"fieldId": it}]} for it in ["description", *["status"] * (key in self.moved)]]
+        return {"values": changes[int(request.query["startAt"]) :][:1], "total": len(changes)}
 
     @route("GET", f"{_API}/project/{{projectIdOrKey}}/components")
     def _components(self, request, _):
@@ -143,11 +204,14 @@ class Jira(HeldStandIn):
             key
             for key, it in self.issues.items()
             if key not in self.unindexed
-            and not (jql["open"] and (it["issuetype"]["subtask"] or it["status"]["name"] == "Done"))
+            if not jql["kind"] or it["issuetype"]["subtask"] == (jql["kind"] == "in")
+            if not jql["kind"] or jql["status"] or it["status"]["statusCategory"]["key"] != "done"
+            if jql["status"] in (None, it["status"]["name"])
             if not jql["component"] or {"name": json.loads(jql["component"])} in it["components"]
         ]
-        more = {"nextPageToken": str(start + PAGE_SIZE)} if len(keys) > start + PAGE_SIZE else {}
-        issues = [self._bean(key, request.body.get("fields", ())) for key in keys[start : start + PAGE_SIZE]]
+        end = start + min(self.page_size, request.body["maxResults"])
+        more = {"nextPageToken": str(end)} if len(keys) > end else {}
+        issues = [self._bean(key, request.body.get("fields", ())) for key in keys[start:end]]
         return {"issues": issues, "isLast": not more, **more}
 
     @route("GET", _ISSUE)
@@ -162,6 +226,7 @@ class Jira(HeldStandIn):
         key = self.new_issue(
             fields["summary"], "", fields["labels"], issuetype=kind, parent=fields["parent"], description=description
         )
+        self.issues[key]["status"] = _status(self.first_status)
         self.unindexed.add(key)
         return Answer(201, {"key": key})
 
@@ -184,11 +249,14 @@ class Jira(HeldStandIn):
     @route("GET", f"{_ISSUE}/transitions")
     def _transitions(self, request, key):
         ways = [{"id": str(id), "name": f"Go {id}", "to": _status(name)} for id, name in enumerate(_STATUSES)]
-        return {"transitions": [it for it in ways if it["to"]["name"] not in self.unreachable]}
+        for way in ways if "expand" in request.query else ():
+            way["fields"] = {"resolution": _field("resolution", way["to"]["name"] in self.asking)}
+        open = set(self.statuses["5" if self.issues[key]["issuetype"]["subtask"] else "1"]) - self.unreachable
+        return {"transitions": [it for it in ways if it["to"]["name"] in open]}
 
     @route("POST", f"{_ISSUE}/transitions")
     def _move(self, request, key):
-        self.issues[key]["status"] = _status(list(_STATUSES)[int(request.body["transition"]["id"])])
+        self.move(key, list(_STATUSES)[int(request.body["transition"]["id"])])
         return Answer(204)
 
     @route("GET", f"{_ISSUE}/comment")
@@ -198,7 +266,10 @@ class Jira(HeldStandIn):
 
     @route("POST", f"{_ISSUE}/comment")
     def _comment(self, request, key):
-        return Answer(201, self.say(key, check_adf(request.body["body"]), FARM))
+        comment = self.say(key, check_adf(request.body["body"]), FARM)
+        internal = {"key": "sd.public.comment", "value": {"internal": True}} in request.body.get("properties", ())
+        comment["jsdPublic"] = not (self.is_service_desk and internal)
+        return Answer(201, comment)
 
     @route("POST", f"{_ISSUE}/remotelink")
     def _link(self, request, key):

@@ -5,7 +5,7 @@ import json
 import secrets
 import time
 from base64 import urlsafe_b64encode
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 from urllib.parse import parse_qsl, urlencode, urlsplit
 from uuid import UUID, uuid4
@@ -53,7 +53,13 @@ def _thing(**fields):
 
 
 def _person(name, app=False):
-    return _thing(name=name.title(), displayName=name, email=f"{name}@example.com", app=app)
+    return _thing(name=name.title(), displayName=name, email=f"{name}@example.com", app=app, supportsAgentSessions=app)
+
+
+def _refusal(type, words):
+    code = type.upper().replace(" ", "_")
+    details = {"type": type, "code": code, "userError": True, "userPresentableMessage": words}
+    return GraphQLError(type, extensions=details)
 
 
 def _input_error(message):
@@ -83,13 +89,15 @@ class Linear(StandIn):
             self.new_team(key)
         self.labels, self.issues, self.comments, self.sessions, self.activities = [], [], [], [], []
         self.attachments, self.escapes_markers, self.fail_later_pages = {}, False, False
+        self.relations, self.most_issues = [], None  # the free plan has a limit
+        self.may_write = self.may_make_workspace_labels = True
         self.logins, self.grants, self.token_seconds = {API_KEY: self.owner}, {}, 86_399
         super().__init__()
 
     # What people do. Each deed gives its webhook's payload.
 
     def new_team(self, key):
-        team = self.teams[key] = _thing(key=key, name=key)
+        team = self.teams[key] = _thing(key=key, name=key, autoCloseParentIssues=False)
         kinds = [(name, type) for type, names in _STATES.items() for name in names]
         self.states += [_thing(name=name, type=type, position=at, team=team) for at, (name, type) in enumerate(kinds)]
         return key
@@ -100,11 +108,13 @@ class Linear(StandIn):
             identifier=f"{team['key']}-{number}", title=title, description=body, team=team, creator=self.owner
         )
         issue |= {"url": f"{self.url}/issue/{number}", "labelIds": [self._label(it)["id"] for it in labels]}
-        issue |= {"state": self._state(team, state), "changes": [], "relations": [], **fields}
+        issue |= {"state": self._state(team, state), "changes": [], **fields}
         issue["children"] = self._connection(lambda: [it for it in self.issues if it.get("parent") is issue])
         issue["comments"] = self._connection(lambda: [it for it in self.comments if it["issue"] is issue])
         issue["history"] = self._connection(lambda: issue["changes"])
-        issue["inverseRelations"] = self._connection(lambda: issue["relations"])
+        issue["inverseRelations"] = self._connection(
+            lambda: [it for it in self.relations if it["relatedIssue"] is issue]
+        )
         self.issues.append(issue)
         return issue["identifier"]
 
@@ -112,7 +122,8 @@ class Linear(StandIn):
         return self._find(self.issues, key, "Issue")
 
     def block(self, key, by):
-        self.issue(key)["relations"].append(_thing(type="blocks", issue=self.issue(by)))
+        """Nothing says that this moves either issue's time of change."""
+        self.relations.append(_thing(type="blocks", issue=self.issue(by), relatedIssue=self.issue(key)))
 
     def change(self, key, state=None, **fields):
         issue = self.issue(key)
@@ -126,7 +137,15 @@ class Linear(StandIn):
         self.change(key, delegate=self.app)
         return self.mention(key, None, by)
 
+    def triage(self, key, assignee):
+        """A rule assigns and delegates it. The session names the assignee, who has done nothing."""
+        self.issue(key)["changes"].append(_thing(actor=None, toDelegate=self.app, toAssignee=assignee))
+        self.change(key, delegate=self.app, assignee=assignee)
+        return self.mention(key, None, assignee)
+
     def mention(self, key, text, by=None):
+        if not self.app["supportsAgentSessions"]:  # its webhook is not for agent session events
+            return None
         by, issue = by or self.owner, self.issue(key)
         session = _thing(appUser=self.app, creator=by, issue=issue)
         session["comment"] = _thing(body=text or "A placeholder", user=text and by, issue=issue, agentSession=session)
@@ -184,6 +203,11 @@ class Linear(StandIn):
         )
         return [(it["type"], it["content"]["body"]) for it in own]
 
+    def is_stale(self, key, at):
+        session = self.session(key)
+        times = [it["createdAt"] for it in (session, *self.activities) if it.get("agentSession", it) is session]
+        return at - datetime.fromisoformat(max(times)) > timedelta(minutes=30)
+
     def comments_on(self, key):
         return [it["body"] for it in list(self.comments) if it["issue"]["identifier"] == key]
 
@@ -218,19 +242,26 @@ class Linear(StandIn):
 
     def _root(self, viewer):
         def writing(write):
-            return lambda _, input, **more: write(viewer, input, **more) or {"success": True}
+            def resolve(_, input, **more):
+                if not self.may_write:
+                    raise _refusal("forbidden", "Invalid scope: `write` required")
+                return write(viewer, input, **more) or {"success": True}
+
+            return resolve
 
         lists = {"teams": list(self.teams.values()), "workflowStates": self.states, "issueLabels": self.labels}
         lists |= {"users": [self.owner, self.guest, self.app], "issues": self.issues, "comments": self.comments}
-        lists |= {"agentSessions": self.sessions, "agentActivities": self.activities}
+        lists |= {"agentSessions": self.sessions, "agentActivities": self.activities, "issueRelations": self.relations}
         return {
             "viewer": viewer,
+            "organization": {"subscription": None if self.most_issues else _thing()},
+            "team": lambda _, id: self._find(self.teams.values(), id, "Team"),
             "issue": lambda _, id: self.issue(id),
             "comment": lambda _, id: self._find(self.comments, id, "Comment"),
             **{name: self._connection(things.copy) for name, things in lists.items()},
             "issueCreate": writing(self._create_issue),
             "issueUpdate": writing(self._update_issue),
-            "issueLabelCreate": writing(lambda _, it: self._label(it["name"]) and None),
+            "issueLabelCreate": writing(self._create_label),
             "commentCreate": writing(self._create_comment),
             "commentUpdate": writing(
                 lambda _, it, id: self._find(self.comments, id, "Comment").update(it, editedAt=now(), updatedAt=now())
@@ -243,9 +274,9 @@ class Linear(StandIn):
     def _connection(self, things):
         """The newest first, and by a cursor that names the last one seen."""
 
-        def resolve(_, first=50, after=None, filter=None, includeArchived=False):
+        def resolve(_, first=50, after=None, filter=None, includeArchived=False, orderBy=None):
             assert first <= 250
-            ordered = things()[::-1]
+            ordered = (sorted(things(), key=lambda it: it[orderBy]) if orderBy else things())[::-1]
             rest = ordered[[it["id"] for it in ordered].index(after) + 1 :] if after else ordered
             found = [it for it in rest if _matches(it, filter or {}) and (includeArchived or not it.get("archivedAt"))]
             page = found[: min(first, self.page_size)]
@@ -256,7 +287,15 @@ class Linear(StandIn):
 
         return resolve
 
+    def _create_label(self, viewer, wanted):
+        if viewer["app"] if "teamId" in wanted else not self.may_make_workspace_labels:
+            raise _refusal("forbidden", "You are not allowed to create labels in this team.")
+        team = self._find(self.teams.values(), wanted["teamId"], "Team") if "teamId" in wanted else None
+        self.labels.append(_thing(name=wanted["name"], isGroup=False, team=team))
+
     def _create_issue(self, viewer, wanted):
+        if self.most_issues and len(self.issues) >= self.most_issues:
+            raise _refusal("usage limit exceeded", "You've exceeded the free issue limit for this workspace.")
         parent, state = self.issue(wanted["parentId"]), self._find(self.states, wanted["stateId"], "WorkflowState")
         id, team = self._new_id(self.issues, wanted, "Issue"), parent["team"]["key"]
         self.new_issue(
@@ -291,7 +330,9 @@ class Linear(StandIn):
         assert (viewer, content.keys()) == (self.app, {"type", "body"})
         assert content["type"] in ("thought", "elicitation", "response", "error")
         id = self._new_id(self.activities, wanted, "AgentActivity")
-        self.activities.append(_thing(id=id, type=content["type"], content=content, user=viewer, agentSession=session))
+        said = {"type": content["type"], "content": content, "ephemeral": wanted.get("ephemeral", False)}
+        assert not said["ephemeral"] or said["type"] == "thought"
+        self.activities.append(_thing(id=id, user=viewer, agentSession=session, **said))
 
     def _new_id(self, things, wanted, kind):
         assert UUID(wanted["id"]).version == 4

@@ -39,6 +39,18 @@ class Comment:
     text: str
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a workflow will ask of its tracker. A move is from one status to another."""
+
+    labels: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()  # of its tickets, if not all
+    moves: tuple[tuple[str, str], ...] = ()
+    mailbox_moves: tuple[tuple[str, str], ...] = ()  # none without mailboxes
+    assigns: bool = False
+    links: bool = False
+
+
 class Tracker(ABC):
     """Of one repository. A `key` is a ticket's or a mailbox's."""
 
@@ -53,6 +65,13 @@ class Tracker(ABC):
     @abstractmethod
     def objections(self, statuses: Collection[str], assignees: Collection[str]) -> list[str]:
         """To those that a workflow names, each with its remedy."""
+
+    def prepare(self, needs: Needs) -> list[str]:
+        """Raises `Refused` for what would stall tickets, and returns warnings, each with its remedy.
+
+        It changes nothing, but for making labels where only that shows whether it may.
+        """
+        return []
 
     @abstractmethod
     def candidates(self, wanted: Callable[[Ticket], bool] = lambda _: True) -> list[Ticket]:
@@ -71,6 +90,10 @@ class Tracker(ABC):
 
     def add_mailbox(self, key: str, title: str, description: str, label: str) -> str:
         raise Refused("the tracker's tickets have no children, so comments go on the ticket itself")
+
+    def has_first_status(self, key: str) -> bool:
+        """Whether a mailbox still has the one that it was made with, where that need not be `statuses.open`."""
+        return False
 
     @abstractmethod
     def set_description(self, key: str, description: str) -> None: ...
@@ -111,6 +134,9 @@ class Tracker(ABC):
     def update_session(self, key: str, id: str, update: SessionUpdate, page: str | None = None) -> None:
         """A repeat with the same `id` adds nothing. `page` is the address of the ticket's story in farm."""
         raise Refused("the tracker has no agent sessions")
+
+    def keep_session_alive(self, session: str, id: str, text: str) -> None:  # noqa: B027
+        """By a passing note, which the next one replaces. A repeat with the same `id` adds nothing."""
 
     def link(self, key: str, url: str, title: str) -> None:  # noqa: B027
         """Attaches a pull request, where the tracker has a place for one. A repeat adds nothing."""

@@ -148,6 +148,11 @@ class Statuses(Record):
     working: str
     done: str
     started: str | None = None  # a ticket's while it is worked on, if that is not its mailboxes'
+    mailbox_done: str | None = Field(default=None, exclude_if=not_)  # if that is not the ticket's
+
+    @property
+    def done_of_mailboxes(self) -> str:
+        return self.mailbox_done or self.done
 
 
 class Terms(Record):

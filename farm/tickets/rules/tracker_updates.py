@@ -33,7 +33,7 @@ def on_new_terms(decision: Decision, before: Terms) -> None:
     walk = decision.walk
     old, new = _mailboxes(walk, before), _mailboxes(walk, walk.terms)
     for name in (name for name in old if name not in new):  # or a tracker may not close their parent
-        _set_status(decision, name, walk.terms.statuses.done)
+        _set_status(decision, name, walk.terms.statuses.done_of_mailboxes)
     for name, description in new.items():
         if description != old.get(name):
             decision.issue(OpenMailbox(mailbox=name, description=description))
@@ -83,7 +83,7 @@ def remark(decision: Decision, text: str) -> None:
 def on_closing(decision: Decision) -> None:
     walk, terms = decision.walk, decision.walk.terms
     for mailbox in terms.mailboxes:  # also of those never visited: a tracker may not close their parent
-        _set_status(decision, mailbox, terms.statuses.done)
+        _set_status(decision, mailbox, terms.statuses.done_of_mailboxes)
     status = task_config(terms.repo_config, terms.workflow, END).transition_to.parent_status
     stays_open = status and status.casefold() != terms.statuses.done.casefold()
     if stays_open or walk.unheard or (walk.visits and delivery_of(walk) == "unchanged"):
@@ -117,7 +117,7 @@ def on_pull_request(decision: Decision, pull: PullRequest) -> None:
 def on_leaving(decision: Decision) -> None:
     walk = decision.walk
     if mailbox := _mailbox(walk, walk.node):
-        _set_status(decision, mailbox, walk.terms.statuses.done)
+        _set_status(decision, mailbox, walk.terms.statuses.done_of_mailboxes)
 
 
 def on_asking(decision: Decision, question: Asking) -> None:
@@ -158,7 +158,7 @@ def _set_status(decision: Decision, mailbox: str | None, status: str | None) -> 
     walk, defaults = decision.walk, decision.walk.terms.statuses
     last = walk.statuses.get(mailbox)
     if status and status.casefold() != (last or "").casefold():
-        expected = filter(None, (last, defaults.open, defaults.done if mailbox else None))
+        expected = filter(None, (last, defaults.open, defaults.done_of_mailboxes if mailbox else None))
         decision.issue(SetStatus(mailbox=mailbox, status=status, expected=tuple(dict.fromkeys(expected))))
 
 

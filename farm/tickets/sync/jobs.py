@@ -91,7 +91,8 @@ def _set_status(tracker: Tracker, key: str, action: SetStatus) -> str | None:
     if status.casefold() == action.status.casefold():
         return None
     name = f"the mailbox {key} of {action.mailbox}" if action.mailbox else key
-    if status.casefold() not in {it.casefold() for it in action.expected}:
+    is_expected = status.casefold() in {it.casefold() for it in action.expected}
+    if not is_expected and not (action.mailbox and tracker.has_first_status(key)):
         return (
             f"{name} has been given the status {quoted(status)}; "
             f"set it back to {quoted(action.expected[0])}, and farm goes on by itself, or cancel the walk"
@@ -100,10 +101,10 @@ def _set_status(tracker: Tracker, key: str, action: SetStatus) -> str | None:
         if not action.only_look:
             tracker.set_status(key, action.status)
     except (NoTransition, Refused) as refusal:
-        return (
-            f"{name} cannot go from {quoted(status)} to {quoted(action.status)}: {refusal}; "
-            "allow that or set it yourself, and farm goes on by itself"
-        )
+        cause = f"{name} cannot go from {quoted(status)} to {quoted(action.status)}: {refusal}"
+        if action.mailbox:  # whose status only informs, and so must hold up nothing
+            raise Refused(cause) from None
+        return f"{cause}; allow that or set it yourself, and farm goes on by itself"
     return None
 
 

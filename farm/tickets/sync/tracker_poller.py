@@ -175,14 +175,16 @@ class TrackerPoller:
     def _act(self, repo: ConnectedRepo, offers: Mapping[str, RepoWorkflow], listed: Ticket) -> None:
         # In this order, none of farm's own writes can pass for a person's.
         walks = self._walks_of(repo, [listed.key]).get(listed.key, ())
+        is_idle = not isinstance(choose(listed, offers, walks), Follow)
+        if is_idle and self._is_passed_over(repo, listed, is_new=not walks):
+            return  # with no request, since it may wait like this for long
         ticket = repo.tracker.ticket(listed.key)
         choice = choose(ticket, offers, walks)
         if isinstance(choice, Follow):
             self._walks.apply(choice.walk.id, events.Seen(ticket, choice.walk.size))
         # Only a listing can say that a ticket with another status is still open and not set aside.
         elif isinstance(choice, Begin | ClaimedWithoutWalk) and ticket.status == listed.status:
-            if why := self._objection(repo, ticket, is_new=not walks):
-                self._log.skipped(repo.name, ticket.key, why)
+            if self._is_passed_over(repo, ticket, is_new=not walks):
                 return
             terms = terms_of(repo, choice.workflow, ticket)
             if isinstance(choice, ClaimedWithoutWalk):
@@ -202,6 +204,11 @@ class TrackerPoller:
             self._has_room_or_waits(terms.repo, terms.workflow)
         elif terms.has_sessions:
             hand_over_words(self._database, self._walks, terms.repo, ticket.key, id)
+
+    def _is_passed_over(self, repo: ConnectedRepo, ticket: Ticket, *, is_new: bool) -> bool:
+        if why := self._objection(repo, ticket, is_new=is_new):
+            self._log.skipped(repo.name, ticket.key, why)
+        return bool(why)
 
     def _objection(self, repo: ConnectedRepo, ticket: Ticket, *, is_new: bool) -> str | None:
         if is_new and not ticket.vouched_for:

@@ -8,12 +8,24 @@ from urllib.parse import urlencode
 
 from pydantic import TypeAdapter
 
+from farm.adapters.trackers.jira import readiness
 from farm.adapters.trackers.jira.adf import from_adf, to_adf
-from farm.adapters.trackers.jira.api import FIELDS, ApiModel, Issue, IssueComment, JiraApi, Status, User, jql_text
+from farm.adapters.trackers.jira.api import (
+    FIELDS,
+    ApiModel,
+    Issue,
+    IssueComment,
+    IssueType,
+    JiraApi,
+    Status,
+    User,
+    jql_text,
+)
 from farm.adapters.trackers.jira.kind import STATUS_DEFAULTS, Site
 from farm.adapters.trackers.settings import Trust
 from farm.adapters.trackers.tracker import (
     Comment,
+    Needs,
     NoTransition,
     Refused,
     Tracker,
@@ -30,40 +42,16 @@ from farm.core.model.signals import Actor, Signal, WebhookDelivery
 from farm.core.model.ticket import Statuses, Ticket, mailbox_title
 from farm.core.text import either, quoted
 
-_RIGHTS = ("BROWSE_PROJECTS", "CREATE_ISSUES", "EDIT_ISSUES", "TRANSITION_ISSUES", "ADD_COMMENTS")
 _SUMMARY_CHARACTERS = 255
-
-
-class _IssueType(ApiModel):
-    id: str
-    subtask: bool
-    statuses: list[Status]
-
-
-class _Transition(ApiModel):
-    id: str
-    to: Status
-
-
-class _Transitions(ApiModel):
-    transitions: list[_Transition]
-
-
-class _Right(ApiModel):
-    have_permission: bool
-
-
-class _Rights(ApiModel):
-    permissions: dict[str, _Right]
+# A service desk shows any other comment to its customers. Elsewhere this means nothing, so every comment has it.
+_INTERNAL = {"key": "sd.public.comment", "value": {"internal": True}}
 
 
 class _Created(ApiModel):
-    key: str = ""
-    name: str = ""
+    key: str
 
 
-_KINDS, _TRANSITIONS, _GRANTED = TypeAdapter(list[_IssueType]), TypeAdapter(_Transitions), TypeAdapter(_Rights)
-_MADE, _COMPONENTS, _USERS = TypeAdapter(_Created), TypeAdapter(list[_Created]), TypeAdapter(list[User])
+_MADE, _USERS = TypeAdapter(_Created), TypeAdapter(list[User])
 
 
 class JiraTracker(Tracker):
@@ -79,41 +67,38 @@ class JiraTracker(Tracker):
 
     @cached_property
     def statuses(self) -> Statuses:  # type: ignore[override]
-        """Jira's usual names or, where the project has others, its first of each category."""
-        known = [status for kind in sorted(self._kinds(), key=lambda it: not it.subtask) for status in kind.statuses]
+        """Jira's usual names or else the first of each category. Tickets and sub-tasks may each have their own."""
+        kinds = self._api.issue_types()
+        tickets = [status for kind in kinds if not kind.subtask for status in kind.statuses]
+        mailboxes = self._mailbox_kind.statuses if self._mailbox_kind else tickets
 
-        def name(usual: str, category: str) -> str:
+        def name(known: list[Status], usual: str, category: str) -> str:
             names = [it.name for it in known if it.status_category.key == category]
             return find_ignoring_case(usual, names) or next(iter(names), usual)
 
         start, work, end = self._defaults
-        working = name("In Progress", "indeterminate")
+        done = end or name(tickets, "Done", "done")
+        is_shared = find_ignoring_case(done, [it.name for it in mailboxes])
         return Statuses(
-            open=name("To Do", "new"),
-            started=start or working,
-            working=work or working,
-            done=end or name("Done", "done"),
+            open=name(tickets, "To Do", "new"),
+            started=start or name(tickets, "In Progress", "indeterminate"),
+            working=work or name(mailboxes, "In Progress", "indeterminate"),
+            done=done,
+            mailbox_done=None if is_shared else name(mailboxes, "Done", "done"),
         )
 
     def check_access(self) -> None:
-        project, user = self._site.project, self.current_user()
-        query = urlencode({"projectKey": project, "permissions": ",".join(_RIGHTS)})
-        reply = self._api.ask("GET", f"/mypermissions?{query}", expecting=(404,))
-        if reply.status == 404:
-            raise Refused(f"{self._api.server} shows {user} no project {project}")
-        if lacking := [name for name, it in reply.read(_GRANTED).permissions.items() if not it.have_permission]:
-            raise Refused(f"{user} lacks {', '.join(lacking)} in the project {project}")
-        if wanted := self._site.component:
-            known = [it.name for it in self._api.ask("GET", f"/project/{project}/components").read(_COMPONENTS)]
-            if not find_ignoring_case(wanted, known):
-                raise Refused(
-                    f"{project} has no component {quoted(wanted)}; it has {either(known) if known else 'none'}"
-                )
+        readiness.require_access(self._api)
         if objections := self.objections(list(filter(None, self._defaults)), ()):
             raise Refused(objections[0])
 
+    def prepare(self, needs: Needs) -> list[str]:
+        readiness.require_access(self._api)  # which may have changed since the repository was added
+        return list(readiness.check_needs(self._api, needs, self._mailbox_kind))
+
     def objections(self, statuses: Collection[str], assignees: Collection[str]) -> list[str]:
-        known = list(dict.fromkeys(it.name for kind in (self._kinds() if statuses else ()) for it in kind.statuses))
+        kinds = self._api.issue_types() if statuses else []
+        known = list(dict.fromkeys(name for kind in kinds for name in kind.status_names))
         found = [unknown_status(status, known) for status in statuses if not find_ignoring_case(status, known)]
         return found + [self._unassignable(name) for name in assignees if not self._account_of(name)]
 
@@ -136,10 +121,13 @@ class JiraTracker(Tracker):
         fields = {
             "project": {"key": self._site.project},
             "parent": {"key": key},
-            "issuetype": {"id": self._mailbox_kind},
+            "issuetype": {"id": self._mailbox_kind.id},
         }
         texts = {"summary": sanitized(title), "description": to_adf(sanitized(description)), "labels": [_label(label)]}
-        return self._api.ask("POST", "/issue", {"fields": {**fields, **texts}}).read(_MADE).key
+        return self._api.write("POST", "/issue", {"fields": {**fields, **texts}}).read(_MADE).key
+
+    def has_first_status(self, key: str) -> bool:
+        return not self._api.was_moved(key)
 
     def set_description(self, key: str, description: str) -> None:
         self._api.about(key, "PUT", "", {"fields": {"description": to_adf(sanitized(description))}})
@@ -147,7 +135,8 @@ class JiraTracker(Tracker):
     def set_status(self, key: str, status: str) -> None:
         if find_ignoring_case(status, [self.ticket(key).status]):
             return
-        ways = {it.to.name: it.id for it in self._api.about(key, "GET", "/transitions").read(_TRANSITIONS).transitions}
+        # Of several that lead there, one that asks for nothing wins.
+        ways = {it.to.name: it.id for it in sorted(self._api.transitions(key), key=lambda it: not it.asks_for)}
         if not (name := find_ignoring_case(status, ways)):
             raise NoTransition(f"Jira offers {f'only {either(ways)}' if ways else 'no transition'} from there")
         reply = self._api.about(key, "POST", "/transitions", {"transition": {"id": ways[name]}}, expecting=(400,))
@@ -167,10 +156,10 @@ class JiraTracker(Tracker):
         return [Comment(self._names(it.author)[0], sanitized(from_adf(it.body))) for it in self._api.comments(key)]
 
     def comment(self, key: str, text: str) -> None:
-        self._api.about(key, "POST", "/comment", {"body": to_adf(sanitized(text))})
+        self._api.about(key, "POST", "/comment", {"body": to_adf(sanitized(text)), "properties": [_INTERNAL]})
 
     def current_user(self) -> str:
-        return self._api.me.email_address or self._api.me.account_id
+        return self._api.user
 
     def is_concerned_by(self, delivery: WebhookDelivery) -> bool:
         return self._api.holds(_key_in(delivery))
@@ -199,18 +188,14 @@ class JiraTracker(Tracker):
 
     def link(self, key: str, url: str, title: str) -> None:
         link = {"globalId": url[-255:], "object": {"url": url, "title": title}}
-        if self._api.about(key, "POST", "/remotelink", link, expecting=(403,)).status == 403:
-            raise Refused("farm's account may not link issues")  # which must not hold up the ticket's other writes
+        self._api.about(key, "POST", "/remotelink", link)
 
     def close(self) -> None:
         self._api.close()
 
     @cached_property
-    def _mailbox_kind(self) -> str | None:
-        return next((kind.id for kind in self._kinds() if kind.subtask), None)
-
-    def _kinds(self) -> list[_IssueType]:
-        return self._api.ask("GET", f"/project/{self._site.project}/statuses").read(_KINDS)
+    def _mailbox_kind(self) -> IssueType | None:
+        return next((kind for kind in self._api.issue_types() if kind.subtask), None)
 
     def _account_of(self, name: str) -> str | None:
         if find_ignoring_case(name, [self.current_user()]):
@@ -246,7 +231,7 @@ class JiraTracker(Tracker):
             type=fields.issuetype.name,
             labels=tuple(map(sanitized, fields.labels)),
             assignees=self._names(fields.assignee) if fields.assignee else (),
-            url=f"{self._api.server}/browse/{issue.key}",
+            url=f"{self._api.site_url}/browse/{issue.key}",
             edits_count=not self._trust.has_rules,
         )
 

@@ -21,6 +21,10 @@ _LEAST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 1, 60  # its allowance refills stea
 
 _CHECK_DIGITS = 8
 
+# Of errors, each by its code and its type.
+_WRONG_INPUT = {"input error", "invalid input"}
+_FORBIDDEN = {"forbidden", "feature not accessible", "usage limit exceeded", "user error"}
+
 
 class Missing(Refused):
     pass
@@ -28,6 +32,10 @@ class Missing(Refused):
 
 class Exists(Refused):
     """Something has that client id already."""
+
+
+class Forbidden(Refused):
+    """A write that the login's rights or the workspace's plan do not allow."""
 
 
 class ApiModel(Record):
@@ -75,7 +83,7 @@ class _PageInfo(ApiModel):
     end_cursor: str | None = None
 
 
-class _Page(ApiModel, Generic[S]):
+class Page(ApiModel, Generic[S]):
     nodes: list[S]
     page_info: _PageInfo
 
@@ -93,16 +101,17 @@ class LinearApi:
         found = self._ask(query, variables)
         while isinstance(found, dict) and "it" not in found and len(found) == 1:
             (found,) = found.values()
-        try:
-            return shape.model_validate(found["it"])
-        except (ValidationError, KeyError, TypeError):
-            raise TrackerError(f"{self._server} gave an answer that is not Linear's; check its address") from None
+        return self._read(shape, found.get("it") if isinstance(found, dict) else None)
+
+    def whole(self, shape: type[S], query: str, **variables: Any) -> S:
+        """Of a query that asks several things."""
+        return self._read(shape, self._ask(query, variables))
 
     def each(self, shape: type[S], query: str, **variables: Any) -> Iterator[S]:
         """Of a query that takes `$after`."""
         cursors: list[str | None] = [None]
         while True:
-            page: _Page[S] = self.one(_Page[shape], query, after=cursors[-1], **variables)  # type: ignore[valid-type]
+            page: Page[S] = self.one(Page[shape], query, after=cursors[-1], **variables)  # type: ignore[valid-type]
             yield from page.nodes
             if not page.page_info.has_next_page:
                 return
@@ -120,10 +129,16 @@ class LinearApi:
     def close(self) -> None:
         self._http.close()
 
+    def _read(self, shape: type[S], found: Any) -> S:
+        try:
+            return shape.model_validate(found)
+        except ValidationError:
+            raise TrackerError(f"{self._server} gave an answer that is not Linear's; check its address") from None
+
     def _ask(self, query: str, variables: Mapping[str, Any], *, may_renew: bool = True) -> Any:
         header = self._login.header()
         body, headers = {"query": query, "variables": variables}, {"Authorization": header}
-        reply = self._http.ask("POST", "/graphql", body, expecting=(400, 401, 429), headers=headers)
+        reply = self._http.ask("POST", "/graphql", body, expecting=(400, 401, 403, 429), headers=headers)
         errors = _errors_in(reply)
         if reply.status == 429 or any(it.extensions.code == "RATELIMITED" for it in errors):
             raise TrackerError(f"{self._server} says that farm is rate limited", _wait_after(reply))
@@ -132,15 +147,18 @@ class LinearApi:
                 return self._ask(query, variables, may_renew=False)
             raise TrackerError(f"{self._server} does not accept farm's login. Check {self._login.name}")
         if errors:
-            raise self._error(errors[0])
+            raise self._error(errors[0], is_write=query.startswith("mutation"))
+        if reply.status == 403:  # not from Linear's API itself
+            raise self._http.error(reply)
         return reply.read(_ANSWER).data
 
-    def _error(self, error: _Error) -> TrackerError:
-        """Only what Linear itself blames on the input is final."""
+    def _error(self, error: _Error, *, is_write: bool) -> TrackerError:
+        """A reading that is forbidden is not final, or a lost right would pass for a lost issue."""
         details, text = error.extensions, error.message.lower()
         said = self._http.shown(f"Linear answered: {error.message} {details.user_presentable_message}".strip())
-        if details.code not in ("INPUT_ERROR", "INVALID_INPUT") and details.type != "invalid input":
-            return TrackerError(said)
+        names = {details.code.lower().replace("_", " "), details.type}
+        if names.isdisjoint(_WRONG_INPUT):
+            return Forbidden(said.rstrip(".")) if is_write and names & _FORBIDDEN else TrackerError(said)
         kind = Missing if text.startswith("entity not found") else Exists if "conflict on insert" in text else Refused
         return kind(said)
 
@@ -162,6 +180,11 @@ def _wait_after(reply: Reply) -> timedelta:
     resets = (seconds_in(reply, f"X-RateLimit-{it}-Reset") / 1000 for it in ("Requests", "Complexity"))
     soonest = min((reset - time.time() for reset in resets if reset), default=_LONGEST_WAIT_SECONDS)
     return timedelta(seconds=min(max(soonest, _LEAST_WAIT_SECONDS), _LONGEST_WAIT_SECONDS))
+
+
+def part_of_issue(connection: str, fields: str) -> str:
+    page = f"{connection}(after: $after) {{ nodes {fields} {PAGE} }}"
+    return f"query($id: String!, $after: String) {{ issue(id: $id) {{ it: {page} }} }}"
 
 
 def own_id(*occasion: str) -> str:

@@ -3,11 +3,13 @@
 import re
 import threading
 import time
-from datetime import datetime, timedelta
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import takewhile
 
-from farm.adapters.trackers.linear.api import PAGE, ApiModel, LinearApi, Missing, is_own
+from farm.adapters.trackers.linear.api import PAGE, ApiModel, LinearApi, Missing, is_own, part_of_issue
+from farm.adapters.trackers.linear.blockers import Blockers
 from farm.adapters.trackers.linear.workspace import ENDED, USER, Ref, User, Workspace
 from farm.adapters.trackers.settings import Trust
 from farm.adapters.trackers.tracker import Refused, sanitized
@@ -20,19 +22,18 @@ _OVERLAP = timedelta(minutes=1)
 _DELEGATIONS_KEPT = 10_000
 
 _FIELDS = f"""{{ id identifier title description url createdAt updatedAt archivedAt labelIds state {{ name type }}
-    team {{ id }} parent {{ identifier }} assignee {USER} delegate {{ id }} }}"""
+    team {{ id }} parent {{ identifier }} creator {USER} assignee {USER} delegate {{ id }} }}"""
 _ONE = f"query($id: String!) {{ it: issue(id: $id) {_FIELDS} }}"
 _MANY = f"""query($after: String, $filter: IssueFilter, $archived: Boolean) {{
     it: issues(first: 100, after: $after, filter: $filter, includeArchived: $archived) {{
         nodes {_FIELDS} {PAGE} }} }}"""
-_CREATOR = f"query($id: String!) {{ it: issue(id: $id) {{ createdAt creator {USER} }} }}"
 _SESSIONS = f"""query($after: String) {{ it: agentSessions(first: 100, after: $after) {{
     nodes {{ createdAt creator {USER} issue {{ id }} comment {{ user {{ id }} }} }} {PAGE} }} }}"""
 _NOBODY = User(id="")  # as when an automation did it
 
 
 class _State(ApiModel):
-    name: str = ""
+    name: str
     type: str
 
 
@@ -53,6 +54,7 @@ class Issue(ApiModel):
     state: _State
     team: Ref
     parent: _Parent | None = None
+    creator: User | None = None
     assignee: User | None = None
     delegate: Ref | None = None
 
@@ -60,16 +62,6 @@ class Issue(ApiModel):
     def ticket_key(self) -> str:
         """A mailbox's is its parent's. People's own sub-issues are tickets like any other."""
         return self.parent.identifier if self.parent and is_own(self.id) else self.identifier
-
-
-class _Blocker(ApiModel):
-    state: _State
-    archived_at: datetime | None = None
-
-
-class _Relation(ApiModel):
-    type: str
-    issue: _Blocker
 
 
 class _Change(ApiModel):
@@ -83,24 +75,18 @@ class _Words(ApiModel):
     user: Ref | None = None
 
 
-class _Origin(ApiModel):
-    """A session, or the issue itself."""
-
+class _Session(ApiModel):
     created_at: datetime
     issue: Ref | None = None
     comment: _Words | None = None
     creator: User | None = None
 
 
-def part_of_issue(connection: str, fields: str) -> str:
-    page = f"{connection}(after: $after) {{ nodes {fields} {PAGE} }}"
-    return f"query($id: String!, $after: String) {{ issue(id: $id) {{ it: {page} }} }}"
-
-
 class Issues:
     def __init__(self, api: LinearApi, workspace: Workspace, trust: Trust) -> None:
         self._api, self._workspace, self._trust = api, workspace, trust
         self._listing = threading.Lock()
+        self._blockers = Blockers(api)
         self._open: dict[str, Issue] = {}
         self._newest: datetime | None = None
         self._whole_at = 0.0
@@ -132,19 +118,24 @@ class Issues:
             found = {it.id: it for it in self._api.each(Issue, _MANY, filter=wanted, archived=bool(since))}
             if not since:
                 self._workspace.read_labels()
+                self._blockers.forget()
                 self._whole_at = time.monotonic() + _WHOLE_SECONDS
             known = self._open | found if since else found
             self._open = {id: it for id, it in known.items() if it.state.type not in ENDED and not it.archived_at}
             self._newest = max((it.updated_at for it in found.values()), default=since)
             return sorted(self._open.values(), key=lambda it: it.created_at)
 
-    def is_blocked(self, key: str) -> bool:
-        query = part_of_issue("inverseRelations", "{ type issue { archivedAt state { type } } }")
-        blockers = (it.issue for it in self._api.each(_Relation, query, id=key) if it.type == "blocks")
-        try:
-            return any(it.state.type not in ENDED and not it.archived_at for it in blockers)
-        except Missing:  # since it was listed
-            return True
+    def free_among(self, issues: Iterable[Issue]) -> set[str]:
+        """The ids of those that nothing blocks."""
+        with self._listing:
+            return self._blockers.free_among({it.id: it.updated_at for it in issues})
+
+    def was_delegated_by(self, id: str, person: User) -> bool:
+        """Where an automation delegates, Linear names the assignee as the session's creator."""
+        if (issue := self.find(id)) is None:
+            return False
+        delegator = self._delegator(issue.id, issue.updated_at)
+        return delegator.id == person.id if delegator else self._has_trusted_author(issue)
 
     def ticket(self, issue: Issue) -> Ticket:
         return Ticket(
@@ -178,17 +169,24 @@ class Issues:
         handed = [it for it in changes if (it.to_delegate if me.app else it.to_assignee) == Ref(id=me.id)]
         return (max(handed, key=lambda it: it.created_at).actor or _NOBODY) if handed else None
 
+    def _has_trusted_author(self, issue: Issue) -> bool:
+        return issue.creator is not None and self._trust.lists(issue.creator.actor)
+
     def _first_delegator(self, issue: Issue) -> User | None:
-        """An issue's history leaves out its first minutes. The session that the delegation opened tells who it was."""
+        """An issue's history leaves out its first minutes, and then only its session names anybody.
+
+        That may be the assignee, who has done nothing. So it counts only if the issue's author is trusted too.
+        """
+        if not self._has_trusted_author(issue):
+            return None
+        if not self._workspace.me.app:
+            return issue.creator
         if issue.id not in self._first_delegators:
-            if self._workspace.me.app:
-                later = takewhile(lambda it: it.created_at >= issue.created_at, self._api.each(_Origin, _SESSIONS))
-                origins = [it for it in later if it.issue == Ref(id=issue.id) and not (it.comment and it.comment.user)]
-            else:
-                origins = [self._api.one(_Origin, _CREATOR, id=issue.id)]
-            if not origins:
+            later = takewhile(lambda it: it.created_at >= issue.created_at, self._api.each(_Session, _SESSIONS))
+            sessions = [it for it in later if it.issue == Ref(id=issue.id) and not (it.comment and it.comment.user)]
+            if not sessions and datetime.now(UTC) - issue.updated_at < _OVERLAP:
                 return None  # perhaps not yet
             if len(self._first_delegators) >= _DELEGATIONS_KEPT:
                 self._first_delegators.clear()
-            self._first_delegators[issue.id] = origins[0].creator or _NOBODY
+            self._first_delegators[issue.id] = (sessions[0].creator if sessions else None) or _NOBODY
         return self._first_delegators.get(issue.id)

@@ -1,5 +1,6 @@
 """What people say to farm in Linear. A webhook and a poll give the same signal for the same deed."""
 
+from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -16,6 +17,7 @@ from farm.core.model.signals import Actor, Signal, WebhookDelivery
 
 EVENTS = ("Issue", "Comment", "AgentSessionEvent")
 
+_SESSIONS_KEPT = 1000
 _PLACE = "{ id identifier team { id } }"
 _SESSION = f"{{ id createdAt appUser {{ id }} creator {USER} issue {_PLACE} comment {{ body user {{ id }} }} }}"
 _COMMENT = f"""{{ id body createdAt editedAt user {USER} issue {_PLACE}
@@ -91,6 +93,7 @@ class _Payload(ApiModel):
 class Signals:
     def __init__(self, api: LinearApi, workspace: Workspace, issues: Issues, trust: Trust) -> None:
         self._api, self._workspace, self._issues, self._trust = api, workspace, issues, trust
+        self._proven: deque[str] = deque(maxlen=_SESSIONS_KEPT)  # since several polls in a row find the same
 
     def of(self, delivery: WebhookDelivery) -> Iterator[Signal]:
         try:
@@ -130,8 +133,17 @@ class Signals:
             # A delegation's comment is a placeholder, and a mention's is the person's own.
             words = session.comment or _Words()
             is_theirs = session.creator and session.creator.id == (words.user.id if words.user else words.user_id)
-            text = words.body if is_theirs else ""
-            yield self._signal("session", session.id, key, session.created_at, session.creator, text, session.id)
+            text, by = (words.body, session.creator) if is_theirs else ("", self._delegator(session))
+            yield self._signal("session", session.id, key, session.created_at, by, text, session.id)
+
+    def _delegator(self, session: _Session) -> User | None:
+        """Its creator, unless they are trusted and may only have lent their name to an automation."""
+        named, issue = session.creator, session.issue.id if session.issue else session.issue_id
+        if named and issue and self._trust.lists(named.actor) and session.id not in self._proven:
+            if not self._issues.was_delegated_by(issue, named):
+                return None
+            self._proven.append(session.id)
+        return named
 
     def _of_prompt(self, session: _Session, prompt: _Prompt) -> Iterator[Signal]:
         if key := self._key_in(session):

@@ -6,14 +6,17 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 
-from farm.adapters.trackers.linear.api import ApiModel, Exists, LinearApi, Login, Missing, own_id
-from farm.adapters.trackers.linear.issues import Issues, part_of_issue
+from farm.adapters.http.service import variable_in
+from farm.adapters.trackers.linear import readiness
+from farm.adapters.trackers.linear.api import ApiModel, Exists, LinearApi, Login, Missing, own_id, part_of_issue
+from farm.adapters.trackers.linear.issues import Issues
 from farm.adapters.trackers.linear.kind import teams_of
 from farm.adapters.trackers.linear.signals import EVENTS, Signals
 from farm.adapters.trackers.linear.workspace import USER, User, Workspace
-from farm.adapters.trackers.settings import Trust
+from farm.adapters.trackers.settings import WEBHOOK_SECRET, Trust
 from farm.adapters.trackers.tracker import (
     Comment,
+    Needs,
     NoTransition,
     Refused,
     Tracker,
@@ -50,6 +53,7 @@ class LinearTracker(Tracker):
         self.workspace = Workspace(self._api, teams_of(settings))
         self._issues = Issues(self._api, self.workspace, trust)
         self._signals = Signals(self._api, self.workspace, self._issues, trust)
+        self._secret_variable = variable_in(settings, WEBHOOK_SECRET, "linear", "WEBHOOK_SECRET")
 
     @property
     def statuses(self) -> Statuses:  # type: ignore[override]
@@ -58,6 +62,15 @@ class LinearTracker(Tracker):
     def check_access(self) -> None:
         if objections := self.objections(self.statuses.model_dump(exclude_none=True).values(), ()):
             raise Refused(f"{objections[0]}. Teams with unlike states need a repository each")
+
+    def prepare(self, needs: Needs) -> list[str]:
+        readiness.require_writing(self._api)
+        warnings = list(readiness.check_mailboxes(self._api, self.workspace)) if needs.mailbox_moves else []
+        if self.workspace.me.app:
+            warnings += readiness.check_sessions(self._api, self._secret_variable)
+        for team in self.workspace.teams:
+            self.workspace.make_labels(team, needs.labels)
+        return warnings
 
     def objections(self, statuses: Collection[str], assignees: Collection[str]) -> list[str]:
         found, states = [], self.workspace.states() if statuses else []
@@ -76,8 +89,9 @@ class LinearTracker(Tracker):
         return found
 
     def candidates(self, wanted: Callable[[Ticket], bool] = lambda _: True) -> list[Ticket]:
-        tickets = (self._issues.ticket(it) for it in self._issues.open_ones() if it.ticket_key == it.identifier)
-        return [it for it in tickets if is_claimed(it.labels) or (wanted(it) and not self._issues.is_blocked(it.key))]
+        pairs = [(self._issues.ticket(it), it) for it in self._issues.open_ones() if it.ticket_key == it.identifier]
+        free = self._issues.free_among(issue for it, issue in pairs if not is_claimed(it.labels) and wanted(it))
+        return [it for it, issue in pairs if is_claimed(it.labels) or issue.id in free]
 
     def ticket(self, key: str) -> Ticket:
         return self._issues.ticket(self._issues.require(key))
@@ -89,13 +103,15 @@ class LinearTracker(Tracker):
 
     def add_mailbox(self, key: str, title: str, description: str, label: str) -> str:
         parent, workspace = self._issues.require(key), self.workspace
+        with suppress(Refused):  # it is known by its id, and can do without
+            workspace.make_labels(parent.team.id, [label])
         mailbox = {
             "teamId": parent.team.id,
             "parentId": parent.id,
             "title": sanitized(title),
             "description": sanitized(description),
             "stateId": workspace.states_by_name(parent.team.id).get(self.statuses.open),
-            "labelIds": workspace.label_ids(parent.team.id, [label], make=True),
+            "labelIds": workspace.label_ids(parent.team.id, [label]),
         }
         id = own_id(parent.id, title)
         while True:
@@ -124,12 +140,18 @@ class LinearTracker(Tracker):
     def label(self, key: str, add: Collection[str], remove: Collection[str]) -> None:
         issue, workspace = self._issues.require(key), self.workspace
         had = workspace.label_names(issue.label_ids)
-        added = workspace.label_ids(
-            issue.team.id, [sanitized(it) for it in add if not find_ignoring_case(it, had)], make=True
-        )
-        removed = workspace.label_ids(issue.team.id, [it for it in remove if find_ignoring_case(it, had)], make=False)
+        add = [sanitized(it) for it in add if not find_ignoring_case(it, had)]
+        refusal = None
+        try:
+            workspace.make_labels(issue.team.id, add)
+        except Refused as error:
+            refusal = error  # the rest is still done
+        added = workspace.label_ids(issue.team.id, add)
+        removed = workspace.label_ids(issue.team.id, [it for it in remove if find_ignoring_case(it, had)])
         if added or removed:
             self._api.write("issueUpdate", {"addedLabelIds": added, "removedLabelIds": removed}, issue.id)
+        if refusal:
+            raise refusal
 
     def comments(self, key: str) -> list[Comment]:
         query = part_of_issue("comments", f"{{ body createdAt user {USER} }}")
@@ -165,6 +187,9 @@ class LinearTracker(Tracker):
         except Missing:
             self._add_comment(issue.id, own_id(issue.id, "status"), text)
 
+    def keep_session_alive(self, session: str, id: str, text: str) -> None:
+        self._add_activity(session, id, "thought", text, ephemeral=True)
+
     def link(self, key: str, url: str, title: str) -> None:
         self._api.write("attachmentCreate", {"issueId": self._issues.require(key).id, "url": url, "title": title})
 
@@ -172,14 +197,17 @@ class LinearTracker(Tracker):
         self._api.close()
 
     def _tell_session(self, session: str, id: str, update: SessionUpdate, page: str | None) -> None:
-        content = {"type": update.kind, "body": sanitized(update.text)}
-        with suppress(Exists):
-            self._api.write("agentActivityCreate", {"id": own_id(id), "agentSessionId": session, "content": content})
+        self._add_activity(session, id, update.kind, update.text)
         plan = [{"content": it.text, "status": it.state} for it in update.plan]
         links = [{"label": "farm", "url": page}] if page else []
         if changes := {name: it for name, it in {"plan": plan, "externalUrls": links}.items() if it}:
             with suppress(Refused):  # which is no reason for a status comment
                 self._api.write("agentSessionUpdate", changes, session)
+
+    def _add_activity(self, session: str, id: str, kind: str, text: str, **more: bool) -> None:
+        activity = {"id": own_id(id), "agentSessionId": session, "content": {"type": kind, "body": sanitized(text)}}
+        with suppress(Exists):
+            self._api.write("agentActivityCreate", activity | more)
 
     def _add_comment(self, issue: str, id: str, text: str) -> None:
         with suppress(Exists):

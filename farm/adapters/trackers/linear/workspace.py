@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
+from itertools import product
 
 from farm.adapters.trackers.linear.api import PAGE, ApiModel, LinearApi
 from farm.adapters.trackers.tracker import Refused, TrackerError, find_ignoring_case
@@ -109,17 +110,25 @@ class Workspace:
             labels = self._labels = dict.fromkeys({*labels, *ids}) | self.read_labels()  # none for an archived one
         return [label.name for id in ids if (label := labels.get(id))]
 
-    def label_ids(self, team: str, names: Collection[str], *, make: bool) -> list[str]:
-        with self._making_labels:
-            if make and not all(self._label_id(team, name) for name in names):
-                self.read_labels()
-                for name in (name for name in names if not self._label_id(team, name)):
-                    with suppress(Refused):  # if it was made meanwhile
-                        self._api.write("issueLabelCreate", {"name": name, "teamId": team})
-                    self.read_labels()
-                    if not self._label_id(team, name):
-                        raise Refused(f"Linear does not let farm make the label {quoted(name)}; make it by hand")
+    def label_ids(self, team: str, names: Collection[str]) -> list[str]:
+        """Of those that exist."""
         return [id for name in names if (id := self._label_id(team, name))]
+
+    def make_labels(self, team: str, names: Collection[str]) -> None:
+        """Those that are missing. An app may not make a team's own, but may perhaps make the workspace's."""
+        with self._making_labels:
+            if not all(self._label_id(team, name) for name in names):
+                self.read_labels()
+            for name, owner in product(names, ({"teamId": team}, {})):
+                if not self._label_id(team, name):
+                    with suppress(Refused):  # also if it was made meanwhile
+                        self._api.write("issueLabelCreate", {"name": name, **owner})
+                    self.read_labels()
+            if missing := [quoted(name) for name in names if not self._label_id(team, name)]:
+                raise Refused(
+                    f"Linear does not let farm make the label {' or '.join(missing)}; "
+                    f"make that in the settings of the team {self.teams[team].key}"
+                )
 
     def read_labels(self) -> dict[str, _Label | None]:
         self._labels = {it.id: it for it in self._api.each(_Label, _LABELS)}
