@@ -17,6 +17,7 @@ from farm.coordinator.journal.encryption import KeyMissing
 from farm.coordinator.journal.repositories import login_of
 from farm.core.errors import Refusal
 from farm.core.model.flow import Flow
+from farm.core.model.pull_request import MergeRules
 from farm.core.text import quoted
 from farm.git.command import GitError
 from farm.git.source import Source
@@ -106,6 +107,13 @@ class GitHost:
                 f"add the repository again with --set forge=KIND, which is {any_forge()}"
             )
         return self.forge
+
+    def try_forge(self) -> tuple[str, MergeRules]:
+        """Tries each access that pull requests need. Gives the branch that they go into, and its rules."""
+        forge = self.require_forge()
+        forge.check_access()
+        base = (self.base or "").removeprefix("refs/heads/") or forge.default_branch()
+        return base, forge.rules(base)
 
     def close(self) -> None:
         if self.forge:

@@ -12,6 +12,7 @@ from farm.core.model.ticket import START, Terms, Ticket, Workflow
 from farm.core.model.ticket_report import Untaken
 from farm.core.text import either, quoted
 from farm.git.command import GitError
+from farm.tickets import merge_rules
 from farm.tickets.format.definitions import objections, with_default_cli
 from farm.tickets.local_tracker import LocalTracker
 from farm.tickets.needs import needs_of
@@ -56,8 +57,7 @@ def check(workflow: Workflow, trackers: Trackers, branches: Branches) -> list[st
         try:
             repo = trackers.of(name)
             _bound(workflow, repo)
-            if any(node.type == "pullRequest" for node in workflow.nodes.values()):
-                repo.require_forge().check_access()
+            warnings += _check_pull_requests(workflow, repo)
             found = repo.tracker.objections(*_named_in(workflow, repo)) + _objections_to_filters(workflow, repo)
             if any(node.type == "merge" for node in workflow.nodes.values()):
                 found += filter(None, [branches.objection_to_merging(name)])
@@ -89,6 +89,18 @@ def _prepare(workflow: Workflow, repo: ConnectedRepo) -> list[str]:
     tracker = repo.tracker
     needs = needs_of(workflow, repo.task_config, tracker.statuses, has_mailboxes=tracker.has_mailboxes)
     return [f"repository {quoted(repo.name)}: {it}" for it in tracker.prepare(needs)]
+
+
+def _check_pull_requests(workflow: Workflow, repo: ConnectedRepo) -> list[str]:
+    nodes = {name: it.pull for name, it in workflow.nodes.items() if it.pull and it.type == "pullRequest"}
+    if not nodes:
+        return []
+    base, rules = repo.try_forge()
+    for name, terms in nodes.items():
+        if objection := merge_rules.objection(terms, rules, base):
+            raise BadInput(f"repository {quoted(repo.name)}, node {quoted(name)}: {objection}")
+    caution = any(it.merge for it in nodes.values()) and merge_rules.caution(rules, repo.name, base)
+    return [caution] if caution else []
 
 
 def _named_in(workflow: Workflow, repo: ConnectedRepo) -> tuple[list[str], list[str]]:

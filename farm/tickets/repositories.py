@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import Engine, RowMapping
 
-from farm.adapters.forges.kind import any_forge, check_forge
+from farm.adapters.forges.kind import FORGES, any_forge, check_forge
 from farm.adapters.trackers.kind import LOCAL, TRACKERS, RepoConfig, checked_tracker, key_prefix
 from farm.adapters.trackers.settings import FORGE, BadSetting
 from farm.adapters.trackers.tracker import Needs, Refused, Tracker, TrackerError
@@ -96,13 +96,16 @@ def try_access(store: Store, database: Engine, row: Row, *, must_push: bool) -> 
             warnings.append(str(error))
         except TrackerError as error:
             raise BadSetting(f"cannot use the tracker of {repo.name}: {error}") from None
-        if FORGE in row["settings"]:  # or else it is tried once a workflow needs it
-            _try_forge(repo)
+        if FORGE in row["settings"]:
+            if problem := _problem_with_forge(repo):
+                raise BadSetting(problem)
             if (forge := forge_address(row)) and forge.project.lower() not in repo.url.lower():
                 warnings.append(
                     f"branches are pushed to {repo.url}, and pull requests need them in {forge.project}; "
                     "unless one mirrors the other, add the repository by the forge's git URL"
                 )
+        elif row["tracker"] in FORGES and (problem := _problem_with_forge(repo)):  # its tickets may need none
+            warnings.append(problem)
     try:
         Repository(store, repo.name, repo.source, repo.base).try_fetching(repo.base)
     except GitError as error:
@@ -132,11 +135,12 @@ def _try_tracker(tracker: Tracker, config: TaskConfig) -> list[str]:
     return tracker.prepare(Needs(assigns=bool(config.assignee)))
 
 
-def _try_forge(repo: ConnectedRepo) -> None:
+def _problem_with_forge(repo: ConnectedRepo) -> str | None:
     try:
-        repo.require_forge().check_access()
+        repo.try_forge()
     except TrackerError as error:
-        raise BadSetting(f"cannot use the pull requests of {repo.name}: {error}") from None
+        return f"cannot use the pull requests of {repo.name}: {error}"
+    return None
 
 
 def _try_pushing(store: Store, name: str, source: Source) -> None:

@@ -60,10 +60,10 @@ class TicketService(TicketResources):
         pulls = PullRequests(services.store, trackers, landings)
         polls = self._polls = {job: PollLog(services, job) for job in (TRACKER_POLL, PULL_REQUEST_POLL)}
         self.branch_poller = BranchPoller(walks, trackers, branches)
-        signals = inbox.Inbox(services, trackers, SignalHandler(services, walks, added, self.branch_poller))
+        of_pulls = PullRequestPoller(walks, trackers, pulls, polls[PULL_REQUEST_POLL])
+        signals = inbox.Inbox(services, trackers, SignalHandler(services, walks, added, self.branch_poller), of_pulls)
         outages = self._outages = Outages(services)
         of_trackers = TrackerPoller(services, walks, added, trackers, branches, outages, signals, polls[TRACKER_POLL])
-        of_pulls = PullRequestPoller(walks, trackers, pulls, polls[PULL_REQUEST_POLL])
 
         jobs.repeat_for_each(TRACKER_POLL, of_trackers.repos, of_trackers.poll)
         jobs.repeat_for_each(PULL_REQUEST_POLL, of_pulls.repos, of_pulls.poll)

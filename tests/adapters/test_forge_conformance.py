@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from farm.adapters.forges.forge import Forge, NotMerged
+from farm.adapters.forges.forge import Forge, NotMerged, Outdated
 from farm.adapters.forges.gitea.forge import GiteaForge
 from farm.adapters.forges.github.forge import GitHubForge
-from farm.core.model.pull_request import Proposal, Remark
+from farm.core.model.pull_request import MergeRules, Proposal, Remark
 from tests.support import github
 from tests.support.adapters import address_of
 from tests.support.gitea import PAGE_SIZE, READER, WRITER, gitea
@@ -32,6 +32,9 @@ class Host:
     writer: str
     stranger: str
     page_size: int
+    edit: Callable | None = None  # (number, title=, body=), as a person
+    protect: Callable | None = None  # main takes only squashes, of branches that are up to date and have passed "ci"
+    update: Callable | None = None  # (number, branch) to a commit that merges main into it
 
 
 @pytest.fixture
@@ -47,8 +50,16 @@ def gitea_host(monkeypatch):
     def dismiss(number, id):
         project.ask("POST", f"/pulls/{number}/reviews/{id}/dismissals", message="Outdated")
 
+    def edit(number, **texts):
+        project.ask("PATCH", f"/pulls/{number}", **texts)
+
+    def protect():
+        project.allow_only("squash")
+        project.protect(block_on_outdated_branch=True, enable_status_check=True, status_check_contexts=["ci"])
+
     forge = GiteaForge(address_of("gitea", project.url, {}))
-    return Host(forge, push, project.report, project.review, dismiss, WRITER, READER, PAGE_SIZE)
+    deeds = {"edit": edit, "protect": protect, "update": project.merge_main_into}
+    return Host(forge, push, project.report, project.review, dismiss, WRITER, READER, PAGE_SIZE, **deeds)
 
 
 @pytest.fixture
@@ -60,7 +71,21 @@ def github_host(monkeypatch):
             GitHubForge(address_of("github", server.git_url, {})),
             (server.push, server.report, server.review, server.dismiss),
         )
-        yield Host(forge, *deeds, github.WRITER, github.STRANGER, 2 * github.PAGE_SIZE)
+
+        def protect():
+            server.methods = ["squash"]
+            server.protect("ci", strict=True)
+
+        yield Host(
+            forge,
+            *deeds,
+            github.WRITER,
+            github.STRANGER,
+            2 * github.PAGE_SIZE,
+            edit=lambda number, **texts: server.pulls[number].update(texts),
+            protect=protect,
+            update=lambda _, branch: server.merge_main_into(branch),
+        )
 
 
 @pytest.fixture(params=HOSTS)
@@ -129,3 +154,49 @@ def test_only_a_writers_latest_verdict_counts_and_only_the_named_commit_is_merge
 
     wait_for(merged, "the merge")
     assert (forge.get(number).state, forge.find(PROPOSAL.branch)) == ("merged", None)
+
+
+def test_only_farms_own_part_of_the_title_and_body_is_rewritten(host):
+    forge, _ = host.forge, host.push(PROPOSAL.branch, "a.txt")
+    number = forge.propose(PROPOSAL.model_copy(update={"body": "/close\nFirst words.", "draft": True})).number
+    forge.propose(PROPOSAL.model_copy(update={"title": "Mend it better", "body": "/close\nSecond words."}))
+    texts = forge.texts(number)
+    assert texts.title == "Mend it better"
+
+    host.edit(number, title="A person's title", body=f"Above.\n\n{texts.body}\nBelow.".replace("\n", "\r\n"))
+    forge.propose(PROPOSAL.model_copy(update={"body": "Third words."}))
+
+    texts = forge.texts(number)
+    shown = [it for it in texts.body.splitlines() if it and "farm's part" not in it]
+    assert (texts.title, shown) == ("A person's title", ["Above.", "Third words.", "Below."])
+
+
+def test_it_tells_its_rules_and_refuses_an_outdated_branch_until_the_base_is_merged_in(host):
+    forge, old = host.forge, host.push(PROPOSAL.branch, "a.txt")
+    number, rules = forge.propose(PROPOSAL).number, forge.rules("main")
+    assert (rules.method_for(None), rules.checks, rules.up_to_date, rules.queue) == ("merge", (), False, False)
+    host.protect()
+    rules = forge.rules("main").model_copy(update={"may_merge": None})
+    assert rules == MergeRules(methods=["squash"], checks=["ci"], up_to_date=True, queue=False)
+    assert [(it.name, it.state, it.required) for it in forge.checks_under(rules, old)] == [("ci", "pending", True)]
+    host.report(old, "ci", "success", "")
+    host.review(number, host.writer, old, True, "", None)
+    stamp = forge.stamps()[number]
+
+    def outcome(commit):
+        try:
+            forge.merge(number, commit, rules.method_for(None))
+        except Outdated:
+            return "outdated"
+        except NotMerged:
+            return None
+        return "merged"
+
+    host.push("main", "b.txt")
+    assert wait_for(lambda: outcome(old), "the forge to compare") == "outdated"
+    new = host.update(number, PROPOSAL.branch)
+    wait_for(lambda: forge.get(number).head == new, "the forge to see the push")
+    assert (outcome(old), forge.stamps()[number] != stamp) == (None, True)
+    assert [(it.approves, it.commit) for it in forge.reviews(number)] == [(True, old)]
+    host.report(new, "ci", "success", "")
+    assert wait_for(lambda: outcome(new), "the merge") == "merged"

@@ -1,6 +1,7 @@
 """What is particular to GitHub, against the stand-in that is held to its OpenAPI document, and its own examples."""
 
 import time
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -143,18 +144,35 @@ def test_an_app_gets_one_token_for_the_api_and_git_and_another_when_that_is_refu
     assert it.ticket(ticket).title == "Mend it"
 
 
-def test_a_failed_job_comes_with_its_notes_and_its_log_and_a_cancelled_one_gives_way_to_a_later(github):
-    actions, commit = {"app": {"slug": "github-actions"}}, github.push("work", "a.txt")
-    for name, *results in (("unit", "failure", "success"), ("lint", "cancelled", "success"), ("docs", "cancelled")):
-        for result in results:
-            github.report(commit, name, result, "Summed up", **actions)
-    forge = GitHubForge(github.address)
+@pytest.mark.slow
+def test_five_thousand_open_issues_cost_a_poll_nothing_and_a_change_one_request(github, monkeypatch):
+    github.page_size, github.private = 100, True
+    first, *_, last = (github.new_issue("An old one", "Words. " * 500) for _ in range(5000))
+    monkeypatch.setattr(github, "_held", lambda _, it: it if isinstance(it, Answer) else Answer(200, it))  # for speed
+    it, answer = tracker(github), github.answer
+    monkeypatch.setattr(it._api, "project", lambda: SimpleNamespace(private=True))
 
-    docs, lint, unit = forge.checks(commit)
+    def closing_one_midway(request):  # which hides the first of the next page
+        if request.query.get("page") == "2" and github.issues[first]["state"] == "open":
+            github.edit(first, state="closed")
+        return answer(request)
 
-    assert (docs.state, lint.state, unit.state) == ("failed", "passed", "failed")
-    assert unit.output == "Summed up\nsum.py:3: Off by one\nFAILED sum\n##[error]Exit 1"
-    assert (forge.checks(commit)[2], github.count("GET /logs")) == (unit, 2)
+    def wanted():
+        return [ticket.key for ticket in it.candidates(lambda ticket: "farm" in ticket.labels)]
+
+    github.put_label(hidden := first + 100, "farm", WRITER)
+    for number in range(last - 150, last):
+        github.edit(number)
+    monkeypatch.setattr(github, "answer", closing_one_midway)
+    assert wanted() == [f"shop-{hidden}"]
+
+    spent, asked = github.spent, len(github.requests)
+    assert (wanted(), github.spent - spent, len(github.requests) - asked) == ([f"shop-{hidden}"], 0, 2)
+    github.edit(hidden, state="closed")
+    github.put_label(last, "farm", WRITER)
+    assert (wanted(), github.spent - spent) == ([f"shop-{last}"], 2)  # the other is for its blockers
+    del github.issues[last]
+    assert wanted() == []
 
 
 def examples(*events):

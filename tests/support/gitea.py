@@ -199,6 +199,18 @@ class GiteaRepository:
         pushing = {"enable_push": True, "enable_force_push": True}
         self.ask("POST", "/branch_protections", rule_name=pattern, require_signed_commits=True, **pushing)
 
+    def protect(self, **rules):
+        self.ask("POST", "/branch_protections", rule_name="main", enable_push=True, **rules)
+
+    def allow_only(self, method):
+        keys = {"merge": "allow_merge_commits", "squash": "allow_squash_merge", "rebase": "allow_rebase"}
+        allowed = {key: name == method for name, key in keys.items()}
+        self.ask("PATCH", has_pull_requests=True, default_merge_style=method, **allowed)
+
+    def merge_main_into(self, number, branch):
+        self.ask("POST", f"/pulls/{number}/update?style=merge")
+        return self.ask("GET", f"/git/refs/heads/{branch}")[0]["object"]["sha"]
+
     def report(self, commit, name, state, output=""):
         """As CI does."""
         self.ask("POST", f"/statuses/{commit}", context=name, state=state, description=output)

@@ -1,4 +1,4 @@
-"""GitHub's published OpenAPI document and example webhooks, from its makers' npm packages, kept under .tools.
+"""GitHub's published schemas and example webhooks, from its makers' npm packages, kept under .tools.
 
 `python -m tests.support.github_specs` fetches them up front.
 """
@@ -19,6 +19,7 @@ from tests.support.tools import ROOT
 
 _FILES = {
     "openapi": ("24.0.0", "package/generated/api.github.com.json"),
+    "graphql-schema": ("15.26.1", "package/schema.json"),
     "webhooks-examples": ("7.6.1", "package/api.github.com/index.json"),
 }
 

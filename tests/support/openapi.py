@@ -7,6 +7,7 @@ from jsonschema import Draft4Validator, validators
 
 from tests.support.standin import Answer, StandIn
 
+_READERS = {"integer": int, "array": lambda it: it.split(","), "boolean": {"true": True, "false": False}.get}
 _SAMPLES = {"string": "x", "integer": 1, "number": 1, "boolean": False, "array": []}
 
 
@@ -54,10 +55,7 @@ class Document:
         )
         for name, text in request.query.items():
             schema = self.resolved(parameters[name]["schema"])
-            self.check(
-                schema,
-                int(text) if schema["type"] == "integer" else text.split(",") if schema["type"] == "array" else text,
-            )
+            self.check(schema, _READERS.get(schema["type"], str)(text))
         if request.content or operation.get("requestBody", {}).get("required"):
             schema = self.resolved(operation["requestBody"]["content"]["application/json"]["schema"])
             self.check(schema, request.body)

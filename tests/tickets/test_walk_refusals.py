@@ -122,7 +122,7 @@ def test_a_forge_that_shows_nothing_for_too_long_is_brought_to_a_person(look):
         all=lambda: [walker.walk], get=lambda _: walker.walk, apply=lambda _, event: told.extend(notices(walker, event))
     )
     trackers = SimpleNamespace(of=lambda _: SimpleNamespace(watch_seconds=0))
-    poller = PullRequestPoller(walks, trackers, Mock(look=Mock(side_effect=look)), Mock())
+    poller = PullRequestPoller(walks, trackers, Mock(look=Mock(side_effect=look), stamps=lambda _: {}), Mock())
     poller.poll("shop")
     poller.poll("shop")
 

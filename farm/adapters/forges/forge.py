@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 
+from farm.adapters.forges import own_part
 from farm.adapters.trackers.tracker import Refused
 from farm.core import limits
 from farm.core.model.pull_request import (
@@ -81,6 +82,17 @@ class Forge(ABC):
     def rules(self, base: str) -> MergeRules:
         return MergeRules()
 
+    def is_named_by(self, required: str, check: str) -> bool:
+        """Whether the check is one that this entry of the rules' `checks` asks for."""
+        return required == check
+
+    def stamps(self) -> dict[int, str] | None:
+        """In one request: the pull requests that changed last, each with a value that any push, review or edit alters.
+
+        Without them, farm looks at every pull request at every poll.
+        """
+        return None
+
     def texts(self, number: int) -> PullTexts | None:
         """Without them, `propose` cannot keep what people wrote."""
         return None
@@ -89,9 +101,23 @@ class Forge(ABC):
         pass
 
     def propose(self, proposal: Proposal) -> PullRequest:
-        """It looks first, so one whose reply was lost is not opened twice."""
-        found = self.find(proposal.branch)
-        return self.update(found.number, proposal) if found else self.open(proposal)
+        """It looks first, so one whose reply was lost is not opened twice. It rewrites only farm's own part."""
+        found, wanted = self.find(proposal.branch), PullTexts(title=proposal.title, body=proposal.body)
+        if not found:
+            is_read_again = type(self).texts is not Forge.texts
+            return self.open(proposal.model_copy(update=dict(own_part.marked(wanted))) if is_read_again else proposal)
+        present = self.texts(found.number)
+        texts = own_part.rewritten(present, wanted) if present else wanted
+        return self.update(found.number, proposal.model_copy(update=dict(texts)))
+
+    def checks_under(self, rules: MergeRules, commit: str) -> list[Check]:
+        """Those that the rules require are marked, and one that has yet to report is pending."""
+        required, checks = rules.checks or (), self.checks(commit)
+        silent = [name for name in required if not any(self.is_named_by(name, it.name) for it in checks)]
+        return [
+            it.model_copy(update={"required": any(self.is_named_by(name, it.name) for name in required)})
+            for it in checks
+        ] + [Check(name=name, state="pending", required=True) for name in silent]
 
 
 def end_of_job_log(log: bytes) -> str:

@@ -1,6 +1,6 @@
 """A pull request, as every forge tells of it. Journals keep these: add fields, and rename none."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
@@ -41,9 +41,15 @@ class MergeRules(Record):
     """What a forge asks of a merge into one branch. None: the token may not know."""
 
     methods: tuple[MergeMethod, ...] | None = None  # those that it allows
-    checks: tuple[str, ...] | None = None  # those that it requires, by name
+    checks: tuple[str, ...] | None = None  # those that it requires, as `Forge.is_named_by` reads them
     up_to_date: bool | None = None  # a branch must hold the base's latest commit
     queue: bool | None = None  # a pull request must go through the forge's own merge queue
+    may_merge: bool | None = None  # farm's account may
+
+    def method_for(self, named: MergeMethod | None) -> MergeMethod:
+        """A named one stands, so that a forge which has ceased to allow it says so."""
+        allowed: list[MergeMethod] = [it for it in get_args(MergeMethod) if it in (self.methods or ())]
+        return named or next(iter(allowed), "merge")
 
 
 class Check(Record):
@@ -54,6 +60,7 @@ class Check(Record):
     url: str | None = None
     output: str = ""  # of one that failed: all that the forge tells
     skipped: bool = False  # it passes without having run
+    required: bool = False  # by the forge, so it counts whatever the workflow says
 
 
 class Remark(Record):
@@ -96,6 +103,6 @@ class PullTerms(Record):
     """Those of a `pullRequest` node."""
 
     merge: bool = False
-    merge_method: MergeMethod = "merge"
+    merge_method: MergeMethod | None = None  # by default one that the forge allows
     draft: bool = False
     checks: tuple[str, ...] | None = None  # those that count; by default all, of which there must be one

@@ -149,7 +149,7 @@ _FLOW_NODE = Keys(
 _PULL_KEYS = {
     "type": Key(choice(PULL_REQUEST), "It opens or updates the ticket's pull request, and waits for it.", True),
     "merge": Key(BOOLEAN, "true: farm merges the commit that is green and that a person has approved."),
-    "mergeMethod": Key(choice(*get_args(MergeMethod)), "How; merge if unsaid."),
+    "mergeMethod": Key(choice(*get_args(MergeMethod)), "How; if unsaid, one that the forge allows."),
     "draft": Key(BOOLEAN, "true: it is opened as a draft."),
     "checks": Key(ListOf(NODE_NAME, distinct=True), "The checks that count. If unsaid all do, and there must be one."),
     "verification": replace(

@@ -133,7 +133,8 @@ def _land(decision: Decision) -> None:
     else:
         title, summary = moves.commit_words(walk)
         what = {"commit": state.commit, "base": state.joined.base, "tree": state.candidate.tree}
-        decision.issue(Land.model_validate(what | {"method": terms.merge_method, "title": title, "summary": summary}))
+        method = terms.merge_method or "merge"
+        decision.issue(Land.model_validate(what | {"method": method, "title": title, "summary": summary}))
 
 
 def on_done(decision: Decision, job: Pending, event: events.Done) -> None:

@@ -23,7 +23,7 @@ class Awaited:
 
 
 def counted_checks(terms: PullTerms, status: PullStatus) -> list[Check]:
-    return [it for it in status.checks if terms.checks is None or it.name in terms.checks]
+    return [it for it in status.checks if terms.checks is None or it.name in terms.checks or it.required]
 
 
 def awaited(terms: PullTerms, status: PullStatus, were_red: Collection[str]) -> Awaited | None:

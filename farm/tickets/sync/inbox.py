@@ -7,6 +7,7 @@ another try after a failure, and a replay by the next leader.
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -27,6 +28,7 @@ from farm.core.model.signals import Signal, WebhookDelivery
 from farm.tickets.rules.jobs import PULL_REQUEST_POLL, TRACKER_POLL
 from farm.tickets.store import seen_signals
 from farm.tickets.sync.connections import ConnectedRepo, Trackers
+from farm.tickets.sync.pull_request_poller import PullRequestPoller
 from farm.tickets.sync.signals import SignalHandler
 
 logger = logging.getLogger(__name__)
@@ -43,11 +45,16 @@ class InboxFull(FarmError):
     pass
 
 
+_COMMIT = re.compile(rb'"([0-9a-f]{40}|[0-9a-f]{64})"')
+_COMMITS_KEPT = 50
+
+
 class _Item(Record):
     repo: str
     at: int
     delivery: WebhookDelivery | None = None
     of_forge: bool = False
+    commits: tuple[str, ...] = ()  # that a forge's webhook names, which is all that is kept of it
     signal: Signal | None = None
 
 
@@ -86,6 +93,7 @@ class WebhookIntake:
                     repo=repo.name,
                     at=now_ms(),
                     of_forge=target.of_forge,
+                    commits=_commits_in(body) if target.of_forge else (),
                     delivery=None if target.of_forge else delivery,
                 )
                 # A lane for each kind of event, so that a comment which cannot be fetched holds up no session.
@@ -98,7 +106,10 @@ class WebhookIntake:
 
 
 class Inbox:
-    def __init__(self, services: Services, trackers: Trackers, handler: SignalHandler) -> None:
+    def __init__(
+        self, services: Services, trackers: Trackers, handler: SignalHandler, pulls: PullRequestPoller
+    ) -> None:
+        self._pulls = pulls
         self._database, self._jobs, self._trackers, self._handler = services.database, services.jobs, trackers, handler
 
     def catch_up(self, repo: ConnectedRepo) -> None:
@@ -135,6 +146,7 @@ class Inbox:
             signals = repo.tracker.signals_in(item.delivery)
             self._hear(repo, [it for it in signals if it.kind == "change" or it.at >= began])
         else:
+            self._pulls.hear(repo.name, item.commits)
             self._jobs.run_now(PULL_REQUEST_POLL, repo.name)
 
     def _hear(self, repo: ConnectedRepo, signals: list[Signal]) -> None:
@@ -159,3 +171,7 @@ def _signal_job(repo: str, signal: Signal) -> Job:
 def _job(kind: str, lane: str, identity: bytes | bytearray, item: _Item) -> Job:
     key = hashlib.sha256(f"{kind} {item.repo} {item.of_forge}\0".encode() + identity).hexdigest()
     return Job(kind, lane, key, item.model_dump(mode="json"))
+
+
+def _commits_in(body: bytes | bytearray) -> list[str]:
+    return [it.decode() for it in dict.fromkeys(map(bytes, _COMMIT.findall(body)))][:_COMMITS_KEPT]

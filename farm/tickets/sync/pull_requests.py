@@ -1,5 +1,6 @@
 """Tickets' pull requests: looking at one, and the jobs that open and merge it. For any thread."""
 
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
@@ -7,7 +8,7 @@ from functools import lru_cache
 from farm.adapters.forges.forge import NotMerged, Outdated
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.core.errors import FarmError
-from farm.core.model.pull_request import Proposal, PullRequest, PullStatus
+from farm.core.model.pull_request import MergeRules, Proposal, PullRequest, PullStatus
 from farm.git.merge import merge_commits
 from farm.git.message import harmless_title
 from farm.git.remote import Remote, Tips
@@ -18,13 +19,15 @@ from farm.tickets.rules.pull_state import awaited
 from farm.tickets.sync.connections import ConnectedRepo, Trackers
 from farm.tickets.sync.landings import Landings
 
-_COMPARISONS_KEPT = 1000
+_COMPARISONS_KEPT = _RULES_KEPT = 1000
+_RULES_SECONDS = 60  # for which a look believes them
 
 
 class PullRequests:
     def __init__(self, store: Store, trackers: Trackers, landings: Landings) -> None:
         self._store, self._trackers, self._landings = store, trackers, landings
         self._conflicts = lru_cache(_COMPARISONS_KEPT)(self._compare)
+        self._rules = lru_cache(_RULES_KEPT)(self._read_rules)
         self._doubted: set[str] = set()  # by URL: refused a merge, and not found mergeable by the forge since
 
     def carry_out(self, job: WalkJob, action: ForgeAction) -> Done:
@@ -37,6 +40,9 @@ class PullRequests:
                 return self._merge(repo, job, action)
         except Refused as refusal:
             return Done(job.number, refusal=str(refusal))
+
+    def stamps(self, repo: ConnectedRepo) -> dict[int, str] | None:
+        return repo.require_forge().stamps()
 
     def look(
         self, repo: ConnectedRepo, walk: str, branch: str, known: PullRequest, answered: Collection[str]
@@ -61,9 +67,12 @@ class PullRequests:
         # Whether it is mergeable comes and goes while the forge thinks, and would fill the journal. Once that has
         # cost a merge it is told, so that the forge's change of mind is news, which ends the pause before the next try.
         steady = pull.model_copy(update={"mergeable": not conflicts and pull.url not in self._doubted})
-        return PullStatus(
-            pull=steady, checks=forge.checks(pull.head), reviews=reviews, remarks=remarks, conflicts=conflicts
-        )
+        rules = self._rules(repo.name, pull.base, int(time.monotonic() // _RULES_SECONDS))
+        checks = forge.checks_under(rules, pull.head)
+        return PullStatus(pull=steady, checks=checks, reviews=reviews, remarks=remarks, conflicts=conflicts)
+
+    def _read_rules(self, repo: str, base: str, _period: int) -> MergeRules:
+        return self._trackers.of(repo).require_forge().rules(base)
 
     def _open(self, repo: ConnectedRepo, job: WalkJob, action: OpenPull) -> PullRequest:
         forge, branch = repo.require_forge(), job.branch
@@ -89,14 +98,15 @@ class PullRequests:
             raise Refused(f"the branch has moved on from {action.commit[:8]}")
         standing = (it for it in forge.reviews(action.number) if not it.approves or it.id in action.approvals)
         reviews = [it.model_copy(update={"commit": action.commit}) for it in standing]  # farm may have updated it
-        status = PullStatus(pull=pull, checks=forge.checks(action.commit), reviews=reviews)
+        rules = forge.rules(pull.base)
+        status = PullStatus(pull=pull, checks=forge.checks_under(rules, action.commit), reviews=reviews)
         if lack := awaited(action.terms, status, action.were_red):
             raise Refused(f"it now waits for {lack.what}")
         base = self._landings.base_of(job, pull.base, action.commit)
         if not (action.tree and base.gives(action.commit, action.tree)):
             return Done(job.number, landing="base_moved")
         try:
-            forge.merge(action.number, action.commit, action.terms.merge_method)
+            forge.merge(action.number, action.commit, rules.method_for(action.terms.merge_method))
         except NotMerged as refusal:
             if isinstance(refusal, Outdated) and not base.is_in(action.commit):
                 return Done(job.number, landing="behind")

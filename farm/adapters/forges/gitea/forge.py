@@ -2,30 +2,43 @@
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import TypeVar
 from urllib.parse import quote, urljoin
 
 from pydantic import TypeAdapter
 
-from farm.adapters.forges.forge import Forge, NotMerged, end_of_job_log
+from farm.adapters.forges.forge import Forge, NotMerged, Outdated, end_of_job_log
 from farm.adapters.forges.issues import User, project_in
 from farm.adapters.forges.kind import Address
 from farm.adapters.http.json_api import JsonApi
 from farm.adapters.trackers.tracker import Refused, TrackerError, sanitized
-from farm.core.model.pull_request import Check, MergeMethod, Proposal, PullRequest, PullReview, Remark
+from farm.core.model.pull_request import (
+    Check,
+    MergeMethod,
+    MergeRules,
+    Proposal,
+    PullRequest,
+    PullReview,
+    PullTexts,
+    Remark,
+)
 from farm.core.model.record import Record
 from farm.core.model.signals import WebhookDelivery
 
 T = TypeVar("T")
 
 _PAGE_SIZE = 50  # a server may give fewer
+_STAMPS = 20  # it reads git for each one that it lists
 _MOST_PAGES = 1000
 _STATUSES_KEPT = 1000
 _TITLE_CHARACTERS = 250
 _DRAFT = "WIP: "
 _DRAFT_MARK = re.compile(r"(?:\s*(?:WIP:|\[WIP\]))+\s*", re.IGNORECASE)  # all that makes one a draft
 _VERDICTS = {"APPROVED": True, "REQUEST_CHANGES": False}
+_BEHIND = "behind the base branch"
+_CHOICE = re.compile(r"\{([^{}]*)\}")
 
 _JOB = re.compile(r"/.*/actions/runs/\d+/jobs/\d+")  # another CI's address has a host
 _LACKING = (403, 404)  # before Gitea 1.25, or once the log has expired
@@ -41,9 +54,12 @@ class _Pull(Record):
     number: int
     html_url: str
     title: str
+    body: str = ""
     state: str
     merged: bool
     mergeable: bool
+    merge_base: str = ""
+    updated_at: str = ""
     head: _Side
     base: _Side
 
@@ -64,6 +80,7 @@ class _Review(Record):
     commit_id: str = ""
     dismissed: bool = False
     official: bool = False
+    stale: bool = False  # a push has altered the change since
 
 
 class _Remark(Record):
@@ -78,6 +95,22 @@ class _Project(Record):
     archived: bool
     has_pull_requests: bool
     permissions: dict[str, bool]
+    allow_merge_commits: bool = False
+    allow_squash_merge: bool = False
+    allow_rebase: bool = False
+
+
+class _Branch(Record):
+    protected: bool
+    user_can_merge: bool
+    enable_status_check: bool
+    status_check_contexts: tuple[str, ...] | None = None
+    effective_branch_protection_name: str = ""  # only an administrator is told
+
+
+class _Protection(Record):
+    block_on_outdated_branch: bool = False
+    ignore_stale_approvals: bool = False
 
 
 class _RunOrJob(Record):
@@ -90,9 +123,10 @@ class _Listing(Record):
     jobs: list[_RunOrJob] | None = None
 
 
-_LISTING = TypeAdapter(_Listing)
+_LISTING, _BRANCH, _PROTECTION = TypeAdapter(_Listing), TypeAdapter(_Branch), TypeAdapter(_Protection)
 _PULL, _PULLS, _STATUSES = TypeAdapter(_Pull), TypeAdapter(list[_Pull]), TypeAdapter(list[_Status])
 _REVIEWS, _REMARKS = TypeAdapter(list[_Review]), TypeAdapter(list[_Remark])
+_COMMITS = TypeAdapter(list[object])
 _PROJECT, _USER, _USERS = TypeAdapter(_Project), TypeAdapter(User), TypeAdapter(list[User])
 
 
@@ -108,9 +142,42 @@ class GiteaForge(Forge):
             raise Refused(f"{name} is archived, or its pull requests are turned off; change that in its settings")
         if not project.permissions.get("push"):
             raise Refused(f"{self._user.login} may not write to {name}; add that user as a collaborator")
+        # There is no pull request 0, and the token's scope is checked before that is found.
+        self._api.ask("PATCH", f"{self._path}/pulls/0", {}, expecting=(404,))
+        self._api.ask("GET", "/user")
 
     def default_branch(self) -> str:
         return self._api.ask("GET", self._path).read(_PROJECT).default_branch
+
+    def rules(self, base: str) -> MergeRules:
+        it = self._api.ask("GET", self._path).read(_PROJECT)
+        allowed = {"merge": it.allow_merge_commits, "squash": it.allow_squash_merge, "rebase": it.allow_rebase}
+        methods = [name for name, is_allowed in allowed.items() if is_allowed]
+        if not (branch := self._branch(base)):
+            return MergeRules(methods=methods, queue=False)
+        protection, checks = self._protection(branch), branch.status_check_contexts or ("*",)  # then any will do
+        return MergeRules(
+            methods=methods,
+            checks=checks if branch.enable_status_check else (),
+            up_to_date=protection.block_on_outdated_branch if protection else None,
+            queue=False,
+            may_merge=branch.user_can_merge,
+        )
+
+    def is_named_by(self, required: str, check: str) -> bool:
+        """It is a glob, which may have `{one,other}` and escapes."""
+        if choice := _CHOICE.search(required):
+            before, after = required[: choice.start()], required[choice.end() :]
+            return any(self.is_named_by(before + it + after, check) for it in choice[1].split(","))
+        return fnmatchcase(check, re.sub(r"\\([*?[])|\\(.)", lambda it: it[2] or f"[{it[1]}]", required))
+
+    def stamps(self) -> dict[int, str]:
+        pulls = self._api.ask("GET", f"{self._path}/pulls?state=all&sort=recentupdate&limit={_STAMPS}").read(_PULLS)
+        return {it.number: f"{it.updated_at} {it.state} {it.head.sha}" for it in pulls}
+
+    def texts(self, number: int) -> PullTexts:
+        pull = self._pull(number)
+        return PullTexts(title=_without_draft_mark(pull.title), body=pull.body)
 
     def find(self, branch: str) -> PullRequest | None:
         pulls = self._pages("/pulls?state=open&", _PULLS)
@@ -120,7 +187,7 @@ class GiteaForge(Forge):
     def get(self, number: int) -> PullRequest:
         """Gitea reads whether it is merged before whether it is closed, so during a merge it may seem only closed."""
         for _ in range(2):
-            pull = _pull_request(self._api.ask("GET", f"{self._path}/pulls/{number}").read(_PULL))
+            pull = _pull_request(self._pull(number))
             if pull.state != "closed":
                 break
         return pull
@@ -148,6 +215,9 @@ class GiteaForge(Forge):
         # A review is `official` if its author's approval counts, but stops being so once another is requested.
         objects = any(not (it.official or it.dismissed or _VERDICTS[it.state]) for it in latest.values())
         writers = self._api.ask("GET", f"{self._path}/assignees").read(_USERS) if objects else []
+        stale = {user for user, it in latest.items() if it.stale and _VERDICTS[it.state]}
+        if stale and self._protection_of(self._pull(number)).ignore_stale_approvals:
+            latest = {user: it for user, it in latest.items() if user not in stale}
         return [
             PullReview(
                 id=str(it.id), by=user.login, approves=_VERDICTS[it.state], commit=it.commit_id, text=sanitized(it.body)
@@ -165,10 +235,14 @@ class GiteaForge(Forge):
         ]
 
     def merge(self, number: int, commit: str, method: MergeMethod) -> None:
+        """For a moment after a push to the base, Gitea would merge a branch that its own rule forbids."""
+        if self._is_behind(pull := self._pull(number), commit) and self._protection_of(pull).block_on_outdated_branch:
+            raise Outdated(f"the branch is behind {pull.base.label}")
         wanted = {"Do": method, "head_commit_id": commit}
         reply = self._api.ask("POST", f"{self._path}/pulls/{number}/merge", wanted, expecting=(405, 409, 422, 423))
         if reply.status >= 400:
-            raise NotMerged(self._api.message(reply))
+            said = self._api.message(reply)
+            raise (Outdated if _BEHIND in said and self._is_behind(self._pull(number), commit) else NotMerged)(said)
 
     def is_concerned_by(self, delivery: WebhookDelivery) -> bool:
         return project_in(delivery) == self._address.project.casefold() and "issue" not in delivery.payload
@@ -179,6 +253,33 @@ class GiteaForge(Forge):
     @cached_property
     def _user(self) -> User:
         return self._api.ask("GET", "/user").read(_USER)
+
+    def _pull(self, number: int) -> _Pull:
+        return self._api.ask("GET", f"{self._path}/pulls/{number}").read(_PULL)
+
+    def _branch(self, name: str) -> _Branch | None:
+        reply = self._api.ask("GET", f"{self._path}/branches/{quote(name)}", expecting=(404,))
+        return reply.read(_BRANCH) if reply.status == 200 else None
+
+    def _protection(self, branch: _Branch) -> _Protection | None:
+        """None if the token may not know."""
+        if not (name := quote(branch.effective_branch_protection_name, safe="")):
+            return None if branch.protected else _Protection()
+        reply = self._api.ask("GET", f"{self._path}/branch_protections/{name}", expecting=(403, 404))
+        return reply.read(_PROTECTION) if reply.status == 200 else None
+
+    def _protection_of(self, pull: _Pull) -> _Protection:
+        """Of its base, as far as the token may know."""
+        branch = self._branch(pull.base.label)
+        return (branch and self._protection(branch)) or _Protection()
+
+    def _is_behind(self, pull: _Pull, commit: str) -> bool:
+        """By git, since what Gitea has noted of that lags behind a push to either branch."""
+        if pull.head.sha != commit or pull.merge_base == pull.base.sha:
+            return False
+        query = f"sha={pull.base.sha}&not={quote(commit, safe='')}&limit=1&stat=false&files=false&verification=false"
+        reply = self._api.ask("GET", f"{self._path}/commits?{query}", expecting=(404,))  # if it counts none
+        return reply.status == 200 and bool(reply.read(_COMMITS))
 
     def _check(self, commit: str, status: _Status) -> Check:
         name, link = sanitized(status.context), sanitized(status.target_url)
@@ -202,9 +303,13 @@ class GiteaForge(Forge):
         raise TrackerError(f"{self._address.server} gave more than the limit of {_MOST_PAGES} pages")
 
 
+def _without_draft_mark(title: str) -> str:
+    mark = _DRAFT_MARK.match(title)
+    return title[mark.end() if mark else 0 :]
+
+
 def _texts(proposal: Proposal, *, draft: bool) -> dict[str, str]:
-    mark = _DRAFT_MARK.match(proposal.title)
-    title = _DRAFT * draft + proposal.title[mark.end() if mark else 0 :]
+    title = _DRAFT * draft + _without_draft_mark(proposal.title)
     return {"title": sanitized(title[:_TITLE_CHARACTERS]), "body": sanitized(proposal.body)}
 
 

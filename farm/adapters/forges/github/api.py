@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -11,12 +12,13 @@ from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import httpx
-from pydantic import Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.alias_generators import to_camel
 
 from farm.adapters.forges.issues import User
 from farm.adapters.forges.kind import Address
 from farm.adapters.http.json_api import LONGEST_WAIT_SECONDS, JsonApi, Reply, seconds_in
-from farm.adapters.trackers.tracker import TrackerError
+from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.core import limits
 from farm.core.model.record import Record
 
@@ -121,6 +123,28 @@ class Project(Record):
     has_issues: bool
     default_branch: str
     permissions: dict[str, bool] | None = None  # an App is told none that it can go by
+    allow_merge_commit: bool | None = None  # only a token that may write is told these
+    allow_squash_merge: bool | None = None
+    allow_rebase_merge: bool | None = None
+
+
+class Graph(Record):
+    """A part of an answer in GraphQL."""
+
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+G = TypeVar("G", bound=Graph)
+
+
+class _Fault(Record):
+    message: str
+    type: str = ""
+
+
+class _Result(Record):
+    data: Any = None
+    errors: tuple[_Fault, ...] = ()
 
 
 class _Right(Record):
@@ -129,14 +153,17 @@ class _Right(Record):
 
 
 _PROJECT, _RIGHT, _USER = TypeAdapter(Project), TypeAdapter(_Right), TypeAdapter(User)
+_RESULT = TypeAdapter(_Result)
 
 
 class GitHubApi(JsonApi):
     """A GET names what it got last time, since a 304 costs no allowance."""
 
     def __init__(self, address: Address) -> None:
-        self.address, self.login, self.path = address, login_at(address), f"/repos/{address.project}"
-        super().__init__(*api_of(address), lambda: f"Bearer {self.login.token()}", self.login.name)
+        self.address, self.login, (server, self._root) = address, login_at(address), api_of(address)
+        super().__init__(server, "", lambda: f"Bearer {self.login.token()}", self.login.name)
+        self._path = f"{self._root}/repos/{address.project}"
+        self.names = dict(zip(("owner", "name"), address.project.split("/"), strict=True))  # as GraphQL takes them
         self._kept: OrderedDict[str, Reply] = OrderedDict()
         self._kept_bytes = 0
         self._keeping = threading.Lock()
@@ -144,7 +171,7 @@ class GitHubApi(JsonApi):
 
     @cached_property
     def user(self) -> str:
-        return self.login.bot if self.login.is_app else self.ask("GET", "/user").read(_USER).login
+        return self.login.bot if self.login.is_app else self.ask("GET", f"{self._root}/user").read(_USER).login
 
     def project(self) -> Project:
         reply = self.get("", expecting=(404,))
@@ -167,22 +194,60 @@ class GitHubApi(JsonApi):
         right = self._right(user, int(time.monotonic() // _RIGHTS_SECONDS))
         return right.permission in ("admin", "write") or (or_triage and right.role_name == "triage")
 
-    def send(self, method: str, rest: str, body: Any = None, *, expecting: Container[int] = ()) -> Reply:
-        return self.ask(method, self.path + rest, body, expecting=expecting, headers=_HEADERS)
+    def try_writing(self, rest: str, invalid: Any, needs: str) -> None:
+        """GitHub tells a token's rights only by judging them before it finds that a request is invalid."""
+        self.send("POST", rest, invalid, expecting=(409, 422), needs=needs)
 
-    def get(self, rest: str, *, expecting: tuple[int, ...] = ()) -> Reply:
-        old = self._kept.get(rest)
-        headers = _HEADERS | ({"If-None-Match": old.headers["ETag"]} if old else {})
-        reply = self.ask("GET", self.path + rest, expecting=(304, *expecting), headers=headers)
-        reply = old if old and reply.status == 304 else reply
-        self._keep(rest, reply)
+    def query(self, text: str, shape: type[G], **variables: Any) -> G:
+        """In GraphQL, which has an allowance of its own. Raises `Refused` for a fault that would come again."""
+        reply = self.ask("POST", f"{self._root.removesuffix('/v3')}/graphql", {"query": text, "variables": variables})
+        for fault in (result := reply.read(_RESULT)).errors:
+            said = self.shown(fault.message)
+            if fault.type in ("RATE_LIMIT", "RATE_LIMITED"):
+                raise self.error(replace(reply, status=429))
+            if said.startswith("Something went wrong"):  # as it tells a timeout
+                raise TrackerError(f"{self.server} answered: {said}")
+            raise Refused(f"{said}. Check {self.login.name}" if fault.type == "FORBIDDEN" else said)
+        try:
+            return shape.model_validate(result.data)
+        except ValidationError:
+            raise TrackerError(f"{self.server} gave an answer that is not GitHub's; check its address") from None
+
+    def send(
+        self,
+        method: str,
+        rest: str,
+        body: Any = None,
+        *,
+        expecting: tuple[int, ...] = (),
+        needs: str = "",
+        etag: str = "",
+    ) -> Reply:
+        """`needs` names the permission that a refusal would be for. A rate limit is never what the caller expects."""
+        headers = _HEADERS | ({"If-None-Match": etag} if etag else {})
+        reply = self.ask(method, self._path + rest, body, expecting=(403, *expecting), headers=headers)
+        if reply.status == 403 and ((error := self.error(reply)).retry_after or 403 not in expecting):
+            lack = needs and not error.retry_after
+            raise TrackerError(f"{error}, which needs the permission to {needs}") if lack else error
         return reply
 
-    def pages(self, rest: str, query: str = "", *, expecting: tuple[int, ...] = ()) -> Iterator[Reply]:
+    def get(self, rest: str, *, expecting: tuple[int, ...] = (), needs: str = "", keep: bool = True) -> Reply:
+        old = self._kept.get(rest)
+        reply = self.send(
+            "GET", rest, expecting=(304, *expecting), needs=needs, etag=old.headers["ETag"] if old else ""
+        )
+        reply = old if old and reply.status == 304 else reply
+        if keep:
+            self._keep(rest, reply)
+        return reply
+
+    def pages(
+        self, rest: str, query: str = "", *, expecting: tuple[int, ...] = (), needs: str = "", keep: bool = True
+    ) -> Iterator[Reply]:
         """Of a link to the next page only the query is used, so the token stays on this server."""
         query = f"{query}&per_page={PAGE_SIZE}".lstrip("&")
         for _ in range(_MOST_PAGES):
-            yield (reply := self.get(f"{rest}?{query}", expecting=expecting))
+            yield (reply := self.get(f"{rest}?{query}", expecting=expecting, needs=needs, keep=keep))
             if not (onward := httpx.Response(200, headers={"Link": reply.headers.get("Link", "")}).links.get("next")):
                 return
             query = urlsplit(onward["url"]).query

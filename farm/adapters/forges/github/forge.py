@@ -1,32 +1,41 @@
 """The pull requests of a repository on GitHub, with their checks and reviews."""
 
-from contextlib import closing, suppress
+import time
 from datetime import datetime
-from functools import lru_cache
+from math import inf
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
 
-from farm.adapters.forges.forge import Forge, NotMerged, end_of_job_log
+from farm.adapters.forges.forge import Forge, NotMerged, Outdated
+from farm.adapters.forges.github import merge_queue
 from farm.adapters.forges.github.api import GitHubApi
+from farm.adapters.forges.github.checks import Checks
+from farm.adapters.forges.github.rules import read_rules
 from farm.adapters.forges.issues import User, project_in
 from farm.adapters.forges.kind import Address
-from farm.adapters.http.json_api import JsonApi
-from farm.adapters.trackers.tracker import TrackerError, milliseconds, sanitized
-from farm.core.model.pull_request import Check, MergeMethod, Proposal, PullRequest, PullReview, Remark
+from farm.adapters.trackers.tracker import milliseconds, sanitized
+from farm.core.model.pull_request import (
+    Check,
+    MergeMethod,
+    MergeRules,
+    Proposal,
+    PullRequest,
+    PullReview,
+    PullTexts,
+    Remark,
+)
 from farm.core.model.record import Record
 from farm.core.model.signals import WebhookDelivery
+from farm.core.text import some_of
 
-EVENTS = ("pull_request", "pull_request_review", "check_run", "check_suite", "status", "push")
+EVENTS = ("pull_request", "pull_request_review", "check_run", "check_suite", "workflow_run", "status", "push")
 
 _TITLE_CHARACTERS = 250
 _VERDICTS = ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
-
-_RUNS_KEPT = 1000
-_ANNOTATIONS_TOLD = 30
-_PASSED, _FAILED = ("success", "neutral", "skipped"), ("failure", "error", "timed_out", "startup_failure", "cancelled")
-_SUPERSEDED = ("cancelled", "stale")
-_BY_GRAVITY = ("passed", "pending", "failed")
+_STAMPS = 50
+_NAMED = 5
+_QUEUE_SECONDS = 600  # for which it is believed that a branch has one, or none
 
 
 class _Repository(Record):
@@ -42,10 +51,14 @@ class _Side(Record):
 class _Pull(Record):
     number: int
     html_url: str
+    title: str
+    body: str | None = None
     state: str
+    updated_at: str
     merged_at: str | None = None
     draft: bool = False
     mergeable: bool | None = None
+    mergeable_state: str = ""
     head: _Side
     base: _Side
 
@@ -72,59 +85,41 @@ class _Push(Record):
     timestamp: datetime
 
 
-class _App(Record):
-    slug: str = ""
-
-
-class _Output(Record):
-    title: str | None = None
-    summary: str | None = None
-    text: str | None = None
-    annotations_count: int = 0
-
-
-class _Run(Record):
-    id: int
-    name: str
-    conclusion: str | None = None
-    html_url: str | None = None
-    output: _Output
-    app: _App | None = None
-
-
-class _Status(Record):
-    context: str
-    state: str
-    description: str | None = None
-    target_url: str | None = None
-
-
-class _Page(Record):
-    check_runs: tuple[_Run, ...] = ()
-    statuses: tuple[_Status, ...] = ()
-
-
-class _Annotation(Record):
-    path: str
-    start_line: int
-    message: str | None = None
+class _Comparison(Record):
+    behind_by: int
 
 
 _PULL, _PULLS = TypeAdapter(_Pull), TypeAdapter(list[_Pull])
 _REVIEWS, _REMARKS = TypeAdapter(list[_Review]), TypeAdapter(list[_Remark])
-_PUSHES = TypeAdapter(list[_Push])
-_PAGE, _ANNOTATIONS = TypeAdapter(_Page), TypeAdapter(list[_Annotation])
+_PUSHES, _COMPARISON = TypeAdapter(list[_Push]), TypeAdapter(_Comparison)
 
 
 class GitHubForge(Forge):
     def __init__(self, address: Address) -> None:
         self._api = GitHubApi(address)
-        self._of_run = lru_cache(_RUNS_KEPT)(self._read_run)  # so that a log is read once
+        self._checks = Checks(self._api)
+        self._queues: dict[str, tuple[bool, float]] = {}  # by base: whether it has one, and when that was read
 
     def check_access(self) -> None:
-        base = quote(self._api.require_writable().default_branch, safe="")
-        for rest in ("/pulls", f"/commits/{base}/check-runs", f"/commits/{base}/status"):
-            self._api.get(f"{rest}?per_page=1")
+        base = self._api.require_writable().default_branch
+        self._api.get("/pulls?per_page=1", needs="read pull requests")
+        self._checks.try_access(base)
+        self._api.try_writing("/pulls", {"head": base, "base": base}, "write pull requests")
+        self._api.try_writing("/git/refs", {"ref": "", "sha": "0" * 40}, "write contents")
+
+    def rules(self, base: str) -> MergeRules:
+        """A required check that the token cannot see would be awaited for ever, so then GitHub alone waits for them."""
+        rules = read_rules(self._api, base)
+        self._queues[base] = bool(rules.queue), time.monotonic()
+        return rules.model_copy(update={"checks": None}) if rules.checks and not self._checks.sees_all(base) else rules
+
+    def stamps(self) -> dict[int, str]:
+        pulls = self._api.get(f"/pulls?state=all&sort=updated&direction=desc&per_page={_STAMPS}").read(_PULLS)
+        return {it.number: f"{it.updated_at} {it.state} {it.head.sha}" for it in pulls}
+
+    def texts(self, number: int) -> PullTexts:
+        pull = self._pull(number)
+        return PullTexts(title=pull.title, body=pull.body or "")
 
     def default_branch(self) -> str:
         return self._api.project().default_branch
@@ -135,7 +130,10 @@ class GitHubForge(Forge):
         return next((_pull_request(it) for it in pulls if (it.head.ref, it.head.repo) == (branch, it.base.repo)), None)
 
     def get(self, number: int) -> PullRequest:
-        return _pull_request(self._api.get(f"/pulls/{number}").read(_PULL))
+        pull = _pull_request(self._pull(number))
+        if pull.state == "open" and self._has_queue(pull.base):
+            return pull.model_copy(update={"queued": merge_queue.place_of(self._api, number).is_in_merge_queue})
+        return pull
 
     def open(self, proposal: Proposal) -> PullRequest:
         wanted = {"head": proposal.branch, "base": proposal.base, "draft": proposal.draft, **_texts(proposal)}
@@ -145,17 +143,7 @@ class GitHubForge(Forge):
         return _pull_request(self._api.send("PATCH", f"/pulls/{number}", _texts(proposal)).read(_PULL))
 
     def checks(self, commit: str) -> list[Check]:
-        """Check runs and statuses. Two workflows may each have a job of one name, and then the worse counts."""
-        path = f"/commits/{quote(commit, safe='')}"
-        runs = [
-            it for page in self._api.pages(f"{path}/check-runs", "filter=latest") for it in page.read(_PAGE).check_runs
-        ]
-        newest = {it.name: it.id for it in sorted(runs, key=lambda it: it.id)}
-        checks = [self._of_run(it) for it in runs if it.conclusion not in _SUPERSEDED or it.id == newest[it.name]]
-        for status in (it for page in self._api.pages(f"{path}/status") for it in page.read(_PAGE).statuses):
-            checks.append(_check(status.context, status.state, status.target_url, status.description))
-        worst = {it.name: it for it in sorted(checks, key=lambda it: (_BY_GRAVITY.index(it.state), not it.skipped))}
-        return [worst[name] for name in sorted(worst)]
+        return self._checks.of(commit)
 
     def reviews(self, number: int) -> list[PullReview]:
         verdicts = (it for it in self._api.listed(f"/pulls/{number}/reviews", _REVIEWS) if it.state in _VERDICTS)
@@ -183,9 +171,21 @@ class GitHubForge(Forge):
         ]
 
     def merge(self, number: int, commit: str, method: MergeMethod) -> None:
+        """The rules are heeded first, since GitHub would let an administrator's token pass over them."""
+        pull = self._pull(number)
+        if pull.head.sha != commit:
+            raise NotMerged(f"the branch has moved on from {commit[:8]}")
+        if pull.mergeable_state == "unstable" and not self._checks.sees_all(commit):
+            self._require_no_unseen_check(pull)
+        if (rules := self.rules(pull.base.ref)).queue:
+            self._enqueue(number, commit)
+            return
+        self._require_up_to_date(pull, rules)
         wanted = {"sha": commit, "merge_method": method}
         reply = self._api.send("PUT", f"/pulls/{number}/merge", wanted, expecting=(405, 409, 422))
         if reply.status >= 400:
+            if (pull := self._pull(number)).head.sha == commit:  # its words blame the checks, as "expected"
+                self._require_up_to_date(pull, rules)
             raise NotMerged(self._api.message(reply))
 
     def is_concerned_by(self, delivery: WebhookDelivery) -> bool:
@@ -194,27 +194,39 @@ class GitHubForge(Forge):
     def close(self) -> None:
         self._api.close()
 
-    def _read_run(self, run: _Run) -> Check:
-        said = [run.output.title, run.output.summary, run.output.text]
-        if run.conclusion in _FAILED and run.output.annotations_count:
-            notes = self._api.get(f"/check-runs/{run.id}/annotations?per_page={_ANNOTATIONS_TOLD}").read(_ANNOTATIONS)
-            said += [f"{it.path}:{it.start_line}: {it.message}" for it in notes]
-        if run.conclusion in _FAILED and run.app and run.app.slug == "github-actions":
-            said.append(self._log_of(run.id))
-        return _check(run.name, run.conclusion, run.html_url, "\n".join(filter(None, said)))
+    def _pull(self, number: int) -> _Pull:
+        return self._api.get(f"/pulls/{number}").read(_PULL)
 
-    def _log_of(self, job: int) -> str:
-        """It lies at an address that needs no token, and gets none. A repair begins even without it."""
-        with suppress(TrackerError):
-            place = self._api.get(f"/actions/jobs/{job}/logs", expecting=(302,)).headers.get("Location", "")
-            if place.startswith(("https://", f"{self._api.server}/")):
-                with closing(JsonApi(place, "", None, "")) as store:
-                    return end_of_job_log(store.ask("GET", "").content)
-        return "(Farm could not read the job's log. That takes the permission to read Actions.)"
+    def _has_queue(self, base: str) -> bool:
+        has_one, read_at = self._queues.get(base, (False, -inf))
+        return has_one if time.monotonic() < read_at + _QUEUE_SECONDS else bool(self.rules(base).queue)
+
+    def _require_up_to_date(self, pull: _Pull, rules: MergeRules) -> None:
+        """`mergeable_state` lags behind a push, and has room for only one of several causes."""
+        if rules.up_to_date or pull.mergeable_state == "behind":
+            rest = f"/compare/{quote(pull.base.ref, safe='')}...{pull.head.sha}?per_page=1"
+            if self._api.get(rest, keep=False).read(_COMPARISON).behind_by:
+                raise Outdated(f"the branch is behind {pull.base.ref}")
+
+    def _require_no_unseen_check(self, pull: _Pull) -> None:
+        if all(it.state == "passed" for it in self.checks(pull.head.sha)):
+            raise NotMerged("a check that farm's token cannot read has not passed; an App or a classic token can")
+
+    def _enqueue(self, number: int, commit: str) -> None:
+        if (place := merge_queue.place_of(self._api, number)).is_in_merge_queue:
+            return
+        removal = place.last_removal
+        if removal and not any(it.after == commit and it.timestamp > removal.created_at for it in self._pushes(number)):
+            tested = self.checks(removal.before_commit.oid) if removal.before_commit else []
+            failed = [it.name for it in tested if it.state == "failed"]
+            why = sanitized(removal.reason or "no reason given").replace("_", " ")
+            which = f": {some_of(failed, _NAMED)}" if failed else ""
+            raise NotMerged(f"GitHub's merge queue dropped {commit[:8]} ({why}{which}); queue it again, or push to it")
+        merge_queue.enqueue(self._api, place, commit)
 
     def _pushes(self, number: int) -> list[_Push]:
         """To its branch, the newest first. An old Enterprise Server tells of none."""
-        branch = self._api.get(f"/pulls/{number}").read(_PULL).head.ref
+        branch = self._pull(number).head.ref
         pages = self._api.pages("/activity", f"ref={quote(f'refs/heads/{branch}', safe='')}", expecting=(404,))
         return [it for page in pages if page.status == 200 for it in page.read(_PUSHES)]
 
@@ -241,11 +253,3 @@ def _pull_request(pull: _Pull) -> PullRequest:
         draft=pull.draft,
         mergeable=bool(pull.mergeable),
     )
-
-
-def _check(name: str, result: str | None, url: str | None, output: str | None) -> Check:
-    """A job that Actions stops at its time limit is `cancelled`. One that waits for a person is pending."""
-    name, url = sanitized(name), url and sanitized(url)
-    if result in _FAILED:
-        return Check(name=name, state="failed", url=url, output=sanitized(output or ""))
-    return Check(name=name, state="passed" if result in _PASSED else "pending", url=url, skipped=result == "skipped")

@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 from pydantic import TypeAdapter
 
-from farm.adapters.forges.github.api import PAGE_SIZE, GitHubApi
+from farm.adapters.forges.github.api import GitHubApi
+from farm.adapters.forges.github.open_issues import OpenIssues
 from farm.adapters.forges.issues import (
     COMMENTS,
     ISSUES,
@@ -49,11 +50,13 @@ class GitHubTracker(IssueTracker):
     def __init__(self, repo: str, address: Address, trust: Trust = NO_RULES) -> None:
         super().__init__(repo, address, trust)
         self._api = GitHubApi(address)
+        self._open = OpenIssues(self._api)
 
     def check_access(self) -> None:
         if not self._api.require_writable().has_issues:
             raise Refused(f"the issues of {self._address.project} are turned off; change that in its settings")
-        self._api.get("/issues?per_page=1")
+        self._api.get("/issues?per_page=1", needs="read issues")
+        self._api.try_writing("/issues", {"title": ""}, "write issues")
         self.current_user()
 
     def objections(self, statuses: Collection[str], assignees: Collection[str]) -> list[str]:
@@ -115,16 +118,17 @@ class GitHubTracker(IssueTracker):
         return issue.model_copy(update={"labels": labels}), vouched_for
 
     def _list_open_issues(self) -> Listing:
-        issues = self._api.listed("/issues", ISSUES, "state=open&sort=created&direction=asc")
-        return Listing(issues, is_one_page=len(issues) < PAGE_SIZE)
+        return Listing(self._open.all(), is_one_page=True)  # as good as: it has made up for what pages hide
 
     def _comments_since(self, since: str) -> list[IssueComment]:
         return self._api.listed("/issues/comments", COMMENTS, f"since={since}&sort=updated&direction=asc")
 
     def _is_blocked(self, issue: Issue) -> bool:
         # An Enterprise Server may have no dependencies.
-        pages = self._api.pages(f"/issues/{issue.number}/dependencies/blocked_by", expecting=_GONE)
-        return any(it.state == USUAL_STATUSES.open for page in pages if page.status == 200 for it in page.read(ISSUES))
+        pages = list(self._api.pages(f"/issues/{issue.number}/dependencies/blocked_by", expecting=_GONE))
+        if pages[-1].status != 200:
+            return self._open.is_gone(issue)
+        return any(it.state == USUAL_STATUSES.open for page in pages for it in page.read(ISSUES))
 
     def _close_issue(self, key: str) -> None:
         self._ask("PATCH", key, "", {"state": USUAL_STATUSES.done, "state_reason": "completed"})
