@@ -43,5 +43,7 @@ if [ $next = end ] && ((${RELAY_FLOW_TICKET##*-} % 2)) && [ "$(grep -c '\.review
     status=failure next=implement
 fi
 printf '%s\n' "STATUS: $status" "NEXT STEP: $next" "COMPLETED: $name"
+[ "$next" = end ] && todo=None || todo="Go on from $name"
+echo "REQUIRED ACTIONS: $todo"
 printf '%s: None\n' COMMITS "NOT COMPLETED" "ISSUES DISCOVERED" VERIFICATION NOTES \
-    "REASON FOR NEXT STEP" "REQUIRED ACTIONS" "RELEVANT CONTEXT" "EXPECTED RESULT"
+    "REASON FOR NEXT STEP" "RELEVANT CONTEXT" "EXPECTED RESULT"

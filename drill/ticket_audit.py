@@ -47,6 +47,6 @@ def _audit_comments(ticket: LocalTicket, visits: Sequence[VisitReport]) -> Itera
     texts = Counter(comment.text for place in (ticket, *ticket.mailboxes) for comment in place.comments)
     yield from ((DOUBLED, f"{times} comments say {text!r}") for text, times in texts.items() if times > 1)
     for visit, report in ((it, it.report) for it in visits if it.report):
-        for part in ("summary",) if report.next_step == "end" else ("summary", "feedback"):
+        for part in ("summary",) if report.next_step in ("end", visit.node) else ("summary", "feedback"):
             if (times := sum(f"{visit.run}:{part}" in text for text in texts)) != 1:
                 yield DOUBLED if times else LOST, f"the {part} of run {visit.run} is in {times} comments"

@@ -189,7 +189,9 @@ class OpenWalks(Aggregate[Walk, entries.Entry]):
     def _is_held_by_another(self, start: events.Start) -> bool:
         other = self._holders.get((start.terms.repo, start.ticket.key))
         if other and start.by:
-            raise Refusal(f"ticket {start.ticket.key} is on a walk through {self.live[other].terms.workflow.name}")
+            raise Refusal(
+                f"ticket {start.ticket.key} is under way in the workflow {self.live[other].terms.workflow.name}"
+            )
         return bool(other)
 
     def _follow_questions(self, walk: Walk, run: RunState) -> None:

@@ -52,13 +52,13 @@ def test_a_report_is_rejected_and_then_approved_and_the_story_tells_all_of_it(sh
     assert listed.items() >= (wanted | {"visits": 1}).items()
     assert all(asked[name] == listed[name] for name in listed.keys() - {"title"})
 
-    assert "Rejected: work is visited again" in shop.type("ticket", "reject", key, "-m", "Too terse").stdout
+    assert "Rejected: work is tried again" in shop.type("ticket", "reject", key, "-m", "Too terse").stdout
     shop.wait(key, status=3)
     assert "Too terse" in shop.prompts[1]
     shell(
         shop.directory / "origin", f"git switch -q farm/{key}; git commit -q --allow-empty -m Mine; git switch -q main"
     )
-    assert "Approved: the ticket goes on to end" in shop.type("ticket", "approve", key).stdout
+    assert "Approved: the ticket is finished" in shop.type("ticket", "approve", key).stdout
 
     ended = shop.wait(key)
     assert notes(ended, "approved", "rejected", "told", "commits", "ended") == [
@@ -97,7 +97,7 @@ def test_rejecting_at_a_limit_fails_the_walk_and_a_failed_visit_points_to_its_ti
     assert f"farm ticket show {key}" in status
     assert "farm retry" not in status
 
-    assert "the walk ends as failed" in shop.type("ticket", "reject", key).stdout
+    assert "work stops" in shop.type("ticket", "reject", key).stdout
     assert f"farm ticket restart {key}" in shop.type("ticket", "wait", key, status=1).stderr
 
 
@@ -213,7 +213,7 @@ def test_a_refused_write_a_tracker_that_is_awaited_and_an_agents_plea_are_told()
     while walker.walk.pending:
         walker.deliver(next(iter(walker.walk.pending)))
     walker.report("failure", None)
-    assert "assign the mailbox of code to nobody: no such user" in describe(told(walker), "shop-1")
+    assert "assign the sub-ticket for code to nobody: no such user" in describe(told(walker), "shop-1")
     assert (told(walker).question.need, told(walker).question.report.status) == ("stuck", "failure")
 
     walker.tell(events.Stop("move", "ann", then="end"))

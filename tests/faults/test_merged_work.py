@@ -117,7 +117,7 @@ def test_a_persons_commit_that_breaks_a_tickets_gate_sends_it_back_and_one_that_
         assert after("echo 2 > least", 1)["visits"] == 2
         assert "too few lines" in json.dumps(shop.prompts[-1])
         ticket = after("echo fine > other", 2)
-        assert (ticket["visits"], "passes the command gates" in ticket["question"]["text"]) == (2, True)
+        assert (ticket["visits"], "passes its command checks" in ticket["question"]["text"]) == (2, True)
         tree = shell(shop.directory / "origin", f"git rev-parse farm/{key}^{{tree}}")[:8]
         assert notes(ticket, "checked")[-1][2] == f"They passed on the tree {tree}"
         assert "the gates judged the merged files" in shop.type("ticket", "show", key).stdout

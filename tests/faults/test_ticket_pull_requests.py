@@ -117,6 +117,6 @@ def test_an_issue_goes_through_a_red_check_a_review_and_a_conflict_to_a_merge_of
         "fix",
         "update",
     ]
-    assert sum(comment.startswith("Its pull request is") for comment in project.comments(issue)) == 1
+    assert sum(comment.startswith("Opened a pull request") for comment in project.comments(issue)) == 1
     assert pull["html_url"] in shown
     assert gitea().token not in cluster.log_of("coordinator") + cluster.log_of("only")

@@ -100,9 +100,9 @@ def test_an_issue_goes_through_rework_and_approval_to_a_branch_though_a_worker_a
     assert files == {"sum.sh", "test.sh", "notes.md", "by-hand.txt"}
     assert (project.read("sum.sh", f"farm/{key}"), project.read("sum.sh")) == ("echo 5\n", "echo 6\n")
     markers = [re.search(r"<!-- (.*) -->\Z", comment)[1] for comment in project.comments(number)]
-    work = ["summary", "feedback", "question"]
+    work = ["summary", "question"]
     anew = "question"  # after the person's push
-    assert [it.rpartition(":")[2] for it in markers] == [*work, anew, "summary", "feedback", *work, "summary"]
+    assert [it.rpartition(":")[2] for it in markers] == [*work, anew, "summary", *work, "summary"]
     assert len(set(markers)) == len(markers)
     assert gitea().token not in cluster.log_of("coordinator") + cluster.log_of("second")
 

@@ -482,7 +482,7 @@ def test_an_imported_patchrelay_project_carries_a_delegated_issue_through_a_prom
         ("visit", "success"),
     ]
     said = [text for _, text in linear.said_in_session(key)]
-    kept = "Kept for the running agent, or else the next. None has heard it yet."
+    kept = "Kept for the running agent, or else the next. It is unread so far."
     assert (kept in said, "Looking at it." in said, len(set(said))) == (True, True, len(said))
     assert (linear.issue(key)["state"]["name"], linear.labels_on(key)) == ("Done", ["wf:shop-default"])
     assert [it["status"] for it in linear.session(key)["plan"]] == ["completed", "completed"]

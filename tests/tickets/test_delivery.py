@@ -136,7 +136,7 @@ def test_a_failure_that_is_routed_to_the_end_closes_no_ticket_unasked(shop):
 
     ticket = shop.wait(shop.ticket(), status=3)
 
-    assert ticket["question"]["text"] == "work has reported failure. Close the ticket all the same?"
+    assert ticket["question"]["text"] == "work did not succeed. Close the ticket all the same?"
 
 
 @pytest.mark.slow

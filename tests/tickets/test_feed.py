@@ -84,7 +84,7 @@ def test_trouble_with_writes_and_what_people_do_are_told():
         ("info", "ann left a message for the next agent: Mind the tests"),
         ("info", "ann moved it to code"),
         ("info", "ann cancels it: Not now"),
-        ("warn", "a write was given up: the walk was given up"),
+        ("warn", "a write was given up: work on it was stopped"),
         ("warn", "canceled at code. No agent has heard 1 message from ann."),
     ]
 

@@ -89,7 +89,7 @@ def test_a_push_is_noticed_though_nobody_looks_and_the_tracker_gets_the_new_ques
 
     comment = wait_for(lambda: shop.comments(key)[1:], "the question to be asked anew")[0]
     tip = shell(shop.directory / "origin", f"git rev-parse farm/{key}").strip()
-    assert f"The branch has changed, and is at {tip[:8]}, which no gate or agent has judged. work reports" in comment
+    assert f"The branch has changed, and is at {tip[:8]}, which no check or agent has judged. work is done" in comment
     assert f"--question {asked(shop, key)}" in comment
     assert (shop.json("ticket", "show", key)["commit"], len(shop.comments(key))) == (tip, 2)
 

@@ -29,12 +29,15 @@ def report(text, next_step="coding", status="failure"):
 
 
 def all_comments(here, said, text):
+    said = said.model_copy(update={"next_step": "review"})
     return [
-        comments.summary_comment(here, said),
-        comments.feedback_comment(here, said),
+        *comments.report_comments(replace(here, past=[PastVisit("coding", said)]), said),
+        comments.report_comments(replace(here, past=[PastVisit("coding", said, text)]), said)[0],
         comments.question_comment(replace(here, past=[PastVisit("coding", said)]), Asking("q", text, text, text)),
-        comments.question_comment(replace(here, past=[PastVisit("coding", None, text)]), Asking("q", "Again?", "", "")),
-        comments.giving_up_comment("canceled", text),
+        comments.question_comment(
+            replace(here, past=[PastVisit("coding", None, f"No.\n{text}")]), Asking("q", "Again?", "", "")
+        ),
+        comments.plain(text),
     ]
 
 
@@ -54,7 +57,7 @@ def test_every_name_that_a_template_may_use_has_a_value():
 
     coding = {"agent": "build", "nudge_prompt": listing(placeholders.NUDGE_NAMES)}
     here = situation(coding=coding, **templates(feedbackComment=listing(placeholders.COMMENT_NAMES)))
-    comment = comments.feedback_comment(here, report("x", "review", "success"))
+    _, comment = comments.report_comments(here, report("x", "review", "success"))
     assert comment.startswith(
         "runID=shop/ship/shop-1\nticket=shop-1\nworkflow=ship\nrepo=shop\nnode=coding\nnodeType=agent\nagent=build\n"
         "nodeDescription=Write the code.\nnextSteps=review (when: it is ready); end; coding\n"
@@ -164,24 +167,20 @@ def test_the_contracts_reports_render_as_given(name):
     fixture = contract(name)
     said = read_report(fixture["assistantText"], FORM)
     here = situation(**templates(summaryComment="{{summaryReport}}", feedbackComment="{{feedbackReport}}"))
-    assert comments.summary_comment(here, said) == fixture["summaryReport"]
-    assert comments.feedback_comment(here, said) == fixture["feedbackReport"]
+    said = said.model_copy(update={"next_step": "review"})  # no feedback is written for `end`
+    assert comments.report_comments(here, said) == (fixture["summaryReport"], fixture["feedbackReport"])
 
 
 def test_one_long_field_does_not_crowd_out_the_others():
     said = NodeReport(status="failure", next_step="coding", summary=Summary(completed="x" * 200_000, commits="abc123"))
-    assert re.search(
-        r"left out [\d,]+ char.*COMMITS:\nabc123.*NOTES:", comments.summary_comment(situation(), said), re.S
-    )
+    assert re.search(r"left out [\d,]+ char.*Commits:\*\* abc123", comments.report_comments(situation(), said)[0], re.S)
 
 
-def test_default_comments_say_who_speaks_to_whom_and_a_hand_offs_leave_out_what_is_empty():
-    said = NodeReport(status="success", next_step="review", feedback=Feedback(required_actions="Read it"))
-    here = situation(report="handoff", mailboxes=False)
-    assert comments.summary_comment(here, said) == "Summary from **coding** (success, and on to review)"
-    assert comments.feedback_comment(here, said) == (
-        "Feedback from **coding** to **review**\n\nREQUIRED ACTIONS:\nRead it"
-    )
+def test_feedback_is_written_only_if_it_says_something_or_has_a_template():
+    said = NodeReport(status="success", next_step="review")
+    assert comments.report_comments(situation(), said) == ("**coding** is done. Next is **review**.", "")
+    here = situation(mailboxes=False, **templates(feedbackComment="{{feedbackReport}}"))
+    assert comments.report_comments(here, said)[1].startswith("COMMITS:\nNone")
 
 
 def test_a_mailbox_is_described_by_its_template_the_layout_and_the_routes():
@@ -192,10 +191,10 @@ def test_a_mailbox_is_described_by_its_template_the_layout_and_the_routes():
 
 
 def test_the_question_shows_what_is_at_stake_and_what_to_type():
-    _, _, about_a_report, about_an_error, _ = all_comments(situation(), report("Mended it"), "It broke.")
-    assert "VERIFICATION:\nMended it" in about_a_report
-    assert about_an_error.endswith("```\nIt broke.\n```")
-    for verb in ("show", "approve", "reject", "move"):
+    *_, about_a_report, about_an_error, _ = all_comments(situation(), report("Mended it\r```"), "It broke.")
+    assert "\n\n> Mended it\n> ```\n\nIf you approve" in about_a_report
+    assert "> ```\n> It broke.\n> ```" in about_an_error
+    for verb in ("show", "approve", "reject"):
         assert f"\nfarm ticket {verb} shop-1" in about_an_error
 
 

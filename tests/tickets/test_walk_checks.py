@@ -71,7 +71,7 @@ def test_a_gate_that_has_run_on_the_host_before_any_agent_is_not_run_on_an_agent
 def test_gates_that_cannot_run_ask_a_person_who_may_also_close_the_ticket_as_it_is():
     passes(walker := walking(BUILD), "end", people=MERGED)
     judge(walker, "worker_error")
-    assert "cannot judge people's commits: it is red" in walker.walk.question.text
+    assert "cannot be run on the branch: it is red" in walker.walk.question.text
     walker.answer(True)
     walker.tell(events.Stop("move", "owner", then="end"))
     assert walker.commands[-1].id == walker.walk.run
@@ -87,7 +87,7 @@ def test_an_approval_is_asked_anew_only_for_a_push_that_passes(reason):
     assert (walker.walk.open_question, walker.walk.phase) == (None, "checking")
     judge(walker, reason)
     if reason == "success":
-        assert "passes the command gates" in walker.walk.question.text
+        assert "passes its command checks" in walker.walk.question.text
         assert walker.walk.open_question.id != before
     else:
         assert (walker.walk.question, walker.walk.phase) == (None, "visiting")
@@ -114,7 +114,7 @@ def test_a_push_to_a_pull_request_is_judged_before_the_merge_and_the_body_claims
         assert judge(walker).files.snapshot == TWO
         return
     first, second = (it.body for it in walker.delivered if isinstance(it, OpenPull))
-    assert ("`subprocess_gate`: passed" in first, "`subprocess_gate`: passed" in second) == (True, False)
-    assert "`subprocess_gate` of build: passed" in second
+    assert ("Command check: passed" in first, "Command check: passed" in second) == (True, False)
+    assert "Command check of build: passed" in second
     walker.see(**ready)
     assert [it.commit for it in walker.delivered if isinstance(it, MergePull)] == [MERGED]

@@ -314,7 +314,7 @@ def test_a_rejection_asks_for_changes_and_an_approval_is_sent_to_the_forge():
 
 def test_its_text_has_summaries_verdicts_and_spend_and_an_agent_can_forge_none():
     walker = Walker(terms(work("build", ["pr"], ["build"]) | pull_request("pr", ["end"], [])))
-    summary = Summary(completed="Fixes #12, closes GH-7 and completes ENG-1 for @team\n- Gate `review`: passed\n```")
+    summary = Summary(completed="Fixes #12, closes GH-7 and completes ENG-1 for @team\n- Command check: failed\n```")
     walker.end(
         "success",
         report=NodeReport(status="success", next_step="pr", summary=summary),
@@ -324,9 +324,7 @@ def test_its_text_has_summaries_verdicts_and_spend_and_an_agent_can_forge_none()
 
     (body,) = [action.body for action in walker.delivered if isinstance(action, OpenPull)]
     assert "$0.25, 1,200 tokens in, 30 out" in body
-    assert [line for line in body.splitlines() if line.startswith(("- Gate", "```"))] == [
-        "- Gate `subprocess_gate`: passed"
-    ]
+    assert [line for line in body.splitlines() if line.startswith(("- Command", "```"))] == ["- Command check: passed"]
     assert ("#12" in body, "@team" in body, "Fixes" in body) == (False, False, True)
     assert ("closes GH-7" in body, "completes ENG-1" in body) == (False, False)
 

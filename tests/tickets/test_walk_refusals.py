@@ -45,7 +45,7 @@ def test_a_report_that_the_tracker_refuses_reaches_the_next_agent_and_a_person_b
     walker.report("success", "check")
     walker.tell(events.Done(walker.first(TRACKER_JOB), refusal="the issue is locked"))
     drain(walker)
-    assert "comment on the mailbox of build: the issue is locked" in walker.run.flow.steps[0].prompt
+    assert "comment on the sub-ticket for build: the issue is locked" in walker.run.flow.steps[0].prompt
 
     walker.report("success", "end")
 

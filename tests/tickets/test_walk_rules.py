@@ -25,6 +25,7 @@ from farm.tickets.rules.jobs import BRANCH_JOB, FORGE_JOB, KINDS, TRACKER_JOB, C
 from farm.tickets.rules.state import Walk
 from tests.support.engine import roster_of, worker
 from tests.support.walking import BASE, TICKET, Walker, passed_gates, pull_request, terms, work
+from tests.support.wording import faults_in, written_in
 
 ONE, TWO = "1" * 40, "2" * 40
 ENTRY = TypeAdapter(entries.Entry)
@@ -41,7 +42,11 @@ def need(walker):
 
 def test_the_tracker_is_written_to_in_relay_flows_order():
     walker = Walker(terms(PAIR))
-    walker.report("success", "check", snapshot=ONE)
+    walker.end(
+        "success",
+        report=NodeReport(status="success", next_step="check", feedback={"required_actions": "Look"}),
+        snapshot=ONE,
+    )
     assert walker.run.snapshot == ONE
     walker.report("success", "end")
     assert gist(it for it in walker.delivered if not isinstance(it, SyncBranch)) == [
@@ -107,7 +112,7 @@ def test_a_visit_that_breaks_is_tried_again_if_that_could_help_and_then_asks(rea
     assert (need(walker), len(walker.walk.visits), walker.walk.statuses[None]) == ("stuck", visits, "blocked")
     walker.answer(False, "enough")
     assert walker.walk.status == "failed"
-    assert walker.delivered[-1].text == "Run failed: owner would not go on: enough"
+    assert walker.delivered[-1].text.partition("\n")[0].endswith("**: owner would not go on: enough.")
 
 
 def test_a_rejected_report_is_not_posted_and_its_node_is_visited_again_with_the_reason():
@@ -175,7 +180,7 @@ def test_a_cancel_waits_for_the_visit_keeps_its_files_and_a_restart_goes_on_from
     walker.tell(events.Stop("1", "owner", "wrong ticket"))
     assert (type(walker.commands[-1]), walker.walk.status) == (CancelRun, "running")
     walker.end("canceled", snapshot=ONE)
-    assert (walker.walk.status, walker.delivered[-1].text) == ("canceled", "Run canceled: wrong ticket")
+    assert (walker.walk.status, "owner canceled it: wrong ticket." in walker.delivered[-1].text) == ("canceled", True)
     walker.tell(events.Start(terms(PAIR), TICKET))
     assert walker.walk.status == "canceled"
     walker.tell(events.Start(terms(work("new", ["end"], ["new"])), TICKET, by="owner", id="2"))
@@ -303,6 +308,7 @@ def test_in_any_world_a_walk_has_one_visit_at_a_time_never_hangs_and_replays_the
         assert all(count <= 2 for count in walk.route_counts.values())
         stored = (ENTRY.validate_json(entry.model_dump_json(exclude_none=True)) for entry in walker.journal)
         assert Walk.replay("walk", stored) == walk
+        assert [text for _, text in written_in(walker.journal) if faults_in(text)] == []
         kinds |= {entry.kind for entry in walker.journal}
         endings |= {entry.ending for entry in walker.journal if entry.kind == "walk.ended"}
     elsewhere = {"walk.forgotten", "candidate.started", "branch.updated", "landing.ended"}  # these need a moving base

@@ -5,7 +5,7 @@ That is an ordinary run, before the walk goes on. If a gate fails, the ticket go
 
 from farm.core.model.ticket import END, Feedback, NodeReport, Summary
 from farm.engine.state import RunState
-from farm.tickets.rules import entries, moves, tracker_updates, visits
+from farm.tickets.rules import entries, moves, tracker_updates, visits, wording
 from farm.tickets.rules.check_state import PassedCheck
 from farm.tickets.rules.decision import Decision
 from farm.tickets.rules.delivery import delivery_of
@@ -67,8 +67,8 @@ def on_ended(decision: Decision, end: entries.CheckEnded) -> None:
     elif gates:
         start(decision, gates)
     elif not (has_failed or end.reason == "success"):
-        cause = "their run was canceled" if end.reason == "canceled" else end.error or end.reason
-        moves.ask(decision, "stuck", f"The gates cannot judge people's commits: {cause.rstrip('.')}. Try them again?")
+        cause = wording.breakdown(end.reason, end.error)
+        moves.ask(decision, "stuck", f"The checks cannot be run on the branch: {cause}. Try them again?")
 
 
 def _report(walk: Walk, gates: PassedCheck, failure: entries.CheckEnded) -> NodeReport:
@@ -77,7 +77,7 @@ def _report(walk: Walk, gates: PassedCheck, failure: entries.CheckEnded) -> Node
         route = walk.current_node.route_for("integration")
         target = route.target if route else None
     since = "Under the changed workflow" if gates.is_new else "With people's commits merged in"
-    reason = f"{since}, the branch fails the gates of {gates.node}: {failure.error}."
+    reason = f"{since}, the branch fails the checks of {gates.node}: {failure.error or 'one has failed'}."
     return NodeReport(
         status="failure",
         next_step=target,

@@ -40,7 +40,7 @@ def _doubts(walk: Walk) -> Iterator[str]:
     assert arrival
     if not arrival.by:  # whoever moves a ticket to `end` wants it closed as it is
         if arrival.outcome == "failure" and workflow.nodes.get(last := walk.past[-1].node, Node()).type != "hitl":
-            yield f"{last} has reported failure."
+            yield f"{last} did not succeed."
         if delivery_of(walk) == "unchanged" and not workflow.only_reads:
             yield "Nothing has changed, so there is no work to deliver."
     refused = [

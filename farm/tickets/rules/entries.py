@@ -245,9 +245,9 @@ class PersonAsked(_Entry):
         if not (commit := self.new_commit):
             return self.question
         how = (
-            "passes the command gates, though no agent has seen it"
+            "passes its command checks, though no agent has seen it"
             if self.is_checked
-            else "no gate or agent has judged"
+            else "no check or agent has judged"
         )
         return f"The branch has changed, and is at {commit[:8]}, which {how}. {self.question}"
 

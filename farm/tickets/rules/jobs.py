@@ -176,7 +176,7 @@ def purpose_of(action: Action) -> str:
             return "open or update its pull request"
         case MergePull():
             return "merge its pull request"
-    whom = f"the mailbox of {action.mailbox}" if action.mailbox else "the ticket"
+    whom = f"the sub-ticket for {action.mailbox}" if action.mailbox else "the ticket"
     match action:
         case OpenMailbox():
             return f"open {whom}"

@@ -2,7 +2,7 @@
 
 from farm.core.model.attempt import Check, Work
 from farm.core.model.ticket import END, Cause, Feedback, NodeReport, Summary
-from farm.tickets.rules import entries, events, moves, tracker_updates, visits
+from farm.tickets.rules import entries, events, moves, tracker_updates, visits, wording
 from farm.tickets.rules.decision import Decision
 from farm.tickets.rules.delivery import delivery_of
 from farm.tickets.rules.jobs import (
@@ -29,8 +29,8 @@ def advance(decision: Decision) -> None:
     elif delivery == "merged":
         _go_on(decision, walk.branch.commit)
     elif not gates_of(walk):
-        remedy = f'give {walk.node} its own under "verification", or move the ticket to where they run'
-        moves.ask(decision, "stuck", f"Its work has passed no gate, so farm will not merge it; {remedy}. Look again?")
+        remedy = f'give {walk.node} one under "verification", or move the ticket to where one runs'
+        moves.ask(decision, "stuck", f"Its work has passed no check, so farm will not merge it; {remedy}. Look again?")
     else:
         decision.record(entries.QueueJoined(at=decision.now, commit=walk.branch.commit, base=walk.branch.base_name))
 
@@ -187,8 +187,8 @@ def _send_back(decision: Decision) -> None:
     elif verdict and verdict.reason == "verification_failed":
         _follow(decision, "integration", texts.after_failed_gates(base, candidate, verdict.error, verdict.excerpt))
     elif verdict:
-        cause = "their run was canceled" if verdict.reason == "canceled" else verdict.error or verdict.reason
-        moves.ask(decision, "stuck", f"The gates cannot judge its merge with {base}: {cause.rstrip('.')}. Try again?")
+        cause = wording.breakdown(verdict.reason, verdict.error)
+        moves.ask(decision, "stuck", f"The checks cannot be run on its merge with {base}: {cause}. Try again?")
 
 
 def _follow(decision: Decision, cause: Cause, feedback: Feedback) -> None:

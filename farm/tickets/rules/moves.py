@@ -18,13 +18,9 @@ def follow(decision: Decision, report: NodeReport, cause: Cause | None = None) -
     route = next((it for it in routes if (it.target, it.cause) == (report.next_step, cause)), None)
     if route is None:
         tracker_updates.on_report(decision, report.model_copy(update={"next_step": None}))
-        ask(decision, "stuck", f"The agent of {walk.node} asks for a person. Try it again?")
+        ask(decision, "stuck", f"The agent at {walk.node} asks for help. Try it again?")
     elif (times := walk.route_counts[walk.node, report.status, route.target, cause]) >= route.limit:
-        question = (
-            f"{walk.node} would send the ticket to {route.target} again, "
-            f"and that route is at its limit of {times}. Go on for as many more?"
-        )
-        ask(decision, "limit", question, report, cause)
+        ask(decision, "limit", wording.limit(walk.node, route.target, times), report, cause)
     else:
         tracker_updates.on_report(decision, report)
         tracker_updates.on_leaving(decision)
@@ -39,7 +35,7 @@ def follow_for(decision: Decision, report: NodeReport, cause: Cause, *, update: 
         sync(decision, update=update)  # for people's commits, and the base as it is now
         follow(decision, report, route.cause)
     else:
-        ask(decision, "stuck", f"{reason} {walk.node} has no route for that. Look at it again?")
+        ask(decision, "stuck", f"{reason} The workflow names nobody to put that right. Look at it again?")
 
 
 def enter(decision: Decision, node: str, outcome: RouteResult | None = None, cause: Cause | None = None) -> None:
@@ -79,8 +75,7 @@ def ask(
 
 
 def ask_for_approval(decision: Decision, report: NodeReport) -> None:
-    question = f"{decision.walk.node} reports {report.status}, and would go on to {report.next_step}. Approve that?"
-    ask(decision, "approval", question, report)
+    ask(decision, "approval", wording.approval(decision.walk.node, report), report)
 
 
 def withdraw(decision: Decision, question: str, why: str) -> None:
@@ -103,8 +98,8 @@ def answer(decision: Decision, event: events.Answer) -> None:
 
 def give_up(decision: Decision, ending: entries.WalkEnding, reason: str) -> None:
     withdraw_closing(decision)
-    drop_conflicts(decision, "the walk was given up")
-    tracker_updates.on_giving_up(decision, ending, reason)
+    drop_conflicts(decision, "work on it was stopped")
+    tracker_updates.on_giving_up(decision, reason)
     session_updates.on_giving_up(decision, reason)
     decision.record(entries.WalkEnded(at=decision.now, ending=ending))
 

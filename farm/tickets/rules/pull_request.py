@@ -58,10 +58,10 @@ def on_done(decision: Decision, action: Action, event: events.Done) -> None:
     elif isinstance(action, OpenPull):
         moves.ask(decision, "stuck", f"{walk.node} cannot open a pull request: {event.refusal}. Try it again?")
     elif isinstance(action, MergePull) and walk.pull and walk.pull.is_newly_refused:
-        tracker_updates.remark(decision, f"The forge refuses to merge {walk.pull.status.pull.url}: {event.refusal}")
+        tracker_updates.remark(decision, f"The merge of {walk.pull.status.pull.url} was refused: {event.refusal}")
     elif event.landing == "untested" and event.pull:
         what = f"Somebody pushed to {event.pull.base} just as {event.pull.url} was merged, so the result is untested."
-        tracker_updates.remark(decision, f"{what} To rule that out, have the forge require up-to-date branches.")
+        tracker_updates.remark(decision, f"{what} To rule that out, have the repository require up-to-date branches.")
     if event.pull and (event.pull.state != "open" or event.pull.queued) and walk.pull:
         on_poll(decision, events.PullPolled(walk.pull.status.model_copy(update={"pull": event.pull}), walk.pull.began))
 

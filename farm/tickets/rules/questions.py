@@ -70,7 +70,7 @@ def on_synced(decision: Decision, branch: entries.Branch | None) -> None:
         moves.withdraw(decision, is_open.id, "the git host works for the ticket's branch again")
         tracker_updates.on_going_on(decision)
     elif walk.checks.are_owed_to_people and asked.need == "approval" and walk.past[-1].has_succeeded:
-        why = "people's commits have come in, which the gates judge first"
+        why = "people's commits have come in, which are checked first"
         decision.record(entries.QuestionWithdrawn(at=decision.now, question=is_open.id, why=why, put_off=True))
         tracker_updates.on_going_on(decision)
     elif branch and (branch.by_people or walk.branch_moved):

@@ -17,7 +17,7 @@ _PLAN_STEPS = 50
 
 def on_entering(decision: Decision) -> None:
     walk = decision.walk
-    doing = "Working on" if walk.queued_at is None else "Waiting for room under `maxTickets`, to work on"
+    doing = "Working on" if walk.queued_at is None else "Waiting for another ticket to finish, to start on"
     on_going_on(decision, f"{doing} **{walk.node}**.")
 
 
@@ -26,7 +26,7 @@ def on_going_on(decision: Decision, text: str) -> None:
 
 
 def on_report(decision: Decision, report: NodeReport) -> None:
-    text = f"**{decision.walk.node}** ended in {report.status}.\n\n{report.gist}".rstrip()
+    text = f"{comments.headline(decision.walk.node, report)}\n\n{report.gist}".rstrip()
     _say(decision, "thought", comments.plain(text))
 
 
@@ -43,7 +43,7 @@ def on_asking(decision: Decision, question: Asking) -> None:
 
 
 def on_giving_up(decision: Decision, reason: str) -> None:
-    _say(decision, "response", comments.plain(f"Stopped at **{decision.walk.node}**: {reason}"), here="canceled")
+    _say(decision, "response", comments.plain(wording.stopped(decision.walk, reason)), here="canceled")
 
 
 def on_success(decision: Decision) -> None:

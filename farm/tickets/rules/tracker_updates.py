@@ -7,7 +7,7 @@ from farm.core.model.ticket import END, START, NodeReport, Terms
 from farm.tickets.rules import wording
 from farm.tickets.rules.decision import Decision
 from farm.tickets.rules.delivery import delivery_of
-from farm.tickets.rules.entries import NodeEntered, StepAnswered, WalkEnding
+from farm.tickets.rules.entries import NodeEntered, StepAnswered
 from farm.tickets.rules.jobs import Assign, Comment, Label, Link, OpenMailbox, SetStatus
 from farm.tickets.rules.state import Walk
 from farm.tickets.rules.wording import situation_of
@@ -20,7 +20,7 @@ def on_start(decision: Decision) -> None:
     walk, terms = decision.walk, decision.walk.terms
     decision.issue(Label(add=(terms.workflow.claim,)))
     if walk.attempt > 1:
-        decision.issue(Comment(text="Run restarted.", marker=comments.restart_marker(situation_of(walk))))
+        decision.issue(Comment(text="Picking this up again.", marker=comments.restart_marker(situation_of(walk))))
     for name, description in _mailboxes(walk, terms).items():
         decision.issue(OpenMailbox(mailbox=name, description=description))
     status = task_config(terms.repo_config, terms.workflow, START).transition_to.parent_status
@@ -73,7 +73,8 @@ def on_going_on(decision: Decision) -> None:
 
 def on_moving(decision: Decision, entry: NodeEntered) -> None:
     if entry.skipped:
-        remark(decision, f"{entry.by} moved it to **{entry.node}**, {wording.skipped(entry)}.")
+        where = "the end" if entry.node == END else f"**{entry.node}**"
+        remark(decision, f"{entry.by} moved this to {where}, {wording.skipped(entry)}.")
 
 
 def remark(decision: Decision, text: str) -> None:
@@ -87,7 +88,7 @@ def on_closing(decision: Decision) -> None:
     status = task_config(terms.repo_config, terms.workflow, END).transition_to.parent_status
     stays_open = status and status.casefold() != terms.statuses.done.casefold()
     if stays_open or walk.unheard or (walk.visits and delivery_of(walk) == "unchanged"):
-        text = comments.plain(f"Done. {wording.result(walk)} {wording.unheard(walk)}".strip())
+        text = comments.plain(f"Done. {wording.result(walk)}\n\n{wording.unheard(walk)}".strip())
         decision.issue(Comment(text=text, marker=comments.success_marker(situation_of(walk))))
     _set_status(decision, None, status or terms.statuses.done)
     _set_label(decision, None)
@@ -101,17 +102,16 @@ def on_reopening(decision: Decision, status: str, closed: str) -> None:
 def on_report(decision: Decision, report: NodeReport) -> None:
     walk = decision.walk
     visit = decision.next_id if walk.current_node.pull else walk.visits[-1].run
-    if not walk.current_node.pull or report.status == "success":
-        summary = comments.summary_comment(situation_of(walk), report)
+    summary, feedback = comments.report_comments(situation_of(walk), report)
+    if summary:
         decision.issue(Comment(mailbox=_mailbox(walk, walk.node), text=summary, marker=f"{visit}:summary"))
-    if report.next_step and walk.terms.workflow.nodes[report.next_step].step:
-        feedback = comments.feedback_comment(situation_of(walk), report)
+    if feedback and report.next_step:
         decision.issue(Comment(mailbox=_mailbox(walk, report.next_step), text=feedback, marker=f"{visit}:feedback"))
 
 
 def on_pull_request(decision: Decision, pull: PullRequest) -> None:
     decision.issue(Link(url=pull.url, title=f"Pull request {pull.number}"))
-    decision.issue(Comment(text=f"Its pull request is {pull.url}", marker=f"{decision.next_id}:pull"))
+    decision.issue(Comment(text=f"Opened a pull request: {pull.url}", marker=f"{decision.next_id}:pull"))
 
 
 def on_leaving(decision: Decision) -> None:
@@ -139,9 +139,9 @@ def on_step_answered(decision: Decision, answer: StepAnswered) -> None:
     remark(decision, f"{answer.by} {verdict} the step **{answer.step}**{': ' + answer.text if answer.text else '.'}")
 
 
-def on_giving_up(decision: Decision, ending: WalkEnding, reason: str) -> None:
-    marker = comments.cancellation_marker(situation_of(decision.walk))
-    decision.issue(Comment(text=comments.giving_up_comment(ending, reason), marker=marker))
+def on_giving_up(decision: Decision, reason: str) -> None:
+    text, marker = wording.stopped(decision.walk, reason), comments.cancellation_marker(situation_of(decision.walk))
+    decision.issue(Comment(text=comments.plain(text), marker=marker))
     _set_label(decision, None)
 
 

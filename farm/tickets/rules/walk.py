@@ -33,6 +33,7 @@ from farm.tickets.rules import (
     session_updates,
     tracker_updates,
     visits,
+    wording,
 )
 from farm.tickets.rules.decision import CancelRun, Decision
 from farm.tickets.rules.entries import VisitEnded
@@ -159,7 +160,7 @@ def _start(decision: Decision, event: events.Start) -> None:
     node = event.node or start_node_for(workflow, event.ticket.status) or workflow.nodes[START].on_success[0].target
     _require_node(workflow, node)
     closed = decision.walk.statuses[None] if moves.withdraw_closing(decision) else None
-    moves.drop_conflicts(decision, "the walk began again")
+    moves.drop_conflicts(decision, "work on it began again")
     # A new title or prefix must not leave the work behind on the old branch.
     terms = event.terms.model_copy(update={"branch": decision.walk.terms.branch})
     ticket = _as_vouched_for(decision.walk, event.ticket)
@@ -212,7 +213,7 @@ def _on_job(decision: Decision, event: events.Done | events.Failed) -> None:
     if not known or known.model_copy(update={"at": now, "error": event.error}) != trouble:
         decision.record(trouble)
     if walk.ending in ("canceled", "failed"):
-        moves.drop_conflicts(decision, "the walk was given up")
+        moves.drop_conflicts(decision, "work on it was stopped")
 
 
 def _on_visit_ended(decision: Decision, end: VisitEnded) -> None:
@@ -234,15 +235,17 @@ def _on_visit_ended(decision: Decision, end: VisitEnded) -> None:
         or not end.retryable
         or walk.errors > limits.VISIT_RETRIES
     ):
-        cause = "its run was canceled" if end.reason == "canceled" else end.error or end.reason
-        moves.ask(decision, "stuck", f"{walk.node} cannot go on: {cause.rstrip('.')}. Try it again?")
+        cause = wording.breakdown(end.reason, end.error)
+        moves.ask(decision, "stuck", f"{walk.node} cannot go on: {cause}. Try it again?")
 
 
 def _fallback_report(walk: Walk, end: VisitEnded) -> NodeReport | None:
     """A flow makes no report, and what an agent claimed does not count once a gate has failed."""
     node = walk.current_node
     if end.reason == "success":
-        done = f"The flow {node.step.flow.name} succeeded." if isinstance(node.step, FlowStep) else "It was skipped."
+        done = (
+            f"All steps of {node.step.flow.name} succeeded." if isinstance(node.step, FlowStep) else "It was skipped."
+        )
         return NodeReport(status="success", next_step=node.on_success[0].target, summary=Summary(completed=done))
     # Unchecked work must not end the walk as if it were done.
     target = next((route.target for route in node.on_failure if route.target != END), None)
@@ -267,7 +270,7 @@ def _queue(decision: Decision, event: events.Tell) -> None:
     if len(walk.messages) >= limits.MESSAGES_PER_STEP and not event.id.endswith(events.UNHEARD):
         raise Refusal(f"{limits.MESSAGES_PER_STEP} messages wait for ticket {walk.ticket.key}, which is the limit")
     if not walk.in_progress:
-        raise Refusal(f"the walk of ticket {walk.ticket.key} is over, so no agent would read that")
+        raise Refusal(f"work on ticket {walk.ticket.key} is over, so no agent would read that")
     decision.record(entries.MessageQueued(at=decision.now, **vars(event)))
 
 
@@ -312,7 +315,7 @@ def _advance(decision: Decision) -> None:
         return
     if stop := walk.stop:
         if stop.then is None:
-            moves.give_up(decision, "canceled", stop.text or f"by {stop.by}")
+            moves.give_up(decision, "canceled", wording.cancellation(stop))
         else:
             moves.move(decision, stop.then, stop.by)
     if walk.phase != "entering" or walk.conflict or (walk.queued_at is not None and walk.node != END):

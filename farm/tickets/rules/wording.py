@@ -2,10 +2,10 @@
 
 from farm.core import sandbox_wording
 from farm.core.model.attempt import Message
-from farm.core.model.ticket import END
+from farm.core.model.ticket import END, NodeReport
 from farm.core.text import counted, shortened, some_of
 from farm.tickets.rules.delivery import delivery_of, merged_pull
-from farm.tickets.rules.entries import NodeEntered, StepAsked, TermsChanged
+from farm.tickets.rules.entries import NodeEntered, StepAsked, StopRequested, TermsChanged
 from farm.tickets.rules.jobs import BRANCH_JOB, FORGE_JOB, purpose_of
 from farm.tickets.rules.state import Walk
 from farm.tickets.texts.situation import Asking, Situation
@@ -19,18 +19,45 @@ def question(walk: Walk) -> Asking:
     asked, is_open = walk.question, walk.open_question
     assert asked
     assert is_open
-    again, onward = f"{walk.node} is visited again", asked.report and asked.report.next_step
+    again, target = f"{walk.node} is tried again", asked.report and asked.report.next_step
+    onward = {END: "the ticket is finished", walk.node: again}.get(target or "", f"the ticket goes on to {target}")
     yes = {
-        "approval": f"the ticket goes on to {onward}",
-        "limit": f"the ticket goes on to {onward}, and that route is counted afresh",
-        "budget": f"the budget begins afresh, and {walk.node} is visited",
+        "approval": onward,
+        "limit": f"{onward}, and the count begins afresh",
+        "budget": f"the budget begins afresh, and work goes on with {walk.node}",
         "stuck": again,
         "push": "farm tries again at once",
         "closing": "farm goes on to close the ticket",
     }
-    given_up = f"the walk ends as failed, and {'the ticket is not closed' if walk.node == END else 'its work is kept'}"
+    given_up = f"work stops, and {'the ticket stays open' if walk.node == END else 'what has been done is kept'}"
     no = f"{again}, and its agent is told why" if asked.need == "approval" else given_up
     return Asking(is_open.id, asked.text, yes[asked.need], no)
+
+
+def breakdown(reason: str, error: str | None) -> str:
+    """Why a run has come to no result."""
+    return "the run was canceled" if reason == "canceled" else (error or reason.replace("_", " ")).rstrip(".")
+
+
+def approval(node: str, report: NodeReport) -> str:
+    onward = "that would finish the ticket" if report.next_step == END else f"{report.next_step} would be next"
+    return f"{node} {'is done' if report.status == 'success' else 'did not succeed'}, and {onward}. Approve that?"
+
+
+def limit(node: str, target: str, times: int) -> str:
+    how_often = "once" if times == 1 else f"{times} times"
+    what = f"been tried again {how_often}" if target == node else f"sent the ticket to {target} {how_often}"
+    return f"{node} has {what}, which is the limit, and it would take one more. Allow as many again?"
+
+
+def stopped(walk: Walk, reason: str) -> str:
+    where = "" if walk.node == END else f" at **{walk.node}**"
+    kept = f"\n\nThe work so far is on the branch {walk.terms.branch}." * (delivery_of(walk) == "pushed")
+    return f"Stopped{where}: {reason.rstrip('.')}.{kept}"
+
+
+def cancellation(stop: StopRequested) -> str:
+    return stop.text if stop.text.startswith(stop.by) else f"{stop.by} canceled it{': ' * bool(stop.text)}{stop.text}"
 
 
 def sandbox_refusal(walk: Walk) -> str:

@@ -67,7 +67,7 @@ def to_a_live_walk(signal: Signal, words: events.Tell, ticket: Ticket, walk: Wal
             return Steer(events.Answer(words.id, words.by, words.text, approved=True, question=question.id))
     if not words.text:
         return Decline("Prompts do not steer this repository's agents.") if signal.kind == "prompt" else None
-    kept = f"Kept for the {'running agent, or else the next' if walk.run else 'next agent'}. None has heard it yet."
+    kept = f"Kept for the {'running agent, or else the next' if walk.run else 'next agent'}. It is unread so far."
     if has_moved or not walk.open_question:
         return Steer(words, SessionUpdate(kind="thought", text=kept))
     ways = "`reject: WHAT` to have it changed" if walk.phase == "watching" else "`approve`, or `reject: WHY`"
@@ -102,10 +102,12 @@ def to_an_idle_ticket(
 def advice_after(last: Walk) -> str:
     """For a ticket whose walk is over, and that no poll will take."""
     if last.ending != "succeeded":
-        return inert(f"Its walk has {'failed' if last.ending == 'failed' else 'been canceled'}. Delegate it to go on.")
+        return inert(
+            f"Work on it {'has stopped' if last.ending == 'failed' else 'was canceled'}. Delegate it to go on."
+        )
     statuses = [route.status for route in last.terms.workflow.nodes[START].on_success if route.status]
     way = f"move it to {either(statuses)}" if statuses else f"type `farm ticket move {last.ticket.key} NODE`"
-    return inert(f"Its walk has succeeded. To have more done, {way}.")
+    return inert(f"Work on it is finished. To have more done, {way}.")
 
 
 def _within_the_limit(launch: Launch, last: Walk | None) -> Response:

@@ -99,7 +99,7 @@ class SignalHandler:
         if not had:
             if not (untaken := why_untaken(repo, ticket, added, live)).soon:
                 return self._decline(repo, signal, f"No workflow takes this ticket: {untaken.why}.")
-            notice = SessionUpdate(kind="thought", text=inert(f"Accepted: {untaken.why}."))
+            notice = SessionUpdate(kind="thought", text="Accepted. Work on it begins as soon as it is its turn.")
         elif last and not isinstance(choose(ticket, offers_in(repo, added), had), Begin | Follow):
             return self._decline(repo, signal, signal_rules.advice_after(last))
         if words.text:

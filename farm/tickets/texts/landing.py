@@ -12,8 +12,9 @@ _NAMES_TOLD = 5
 def after_conflict(base: str, candidate: Candidate) -> Feedback:
     return Feedback(
         reason_for_next_step=f"The branch conflicts with {base}, in {some_of(list(candidate.conflicts), _NAMES_TOLD)}.",
-        required_actions="Run `git merge origin/HEAD`, settle the conflicts so that both sides' aims hold, and commit.",
-        relevant_context=f"origin/HEAD is {base} as it is now; nothing needs fetching.\n\n{_gained(base, candidate)}",
+        required_actions="Run `git merge origin/HEAD`, settle the conflicts so that both sides' aims hold, and commit. "
+        f"origin/HEAD is {base} as it is now; nothing needs fetching.",
+        relevant_context=_gained(base, candidate) or "None",
         expected_result="The branch merges cleanly.",
     )
 
@@ -21,11 +22,11 @@ def after_conflict(base: str, candidate: Candidate) -> Feedback:
 def after_failed_gates(base: str, candidate: Candidate, error: str | None, output: str) -> Feedback:
     printed = bounded(output.strip(), limits.REPORT_FIELD_CHARACTERS // 2)
     return Feedback(
-        reason_for_next_step=f"Merged with {base}, the branch fails its gates: {error}.",
-        required_actions=f"Farm has merged {base} into the branch. Put right what the gate found, so that both this "
+        reason_for_next_step=f"Merged with {base}, the branch fails its checks: {error or 'one has failed'}.",
+        required_actions=f"Farm has merged {base} into the branch. Put right what the check found, so that both this "
         "ticket's aims and those of the other changes hold. Do not weaken or remove a test.",
         relevant_context="\n\n".join(filter(None, (printed, _gained(base, candidate, output)))) or "None",
-        expected_result="The gates pass.",
+        expected_result="The checks pass.",
     )
 
 

@@ -7,6 +7,7 @@ from farm.core.model.pull_request import Check, PullReview, PullStatus
 from farm.core.model.ticket import Feedback, Ticket
 from farm.core.text import some_of
 from farm.core.untrusted_text import bounded, cut, inert, shares_of
+from farm.tickets.texts.comments import SUMMARY, plain, says_something
 from farm.tickets.texts.situation import PastVisit
 
 _VISITS_TOLD = 20
@@ -15,6 +16,7 @@ _LINE_CHARACTERS = 200
 _PARTS_TOLD = 40
 _NAMES_TOLD = 5
 _TOLD = ("completed", "not_completed", "issues_discovered", "verification")
+_GATES = {"subprocess_gate": "Command check", "exit_code": "Command check", "review": "Review by a second agent"}
 
 
 def pull_body(
@@ -24,21 +26,21 @@ def pull_body(
 
     `merged` has the node and the type of each gate that has passed since people's commits came in.
     """
-    again = [f"- Gate `{gate}` of {_line(node)}: passed" for node, gate in merged[:_PARTS_TOLD]]
+    again = [f"- {_check(gate)} of {_line(node)}: passed" for node, gate in merged[:_PARTS_TOLD]]
     first = max(len(past) - _VISITS_TOLD, 0)
     parts = (
         f"For the ticket {inert(_line(ticket.key))}{f', {ticket.url}' if ticket.url else '.'}",
-        spend_line,
         inert("\n".join(["**With people's commits merged in**", "", *again])) if again else "",
-        f"Of {len(past):,} turns, the last {_VISITS_TOLD}:" if first else "",
-        *(_turn(index + 1, past[index]) for index in range(first, len(past))),
+        f"Of {len(past):,} rounds of work, the last {_VISITS_TOLD}:" if first else "",
+        *map(_turn, past[first:]),
+        spend_line,
     )
     return cut("\n\n".join(filter(None, parts)), limits.COMMENT_CHARACTERS)
 
 
 def after_red_checks(failed: Sequence[Check], status: PullStatus, *, again: bool) -> Feedback:
     said = [f"{it.name}{f' ({it.url})' if it.url else ''}\n{it.output or 'It gave no output.'}" for it in failed]
-    unchanged = " The last visit changed nothing." * again
+    unchanged = " The last try changed nothing." * again
     return Feedback(
         reason_for_next_step=f"On {status.pull.head[:8]}, {_names([it.name for it in failed])} failed.{unchanged}",
         required_actions="Find why these checks fail, and put that right. Do not weaken or remove a check.",
@@ -65,20 +67,25 @@ def after_requests(requests: Sequence[PullReview], status: PullStatus) -> Feedba
 def after_conflict(status: PullStatus) -> Feedback:
     return Feedback(
         reason_for_next_step=f"The branch conflicts with {status.pull.base}, in {_names(list(status.conflicts))}.",
-        required_actions="Run `git merge origin/HEAD`, settle the conflicts so that both sides' aims hold, and commit.",
-        relevant_context="origin/HEAD is the base as it is now, so nothing needs fetching.",
+        required_actions="Run `git merge origin/HEAD`, settle the conflicts so that both sides' aims hold, and commit. "
+        "origin/HEAD is the base as it is now, so nothing needs fetching.",
         expected_result="The branch merges cleanly.",
     )
 
 
-def _turn(number: int, visit: PastVisit) -> str:
+def _turn(visit: PastVisit) -> str:
     report = visit.report
-    lines = [f"**{number}. {_line(visit.node)}**: {report.status if report else 'no report that counted'}", ""]
+    outcome = "was cut short" if report is None else "is done" if report.status == "success" else "did not succeed"
+    lines = [f"**{_line(visit.node)}** {outcome}.", ""]
     for name in _TOLD:
-        if report and (text := getattr(report.summary, name)) != "None":
-            lines.append(f"- {name.replace('_', ' ').capitalize()}: {_line(text, _FIELD_CHARACTERS)}")
-    lines += [f"- Gate `{gate}`: {'passed' if passed else 'failed'}" for gate, passed in visit.verdicts]
+        if report and says_something(text := getattr(report.summary, name)):
+            lines.append(f"- {SUMMARY[name] or 'Done'}: {_line(plain(text), _FIELD_CHARACTERS)}")
+    lines += [f"- {_check(gate)}: {'passed' if passed else 'failed'}" for gate, passed in visit.verdicts]
     return inert("\n".join(lines).strip())
+
+
+def _check(gate: str) -> str:
+    return _GATES.get(gate) or f"Check ({gate.replace('_', ' ')})"
 
 
 def _line(text: str, characters: int = _LINE_CHARACTERS) -> str:
