@@ -1,4 +1,4 @@
-# Takes each ticket labelled `farm` to a merged pull request, on GitHub or Gitea.
+# Takes each ticket labelled `farm` to a merged pull request, on GitHub, GitLab or Gitea.
 # farm repo add shop https://github.com/OWNER/shop.git --tracker github --cli claude
 name: deliver
 repos: [shop]
@@ -17,7 +17,7 @@ nodes:
   implement:
     type: agent
     description: Do what the ticket asks, with a test for it.
-    protect: &checks [Makefile, ".github/**", ".gitea/**"]   # the agent may not weaken its own checks
+    protect: &checks [Makefile, ".github/**", ".gitea/**", .gitlab-ci.yml]   # no agent may weaken its own checks
     onSuccess: [{target: pr}]
     onFailure: [{target: implement, limit: 2}]
 

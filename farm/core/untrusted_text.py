@@ -5,15 +5,16 @@ import re
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _BREAK = "\N{ZERO WIDTH SPACE}"
-_A_TICKET = r":?\s++(?:\S{0,8}http|[a-z][a-z0-9]{0,9}-\d)"  # its address or its key
+_A_TICKET = r":?\s++(?:issues?\s++)?(?:\S{0,8}http|[a-z][a-z0-9]{0,9}-\d)"  # its address or its key
 # Unlike a backslash, the break works inside code as well as outside it, and does not show in a plain-text tracker.
 _ACTIVE = re.compile(
     r"(?<![a-z0-9])@(?=\S)"  # a mention
     r"|<(?=[a-z/!?])"  # HTML, and so a marker
     r"|&(?=#|[a-z]{2,32};)"  # any of these, spelt as an entity
     r"|[#!](?=\d)|!(?=\[)"  # another ticket's number, or an image
-    rf"|\b(?:clos(?=e[sd]?{_A_TICKET})|fi(?=x(?:e[sd])?{_A_TICKET})|re(?=(?:solve[sd]?|open(?:s|ed)?){_A_TICKET})"
-    rf"|(?:com|im)(?=(?:plete[sd]?|plement(?:s|ed)?){_A_TICKET}))",  # a keyword that would close it
+    rf"|\b(?:clos(?=(?:e[sd]?|ing){_A_TICKET})|fi(?=x(?:e[sd]|ing)?{_A_TICKET})"
+    rf"|re(?=(?:solv(?:e[sd]?|ing)|open(?:s|ed)?){_A_TICKET})"
+    rf"|(?:com|im)(?=(?:plete[sd]?|plement(?:s|ed|ing)?){_A_TICKET}))",  # a keyword that would close it
     re.IGNORECASE,
 )
 

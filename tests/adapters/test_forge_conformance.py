@@ -8,15 +8,16 @@ import pytest
 from farm.adapters.forges.forge import Forge, NotMerged, Outdated
 from farm.adapters.forges.gitea.forge import GiteaForge
 from farm.adapters.forges.github.forge import GitHubForge
+from farm.adapters.forges.gitlab.forge import GitLabForge
 from farm.core.model.pull_request import MergeRules, Proposal, Remark
-from tests.support import github
+from tests.support import github, gitlab
 from tests.support.adapters import address_of
 from tests.support.gitea import PAGE_SIZE, READER, WRITER, gitea
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.xdist_group("gitea")
 
-HOSTS = ("gitea_host", "github_host")
+HOSTS = ("gitea_host", "github_host", "gitlab_host")
 PROPOSAL = Proposal(branch="farm/shop-1", base="main", title="Mend the sum", body="--help <b>it</b> {{x}} 世界")
 
 
@@ -35,6 +36,7 @@ class Host:
     edit: Callable | None = None  # (number, title=, body=), as a person
     protect: Callable | None = None  # main takes only squashes, of branches that are up to date and have passed "ci"
     update: Callable | None = None  # (number, branch) to a commit that merges main into it
+    whole: str | None = None  # a check that stands for all the others, and is required in place of "ci"
 
 
 @pytest.fixture
@@ -88,6 +90,24 @@ def github_host(monkeypatch):
         )
 
 
+@pytest.fixture
+def gitlab_host(monkeypatch):
+    strict = {"squash_option": "always", "merge_method": "ff", "only_allow_merge_if_pipeline_succeeds": True}
+    with gitlab.GitLab() as server:
+        server.admit(monkeypatch)
+        yield Host(
+            GitLabForge(address_of("gitlab", server.git_url, {})),
+            *(server.push, server.report, server.review, server.dismiss),
+            gitlab.WRITER,
+            gitlab.STRANGER,
+            gitlab.PAGE_SIZE,
+            edit=lambda number, title, body: server.merge_requests[number].update(title=title, description=body),
+            protect=lambda: server.project.update(strict),
+            update=lambda _, branch: server.merge_main_into(branch),
+            whole="pipeline",
+        )
+
+
 @pytest.fixture(params=HOSTS)
 def host(request):
     host = request.getfixturevalue(request.param)
@@ -118,7 +138,7 @@ def test_checks_are_the_latest_of_each_name_for_that_commit_alone_on_any_page(ho
             host.report(new, name, state, "2 + 3 is not 6")
     host.report(old, "flaky", "failure", "late")
 
-    checks = {check.name: check for check in host.forge.checks(new)}
+    checks = {check.name: check for check in host.forge.checks(new) if check.name != host.whole}
 
     states = dict.fromkeys([*names, "flaky"], "passed") | {"rerun": "pending", "unit": "failed"}
     assert {name: check.state for name, check in checks.items()} == states
@@ -176,9 +196,9 @@ def test_it_tells_its_rules_and_refuses_an_outdated_branch_until_the_base_is_mer
     number, rules = forge.propose(PROPOSAL).number, forge.rules("main")
     assert (rules.method_for(None), rules.checks, rules.up_to_date, rules.queue) == ("merge", (), False, False)
     host.protect()
-    rules = forge.rules("main").model_copy(update={"may_merge": None})
-    assert rules == MergeRules(methods=["squash"], checks=["ci"], up_to_date=True, queue=False)
-    assert [(it.name, it.state, it.required) for it in forge.checks_under(rules, old)] == [("ci", "pending", True)]
+    rules, ci = forge.rules("main").model_copy(update={"may_merge": None}), host.whole or "ci"
+    assert rules == MergeRules(methods=["squash"], checks=[ci], up_to_date=True, queue=False)
+    assert [(it.name, it.state, it.required) for it in forge.checks_under(rules, old)] == [(ci, "pending", True)]
     host.report(old, "ci", "success", "")
     host.review(number, host.writer, old, True, "", None)
     stamp = forge.stamps()[number]

@@ -91,8 +91,8 @@ def row(tracker=None, url=URL, **settings):
 
 def test_farms_own_are_found_as_any_others_and_listed_in_their_order():
     assert [*AGENTS.usable()] == ["claude", "codex", "opencode", "pi"]
-    assert [*TRACKERS.usable()] == ["local", "beads", "github", "gitea", "forgejo", "jira", "linear"]
-    assert [*FORGES.usable()] == ["github", "gitea", "forgejo"]
+    assert [*TRACKERS.usable()] == ["local", "beads", "github", "gitea", "forgejo", "gitlab", "jira", "linear"]
+    assert [*FORGES.usable()] == ["github", "gitea", "forgejo", "gitlab"]
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_a_plugins_forge_is_connected_and_gives_git_its_token_until_it_is_gone(i
 
     assert GitHost(stored).forge.server == "https://git.example.com"
     assert source_of(stored).login == ("x-access-token", "a-token")
-    with pytest.raises(BadSetting, match='"forgejo" or "acme"'):
+    with pytest.raises(BadSetting, match='"gitlab" or "acme"'):
         row(forge="other")
     install("farm-acme")
     with pytest.raises(GitError, match='no installed package has the forge "acme"'):

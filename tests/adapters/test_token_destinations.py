@@ -33,7 +33,7 @@ def row(url, tracker=None, **settings):
     return row_for("shop", Wanted(url=url, tracker=tracker, settings=settings), None)
 
 
-@pytest.mark.parametrize("kind", ["gitea", "forgejo", "github", "jira", "linear"])
+@pytest.mark.parametrize("kind", ["gitea", "forgejo", "github", "gitlab", "jira", "linear"])
 def test_a_token_goes_to_no_other_scheme_host_port_or_path(kind, monkeypatch):
     monkeypatch.setenv(f"FARM_{kind.upper()}_TOKEN", "a-token")
     monkeypatch.setenv(f"FARM_{kind.upper()}_URL", NAMED)
@@ -50,7 +50,7 @@ def test_a_token_goes_to_no_other_scheme_host_port_or_path(kind, monkeypatch):
         with pytest.raises(TrackerError, match="only for the server that"):
             token_for(server)
         if kind not in ("jira", "linear"):
-            assert source_of(row(f"{server}/team/shop.git", kind, serverUrl=NAMED)).login is None
+            assert source_of(row(f"{server}/team/shop.git", kind, serverUrl=NAMED, repository="a/b")).login is None
 
 
 @pytest.mark.parametrize(

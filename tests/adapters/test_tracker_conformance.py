@@ -9,19 +9,20 @@ import pytest
 
 from farm.adapters.forges.gitea.tracker import GiteaTracker
 from farm.adapters.forges.github.tracker import GitHubTracker
+from farm.adapters.forges.gitlab.tracker import GitLabTracker
 from farm.adapters.trackers.beads.tracker import BeadsTracker
 from farm.adapters.trackers.tracker import Refused, Tracker
 from farm.coordinator.journal.database import migrate, open_database
 from farm.core import limits
 from farm.tickets.local_tracker import LocalTracker
-from tests.support import github, jira, linear
+from tests.support import github, gitlab, jira, linear
 from tests.support.adapters import address_of, tracker_of
 from tests.support.beads import BeadsStore
 from tests.support.gitea import PAGE_SIZE, gitea
 
 pytestmark = pytest.mark.xdist_group("gitea")
 
-BACKENDS = ("local", "gitea_backend", "beads", "linear_backend", "jira_backend", "github_backend")
+BACKENDS = ("local", "gitea_backend", "beads", "linear_backend", "jira_backend", "github_backend", "gitlab_backend")
 HOSTILE = {
     "--help": "--status=closed",
     "-rf $(touch marker) `id`; ../../etc": "<script>alert(1)</script> <!-- a:summary --> {{ticket}} ${{ 1 }} %s",
@@ -120,6 +121,18 @@ def github_backend(monkeypatch):
             lambda key, by: server.blockers.update({int(key[5:]): [int(by[5:])]}),
             "shop-999",
             longest=limits.COMMENT_CHARACTERS,
+        )
+
+
+@pytest.fixture
+def gitlab_backend(monkeypatch):
+    with gitlab.GitLab() as server:
+        server.admit(monkeypatch)
+        yield Backend(
+            GitLabTracker("shop", address_of("gitlab", server.git_url, {})),
+            lambda *details: f"shop-{server.new_issue(*details)}",
+            lambda key, by: server.block(int(key[5:]), int(by[5:])),
+            "shop-999",
         )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from farm.adapters.forges import own_part
 from farm.adapters.trackers.tracker import Refused
@@ -126,3 +127,9 @@ def end_of_job_log(log: bytes) -> str:
     end = len(log) if error < 0 else error + len(log[error : error + limits.KIB].partition(b"\n")[0])
     text = log[max(end - limits.REPORT_FIELD_CHARACTERS, 0) : end].decode(errors="replace")
     return _COLOUR.sub("", _TIME.sub("", text))
+
+
+def worst_of_each_name(checks: Iterable[Check]) -> list[Check]:
+    gravity = ("passed", "pending", "failed")
+    worst = {it.name: it for it in sorted(checks, key=lambda it: (gravity.index(it.state), not it.skipped))}
+    return [worst[name] for name in sorted(worst)]

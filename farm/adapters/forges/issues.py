@@ -1,4 +1,4 @@
-"""What the issues of GitHub, Gitea and Forgejo share as tickets. Their JSON and their webhooks have one shape.
+"""What the issues of forges share as tickets. All but GitLab's have one shape in JSON and in webhooks.
 
 Anybody may open an issue, and may label it as they do. So of a stranger's issue, only what a trusted person has put on
 it counts, and it is taken only while that person was the last to touch it.
@@ -134,9 +134,18 @@ class IssueTracker(Tracker):
             key, [it for it in issue.labels if _is_status(it.name) and not find_ignoring_case(it.name, add)]
         )
         if not closes and issue.state == USUAL_STATUSES.done:
-            self._ask("PATCH", key, "", {"state": USUAL_STATUSES.open})
+            self._reopen_issue(key)
         if add:
             self.label(key, add, ())
+
+    def label(self, key: str, add: Collection[str], remove: Collection[str]) -> None:
+        issue, add = self._issue(key), list(map(sanitized, add))
+        counted = self._trusted_ticket(issue, self._trusted_authors()).labels if add else ()
+        # One that a stranger has put on is put on anew, or it would never count.
+        missing = [name for name in add if not find_ignoring_case(name, counted)]
+        self._remove_labels(key, [it for it in issue.labels if find_ignoring_case(it.name, [*remove, *missing])])
+        if missing:
+            self._add_labels(key, missing)
 
     def comment(self, key: str, text: str) -> None:
         self._ask("POST", key, "/comments", {"body": sanitized(text)})
@@ -188,6 +197,12 @@ class IssueTracker(Tracker):
     @abstractmethod
     def _close_issue(self, key: str) -> None: ...
 
+    def _reopen_issue(self, key: str) -> None:
+        self._ask("PATCH", key, "", {"state": USUAL_STATUSES.open})
+
+    @abstractmethod
+    def _add_labels(self, key: str, names: list[str]) -> None: ...
+
     @abstractmethod
     def _remove_labels(self, key: str, labels: Collection[Label]) -> None: ...
 
@@ -201,12 +216,15 @@ class IssueTracker(Tracker):
 
     @abstractmethod
     def _trusted_part(self, issue: Issue, by_trusted: bool, is_trusted: IsTrusted) -> tuple[Issue, bool]:
-        """Without what strangers have put on it, and whether a trusted person was the last to touch it."""
+        """Without what strangers have put on it, and whether a trusted person was the last to touch it.
+
+        A stranger who has edited it becomes its author.
+        """
 
     def _trusted_ticket(self, issue: Issue, is_trusted: IsTrusted) -> Ticket:
         by_trusted = is_trusted(issue.user)
         part, vouched_for = self._trusted_part(issue, by_trusted, is_trusted)
-        if by_trusted:
+        if by_trusted and part.user == issue.user:
             return self._ticket(part)
         return self._ticket(part, edits_count=False, vouched_for=vouched_for, changed_at=milliseconds(issue.updated_at))
 
@@ -257,7 +275,8 @@ def project_in(delivery: WebhookDelivery) -> str:
 
 
 def _is_status(label: str) -> bool:
-    return label.lower().startswith(_STATUS_LABEL)
+    """Not one of GitLab's scoped labels, such as `status::ready`, which are a team's own."""
+    return label.lower().startswith(_STATUS_LABEL) and not label.lower().startswith(f"{_STATUS_LABEL}:")
 
 
 def _labels_for(status: str) -> list[str]:

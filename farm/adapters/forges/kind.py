@@ -44,10 +44,14 @@ class Address:
     def token(self) -> str:
         return self.account.token()
 
+    def holds(self, git_url: str) -> bool:
+        """Whether that is a repository on this very server, over HTTP."""
+        found = _OVER_HTTP.fullmatch(git_url)
+        return bool(found and normal_url(found[1]) == normal_url(self.server))
+
     def git_login(self, git_url: str, token: Callable[[], str]) -> tuple[str, str] | None:
         """Only for a repository on the token's own server. A token that is missing is the tracker's to report."""
-        found = _OVER_HTTP.fullmatch(git_url)
-        if not found or normal_url(found[1]) != normal_url(self.server):
+        if not self.holds(git_url):
             return None
         try:
             return "x-access-token", token()

@@ -1,1 +1,1 @@
-"""Trackers: the interface is in `tracker` and `kind`, and each has a folder. GitHub and Gitea are in `forges`."""
+"""Trackers: the interface is in `tracker` and `kind`, and each has a folder. A forge's own is in `forges`."""

@@ -33,8 +33,8 @@ def add(
         str | None,
         typer.Option(
             metavar="T",
-            help="Where its tickets are: local (the default), linear, jira, github, gitea, forgejo, beads "
-            "or a plugin's.",
+            help="Where its tickets are: local (the default), linear, jira, github, gitlab, gitea, forgejo, "
+            "beads or a plugin's.",
         ),
     ] = None,
     cli: Annotated[str | None, typer.Option(metavar="C", help="The agent CLI of workflows that name none.")] = None,

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from pydantic import TypeAdapter
 
-from farm.adapters.forges.forge import end_of_job_log
+from farm.adapters.forges.forge import end_of_job_log, worst_of_each_name
 from farm.adapters.forges.github.api import GitHubApi
 from farm.adapters.http.json_api import JsonApi
 from farm.adapters.trackers.tracker import TrackerError, sanitized
@@ -22,7 +22,6 @@ _ACCESS_SECONDS = 600  # for which it is believed
 _ACTIONS = "github-actions"
 _PASSED, _FAILED = ("success", "neutral", "skipped"), ("failure", "error", "timed_out", "startup_failure", "cancelled")
 _CUT_SHORT = ("cancelled", "stale")
-_BY_GRAVITY = ("passed", "pending", "failed")
 
 
 class _App(Record):
@@ -126,8 +125,7 @@ class Checks:
         checks = [*map(self._of_job, _standing(jobs, runs, latest)), *_of_workflows(list(latest.values()), jobs)]
         for page in self._api.pages(f"/commits/{quote(commit, safe='')}/status"):
             checks += [_check(it.context, it.state, it.target_url, it.description) for it in page.read(_PAGE).statuses]
-        worst = {it.name: it for it in sorted(checks, key=lambda it: (_BY_GRAVITY.index(it.state), not it.skipped))}
-        return [worst[name] for name in sorted(worst)]
+        return worst_of_each_name(checks)
 
     def _runs(self, commit: str) -> list[_Run]:
         """An Enterprise Server may have no Actions."""

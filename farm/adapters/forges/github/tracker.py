@@ -26,7 +26,7 @@ from farm.adapters.forges.issues import (
 from farm.adapters.forges.kind import Address
 from farm.adapters.http.json_api import Reply
 from farm.adapters.trackers.settings import NO_RULES, Trust
-from farm.adapters.trackers.tracker import USUAL_STATUSES, Comment, Refused, find_ignoring_case, sanitized
+from farm.adapters.trackers.tracker import USUAL_STATUSES, Comment, Refused, sanitized
 from farm.core.model.record import Record
 from farm.core.model.signals import WebhookDelivery
 from farm.core.text import quoted
@@ -66,15 +66,6 @@ class GitHubTracker(IssueTracker):
         if objection := self._unassignable(assignee):  # GitHub itself would pass over the name
             raise Refused(objection)
         self._ask("PATCH", key, "", {"assignees": [assignee]})
-
-    def label(self, key: str, add: Collection[str], remove: Collection[str]) -> None:
-        issue, add = self._issue(key), list(map(sanitized, add))
-        counted = self._trusted_ticket(issue, self._trusted_authors()).labels if add else ()
-        # One that a stranger has put on is put on anew, or it would never count.
-        missing = [name for name in add if not find_ignoring_case(name, counted)]
-        self._remove_labels(key, [it for it in issue.labels if find_ignoring_case(it.name, [*remove, *missing])])
-        if missing:
-            self._ask("POST", key, "/labels", {"labels": missing})
 
     def comments(self, key: str) -> list[Comment]:
         found = self._api.listed(f"/issues/{self._issue(key).number}/comments", COMMENTS)
@@ -132,6 +123,9 @@ class GitHubTracker(IssueTracker):
 
     def _close_issue(self, key: str) -> None:
         self._ask("PATCH", key, "", {"state": USUAL_STATUSES.done, "state_reason": "completed"})
+
+    def _add_labels(self, key: str, names: list[str]) -> None:
+        self._ask("POST", key, "/labels", {"labels": names})
 
     def _remove_labels(self, key: str, labels: Collection[Label]) -> None:
         for label in labels:
