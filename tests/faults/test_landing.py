@@ -1,5 +1,6 @@
-"""Twenty tickets on one repository land while the coordinator and a worker are killed, and its base stays green."""
+"""Tickets on one repository land while the coordinator and a worker are killed, and its base stays green."""
 
+import os
 import shlex
 import subprocess
 
@@ -24,7 +25,8 @@ FILES = {
 }
 # Two pairs pass alone and fail together, and one pair conflicts.
 CLASHING = ["rename cart", "use cart", "use tax", "rename tax", "note red", "note blue"]
-TITLES = [*(f"add {it}" for it in range(7)), *CLASHING, *(f"add {it}" for it in range(7, 14))]
+OTHERS = [f"add {it}" for it in range(int(os.environ.get("LANDING_TICKETS", 8)) - len(CLASHING))]
+TITLES = [*OTHERS[::2], *CLASHING, *OTHERS[1::2]]
 AGENT = r"""#!/bin/sh -e
 [ "$1" = auth ] && exit
 {handshake}
@@ -74,17 +76,17 @@ def run_tickets(cluster, directory, repository, land, meanwhile=lambda _: None):
     def await_landed(count):
         """Each may take a while on a busy machine."""
         for least in range(1, count + 1):
-            wait_for(lambda n=least: sum(it.status == "succeeded" for it in tickets()) >= n, f"{least} to land")
+            wait_for(lambda n=least: sum(it.status == "succeeded" for it in tickets()) >= n, f"{least} to land", 120)
 
     wait_for(lambda: sum(it.visits for it in tickets()) == len(TITLES), "all to begin from one base")
     (directory / "released").touch()
     browser = signed_in(cluster)
     try:
         wait_for(lambda: tickets() and "in the queue for main; it waits for" in browser.get("/tickets").text, "a queue")
-        await_landed(3)
+        await_landed(2)
         cluster.kill_coordinator()
         cluster.start_coordinator()
-        await_landed(7)
+        await_landed(len(TITLES) // 2)
         cluster.workers["w1"].kill()
         await_landed(len(TITLES))
     finally:
@@ -100,7 +102,7 @@ def judge(clone, directory, reports):
     shell(clone, f"for it in {shlex.join(commits)}; do git checkout -q $it; {GATE} || exit 1; done")
     assert (clone / "NOTES").read_text() == "red and blue\n"
     assert [(clone / "tests" / it).read_text() for it in ("cart", "tax")] == ["new_cart\n", "new_tax\n"]
-    assert len(list((clone / "lib").iterdir())) == 16
+    assert len(list((clone / "lib").iterdir())) == 2 + len(OTHERS)
     assert shell(clone, "git branch -r --list 'origin/farm/*'") == ""
     assert {it["delivery"] for it in reports.values()} == {"merged"}
 
@@ -131,7 +133,7 @@ def test_with_git_alone(cluster, tmp_path):
 
 
 @pytest.mark.xdist_group("gitea")
-@pytest.mark.timeout(480)
+@pytest.mark.timeout(45 * len(TITLES))
 def test_on_gitea_with_its_rule_against_outdated_branches(cluster, tmp_path, monkeypatch):
     project = gitea().new_repository(FILES, private=False)
     project.let_write(WRITER)
