@@ -10,6 +10,7 @@ from farm.coordinator.journal.database import open_database
 from farm.coordinator.journal.writer import Writer
 from farm.core.errors import FarmError
 from farm.core.model.pull_request import PullTerms
+from farm.git.merge import merge_commits
 from farm.git.store import Store
 from farm.tickets.repositories import Wanted, row_for, try_access
 from farm.tickets.rules.jobs import MergePull, OpenPull, WalkJob
@@ -42,6 +43,7 @@ def shop(tmp_path, monkeypatch):
         yield SimpleNamespace(
             project=project,
             relay=relay,
+            git=store.git,
             do=lambda action: pulls.carry_out(WalkJob(action=action, **about), action),
             look=lambda known: pulls.look(repo, "walk", BRANCH, known, ()),
         )
@@ -108,6 +110,8 @@ def test_a_forge_that_lags_shows_nothing_and_a_merge_looks_again_and_is_made_onc
     assert "a person to approve" in shop.do(merge).refusal
     merge = merge.model_copy(update={"approvals": (str(approval),)})
     wait_for(lambda: project.ask("GET", f"/pulls/{first.number}")["mergeable"], "the forge to compare")
+    assert shop.do(merge).landing == "base_moved"  # no tree has been tested
+    merge = merge.model_copy(update={"tree": merge_commits(shop.git, new, new)[0]})
     shop.relay.lose_reply_to = "/merge"
     with pytest.raises(TrackerError):
         shop.do(merge)
