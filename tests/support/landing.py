@@ -44,10 +44,10 @@ class Repository:
         changes = self.trees[one] | self.trees[other]
         return None if self.unmended(self.conflicts, changes) else self.id_of(changes)
 
-    def start(self, *keys):
+    def start(self, *keys, terms=TERMS):
         for key in keys:
             self.journals[key], self.passed[key] = [], set()
-            start = events.Start(TERMS, Ticket(key=key, title=key, status="open"))
+            start = events.Start(terms, Ticket(key=key, title=key, status="open"))
             self._note(key, walk.begin(key, start, self.now))
 
     def tell(self, key, event):
@@ -117,7 +117,8 @@ class Repository:
             broken = self.unmended(self.clashes, changes)
             self.passed[key].update([] if broken else [start.snapshot])
             verdict = {"reason": "verification_failed", "error": "it failed", "excerpt": " ".join(broken)}
-            self.tell(key, entries.CheckEnded(at=0, **verdict if broken else {"reason": "success"}))
+            passed = {it.step.id: passed_gates("work", start.snapshot)["verdicts"] for it in start.checks}
+            self.tell(key, entries.CheckEnded(at=0, **verdict if broken else {"reason": "success", "passed": passed}))
         else:
             changes |= self.trees[self.base] if key in changes else {key}
             files = self.id_of(changes.union(self.unmended([*self.clashes, *self.conflicts], changes)))

@@ -1,12 +1,13 @@
 """The pure rules of the landing queue, for many tickets at once."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
 
 from farm.core import limits
 from farm.tickets.rules import events, landing
-from tests.support.landing import Repository
+from tests.support.landing import TERMS, Repository
 
 
 def queued(*keys, **pairs):
@@ -95,18 +96,81 @@ def test_one_that_the_host_refuses_holds_up_nobody_and_lands_by_itself_once_that
     assert repository.landed == ["b", "a"]
 
 
-def test_a_gate_with_no_sandbox_that_has_seen_no_agents_files_waits_until_those_ahead_have_landed():
+def test_a_ticket_with_no_agents_files_gets_none_from_those_ahead_until_they_have_landed():
     repository = Repository()
     repository.start(*"ab")
     repository.do_jobs()
     repository.push("since")
     end(repository, "a")
     repository.end(repository.walks["b"].run)
-    repository.walks["b"].checks.passed[0].is_for_trusted_files = True
+    repository.walks["a"].touched, repository.walks["b"].touched = True, False
     repository.do_jobs()
     assert under_test(repository) == {"a": "a"}
     end(repository, "a")
     assert under_test(repository) == {"b": "ab"}
+
+
+def test_a_base_that_people_have_mended_meanwhile_sends_nobody_back():
+    repository = queued("a", clashes=[("a", "since")])
+    repository.push("a+since")
+    while repository.step():
+        pass
+    assert (repository.landed, len(repository.walks["a"].visits)) == (["a"], 1)
+
+
+def test_a_ticket_whose_tracker_stays_away_holds_up_nobody():
+    repository = queued(*"ab")
+    repository.end(repository.walks["a"].run)
+    repository.refusing.add("a")
+    repository.now += limits.OVERDUE_MS
+    repository.tell("a", events.Failed(min(repository.walks["a"].pending), "it is down"))
+    assert landing.awaited(repository.walks["a"]) == "the tracker: it is down"
+    while repository.step():
+        pass
+    assert repository.landed == ["b"]
+
+
+@pytest.mark.parametrize(("approved", "ending"), [(True, "succeeded"), (False, "failed")])
+def test_commits_that_come_after_an_approval_need_their_own(approved, ending):
+    repository, nodes = Repository(), TERMS.workflow.nodes
+    repository.start("a", terms=with_work(nodes["work"].model_copy(update={"type": "hitl"})))
+    repository.do_jobs()
+    end(repository, "a")
+    repository.tell("a", events.Answer("first", "owner", "", True))
+    walk = repository.walks["a"]
+    files = repository.id_of({"a", "theirs"})
+    theirs = walk.branch.model_copy(update={"commit": files, "tree": files, "by_people": True, "joined": True})
+    repository.tell("a", events.Done(walk.sync, files, branch=theirs))
+    while repository.step():
+        pass
+    assert (repository.landed, "pushed to the branch since" in walk.question.question) == ([], True)
+
+    repository.tell("a", events.Answer("second", "owner", "", approved))
+    while repository.step():
+        pass
+    assert (repository.landed, walk.ending) == (["a"] * approved, ending)
+
+
+def test_a_restart_past_a_changed_gate_merges_only_if_a_person_says_so():
+    repository = queued("a")
+    repository.tell("a", events.Stop("stop", "owner"))
+    end(repository, "a")
+    walk = repository.walks["a"]
+    walk.checks.passed.append(replace(walk.checks.passed[0], node="land"))  # as another node's, which is unchanged
+    changed = with_work(TERMS.workflow.nodes["work"].model_copy(update={"description": "other"}))
+    repository.tell("a", events.Start(changed, walk.ticket, by="owner", id="again", node="land"))
+    repository.do_jobs()
+    assert "The checks of work have changed" in walk.question.question
+
+    repository.tell("a", events.Answer("yes", "owner", "", True))
+    while repository.step():
+        pass
+    assert repository.landed == ["a"]
+
+
+def with_work(node):
+    workflow = TERMS.workflow.model_copy(update={"nodes": TERMS.workflow.nodes | {"work": node}})
+    return TERMS.model_copy(update={"workflow": workflow})
 
 
 def test_only_so_many_are_tested_at_once(monkeypatch):

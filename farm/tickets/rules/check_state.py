@@ -24,6 +24,7 @@ class PassedCheck:
 @dataclass
 class CheckState:
     passed: list[PassedCheck] = field(default_factory=list)
+    lost: set[str] = field(default_factory=set)  # nodes whose gates had passed, and were others after a restart
     trees: set[str] = field(default_factory=set)  # the branch's files; a commit may have changed their line endings
     run: str | None = None  # the last that was started
     is_outdated: bool = False  # more commits have come since then
@@ -55,6 +56,8 @@ class CheckState:
             self.trees = set()
         self.trees.update(filter(None, [end.tree]))
         self.passed = [it for it in self.passed if not (end.touched and it.is_for_trusted_files)]
+        if end.report and end.report.status == "success":
+            self.lost.discard(node)
         if end.checks:
             kept = {identity_of(it.check): it for it in self.passed if it.node != node}
             for check in end.checks:  # one that several nodes have stays with the first, whose work it mostly judges

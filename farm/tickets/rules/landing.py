@@ -31,6 +31,11 @@ def advance(decision: Decision) -> None:
     elif not gates_of(walk):
         remedy = f'give {walk.node} one under "verification", or move the ticket to where one runs'
         moves.ask(decision, "stuck", f"Its work has passed no check, so farm will not merge it; {remedy}. Look again?")
+    elif walk.landing.approval == "outdated":
+        moves.ask(decision, "approval", "Somebody has pushed to the branch since it was approved. Merge it as it is?")
+    elif (lost := walk.checks.lost) and not walk.current_node.gates:
+        cause = f"The checks of {', '.join(sorted(lost))} have changed, and its work has not passed the new ones"
+        moves.ask(decision, "approval", f"{cause}. Move it there, or merge it without them?")
     else:
         decision.record(entries.QueueJoined(at=decision.now, commit=walk.branch.commit, base=walk.branch.base_name))
 
@@ -95,12 +100,12 @@ def on_turn(decision: Decision, turn: events.Turn) -> None:
 def _test(decision: Decision) -> None:
     walk, candidate, gates = decision.walk, decision.walk.landing.candidate, gates_of(decision.walk)
     assert candidate
-    if candidate.touched and not walk.current_node.gates and any(it.is_for_trusted_files for it in walk.checks.passed):
-        return  # it has no sandbox, so it waits until the agents' changes ahead are the base's
+    if candidate.touched and not walk.touched:
+        return  # its checkout may be used without a sandbox, so it waits until the agents' changes are the base's
     if all(it.tree == candidate.files for it in gates):
         decision.record(entries.CandidateJudged(at=decision.now, reason="success"))
         return
-    command = visits.run_of_checks(walk, gates, decision.now, candidate.snapshot, touched=candidate.touched)
+    command = visits.run_of_checks(walk, gates, decision.now, candidate.snapshot)
     decision.record(entries.CandidateStarted(at=decision.now, run=command.id))
     decision.commands.append(command)
 
@@ -203,6 +208,8 @@ def awaited(walk: Walk) -> str:
     state, job = walk.landing, walk.next_job(BRANCH_JOB) or walk.next_job(FORGE_JOB)
     if job and job.failure:
         return f"the git host: {job.failure.error}"
+    if (write := walk.next_job(TRACKER_JOB)) and write.failure:
+        return f"the tracker: {write.failure.error}"
     if walk.next_job(BRANCH_JOB):
         return "its branch to be brought up to date"
     if wait := walk.pull_wait:

@@ -1,6 +1,7 @@
 """What a walk remembers of its time in the landing queue."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from farm.core.model.landing import Candidate
 from farm.tickets.rules import entries
@@ -18,6 +19,7 @@ class LandingState:
     run: str | None = None  # of the gates, until it has ended, even if the walk has gone on
     is_run_wanted: bool = False  # it judges the candidate's tree
     landed: str | None = None  # the last of its commits that a `merge` node put on the base
+    approval: Literal["stands", "outdated"] | None = None  # a person's, if no agent has been at work since
 
     @property
     def has_passed(self) -> bool:
@@ -48,4 +50,5 @@ class LandingState:
     def note_judged(self, entry: entries.CandidateJudged) -> None:
         if self.is_run_wanted or not self.run:
             self.verdict = entry
+            self.is_stale |= not self.has_passed  # people may have mended the base meanwhile
         self.run, self.is_run_wanted = None, False

@@ -34,7 +34,7 @@ def turns(members: Collection[Walk]) -> Iterator[tuple[Walk, Turn]]:
             if not turn.onto:
                 return  # it leaves as soon as the base is known to be what it failed on
         else:
-            turn = Turn(candidate, touched=turn.touched or walk.touched)
+            turn = Turn(candidate, touched=turn.touched or candidate.touched or walk.touched)
 
 
 def _place(walk: Walk) -> tuple[int, str]:

@@ -18,6 +18,7 @@ from farm.tickets.rules.events import RECOVERY, UNHEARD
 from farm.tickets.rules.jobs import (
     BRANCH_JOB,
     FORGE_JOB,
+    TRACKER_JOB,
     Action,
     Label,
     MergePull,
@@ -174,7 +175,8 @@ class Walk:
     @property
     def cannot_land(self) -> bool:
         """It goes on trying, and those behind it in the queue go past."""
-        return bool(self.landing.joined and (job := self.next_job(FORGE_JOB)) and job.needs_a_person)
+        jobs = filter(None, map(self.next_job, (FORGE_JOB, TRACKER_JOB)))
+        return self.landing.joined is not None and any(it.needs_a_person for it in jobs)
 
     @property
     def is_watched(self) -> bool:
@@ -297,7 +299,7 @@ class Walk:
         return [entries.WalkStarted(at=self.started_at, terms=self.terms, ticket=self.ticket), forgotten]
 
     def _end(self, entry: entries.WalkEnded | entries.WalkForgotten) -> None:
-        self.ending, self.stop, self.queued_at = entry.ending, None, None
+        self.ending, self.stop, self.queued_at, self.landing.run = entry.ending, None, None, None
         if entry.ending == "succeeded":
             self._begin_closing()
         self._enter("ended", entry.at)
@@ -335,7 +337,9 @@ class Walk:
 
     def _begin_attempt(self, entry: entries.WalkStarted) -> None:
         was, now = self.terms.workflow.nodes, entry.terms.workflow.nodes
-        self.checks.passed = [it for it in self.checks.passed if was[it.node] == now.get(it.node)]
+        changed = {it.node for it in self.checks.passed if was[it.node] != now.get(it.node)}
+        self.checks.passed = [it for it in self.checks.passed if it.node not in changed]
+        self.checks.lost = (self.checks.lost | changed) & now.keys()
         if entry.terms.workflow != self.terms.workflow:  # it may allow that now, and the agent should try
             self.past = [replace(it, refused="") for it in self.past]
         self.terms, self.ticket, self.attempt, self.terms_change = entry.terms, entry.ticket, self.attempt + 1, None
@@ -420,6 +424,8 @@ class Walk:
                 branch = branch.model_copy(update={"merged": branch.commit})
             if isinstance(action, SyncBranch) and action.update and self.branch and branch.tree != self.branch.tree:
                 self.checks.trees = set()
+            if branch.by_people and branch.joined and self.landing.approval:
+                self.landing.approval = "outdated"
             self._note_whose_files(branch)
             self.checks.note_sync(branch, action.snapshot if isinstance(action, SyncBranch) else None)
             if self.is_reopened and branch.merged:
@@ -451,7 +457,8 @@ class Walk:
         self.used = self.used.plus(NOTHING.updated(entry.spend, entry.duration_ms))
         self.snapshot, self.worker_id = entry.snapshot or self.snapshot, entry.worker_id or self.worker_id
         self.keep = entry.keep
-        self.touched |= entry.touched and bool((step := self.current_node.step) and holds_an_agent(step))
+        if (step := self.current_node.step) and holds_an_agent(step):
+            self.touched, self.landing.approval = self.touched or entry.touched, None
         self.errors += entry.report is None
         if entry.report or (entry.duration_ms and entry.reason != "worker_error"):
             self.heard.update(it.id for it in self.messages[: visit.told])
@@ -509,6 +516,10 @@ class Walk:
             return
         if question.need == "budget":
             self.forgiven = self.used
+        elif question.need == "approval" and entry.approved:
+            self.landing.approval = "stands"
+            if self.current_node.type == "merge":
+                self.checks.lost = set()
         elif question.need == "closing":
             self.may_close = entry.approved
         elif question.need == "limit" and question.report and question.report.next_step:

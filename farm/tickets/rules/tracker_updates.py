@@ -59,9 +59,13 @@ def on_entering(decision: Decision) -> None:
 
 
 def check_status(decision: Decision) -> None:
+    decision.issue(status_check(decision.walk))
+
+
+def status_check(walk: Walk) -> SetStatus:
     """A person may have closed the ticket, or set it aside."""
-    last = decision.walk.statuses[None]
-    decision.issue(SetStatus(status=last, expected=(last, decision.walk.terms.statuses.open), only_look=True))
+    last = walk.statuses[None]
+    return SetStatus(status=last, expected=(last, walk.terms.statuses.open), only_look=True)
 
 
 def on_going_on(decision: Decision) -> None:

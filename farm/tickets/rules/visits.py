@@ -46,25 +46,15 @@ def _flow_keys(walk: Walk) -> dict[str, object]:
     return {name: getattr(walk.terms.workflow, name) for name in names}
 
 
-def run_of_checks(
-    walk: Walk, checks: tuple[Check, ...], now: int, snapshot: str | None, *, touched: bool = False
-) -> StartRun:
-    """`touched` is whether other tickets' agents may have written in the snapshot."""
+def run_of_checks(walk: Walk, checks: tuple[Check, ...], now: int, snapshot: str | None) -> StartRun:
     secrets = tuple(dict.fromkeys(name for it in checks for name in it.secrets))
     flow = flow_of(checks, **_flow_keys(walk) | {"secrets": secrets})
-    return _run_of(walk, flow, now, checks, snapshot, touched)
+    return _run_of(walk, flow, now, checks, snapshot)
 
 
-def _run_of(
-    walk: Walk,
-    flow: Flow,
-    now: int,
-    checks: tuple[Check, ...] = (),
-    snapshot: str | None = None,
-    touched: bool = False,
-) -> StartRun:
+def _run_of(walk: Walk, flow: Flow, now: int, checks: tuple[Check, ...] = (), snapshot: str | None = None) -> StartRun:
     """In the ticket's checkout, and by default on its files."""
-    workflow, touched = walk.terms.workflow, touched or walk.touched
+    workflow, touched = walk.terms.workflow, walk.touched
     ticket: dict[str, JsonValue] = walk.ticket.model_dump(mode="json")
     ticket |= {"repo": walk.terms.repo, "branch": walk.terms.branch, "node": walk.node}
     # The hosts that `setup` uses at a node of commands serve the agents of later nodes.

@@ -22,7 +22,7 @@ def question(walk: Walk) -> Asking:
     again, target = f"{walk.node} is tried again", asked.report and asked.report.next_step
     onward = {END: "the ticket is finished", walk.node: again}.get(target or "", f"the ticket goes on to {target}")
     yes = {
-        "approval": onward,
+        "approval": onward if asked.report else "it is merged once it has passed its checks",
         "limit": f"{onward}, and the count begins afresh",
         "budget": f"the budget begins afresh, and work goes on with {walk.node}",
         "stuck": again,
@@ -30,7 +30,7 @@ def question(walk: Walk) -> Asking:
         "closing": "farm goes on to close the ticket",
     }
     given_up = f"work stops, and {'the ticket stays open' if walk.node == END else 'what has been done is kept'}"
-    no = f"{again}, and its agent is told why" if asked.need == "approval" else given_up
+    no = f"{again}, and its agent is told why" if asked.need == "approval" and asked.report else given_up
     return Asking(is_open.id, asked.text, yes[asked.need], no)
 
 

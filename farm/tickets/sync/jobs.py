@@ -34,6 +34,7 @@ from farm.tickets.rules.jobs import (
     SyncBranch,
     WalkJob,
 )
+from farm.tickets.rules.tracker_updates import status_check
 from farm.tickets.store import seen_signals
 from farm.tickets.sync.branches import Branches
 from farm.tickets.sync.connections import Trackers
@@ -150,9 +151,10 @@ class WalkJobs:
             elif not (known and known.overdue):
                 self._tell(job, Failed(job.number, str(outage_error), snapshot=known.snapshot if known else None))
             raise outage_error
-        result, retry_after = self._try(
-            job, ticket_page(self._public_url, job.repo, job.ticket, walk.terms.workflow.name)
-        )
+        page = ticket_page(self._public_url, job.repo, job.ticket, walk.terms.workflow.name)
+        # A merge that is tried again may be days after the look at the ticket that came before it.
+        look = status_check(walk) if known and isinstance(job.action, Land | MergePull) else None
+        result, retry_after = self._try(job, page, look)
         if isinstance(result, Failed) and not (result.conflict or result.refused):
             outage.note_failure(job.walk, result.error, retry_after)
         elif outage.end():
@@ -161,8 +163,10 @@ class WalkJobs:
         if isinstance(result, Failed):
             raise JobFailed(sanitized(result.error), retry_after=retry_after)
 
-    def _try(self, job: WalkJob, page: str | None) -> tuple[Done | Failed, timedelta]:
+    def _try(self, job: WalkJob, page: str | None, look: SetStatus | None) -> tuple[Done | Failed, timedelta]:
         try:
+            if look and (conflict := _set_status(self._trackers.of(job.repo).tracker, job.ticket, look)):
+                return Failed(job.number, conflict, refused=True), timedelta()
             if isinstance(job.action, SyncBranch):
                 return self._branches.sync(job), timedelta()
             if isinstance(job.action, ForgeAction):
