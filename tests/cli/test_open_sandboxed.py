@@ -136,11 +136,10 @@ def test_a_persons_turns_are_never_lost_to_a_second_opening(tmp_path):
     assert [it.read_text() for it in sorted(target.parent.iterdir())] == ['{"by":"later"}\n', "with the person's turns"]
 
 
-def test_farm_run_removes_old_conversations_unasked(farm):
-    (old := conversations_in(farm.root / "home", "long-ago", "step")).mkdir(parents=True)
+def test_farm_run_gives_notice_for_the_old_conversations_of_a_run_that_is_gone(farm):
+    (old := conversations_in(farm.root / "home", "5t6tkff7qvbt", "step")).mkdir(parents=True)
     for folder in (old, old.parent):
         os.utime(folder, (0, 0))
-    farm.json(
-        "run", farm.write([{"id": "wait", "command": f"while [ -e '{old}' ]; do sleep 0.02; done", "timeout": "30s"}])
-    )
-    assert not old.exists()
+    wait = f"until [ -e '{old.parent}.expires' ]; do sleep 0.02; done"
+    farm.json("run", farm.write([{"id": "wait", "command": wait, "timeout": "30s"}]))
+    assert old.exists()
