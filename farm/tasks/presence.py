@@ -24,6 +24,7 @@ return redis.call('SMEMBERS', 'farm:needs')
 """
 
 _WORKERS = """
+redis.call('DEL', 'farm:nothing')  -- a replica refuses it, or the API, which only reads, would stay with an old primary
 local now, found = now_ms(), {}
 local seen = redis.call('ZRANGEBYSCORE', 'farm:workers:seen', now - ARGV[1], '+inf', 'WITHSCORES')
 for i = 1, #seen, 2 do

@@ -3,6 +3,9 @@
 import pytest
 
 from drill.failover import RedisPair
+from farm.core.redis_client import connect
+from farm.core.redis_failover import IsReplica
+from farm.tasks.presence import Presence
 from tests.support.cluster import Cluster, answers, reasons
 from tests.support.waiting import wait_for
 
@@ -35,5 +38,21 @@ def test_the_farm_follows_a_promoted_replica_and_says_so_until_it_can(server_pro
             assert "broken" not in {it.status for it in cluster.remote.examine(30).findings}
             assert cluster.workers["w1"].poll() is None
             assert "Traceback" not in cluster.log_of("coordinator")
+    finally:
+        pair.stop()
+
+
+@pytest.mark.slow
+def test_a_process_that_only_reads_the_roster_follows_too(server_programs, tmp_path):
+    pair = RedisPair(server_programs, tmp_path / "redis")
+    pair.start()
+    try:
+        presence = Presence(connect(pair.url))
+        assert presence.workers(1000) == {}
+        with pair.failing_over():
+            pass
+        with pytest.raises(IsReplica):
+            presence.workers(1000)
+        assert presence.workers(1000) == {}
     finally:
         pair.stop()
