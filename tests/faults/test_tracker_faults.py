@@ -239,7 +239,7 @@ def test_a_session_is_answered_at_once_steered_stopped_and_taken_up_again_by_tru
             wait_for(lambda: shop.prompts, "the first agent")
             send(shared, linear, linear.delegate(second))
             send(shared, linear, linear.prompt(second, "Begin with the tests."))
-            told(linear, second, "thought", "waits its turn")
+            told(linear, second, "thought", "it is its turn")
             assert linear.said_in_session(second)[0] == ("thought", "Looking at it.")
             for payload in (linear.delegate(third), linear.prompt(third, "", signal="stop")):
                 send(shared, linear, payload)
