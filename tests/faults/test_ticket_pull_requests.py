@@ -59,7 +59,8 @@ def test_an_issue_goes_through_a_red_check_a_review_and_a_conflict_to_a_merge_of
 
     first = until("a person to approve", 1)
     number = first["number"]
-    assert all(it in project.ask("GET", f"/pulls/{number}")["body"] for it in ("is mended", "subprocess_gate", "Spend"))
+    body = project.ask("GET", f"/pulls/{number}")["body"]
+    assert all(it in body for it in ("is mended", "Command check: passed", "Spend"))
     project.report(first["commit"], "ci", "failure", "test_sum: 5 is not 6")
     repaired = until("ci to pass", 2)["commit"]
     assert "test_sum: 5 is not 6" in prompt("repair")

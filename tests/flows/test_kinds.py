@@ -48,7 +48,7 @@ def test_the_pull_request_step_is_described_in_six_files():
         r"PullRequestStep|Pull(Proposed|Delayed|Settled)|\bPull\b(?! request)|pull\.(delayed|settled)"
         r"|ProposalJob|PullRequestJobs|pull_request_step"
     )
-    of_either = re.compile(r"pullRequest|pull\.proposed")
+    of_either = re.compile(r"pullRequest(?![(\w])|pull\.proposed")
     of_tickets = ("tickets/", "core/model/ticket.py", "core/model/pull_request.py", "core/model/feed_kinds.py")
     package = Path(__file__).parents[2] / "farm"
     texts = {
