@@ -98,7 +98,7 @@ def apply(run: RunState, entry: Entry) -> None:
             graph.fail(run.by_id[entry.step], entry.reason, entry.error)
         case run_journal.StepEvaluated():
             step = run.by_id[entry.step]
-            run.values_bytes += len(to_json(entry.evaluation))
+            run.values_bytes += len(entry.evaluation.model_dump_json().encode())
             note_values(run, step, entry.evaluation)
             if entry.evaluation.items is not None:
                 step.group = add_items(run, step, entry.evaluation.items, entry.at)

@@ -26,6 +26,7 @@ PROJECT = r"""
     up='$$FARM_SERVICE_DIR/up'
     printf 'db serve:\n\t@touch %s; sleep 300\nping-%%:\n\t@test -e %s\n' $up $up >> Makefile
     touch tests/one; git init -q -b main; git add .; git commit -qm Begin; echo 'flow-*' > .git/info/exclude
+    git config receive.denyCurrentBranch updateInstead
 """
 # It stands in for every CLI: as a workflow's node, as a reviewer, and as any other agent.
 AGENT = f"""
