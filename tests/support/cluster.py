@@ -128,13 +128,14 @@ class Cluster:
 
     @property
     def api_process(self):
-        return min(psutil.Process(self.coordinator.pid).children(), key=psutil.Process.create_time)
+        return min(psutil.Process(self.coordinator.pid).children(), key=psutil.Process.create_time, default=None)
 
     def kill_coordinator(self):
         api = self.api_process
         self.coordinator.kill()
         self.coordinator.wait()
-        wait_for(lambda: not is_alive(api.pid), "the API to end with its coordinator")
+        if api:  # 0.1.0 has none
+            wait_for(lambda: not is_alive(api.pid), "the API to end with its coordinator")
 
     def start_workers(self, *names, slots=2, arguments=(), env=None, **options):
         for name in names:
