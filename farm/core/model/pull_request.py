@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
+from farm.core.model.landing import BaseCommit
 from farm.core.model.record import Record
 
 MergeMethod = Literal["merge", "squash", "rebase"]
@@ -88,6 +89,7 @@ class PullStatus(Record):
     reviews: tuple[PullReview, ...] = ()
     remarks: dict[str, tuple[Remark, ...]] = Field(default_factory=dict)  # by review, for new requests for changes
     conflicts: tuple[str, ...] = ()  # with the base, by file
+    gained: tuple[BaseCommit, ...] = ()  # the commits on the base that those are with
 
     @property
     def approvers(self) -> list[str]:

@@ -188,7 +188,7 @@ def _send_back(decision: Decision) -> None:
     assert state.joined
     base, verdict = state.joined.base or "the base", state.verdict
     if candidate.conflicts:
-        _follow(decision, "conflict", texts.after_conflict(base, candidate))
+        _follow(decision, "conflict", texts.after_conflict(base, candidate.conflicts, candidate.gained))
     elif verdict and verdict.reason == "verification_failed":
         _follow(decision, "integration", texts.after_failed_gates(base, candidate, verdict.error, verdict.excerpt))
     elif verdict:

@@ -14,6 +14,7 @@ from farm.tickets.rules.jobs import BRANCH_JOB, FORGE_JOB, Action, MergePull, Op
 from farm.tickets.rules.pull_state import PullState, counted_checks
 from farm.tickets.rules.state import Walk
 from farm.tickets.texts import pull_request
+from farm.tickets.texts.landing import after_conflict
 
 
 def advance(decision: Decision, terms: PullTerms) -> None:
@@ -138,7 +139,7 @@ def _judge(decision: Decision, terms: PullTerms, state: PullState, status: PullS
     if requests := state.new_requests(status.reviews):
         _send_back(decision, "review", pull_request.after_requests(requests, status), [it.id for it in requests])
     elif status.conflicts:
-        _send_back(decision, "conflict", pull_request.after_conflict(status))
+        _send_back(decision, "conflict", after_conflict(status.pull.base, status.conflicts, status.gained))
     elif failed := [it for it in counted_checks(terms, status) if it.state == "failed"]:
         feedback = pull_request.after_red_checks(failed, status, again=state.last_red == status.pull.head)
         _send_back(decision, "checks", feedback, [it.name for it in failed])

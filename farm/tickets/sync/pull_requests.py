@@ -8,7 +8,9 @@ from functools import lru_cache
 from farm.adapters.forges.forge import NotMerged, Outdated
 from farm.adapters.trackers.tracker import Refused, TrackerError
 from farm.core.errors import FarmError
+from farm.core.model.landing import BaseCommit
 from farm.core.model.pull_request import MergeRules, Proposal, PullRequest, PullStatus
+from farm.git.landing import gained_by
 from farm.git.merge import merge_commits
 from farm.git.message import harmless_title
 from farm.git.remote import Remote, Tips
@@ -55,12 +57,14 @@ class PullRequests:
         if pull.state != "open":
             return PullStatus(pull=pull, checks=forge.checks(pull.head), reviews=forge.reviews(pull.number))
         conflicts: tuple[str, ...] = ()
+        gained: tuple[BaseCommit, ...] = ()
         if pull.head != known.head or not pull.mergeable:
             tips = self._remote(repo, pull.base).tips_with_base(branch)
             if tips.branch != pull.head:
                 return None
             if tips.base and not pull.mergeable:  # git knows why not, and names the files
                 conflicts = self._conflicts(repo.name, walk, tips)
+                gained = gained_by(self._store.git, tips.base, pull.head, conflicts) if conflicts else ()
         reviews = forge.reviews(pull.number)
         new = (it for it in reviews if not it.approves and it.id not in answered)
         remarks = {it.id: tuple(forge.remarks(pull.number, it)) for it in new}
@@ -69,7 +73,9 @@ class PullRequests:
         steady = pull.model_copy(update={"mergeable": not conflicts and pull.url not in self._doubted})
         rules = self._rules(repo.name, pull.base, int(time.monotonic() // _RULES_SECONDS))
         checks = forge.checks_under(rules, pull.head)
-        return PullStatus(pull=steady, checks=checks, reviews=reviews, remarks=remarks, conflicts=conflicts)
+        return PullStatus(
+            pull=steady, checks=checks, reviews=reviews, remarks=remarks, conflicts=conflicts, gained=gained
+        )
 
     def _read_rules(self, repo: str, base: str, _period: int) -> MergeRules:
         return self._trackers.of(repo).require_forge().rules(base)

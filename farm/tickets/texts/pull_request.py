@@ -64,15 +64,6 @@ def after_requests(requests: Sequence[PullReview], status: PullStatus) -> Feedba
     )
 
 
-def after_conflict(status: PullStatus) -> Feedback:
-    return Feedback(
-        reason_for_next_step=f"The branch conflicts with {status.pull.base}, in {_names(list(status.conflicts))}.",
-        required_actions="Run `git merge origin/HEAD`, settle the conflicts so that both sides' aims hold, and commit. "
-        "origin/HEAD is the base as it is now, so nothing needs fetching.",
-        expected_result="The branch merges cleanly.",
-    )
-
-
 def _turn(visit: PastVisit) -> str:
     report = visit.report
     outcome = "was cut short" if report is None else "is done" if report.status == "success" else "did not succeed"
