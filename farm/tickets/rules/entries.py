@@ -241,6 +241,11 @@ class PersonAsked(_Entry):
     is_checked: bool = False  # that commit has passed the command gates
 
     @property
+    def is_about_a_report(self) -> bool:
+        """A no then sends its agent back to work, where any other no ends the walk."""
+        return self.need == "approval" and self.report is not None
+
+    @property
     def text(self) -> str:
         if not (commit := self.new_commit):
             return self.question

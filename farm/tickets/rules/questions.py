@@ -29,7 +29,7 @@ def on_answer(decision: Decision, event: events.Answer) -> None:
     if question is None:
         raise Refusal(f"ticket {walk.ticket.key} does not wait for a decision; it is {walk.status} at {walk.node}")
     moves.answer(decision, event)
-    if not (event.approved or (question.need == "approval" and question.report)):
+    if not (event.approved or question.is_about_a_report):
         moves.give_up(decision, "failed", f"{event.by} would not go on{': ' * bool(event.text)}{event.text}")
         return
     text = event.text if event.approved else f"I do not approve your last report. {event.text}".strip()

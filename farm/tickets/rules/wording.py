@@ -30,7 +30,7 @@ def question(walk: Walk) -> Asking:
         "closing": "farm goes on to close the ticket",
     }
     given_up = f"work stops, and {'the ticket stays open' if walk.node == END else 'what has been done is kept'}"
-    no = f"{again}, and its agent is told why" if asked.need == "approval" and asked.report else given_up
+    no = f"{again}, and its agent is told why" if asked.is_about_a_report else given_up
     return Asking(is_open.id, asked.text, yes[asked.need], no)
 
 

@@ -5,17 +5,13 @@ from collections.abc import Sequence
 from farm.core import limits
 from farm.core.model.landing import BaseCommit, Candidate
 from farm.core.model.ticket import Feedback
-from farm.core.text import some_of
 from farm.core.untrusted_text import bounded
-
-_NAMES_TOLD = 5
-_NAME_CHARACTERS = 200
+from farm.tickets.texts.pull_request import names
 
 
 def after_conflict(base: str, conflicts: Sequence[str], gained: Sequence[BaseCommit]) -> Feedback:
-    files = some_of([" ".join(bounded(it, _NAME_CHARACTERS).split()) for it in conflicts], _NAMES_TOLD)
     return Feedback(
-        reason_for_next_step=f"The branch conflicts with {base}, in {files}.",
+        reason_for_next_step=f"The branch conflicts with {base}, in {names(conflicts)}.",
         required_actions="Run `git merge origin/HEAD`, settle the conflicts so that both sides' aims hold, and commit. "
         f"origin/HEAD is {base} as it is now; nothing needs fetching.",
         relevant_context=_gained(base, gained) or "None",

@@ -42,7 +42,7 @@ def after_red_checks(failed: Sequence[Check], status: PullStatus, *, again: bool
     said = [f"{it.name}{f' ({it.url})' if it.url else ''}\n{it.output or 'It gave no output.'}" for it in failed]
     unchanged = " The last try changed nothing." * again
     return Feedback(
-        reason_for_next_step=f"On {status.pull.head[:8]}, {_names([it.name for it in failed])} failed.{unchanged}",
+        reason_for_next_step=f"On {status.pull.head[:8]}, {names([it.name for it in failed])} failed.{unchanged}",
         required_actions="Find why these checks fail, and put that right. Do not weaken or remove a check.",
         relevant_context=_shared(said),
         expected_result="The checks pass.",
@@ -57,7 +57,7 @@ def after_requests(requests: Sequence[PullReview], status: PullStatus) -> Feedba
         for remark in status.remarks.get(review.id, ()):
             said.append(f"{review.by} on {remark.path}{f', line {remark.line}' if remark.line else ''}:\n{remark.text}")
     return Feedback(
-        reason_for_next_step=f"{_names([it.by for it in requests])} asked for changes.",
+        reason_for_next_step=f"{names([it.by for it in requests])} asked for changes.",
         required_actions="Make the changes. Where you disagree, say why in your summary, which reviewers read.",
         relevant_context=_shared(said),
         expected_result="Each comment is dealt with.",
@@ -84,8 +84,8 @@ def _line(text: str, characters: int = _LINE_CHARACTERS) -> str:
     return " ".join(bounded(text, characters).split())
 
 
-def _names(names: list[str]) -> str:
-    return some_of([_line(name) for name in names], _NAMES_TOLD)
+def names(given: Sequence[str]) -> str:
+    return some_of([_line(name) for name in given], _NAMES_TOLD)
 
 
 def _shared(parts: list[str]) -> str:
