@@ -63,8 +63,7 @@ class PullRequests:
             if tips.branch != pull.head:
                 return None
             if tips.base and not pull.mergeable:  # git knows why not, and names the files
-                conflicts = self._conflicts(repo.name, walk, tips)
-                gained = gained_by(self._store.git, tips.base, pull.head, conflicts) if conflicts else ()
+                conflicts, gained = self._conflicts(repo.name, walk, tips)
         reviews = forge.reviews(pull.number)
         new = (it for it in reviews if not it.approves and it.id not in answered)
         remarks = {it.id: tuple(forge.remarks(pull.number, it)) for it in new}
@@ -132,8 +131,10 @@ class PullRequests:
         tip, base = self._fetched(repo, walk, tips)
         return self._store.git.reaches(base, tip)
 
-    def _compare(self, repo: str, walk: str, tips: Tips) -> tuple[str, ...]:
-        return tuple(merge_commits(self._store.git, *self._fetched(self._trackers.of(repo), walk, tips))[1])
+    def _compare(self, repo: str, walk: str, tips: Tips) -> tuple[tuple[str, ...], tuple[BaseCommit, ...]]:
+        git, (tip, base) = self._store.git, self._fetched(self._trackers.of(repo), walk, tips)
+        conflicts = tuple(merge_commits(git, tip, base)[1])
+        return conflicts, gained_by(git, base, tip, conflicts) if conflicts else ()
 
     def _fetched(self, repo: ConnectedRepo, walk: str, tips: Tips) -> tuple[str, str]:
         assert tips.branch
